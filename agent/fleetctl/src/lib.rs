@@ -1,0 +1,1 @@
+//! The fleet-node command-line client.

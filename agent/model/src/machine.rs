@@ -1,0 +1,137 @@
+//! Machines, and what the store records about them.
+
+use crate::UnitName;
+use serde::{Deserialize, Serialize};
+use std::collections::{BTreeMap, BTreeSet};
+use std::{fmt, str::FromStr, sync::Arc};
+
+/// The content of a machine's `/etc/machine-id`.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(try_from = "String")]
+pub struct MachineId(Arc<str>);
+
+impl MachineId {
+    pub fn as_str(&self) -> &str {
+        &self.0
+    }
+
+    /// The first eight characters, which `MachineID=` accepts in place of the whole id.
+    pub fn short(&self) -> &str {
+        self.0.get(..8).unwrap_or(&self.0)
+    }
+}
+
+impl FromStr for MachineId {
+    type Err = String;
+
+    // Wider than systemd's 32 hex digits, because fleet 1.0 took whatever the file held.
+    fn from_str(id: &str) -> Result<Self, String> {
+        let plain = |c: char| c.is_ascii_alphanumeric() || "-_.".contains(c);
+        if (1..=128).contains(&id.len()) && id.chars().all(plain) {
+            Ok(Self(id.into()))
+        } else {
+            Err(format!(
+                "{id:?} is not a machine id; `fleetctl list-machines --full` shows the ids"
+            ))
+        }
+    }
+}
+
+impl TryFrom<String> for MachineId {
+    type Error = String;
+
+    fn try_from(id: String) -> Result<Self, String> {
+        id.parse()
+    }
+}
+
+impl fmt::Display for MachineId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0)
+    }
+}
+
+pub type Metadata = BTreeMap<String, String>;
+
+/// A machine's presence. It lasts as long as the agent renews its lease.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Machine {
+    pub ip: String,
+    pub hostname: String,
+    /// From `fleet.conf`; see [`Overrides`].
+    pub metadata: Metadata,
+    pub version: String,
+    /// Tells a restarted agent from a second machine with the same id.
+    pub boot_id: String,
+    /// The machine is shutting down and takes no new units.
+    pub leaving: bool,
+}
+
+/// What operators have set on a machine through the API. It outlives the machine's presence.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Overrides {
+    /// `None` hides the value from `fleet.conf`.
+    pub metadata: BTreeMap<String, Option<String>>,
+}
+
+impl Overrides {
+    /// The metadata in force on a machine that is configured with `configured`.
+    pub fn metadata_over(&self, configured: &Metadata) -> Metadata {
+        let mut merged = configured.clone();
+        for (key, value) in &self.metadata {
+            match value {
+                Some(value) => merged.insert(key.clone(), value.clone()),
+                None => merged.remove(key),
+            };
+        }
+        merged
+    }
+}
+
+/// A machine runs units that the store cannot vouch for. It keeps them, and nothing starts a
+/// second copy, until the hold is accepted.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Hold {
+    pub cause: HoldCause,
+    pub stage: HoldStage,
+    /// The units that are on the machine.
+    pub units: BTreeSet<UnitName>,
+    /// The machine's receipt when it published the hold; 0 if an import wrote it.
+    pub receipt: u64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum HoldStage {
+    Held,
+    /// An operator accepted the store's version. The engine acts once the machine is present.
+    Accepted,
+    /// The engine has assigned the machine what it may keep. The machine removes the record.
+    Released,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum HoldCause {
+    OtherCluster,
+    OlderStore,
+    Imported,
+}
+
+impl fmt::Display for HoldCause {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::OtherCluster => {
+                "the store is not the one that gave this machine its units: it was emptied, or \
+                 belongs to another cluster"
+            }
+            Self::OlderStore => {
+                "the store is older than what this machine last wrote to it: it was restored \
+                 from a backup"
+            }
+            Self::Imported => "an import found units on this machine, and it has yet to join",
+        })
+    }
+}

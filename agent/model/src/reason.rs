@@ -1,0 +1,316 @@
+//! Why a unit is not where it should be. Each reason is a value, and is put into words here.
+
+use crate::{MachineId, UnitName, limits};
+use serde::{Deserialize, Serialize};
+use std::fmt::{self, Display, Formatter};
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(tag = "kind", rename_all = "kebab-case")]
+pub enum Reason {
+    NoEngine,
+    NoMachines,
+    NoEligibleMachine { excluded: Vec<Exclusion> },
+    PeerAbsent { peer: String },
+    PeerInactive { peer: UnitName },
+    PeerPending { peer: UnitName },
+    PeerCycle,
+    GroupTooLarge { size: usize },
+    /// The unit, or a member of its group, is still stopping where it was.
+    AwaitingStop { unit: UnitName, machine: MachineId },
+    /// The unit will move once its machine counts as lost.
+    MachineSilent { machine: MachineId },
+    /// The unit cannot move.
+    MachineAway { machine: MachineId },
+    MachineOnHold { machine: MachineId },
+    /// The store was restored, and machines get one `agent_ttl` to say what they run.
+    StoreSettling,
+    NameTaken { by: String },
+    Shadowed { by: String },
+    NotLoaded { state: String, error: String },
+    DiskTrouble { error: String },
+    SystemdTrouble { error: String },
+    MemberNotLoaded { member: UnitName },
+    MissingDependency { dependency: String },
+    StartRefused { error: String },
+    DependencyFailed,
+    AssertionFailed,
+    StartCancelled,
+    StopRefused { error: String },
+    /// `detail` is systemd's account, such as `exit-code, status 203/EXEC`.
+    Failed { detail: String, restarting: bool },
+    StoppedWith { dependency: UnitName },
+    Fenced,
+    ShuttingDown,
+    Unconfirmed,
+    /// A reason that a newer agent wrote.
+    #[serde(other)]
+    Unknown,
+}
+
+impl Reason {
+    /// Whether it passes without anyone's help, so that a command should go on waiting.
+    pub fn is_passing(&self) -> bool {
+        match self {
+            Self::AwaitingStop { .. } | Self::MachineSilent { .. } | Self::StoreSettling => true,
+            Self::NoEligibleMachine { excluded } => excluded
+                .iter()
+                .any(|exclusion| matches!(exclusion.rule, Rule::ConflictStopping { .. })),
+            _ => false,
+        }
+    }
+
+    /// What a person can do about it. `unit` is the unit that has this reason.
+    pub fn advice(&self, unit: &UnitName) -> String {
+        let edit = format!("then run `fleetctl start --replace {unit}`");
+        match self {
+            Self::NoEngine => "run fleet on a machine that does not set disable_engine".into(),
+            Self::NoMachines => "check `systemctl status fleet` on the machines".into(),
+            Self::NoEligibleMachine { .. } => format!(
+                "compare with `fleetctl list-machines` and `fleetctl list-units`; add a machine \
+                 that suits it, or change its [X-Fleet] section and {edit}"
+            ),
+            Self::PeerAbsent { peer } => {
+                format!("load or start {peer}, or correct MachineOf= and {edit}")
+            }
+            Self::PeerInactive { peer } => {
+                format!("run `fleetctl load {peer}` or `fleetctl start {peer}`")
+            }
+            Self::PeerPending { peer: other } | Self::MemberNotLoaded { member: other } => {
+                format!("`fleetctl load {other}` says what that unit waits for")
+            }
+            Self::PeerCycle => format!("drop MachineOf= from one unit of the circle, {edit}"),
+            Self::GroupTooLarge { .. } => "split the group, or unload some of it".into(),
+            Self::AwaitingStop { .. } | Self::MachineSilent { .. } | Self::StoreSettling => {
+                "wait: it goes ahead by itself".into()
+            }
+            Self::MachineAway { .. } => format!(
+                "bring the machine back, or run `fleetctl unload {unit}` and start it afresh"
+            ),
+            Self::MachineOnHold { machine } => format!(
+                "put back what the store lacks, then run `fleetctl accept-store {0}`; if the \
+                 machine is gone for good, run `fleetctl forget-machine {0}`",
+                machine.short()
+            ),
+            Self::NameTaken { .. } => {
+                "give the fleet unit another name, or remove the machine's own unit and run \
+                 `systemctl daemon-reload`"
+                    .into()
+            }
+            Self::Shadowed { .. } => "remove that file and run `systemctl daemon-reload`".into(),
+            Self::NotLoaded { .. } => format!(
+                "`fleetctl journal {unit}` shows systemd's complaint; correct the file, {edit}"
+            ),
+            Self::DiskTrouble { .. } => "make room on the machine; fleet tries again".into(),
+            Self::SystemdTrouble { .. } => {
+                "check `journalctl -u fleet` on the machine; fleet tries again".into()
+            }
+            Self::MissingDependency { dependency } => format!(
+                "if that is a fleet unit, run `fleetctl load {dependency}` (MachineOf= keeps it \
+                 on the same machine); otherwise install it. fleet tries again"
+            ),
+            Self::StartRefused { .. } | Self::DependencyFailed | Self::AssertionFailed => {
+                format!("see `fleetctl journal {unit}` and remove the cause; fleet tries again")
+            }
+            Self::StartCancelled => format!("run `fleetctl start {unit}` to start it again"),
+            Self::StopRefused { .. } => {
+                format!("end it with `systemctl kill {unit}` on its machine; fleet tries again")
+            }
+            Self::Failed { .. } => {
+                format!("see `fleetctl journal {unit}`; `fleetctl start {unit}` runs it again")
+            }
+            Self::StoppedWith { dependency } => {
+                format!("run `fleetctl start {dependency}`, and this unit follows")
+            }
+            Self::Fenced | Self::Unconfirmed => "restore the machine's link to etcd".into(),
+            Self::ShuttingDown => "wait for the machine to come back".into(),
+            Self::Unknown => "upgrade fleet-node on this machine to read it".into(),
+        }
+    }
+}
+
+impl Display for Reason {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::NoEngine => write!(f, "no machine runs the engine that places units"),
+            Self::NoMachines => write!(f, "the cluster has no machines"),
+            Self::NoEligibleMachine { excluded } => {
+                let rules: Vec<String> = excluded.iter().map(ToString::to_string).collect();
+                write!(f, "no machine is eligible: {}", rules.join("; "))
+            }
+            Self::PeerAbsent { peer } => write!(f, "MachineOf={peer} names no unit that exists"),
+            Self::PeerInactive { peer } => {
+                write!(f, "MachineOf={peer} names a unit that is only submitted")
+            }
+            Self::PeerPending { peer } => {
+                write!(f, "MachineOf={peer} names a unit that has no machine yet")
+            }
+            Self::PeerCycle => write!(f, "its MachineOf= leads in a circle"),
+            Self::GroupTooLarge { size } => write!(
+                f,
+                "its MachineOf= group has {size} units, and the limit is {}",
+                limits::GROUP
+            ),
+            Self::AwaitingStop { unit, machine } => {
+                write!(f, "{unit} is still stopping on {}", machine.short())
+            }
+            Self::MachineSilent { machine } => write!(
+                f,
+                "its machine {} is silent, and does not yet count as lost",
+                machine.short()
+            ),
+            Self::MachineAway { machine } => write!(
+                f,
+                "its machine {} is away, and the unit does not fail over",
+                machine.short()
+            ),
+            Self::MachineOnHold { machine } => {
+                write!(f, "it is on machine {}, which is on hold", machine.short())
+            }
+            Self::StoreSettling => write!(
+                f,
+                "the store was restored, and machines are still reporting what they run"
+            ),
+            Self::NameTaken { by } => {
+                write!(f, "the machine has a unit of its own by that name ({by})")
+            }
+            Self::Shadowed { by } => write!(f, "{by} on the machine hides fleet's unit"),
+            Self::NotLoaded { state, error } => {
+                write!(f, "systemd did not load it ({state}): {error}")
+            }
+            Self::DiskTrouble { error } => write!(f, "the machine cannot record it: {error}"),
+            Self::SystemdTrouble { error } => write!(f, "systemd did not answer well: {error}"),
+            Self::MemberNotLoaded { member } => {
+                write!(f, "it starts only with {member}, which is not loaded")
+            }
+            Self::MissingDependency { dependency } => write!(
+                f,
+                "it requires {dependency}, which is not loaded on its machine"
+            ),
+            Self::StartRefused { error } => write!(f, "systemd refused to start it: {error}"),
+            Self::DependencyFailed => write!(f, "a unit that it requires failed to start"),
+            Self::AssertionFailed => write!(f, "one of its Assert settings does not hold"),
+            Self::StartCancelled => write!(f, "its start job was cancelled on the machine"),
+            Self::StopRefused { error } => write!(f, "systemd refused to stop it: {error}"),
+            Self::Failed { detail, restarting } => {
+                let after = if *restarting { ", and systemd is restarting it" } else { "" };
+                write!(f, "it failed ({detail}){after}")
+            }
+            Self::StoppedWith { dependency } => write!(f, "it stopped along with {dependency}"),
+            Self::Fenced => write!(f, "it is fenced, and its machine lost touch with etcd"),
+            Self::ShuttingDown => write!(f, "its machine is shutting down"),
+            Self::Unconfirmed => {
+                write!(f, "its machine cannot confirm that the unit has not moved")
+            }
+            Self::Unknown => write!(f, "a newer agent gave a reason that this one cannot read"),
+        }
+    }
+}
+
+/// One rule, and the machines that it excludes.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Exclusion {
+    pub rule: Rule,
+    /// The first few machines, so that the record stays small in a large cluster.
+    pub machines: Vec<MachineId>,
+    pub count: usize,
+}
+
+impl Display for Exclusion {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        let named: Vec<&str> = self.machines.iter().map(MachineId::short).collect();
+        write!(f, "{} excludes {}", self.rule, named.join(", "))?;
+        match self.count.saturating_sub(named.len()) {
+            0 => Ok(()),
+            more => write!(f, " and {more} more"),
+        }
+    }
+}
+
+/// What keeps a unit off one machine.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(tag = "kind", rename_all = "kebab-case")]
+pub enum Rule {
+    MachineId { wanted: String },
+    /// `wanted` is the unmet requirement as the unit file spells it, such as `role=web`.
+    Metadata { wanted: String },
+    Peer { peer: String },
+    Conflict { with: UnitName },
+    ConflictStopping { with: UnitName },
+    Away,
+    OnHold,
+    ShuttingDown,
+    #[serde(other)]
+    Unknown,
+}
+
+impl Display for Rule {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::MachineId { wanted } => write!(f, "MachineID={wanted}"),
+            Self::Metadata { wanted } => write!(f, "MachineMetadata={wanted}"),
+            Self::Peer { peer } => write!(f, "MachineOf={peer}"),
+            Self::Conflict { with } => write!(f, "Conflicts= with {with}"),
+            Self::ConflictStopping { with } => write!(f, "Conflicts= with {with} (stopping)"),
+            Self::Away => write!(f, "being away"),
+            Self::OnHold => write!(f, "being on hold"),
+            Self::ShuttingDown => write!(f, "shutting down"),
+            Self::Unknown => write!(f, "a rule of a newer release"),
+        }
+    }
+}
+
+/// Why a unit must leave its machine.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(tag = "kind", rename_all = "kebab-case")]
+pub enum Cause {
+    Destroyed,
+    Unloaded,
+    Replaced,
+    Ineligible { rule: Rule },
+    ReplacedBy { unit: UnitName },
+    MachineLost,
+    /// It is on a machine that was on hold, and the accepted store does not put it there.
+    NotInStore,
+    #[serde(other)]
+    Unknown,
+}
+
+impl Display for Cause {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Destroyed => write!(f, "it was destroyed"),
+            Self::Unloaded => write!(f, "it was unloaded"),
+            Self::Replaced => write!(f, "its text was replaced"),
+            Self::Ineligible { rule } => write!(f, "{rule} now excludes this machine"),
+            Self::ReplacedBy { unit } => write!(f, "{unit} names it in Replaces="),
+            Self::MachineLost => write!(
+                f,
+                "the machine was away or silent for longer than agent_ttl, and the unit was \
+                 moved or removed meanwhile"
+            ),
+            Self::NotInStore => write!(f, "the accepted store does not put it on this machine"),
+            Self::Unknown => write!(f, "the engine withdrew it"),
+        }
+    }
+}
+
+/// What a machine is doing with a unit.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Step {
+    Loading,
+    Starting,
+    Stopping,
+    Removing,
+}
+
+impl Display for Step {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Loading => "loading",
+            Self::Starting => "starting",
+            Self::Stopping => "stopping",
+            Self::Removing => "removing",
+        })
+    }
+}

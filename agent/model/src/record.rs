@@ -1,0 +1,163 @@
+//! What the store records about a unit. The API writes [`Unit`], the engine [`Plan`] and
+//! [`Assignment`], and each machine [`Status`].
+
+use crate::{Cause, Hash, MachineId, Reason, Step, UnitText};
+use serde::{Deserialize, Serialize};
+use std::{fmt, str::FromStr};
+
+/// Names one write to a unit. A later write has a greater serial, also after a destroy.
+pub type Serial = u64;
+
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize,
+)]
+#[serde(rename_all = "lowercase")]
+pub enum State {
+    #[default]
+    Inactive,
+    Loaded,
+    Launched,
+}
+
+impl State {
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Inactive => "inactive",
+            Self::Loaded => "loaded",
+            Self::Launched => "launched",
+        }
+    }
+}
+
+impl fmt::Display for State {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.as_str())
+    }
+}
+
+impl FromStr for State {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        [Self::Inactive, Self::Loaded, Self::Launched]
+            .into_iter()
+            .find(|state| state.as_str() == text)
+            .ok_or_else(|| format!("unknown state {text:?}: use inactive, loaded or launched"))
+    }
+}
+
+/// A unit as its operator wants it.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Unit {
+    pub text: UnitText,
+    pub desired: State,
+    pub serial: Serial,
+    /// The write that last asked for a start. A machine acts on each value once, which tells
+    /// "start it again" from "the agent restarted".
+    pub start: Serial,
+    /// The write that last asked for a stop, so that a quick stop and start is still a restart.
+    pub stop: Serial,
+}
+
+impl Unit {
+    /// A unit that is new. It counts as a stop, for a namesake that may still be running.
+    pub fn new(text: UnitText, desired: State, serial: Serial) -> Self {
+        Self {
+            text,
+            desired,
+            serial,
+            start: serial,
+            stop: serial,
+        }
+    }
+
+    /// The unit with this text and state. Asking for what already holds changes nothing.
+    pub fn set(&self, text: &UnitText, desired: State, serial: Serial) -> Self {
+        if *text != self.text {
+            return Self::new(text.clone(), desired, serial);
+        }
+        let mut next = self.clone();
+        if desired != self.desired {
+            (next.desired, next.serial) = (desired, serial);
+            if desired == State::Launched {
+                next.start = serial;
+            } else if desired < self.desired {
+                next.stop = serial;
+            }
+        }
+        next
+    }
+
+    /// The unit launched, and started again wherever it is not running.
+    pub fn started(&self, serial: Serial) -> Self {
+        Self {
+            desired: State::Launched,
+            serial,
+            start: serial,
+            ..self.clone()
+        }
+    }
+
+    /// The unit launched, with a stop first wherever it is running.
+    pub fn restarted(&self, serial: Serial) -> Self {
+        Self::new(self.text.clone(), State::Launched, serial)
+    }
+}
+
+/// The engine's order to one machine about one unit.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Assignment {
+    pub unit: Unit,
+    /// The unit starts elsewhere if the machine is lost. The whole group decides this.
+    pub movable: bool,
+    /// The unit stops when the machine is cut off. The whole group decides this.
+    pub fenced: bool,
+    /// Set when the unit must leave. The record is then a tombstone: it no longer changes, and
+    /// the machine deletes it to confirm that the stop is over.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub withdrawn: Option<Cause>,
+}
+
+/// Where the engine has put a unit, or why it has not. A unit that is wanted nowhere and is on
+/// no machine has no plan.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Plan {
+    /// The [`Unit::serial`] that this plan answers; 0 if the unit is destroyed.
+    pub serial: Serial,
+    /// One machine at most, unless the unit is global.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub machines: Vec<MachineId>,
+    /// Machines that have yet to confirm a stop.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub leaving: Vec<MachineId>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub pending: Option<Reason>,
+}
+
+/// A machine's report on one assignment. It means something only while the machine is present.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Status {
+    /// The [`Unit::serial`] that `progress` answers.
+    pub serial: Serial,
+    /// The text that the machine holds; `None` if it holds none.
+    pub hash: Option<Hash>,
+    /// `Launched` lasts until a stop is over, and `Loaded` until the unit is removed.
+    pub current: State,
+    /// systemd's `LoadState`, `ActiveState` and `SubState`.
+    pub load: String,
+    pub active: String,
+    pub sub: String,
+    pub progress: Progress,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Progress {
+    /// The machine is at work, and waiting will help.
+    Working(Step),
+    /// The machine did what was asked. The unit may have finished since.
+    Settled,
+    /// Something must change first, or the unit has failed.
+    Blocked(Reason),
+}

@@ -1,0 +1,1 @@
+//! The systemd generator that writes a machine's fleet units.

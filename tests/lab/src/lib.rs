@@ -1,0 +1,1 @@
+//! Test hosts with a real systemd, and the scenarios that run on them.

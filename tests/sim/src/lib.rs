@@ -1,0 +1,1 @@
+//! A seeded simulator of a fleet-node cluster.
