@@ -1,0 +1,121 @@
+//! What the API, the engine and the node have in common.
+
+use crate::config::Config;
+use crate::metrics::Metrics;
+use crate::store::Store;
+use fleet_model::{Machine, MachineId, Status, UnitName};
+use std::collections::BTreeMap;
+use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
+use std::time::{Duration, Instant};
+
+pub struct Shared {
+    pub id: MachineId,
+    pub store: Arc<dyn Store>,
+    pub metrics: Metrics,
+    pub activity: Activity,
+    config: Mutex<Arc<Config>>,
+    local: Mutex<Local>,
+    local_changed: Condvar,
+}
+
+/// What this machine knows of itself without the store.
+#[derive(Clone, Debug, Default)]
+pub struct Local {
+    pub standing: Standing,
+    pub machine: Machine,
+    pub units: BTreeMap<UnitName, Status>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub enum Standing {
+    /// The agent has just started, and the store may show what was true before.
+    #[default]
+    Starting,
+    /// The machine is present, and has published the state of its units.
+    Joined,
+    /// The machine is not present, for this reason. The store may answer all the same.
+    Apart(String),
+    /// The agent must not use the store, for this reason.
+    Refused(String),
+}
+
+impl Shared {
+    pub fn new(id: MachineId, store: Arc<dyn Store>, config: Config) -> Self {
+        Self {
+            id,
+            store,
+            metrics: Metrics::default(),
+            activity: Activity::default(),
+            config: Mutex::new(Arc::new(config)),
+            local: Mutex::default(),
+            local_changed: Condvar::new(),
+        }
+    }
+
+    pub fn config(&self) -> Arc<Config> {
+        lock(&self.config).clone()
+    }
+
+    pub fn set_config(&self, config: Config) {
+        *lock(&self.config) = Arc::new(config);
+    }
+
+    pub fn local(&self) -> MutexGuard<'_, Local> {
+        lock(&self.local)
+    }
+
+    pub fn set_standing(&self, standing: Standing) {
+        self.local().standing = standing;
+        self.local_changed.notify_all();
+    }
+
+    /// The standing, once it is no longer `Starting` or `patience` has run out.
+    pub fn standing(&self, patience: Duration) -> Standing {
+        let starting = |local: &mut Local| local.standing == Standing::Starting;
+        let waited = self
+            .local_changed
+            .wait_timeout_while(self.local(), patience, starting);
+        let (local, _) = waited.unwrap_or_else(PoisonError::into_inner);
+        local.standing.clone()
+    }
+}
+
+/// Whether the agent has work in hand, which decides when it may exit.
+#[derive(Clone)]
+pub struct Activity(Arc<Mutex<(usize, Instant)>>);
+
+/// The agent is busy for as long as one of these lives.
+pub struct Busy(Activity);
+
+impl Default for Activity {
+    fn default() -> Self {
+        Self(Arc::new(Mutex::new((0, Instant::now()))))
+    }
+}
+
+impl Activity {
+    pub fn begin(&self) -> Busy {
+        lock(&self.0).0 += 1;
+        Busy(self.clone())
+    }
+
+    /// Zero while the agent is busy.
+    pub fn idle_for(&self) -> Duration {
+        match *lock(&self.0) {
+            (0, since) => since.elapsed(),
+            _ => Duration::ZERO,
+        }
+    }
+}
+
+impl Drop for Busy {
+    fn drop(&mut self) {
+        let mut activity = lock(&self.0.0);
+        *activity = (activity.0 - 1, Instant::now());
+    }
+}
+
+/// A panic ends the process, so a poisoned lock is never met outside tests.
+pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}

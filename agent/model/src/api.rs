@@ -1,0 +1,248 @@
+//! What goes over HTTP. `docs/api.md` gives the routes.
+//!
+//! fleet 1.0's entities keep its key order and leave out what is empty.
+
+use crate::{Hash, Hold, MachineId, Metadata, Reason, Serial, State, Step, UnitName, UnitOption};
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Unit {
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub current_state: Option<State>,
+    pub desired_state: State,
+    #[serde(rename = "machineID", default, skip_serializing_if = "Option::is_none")]
+    pub machine_id: Option<MachineId>,
+    pub name: UnitName,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub options: Vec<UnitOption>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct UnitState {
+    pub hash: Hash,
+    #[serde(rename = "machineID")]
+    pub machine_id: MachineId,
+    pub name: UnitName,
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub systemd_active_state: String,
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub systemd_load_state: String,
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub systemd_sub_state: String,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Machine {
+    pub id: MachineId,
+    /// Written even when empty, because the `fleetpy` client needs it.
+    #[serde(default)]
+    pub metadata: Metadata,
+    #[serde(rename = "primaryIP", default, skip_serializing_if = "String::is_empty")]
+    pub primary_ip: String,
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub hostname: String,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct UnitPage {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub next_page_token: Option<String>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub units: Vec<Unit>,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct StatePage {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub next_page_token: Option<String>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub states: Vec<UnitState>,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct MachinePage {
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub machines: Vec<Machine>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub next_page_token: Option<String>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct ErrorBody {
+    pub error: Error,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Error {
+    pub code: u16,
+    pub message: String,
+}
+
+/// Set on an answer that comes from this machine alone, because the store cannot be reached.
+/// Its value says why.
+pub const STALE_HEADER: &str = "x-fleet-stale";
+
+/// `POST /lookup`: several units in one read. Unknown names are left out of the answer.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Lookup {
+    pub names: Vec<UnitName>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Found {
+    pub units: Vec<Unit>,
+}
+
+/// `POST /batch`: all that one command asks for. Either all of it is stored or none.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Batch {
+    pub changes: Vec<Change>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Change {
+    pub name: UnitName,
+    pub verb: Verb,
+    /// Creates the unit, or replaces its text. Without them the unit must exist, except for
+    /// `Stop`, `Unload` and `Destroy`, which pass over a unit that does not.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub options: Option<Vec<UnitOption>>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Verb {
+    /// Keeps the desired state, which for a new unit is `inactive`.
+    Submit,
+    /// Sets `loaded`, which stops a launched unit.
+    Load,
+    /// Sets `launched`, and starts the unit again wherever it is not running.
+    Start,
+    Restart,
+    /// Lowers `launched` to `loaded`.
+    Stop,
+    Unload,
+    Destroy,
+}
+
+/// One receipt for each change, in order.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Accepted {
+    pub receipts: Vec<Receipt>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Receipt {
+    #[serde(flatten)]
+    pub goal: Goal,
+    /// The desired state before; `None` if the unit did not exist.
+    pub previous: Option<State>,
+    /// The text was stored or replaced.
+    pub created: bool,
+    pub global: bool,
+}
+
+/// A write whose effect can be awaited.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Goal {
+    pub name: UnitName,
+    pub serial: Serial,
+    /// The desired state afterwards; `None` if the unit no longer exists.
+    pub state: Option<State>,
+    /// The machines that the unit was on, so that a stop that none confirmed can be reported.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub from: Vec<MachineId>,
+}
+
+/// `POST /wait`. The answer is a stream with one [`Update`] a line, and an empty line each
+/// second that has none. It ends when every unit has had a final verdict. A client whose stream
+/// breaks sends the goals that remain again.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Wait {
+    pub goals: Vec<Goal>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Update {
+    pub name: UnitName,
+    #[serde(flatten)]
+    pub verdict: Verdict,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(tag = "verdict", rename_all = "kebab-case")]
+pub enum Verdict {
+    /// Not final. With neither field, the engine or the machine has yet to answer.
+    Waiting {
+        step: Option<Step>,
+        why: Option<Explained>,
+    },
+    Reached {
+        /// Where the unit is now.
+        machines: Vec<Machine>,
+        /// Machines that are lost, and so could not confirm their part.
+        unconfirmed: Vec<MachineId>,
+    },
+    /// Waiting will not help. What was asked for stays in force.
+    Blocked { why: Explained },
+    /// A later write asked for another state.
+    Superseded,
+}
+
+/// A reason, with its words for clients that cannot render it.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Explained {
+    pub reason: Reason,
+    /// The machine that reported it; `None` if the engine did.
+    pub machine: Option<MachineId>,
+    pub message: String,
+    pub advice: String,
+}
+
+impl Explained {
+    pub fn new(unit: &UnitName, reason: Reason, machine: Option<MachineId>) -> Self {
+        Self {
+            message: reason.to_string(),
+            advice: reason.advice(unit),
+            reason,
+            machine,
+        }
+    }
+}
+
+/// `GET /reasons`: every unit that is not where it should be, and every machine on hold.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Reasons {
+    pub units: Vec<UnitReason>,
+    pub holds: Vec<MachineHold>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct UnitReason {
+    pub name: UnitName,
+    #[serde(flatten)]
+    pub why: Explained,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct MachineHold {
+    pub machine: MachineId,
+    pub present: bool,
+    #[serde(flatten)]
+    pub hold: Hold,
+    /// Units on the machine that the store does not want, and that accepting would stop.
+    pub unwanted: Vec<UnitName>,
+}
+
+/// `POST /accept-store` ends the holds of these machines. `POST /forget-machines` removes
+/// everything that the store keeps for these machines, which must be absent.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Machines {
+    pub machines: Vec<MachineId>,
+}
