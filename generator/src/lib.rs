@@ -1,1 +1,18 @@
 //! The systemd generator that writes a machine's fleet units.
+//!
+//! The agent records what the machine holds in the [`snapshot`]; [`materialize`] turns that record
+//! into unit files, at boot and on every reload.
+
+mod durable;
+mod entry;
+mod materialize;
+mod name;
+pub mod snapshot;
+mod systemd;
+
+pub use durable::write_atomically;
+pub use entry::{Entry, Link};
+pub use materialize::{Problem, add_entry, materialize};
+pub use name::{NameError, UnitName};
+pub use snapshot::{Damage, Decoded};
+pub use systemd::{BOOT_TARGET, LATE_DIR, MachineUnits, is_boot_target};

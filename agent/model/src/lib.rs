@@ -15,6 +15,6 @@ pub use glob::Glob;
 pub use machine::{Hold, HoldCause, HoldStage, Machine, MachineId, Metadata, Overrides};
 pub use reason::{Cause, Exclusion, Reason, Rule, Step};
 pub use record::{Assignment, Plan, Progress, Serial, State, Status, Unit};
-pub use rules::{Failover, Peer, Rules, RulesError};
+pub use rules::{Failover, MetadataRules, Peer, Rules, RulesError};
 pub use unit_file::{Hash, ParseError, UnitFile, UnitOption, UnitText};
 pub use wiring::Wiring;

@@ -1,0 +1,150 @@
+//! Patterns over unit names, with the syntax of Go's `path.Match`, which fleet 1.0 used.
+
+use std::{fmt, iter::Peekable, ops::RangeInclusive, str::Chars, sync::Arc};
+
+/// A pattern of `*`, `?`, `[a-z]`, `[^a-z]` and `\` escapes. A malformed one matches nothing.
+#[derive(Clone)]
+pub struct Glob {
+    text: Arc<str>,
+    tokens: Option<Arc<[Token]>>,
+}
+
+enum Token {
+    Star,
+    Any,
+    Char(char),
+    Class {
+        negated: bool,
+        ranges: Box<[RangeInclusive<char>]>,
+    },
+}
+
+impl Glob {
+    pub fn new(pattern: &str) -> Self {
+        Self {
+            text: pattern.into(),
+            tokens: compile(pattern).map(Arc::from),
+        }
+    }
+
+    pub fn as_str(&self) -> &str {
+        &self.text
+    }
+
+    /// Whether the pattern has no special character, and so matches just its own text.
+    pub fn is_literal(&self) -> bool {
+        !self.text.contains(['*', '?', '[', '\\'])
+    }
+
+    /// Whether the whole of `name` matches.
+    pub fn matches(&self, name: &str) -> bool {
+        let Some(mut tokens) = self.tokens.as_deref() else {
+            return false;
+        };
+        let mut rest = name.chars();
+        // Only the latest star ever needs to take more, which keeps the time polynomial.
+        let mut star = None;
+        loop {
+            match tokens.split_first() {
+                Some((Token::Star, after)) => {
+                    star = Some((after, rest.clone()));
+                    tokens = after;
+                }
+                Some((token, after)) if rest.next().is_some_and(|c| token.accepts(c)) => {
+                    tokens = after;
+                }
+                None if rest.as_str().is_empty() => return true,
+                _ => {
+                    let Some((after, resume)) = &mut star else {
+                        return false;
+                    };
+                    if !resume.next().is_some_and(|c| Token::Star.accepts(c)) {
+                        return false;
+                    }
+                    (tokens, rest) = (after, resume.clone());
+                }
+            }
+        }
+    }
+}
+
+impl Token {
+    fn accepts(&self, c: char) -> bool {
+        match self {
+            Self::Star | Self::Any => c != '/',
+            Self::Char(wanted) => c == *wanted,
+            Self::Class { negated, ranges } => ranges.iter().any(|r| r.contains(&c)) != *negated,
+        }
+    }
+}
+
+fn compile(pattern: &str) -> Option<Vec<Token>> {
+    let mut chars = pattern.chars().peekable();
+    let mut tokens = Vec::new();
+    while let Some(c) = chars.next() {
+        tokens.push(match c {
+            '*' if matches!(tokens.last(), Some(Token::Star)) => continue,
+            '*' => Token::Star,
+            '?' => Token::Any,
+            '[' => class(&mut chars)?,
+            '\\' => Token::Char(chars.next()?),
+            c => Token::Char(c),
+        });
+    }
+    Some(tokens)
+}
+
+fn class(chars: &mut Peekable<Chars>) -> Option<Token> {
+    let bound = |chars: &mut Peekable<Chars>| match chars.next()? {
+        '-' | ']' => None,
+        '\\' => chars.next(),
+        c => Some(c),
+    };
+    let negated = chars.next_if_eq(&'^').is_some();
+    let mut ranges = Vec::new();
+    while ranges.is_empty() || chars.next_if_eq(&']').is_none() {
+        let low = bound(chars)?;
+        let high = if chars.next_if_eq(&'-').is_some() {
+            bound(chars)?
+        } else {
+            low
+        };
+        ranges.push(low..=high);
+    }
+    Some(Token::Class {
+        negated,
+        ranges: ranges.into(),
+    })
+}
+
+impl PartialEq for Glob {
+    fn eq(&self, other: &Self) -> bool {
+        self.text == other.text
+    }
+}
+
+impl Eq for Glob {}
+
+impl PartialOrd for Glob {
+    fn partial_cmp(&self, other: &Self) -> Option<std::cmp::Ordering> {
+        Some(self.cmp(other))
+    }
+}
+
+impl Ord for Glob {
+    fn cmp(&self, other: &Self) -> std::cmp::Ordering {
+        self.text.cmp(&other.text)
+    }
+}
+
+impl fmt::Display for Glob {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(&self.text)
+    }
+}
+
+impl fmt::Debug for Glob {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Debug::fmt(&self.text, f)
+    }
+}

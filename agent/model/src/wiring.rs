@@ -1,0 +1,180 @@
+//! How a unit's text ties it to other units, by systemd's rules.
+
+use crate::{Link, UnitFile, UnitName};
+use fleet_generator::is_boot_target;
+use std::collections::BTreeSet;
+
+const REQUIRING: [&str; 4] = ["Requires", "BindsTo", "BindTo", "Requisite"];
+
+/// The dependencies and links that a unit's own text declares. Each list is sorted, without
+/// repeats, and leaves out the unit itself and any item that only systemd could resolve.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Wiring {
+    /// The units that it cannot start without, including the one that it triggers.
+    pub requires: Vec<UnitName>,
+    /// The units that it starts if they exist.
+    pub wants: Vec<UnitName>,
+    /// The units whose stop takes it down.
+    pub stops_with: Vec<UnitName>,
+    /// From `[Install]`, without links onto boot targets.
+    pub links: Vec<Link>,
+    /// It is a service whose start job ends before the program has proved anything.
+    pub is_daemon: bool,
+}
+
+impl Wiring {
+    pub fn of(name: &UnitName, file: &UnitFile) -> Self {
+        let unit = Reader { name, file };
+        // A template is never loaded as such; its instances have the dependencies.
+        if name.is_template() {
+            return Self {
+                is_daemon: unit.is_daemon(),
+                ..Self::default()
+            };
+        }
+        let stopping = unit.dependencies(&["PartOf", "StopPropagatedFrom"]);
+        Self {
+            requires: sorted(unit.dependencies(&REQUIRING).chain(unit.triggered())),
+            wants: sorted(unit.dependencies(&["Wants", "Upholds"])),
+            stops_with: sorted(unit.dependencies(&REQUIRING).chain(stopping)),
+            links: sorted(unit.links()),
+            is_daemon: unit.is_daemon(),
+        }
+    }
+}
+
+struct Reader<'a> {
+    name: &'a UnitName,
+    file: &'a UnitFile,
+}
+
+impl Reader<'_> {
+    /// An empty assignment does not reset these lists.
+    fn dependencies(&self, keys: &[&str]) -> impl Iterator<Item = UnitName> {
+        keys.iter()
+            .flat_map(|key| self.file.values("Unit", key))
+            .flat_map(str::split_ascii_whitespace)
+            .filter_map(|item| self.dependency(item))
+    }
+
+    fn dependency(&self, item: &str) -> Option<UnitName> {
+        let mut other = self.resolve(item)?;
+        if other.is_template() {
+            other = other
+                .with_instance(self.name.instance().unwrap_or(self.name.prefix()))
+                .ok()?;
+        }
+        (other != *self.name).then_some(other)
+    }
+
+    fn triggered(&self) -> Option<UnitName> {
+        let accepts = || {
+            let stated = self.file.values("Socket", "Accept").filter_map(boolean);
+            stated.last().unwrap_or(false)
+        };
+        let stated = match self.name.kind() {
+            "timer" => self.file.values("Timer", "Unit").next(),
+            "path" => self.file.values("Path", "Unit").next(),
+            "socket" if !accepts() => self.file.values("Socket", "Service").last(),
+            _ => return None,
+        };
+        self.dependency(
+            stated
+                .filter(|item| !item.is_empty())
+                .unwrap_or("%N.service"),
+        )
+    }
+
+    fn links(&self) -> impl Iterator<Item = Link> {
+        let aliases = self
+            .install("Alias")
+            .filter(|alias| self.may_be_called(alias));
+        (self.install("WantedBy").map(Link::WantedBy))
+            .chain(self.install("RequiredBy").map(Link::RequiredBy))
+            .chain(self.install("UpheldBy").map(Link::UpheldBy))
+            .chain(aliases.map(Link::Alias))
+    }
+
+    fn install(&self, key: &str) -> impl Iterator<Item = UnitName> {
+        self.list("Install", key)
+            .into_iter()
+            .flat_map(str::split_ascii_whitespace)
+            .filter_map(|item| self.resolve(item.trim_matches(['"', '\''])))
+            .filter_map(|other| match self.name.instance() {
+                Some(instance) if other.is_template() => other.with_instance(instance).ok(),
+                _ => Some(other),
+            })
+            .filter(|other| other != self.name && !is_boot_target(other))
+    }
+
+    fn may_be_called(&self, alias: &UnitName) -> bool {
+        matches!(
+            alias.kind(),
+            "service" | "socket" | "target" | "device" | "timer" | "path"
+        ) && alias.kind() == self.name.kind()
+            && alias.instance() == self.name.instance()
+            && !alias.is_template()
+    }
+
+    fn is_daemon(&self) -> bool {
+        let has = |key| !self.list("Service", key).is_empty();
+        let stated = self
+            .file
+            .values("Service", "Type")
+            .filter_map(|kind| match kind {
+                "simple" | "exec" | "idle" => Some(true),
+                "forking" | "oneshot" | "dbus" | "notify" | "notify-reload" => Some(false),
+                _ => None,
+            });
+        self.name.kind() == "service"
+            && stated
+                .last()
+                .unwrap_or_else(|| has("ExecStart") && !has("BusName"))
+    }
+
+    /// The values of a list that an empty assignment resets.
+    fn list(&self, section: &str, key: &str) -> Vec<&str> {
+        let mut values = Vec::new();
+        for value in self.file.values(section, key) {
+            match value {
+                "" => values.clear(),
+                value => values.push(value),
+            }
+        }
+        values
+    }
+
+    /// Expands the specifiers that follow from the unit's name alone.
+    fn resolve(&self, item: &str) -> Option<UnitName> {
+        let mut expanded = String::new();
+        let mut chars = item.chars();
+        while let Some(c) = chars.next() {
+            if c != '%' {
+                expanded.push(c);
+                continue;
+            }
+            expanded.push_str(match chars.next()? {
+                'i' => self.name.instance().unwrap_or_default(),
+                'n' => self.name.as_str(),
+                'N' => self.name.stem(),
+                'p' => self.name.prefix(),
+                'j' => self.name.prefix().rsplit('-').next()?,
+                // That includes `%%`, since no unit name has a percent sign.
+                _ => return None,
+            });
+        }
+        expanded.parse().ok()
+    }
+}
+
+fn boolean(word: &str) -> Option<bool> {
+    match word.to_ascii_lowercase().as_str() {
+        "1" | "yes" | "y" | "true" | "t" | "on" => Some(true),
+        "0" | "no" | "n" | "false" | "f" | "off" => Some(false),
+        _ => None,
+    }
+}
+
+fn sorted<T: Ord>(items: impl Iterator<Item = T>) -> Vec<T> {
+    items.collect::<BTreeSet<_>>().into_iter().collect()
+}

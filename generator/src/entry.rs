@@ -1,0 +1,75 @@
+//! What the snapshot records about one unit.
+
+use crate::name::{NAME_MAX, UnitName};
+use serde::{Deserialize, Deserializer, Serialize, de};
+use std::{collections::BTreeMap, sync::Arc};
+
+/// A link that an `[Install]` section asks for.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Link {
+    WantedBy(UnitName),
+    RequiredBy(UnitName),
+    UpheldBy(UnitName),
+    Alias(UnitName),
+}
+
+impl Link {
+    /// The name at the far end of the link.
+    pub fn other(&self) -> &UnitName {
+        let (Self::WantedBy(other)
+        | Self::RequiredBy(other)
+        | Self::UpheldBy(other)
+        | Self::Alias(other)) = self;
+        other
+    }
+}
+
+/// One unit that the machine holds.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Entry {
+    pub name: UnitName,
+    /// The unit file, byte for byte.
+    #[serde(default)]
+    pub text: Arc<str>,
+    /// Contents by file name, such as `50-fleet.conf`.
+    #[serde(default, deserialize_with = "drop_ins")]
+    pub drop_ins: BTreeMap<String, String>,
+    #[serde(default)]
+    pub links: Vec<Link>,
+    /// The unit starts at boot.
+    #[serde(default)]
+    pub boot: bool,
+    /// The unit is on its way out: it keeps its text, but nothing pulls it in.
+    #[serde(default)]
+    pub stopping: bool,
+    /// The agent's start counter. The generator does not read it.
+    #[serde(default)]
+    pub start: u64,
+    /// The agent's stop counter. The generator does not read it.
+    #[serde(default)]
+    pub stop: u64,
+}
+
+/// Refuses a name that would leave the drop-in directory, or that systemd would not read.
+pub(crate) fn check_drop_in_name(name: &str) -> Result<(), String> {
+    let valid = name.len() <= NAME_MAX
+        && name.ends_with(".conf")
+        && !name.starts_with('.')
+        && !name.contains(|c: char| c == '/' || c.is_control());
+    if valid {
+        Ok(())
+    } else {
+        Err(format!(
+            "{name:?} is not a drop-in name of the form NAME.conf"
+        ))
+    }
+}
+
+fn drop_ins<'de, D: Deserializer<'de>>(from: D) -> Result<BTreeMap<String, String>, D::Error> {
+    let files = BTreeMap::<String, String>::deserialize(from)?;
+    for name in files.keys() {
+        check_drop_in_name(name).map_err(de::Error::custom)?;
+    }
+    Ok(files)
+}
