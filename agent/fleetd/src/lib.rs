@@ -1,1 +1,4 @@
 //! The fleet-node agent.
+
+pub mod config;
+pub mod store;

@@ -1,0 +1,188 @@
+//! A connection to one member: logging in, and telling a slow member from a dead one.
+
+use super::EtcdSettings;
+use super::fault::{Fault, Kind};
+use etcd_client::{Client, GetOptions};
+use std::sync::Arc;
+use std::time::Duration;
+use tokio::sync::watch;
+use tokio::time::{sleep, timeout};
+
+/// How long to wait for a request, in multiples of `etcd_request_timeout`.
+#[derive(Clone, Copy)]
+pub struct Patience {
+    /// For a sign of life, once the answer is late.
+    silent: u32,
+    /// For the answer, from a member that shows signs of life.
+    busy: u32,
+}
+
+impl Patience {
+    /// A page may be large, and waits for the writes before it.
+    pub const READ: Self = Self {
+        silent: 1,
+        busy: 10,
+    };
+    /// Giving up on a write leaves its outcome unknown, and a busy disk can stall a member whole.
+    pub const WRITE: Self = Self {
+        silent: 3,
+        busy: 10,
+    };
+    /// Granting and revoking go to disk, but are safe to repeat elsewhere.
+    pub const LEASE: Self = Self { silent: 1, busy: 5 };
+    /// A renewal touches no disk, and is worth little when late.
+    pub const RENEWAL: Self = Self { silent: 1, busy: 2 };
+}
+
+/// How many request timeouts the handshakes, the login and the first read may take together.
+const DIAL_TIMEOUTS: u32 = 2;
+/// A fresh token can lapse too, if an admin changes a role just then.
+const LOGINS_PER_REQUEST: u32 = 2;
+
+pub struct Link {
+    pub endpoint: String,
+    settings: Arc<EtcdSettings>,
+    client: Client,
+    abandoned: watch::Sender<bool>,
+}
+
+impl Link {
+    /// Succeeds only with a member that is part of a working majority, so that a write is not
+    /// lost to one that merely accepts connections.
+    pub async fn dial(settings: Arc<EtcdSettings>, endpoint: String) -> Result<Self, Fault> {
+        let limit = settings.timeout.saturating_mul(DIAL_TIMEOUTS);
+        let options = settings
+            .options(&endpoint)
+            .map_err(|cause| Fault::new(Kind::Refused, cause))?;
+        let link = Self {
+            client: Client::connect([&endpoint], Some(options)).await?,
+            endpoint,
+            settings,
+            abandoned: watch::Sender::new(false),
+        };
+        let greet = async {
+            link.log_in().await?;
+            link.touch(GetOptions::new()).await
+        };
+        match timeout(limit, greet).await {
+            Ok(Ok(())) => Ok(link),
+            Ok(Err(fault)) if fault.kind == Kind::Broken => Err(link.with_tls_advice(fault)),
+            Ok(Err(fault)) => Err(fault),
+            Err(_) => Err(no_answer(limit)),
+        }
+    }
+
+    /// Sends one request, and again after logging in if the token has lapsed.
+    pub async fn ask<T, F>(
+        &self,
+        patience: Patience,
+        send: impl Fn(Client) -> F,
+    ) -> Result<T, Fault>
+    where
+        F: Future<Output = Result<T, Fault>>,
+    {
+        let mut logins = 0;
+        loop {
+            match self.wait(patience, send(self.client.clone())).await {
+                Err(fault) if fault.kind == Kind::Token && logins < LOGINS_PER_REQUEST => {}
+                answer => return answer,
+            }
+            logins += 1;
+            self.wait(Patience::LEASE, self.log_in())
+                .await
+                .map_err(|fault| match fault.kind {
+                    // It is the login that broke. The request itself was turned away.
+                    Kind::Broken => Fault::new(Kind::NotTaken, fault.cause),
+                    _ => fault,
+                })?;
+        }
+    }
+
+    /// Ends the watches that were made on this link.
+    pub fn abandon(&self) {
+        self.abandoned.send_replace(true);
+    }
+
+    pub fn is_abandoned(&self) -> bool {
+        *self.abandoned.borrow()
+    }
+
+    /// Completes when the link is abandoned or dropped.
+    pub fn ended(&self) -> impl Future<Output = ()> + use<> {
+        let mut abandoned = self.abandoned.subscribe();
+        async move {
+            let _ = abandoned.wait_for(|abandoned| *abandoned).await;
+        }
+    }
+
+    async fn wait<T>(
+        &self,
+        patience: Patience,
+        answer: impl Future<Output = Result<T, Fault>>,
+    ) -> Result<T, Fault> {
+        let limit = self.settings.timeout.saturating_mul(patience.busy);
+        tokio::select! {
+            biased;
+            answer = answer => answer,
+            fault = self.death(patience) => Err(fault),
+            () = sleep(limit) => Err(no_answer(limit)),
+        }
+    }
+
+    /// Completes once the member fails a read that needs neither its disk nor its peers.
+    async fn death(&self, patience: Patience) -> Fault {
+        let pause = self.settings.timeout / 2;
+        let limit = self.settings.timeout.saturating_mul(patience.silent);
+        loop {
+            sleep(pause).await;
+            match timeout(limit, self.touch(GetOptions::new().with_serializable())).await {
+                Ok(Err(fault)) if fault.blames_member() => {
+                    return Fault::new(Kind::Broken, fault.cause);
+                }
+                Ok(_) => {}
+                Err(_) => return no_answer(pause.saturating_add(limit)),
+            }
+        }
+    }
+
+    async fn touch(&self, options: GetOptions) -> Result<(), Fault> {
+        let key = self.settings.prefix.as_str();
+        let options = Some(options.with_count_only());
+        self.client.kv_client().get(key, options).await?;
+        Ok(())
+    }
+
+    async fn log_in(&self) -> Result<(), Fault> {
+        let Some(user) = self.settings.username.clone() else {
+            return Ok(());
+        };
+        let password = self.settings.password.clone().unwrap_or_default();
+        // Clones of a client share its token.
+        let mut client = self.client.clone();
+        let login = client.update_user(Some((user, password))).await;
+        match login.map_err(Fault::from) {
+            // Agents get their passwords first, and etcd starts to ask for them afterwards.
+            Err(fault) if fault.cause == "authentication is not enabled" => {
+                Ok(client.update_user(None).await?)
+            }
+            login => login,
+        }
+    }
+
+    /// A server that dislikes the client's side of TLS often just hangs up.
+    fn with_tls_advice(&self, fault: Fault) -> Fault {
+        if !fault.cause.starts_with("the connection failed") {
+            return fault;
+        }
+        let advice = if self.endpoint.starts_with("https:") {
+            "if etcd asks for a client certificate, check etcd_certfile and etcd_keyfile"
+        } else {
+            "if etcd serves TLS, use an https:// URL"
+        };
+        Fault::new(fault.kind, format!("{fault}; {advice}"))
+    }
+}
+
+fn no_answer(limit: Duration) -> Fault {
+    Fault::new(Kind::Broken, format!("no answer within {limit:?}"))
+}

@@ -1,0 +1,171 @@
+//! The store of a cluster: etcd's v3 API, behind the blocking interface.
+
+mod fault;
+mod link;
+mod members;
+mod read;
+mod settings;
+mod watch;
+mod write;
+
+pub use settings::EtcdSettings;
+
+use super::{
+    Error, Lease, Limits, Listing, Outcome, Range, Result, Revision, Sink, Store, Txn, Watch,
+};
+use etcd_client::{Client, ResponseHeader};
+use fault::{Fault, Kind};
+use link::{Link, Patience};
+use members::{Members, Unanswered};
+use std::sync::{Arc, mpsc};
+use std::time::Duration;
+use tokio::runtime::Handle;
+
+/// The default of etcd's `--max-txn-ops`.
+const MAX_OPS: usize = 128;
+/// The default of etcd's `--max-request-bytes`, less room for the guards' keys and the framing.
+const MAX_BYTES: usize = (1536 - 64) << 10;
+
+pub struct Etcd {
+    settings: Arc<EtcdSettings>,
+    members: Arc<Members>,
+    runtime: Handle,
+}
+
+impl Etcd {
+    /// Checks the settings and their files. The first request makes the connection.
+    ///
+    /// Requests run on `runtime` while their caller blocks, so another thread must drive it.
+    pub fn connect(mut settings: EtcdSettings, runtime: Handle) -> Result<Self> {
+        if settings.endpoints.is_empty() {
+            return Err(Error::Refused("etcd_servers names no server".to_owned()));
+        }
+        for endpoint in &settings.endpoints {
+            settings
+                .options(endpoint)
+                .map_err(|cause| Error::Refused(format!("cannot use etcd: {cause}")))?;
+        }
+        // Otherwise the cluster at `/fleet` would read the keys of the one at `/fleet2`.
+        if !settings.prefix.ends_with('/') {
+            settings.prefix.push('/');
+        }
+        let settings = Arc::new(settings);
+        Ok(Self {
+            members: Arc::new(Members::new(settings.clone())),
+            settings,
+            runtime,
+        })
+    }
+
+    /// Runs `task` on the runtime and waits for it. `None` if the runtime has shut down.
+    fn run<T: Send + 'static>(&self, task: impl Future<Output = T> + Send + 'static) -> Option<T> {
+        let (sender, receiver) = mpsc::sync_channel(1);
+        self.runtime.spawn(async move {
+            let _ = sender.send(task.await);
+        });
+        receiver.recv().ok()
+    }
+
+    /// Makes a request that does no harm when it is repeated on another member.
+    fn repeatable<T, F>(
+        &self,
+        request: impl Fn(Arc<Link>) -> F + Send + Sync + 'static,
+    ) -> Result<T>
+    where
+        T: Send + 'static,
+        F: Future<Output = std::result::Result<T, Fault>> + Send,
+    {
+        let members = self.members.clone();
+        self.run(async move { members.call(Unanswered::Repeat, request).await })
+            .unwrap_or_else(|| Err(Error::Unavailable(self.stopping())))
+    }
+
+    fn stopping(&self) -> String {
+        format!("{}: fleetd is stopping", self.describe())
+    }
+}
+
+impl Store for Etcd {
+    fn read(&self, ranges: &[Range]) -> Result<Listing> {
+        let (settings, ranges) = (self.settings.clone(), Arc::<[Range]>::from(ranges));
+        self.repeatable(move |link| {
+            let (settings, ranges) = (settings.clone(), ranges.clone());
+            async move { read::read(&link, &settings.prefix, &ranges).await }
+        })
+    }
+
+    fn commit(&self, txn: &Txn) -> Result<Outcome> {
+        let (members, settings, txn) = (self.members.clone(), self.settings.clone(), txn.clone());
+        self.run(async move {
+            let (prefix, txn) = (&settings.prefix, &txn);
+            let commit = |link: Arc<Link>| async move { write::commit(&link, prefix, txn).await };
+            members.call(Unanswered::Report, commit).await
+        })
+        .unwrap_or_else(|| Err(Error::UnknownOutcome(self.stopping())))
+    }
+
+    fn watch(&self, prefix: &str, sink: Sink) -> Result<Watch> {
+        let (members, root) = (self.members.clone(), self.settings.prefix.clone());
+        let key = format!("{root}{prefix}");
+        self.run(async move {
+            let open = |link| watch::open(link, &key);
+            let opened = members.call(Unanswered::Repeat, open).await?;
+            Ok(opened.follow(root, sink))
+        })
+        .unwrap_or_else(|| Err(Error::Unavailable(self.stopping())))
+    }
+
+    fn grant(&self, ttl: Duration) -> Result<Lease> {
+        // etcd counts whole seconds, and a lease must never be shorter than its holder thinks.
+        let seconds = i64::try_from(ttl.as_nanos().div_ceil(1_000_000_000)).unwrap_or(i64::MAX);
+        let grant = move |mut client: Client| async move {
+            Ok(Lease(client.lease_grant(seconds, None).await?.id()))
+        };
+        self.repeatable(move |link| async move { link.ask(Patience::LEASE, grant).await })
+    }
+
+    fn renew(&self, lease: Lease) -> Result<()> {
+        let renew = move |mut client: Client| async move {
+            let (keeper, mut answers) = client.lease_keep_alive(lease.0).await?;
+            // etcd logs a warning for a stream that is cut rather than closed.
+            drop(keeper);
+            let _ = answers.message().await;
+            Ok(())
+        };
+        self.repeatable(move |link| async move { link.ask(Patience::RENEWAL, renew).await })
+    }
+
+    fn revoke(&self, lease: Lease) -> Result<()> {
+        let revoke = move |mut client: Client| async move {
+            client.lease_revoke(lease.0).await?;
+            Ok(())
+        };
+        match self.repeatable(move |link| async move { link.ask(Patience::LEASE, revoke).await }) {
+            Err(Error::LeaseEnded) => Ok(()),
+            result => result,
+        }
+    }
+
+    fn limits(&self) -> Limits {
+        Limits {
+            ops: MAX_OPS,
+            bytes: MAX_BYTES.saturating_sub(2 * MAX_OPS * self.settings.prefix.len()),
+        }
+    }
+
+    fn describe(&self) -> String {
+        format!("etcd at {}", self.settings.endpoints.join(", "))
+    }
+}
+
+/// `None` for a key that fleet cannot have written.
+fn relative(prefix: &str, key: &[u8]) -> Option<String> {
+    Some(str::from_utf8(key).ok()?.strip_prefix(prefix)?.to_owned())
+}
+
+fn revision_of(header: Option<&ResponseHeader>) -> std::result::Result<Revision, Fault> {
+    header
+        .and_then(|header| header.revision().try_into().ok())
+        .filter(|revision| *revision > 0)
+        .ok_or_else(|| Fault::new(Kind::Broken, "its answer has no revision"))
+}
