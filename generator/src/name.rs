@@ -45,6 +45,9 @@ pub enum NameError {
 }
 
 impl UnitName {
+    /// The limit on a name, in bytes.
+    pub const MAX_LEN: usize = NAME_MAX;
+
     pub fn as_str(&self) -> &str {
         &self.0
     }

@@ -5,7 +5,7 @@ mod section;
 
 pub use metadata::MetadataRules;
 
-use crate::{Glob, MachineId, UnitFile, UnitName};
+use crate::{Glob, MachineId, UnitFile, UnitName, limits};
 use section::{CONFLICTS, FAILOVER, GLOBAL, MACHINE_ID, MACHINE_OF, METADATA, REPLACES, Section};
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeSet;
@@ -64,6 +64,10 @@ pub enum RulesError {
         "Failover=yes cannot be used with {0}, which ties the unit to its machine; remove one of them"
     )]
     CannotMove(&'static str),
+    #[error("MachineOf names {0} units, but a group holds at most {max}, this unit included; split the group", max = limits::GROUP)]
+    TooManyPeers(usize),
+    #[error("with its specifiers expanded, [X-Fleet] is over the limit of {} KiB; shorten it", limits::UNIT_TEXT / 1024)]
+    TooLarge,
 }
 
 impl Rules {
@@ -117,6 +121,9 @@ impl Rules {
             file,
             name: Some(name).filter(|name| !name.is_template()),
         };
+        if section.expanded_size() > limits::UNIT_TEXT {
+            return Err(RulesError::TooLarge);
+        }
         let rules = Self::read(&section);
         rules.check_peers()?;
         rules.check_combinations()?;
@@ -139,7 +146,18 @@ impl Rules {
     }
 
     fn check_peers(&self) -> Result<(), RulesError> {
-        for peer in self.peers.iter().map(Peer::to_string) {
+        let mut seen = BTreeSet::new();
+        let peers: Vec<_> = self
+            .peers
+            .iter()
+            .filter(|peer| seen.insert(*peer))
+            .collect();
+        if peers.len() >= limits::GROUP {
+            return Err(RulesError::TooManyPeers(peers.len()));
+        }
+        // What is longer than any name could only make the matching slow.
+        let items = peers.into_iter().map(Peer::to_string);
+        for peer in items.filter(|item| item.len() <= UnitName::MAX_LEN) {
             let matching = |globs: &[Glob]| {
                 globs
                     .iter()

@@ -40,6 +40,15 @@ impl Section<'_> {
             .collect()
     }
 
+    /// An upper bound on the bytes in all items, found without expanding them.
+    pub fn expanded_size(&self) -> usize {
+        let longest = self.name.map_or(0, |name| name.as_str().len());
+        let values = self.file.section(SECTION).map(|(_, value)| value);
+        values
+            .map(|value| value.len() + value.matches('%').count() * longest)
+            .sum()
+    }
+
     fn expand(&self, item: String) -> String {
         match self.name {
             Some(name) if item.contains('%') => item

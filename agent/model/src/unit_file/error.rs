@@ -1,5 +1,6 @@
 //! Why a unit file or a list of options is refused.
 
+use super::syntax::SECTION_MAX;
 use crate::limits;
 use std::fmt;
 
@@ -25,7 +26,7 @@ pub(super) enum Fault {
     #[error("the section header {0} does not end in \"]\"; write it as [Name], alone on its line")]
     Header(Excerpt),
     #[error(
-        "invalid section name {0}; use a name such as Service, without brackets, quotes, backslashes or control characters"
+        "invalid section name {0}; use a name such as Service, of at most {SECTION_MAX} bytes, without brackets, quotes, backslashes or control characters"
     )]
     Section(Excerpt),
     #[error("invalid option name {0}; use a name such as ExecStart")]
@@ -39,7 +40,7 @@ pub(super) enum Fault {
     )]
     RawNewline(Excerpt),
     #[error(
-        "the value of {0} ends in the middle of a continuation and would swallow the next option; remove the last backslash"
+        "the value of {0} ends in the middle of a continuation and would swallow the next option; remove its last backslash, or the comment after that"
     )]
     OpenContinuation(Excerpt),
 }

@@ -162,10 +162,10 @@ impl UnitFile {
 /// A continuation that trails off in a comment needs a blank line to end it. The last value of a
 /// section is followed by one anyway, so it keeps the form, and the hash, that fleet 1.0 gave it.
 fn close_section(value: &mut String) {
-    if let Some(body) = value.strip_suffix('\n')
+    if let Some(body) = value.strip_suffix('\n').map(syntax::trim)
         && !body.ends_with('\\')
     {
-        value.truncate(syntax::trim(body).len());
+        value.truncate(body.len());
     }
 }
 

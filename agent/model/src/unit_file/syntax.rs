@@ -9,6 +9,8 @@ use std::iter;
 
 /// All that systemd takes for white space within a line.
 pub(super) const BLANKS: [char; 2] = [' ', '\t'];
+/// Bytes in a section name. Each option holds a copy, so a long one would multiply.
+pub(super) const SECTION_MAX: usize = 255;
 const BOM: char = '\u{feff}';
 
 /// The options of a file in order, with an error in place of each line that is wrong.
@@ -63,7 +65,8 @@ fn assignment(section: &str, text: &str) -> Result<UnitOption, Fault> {
 }
 
 pub(super) fn check_section(name: &str) -> Result<(), Fault> {
-    if name.is_empty() || name.contains(|c: char| c.is_control() || "[]\"'\\".contains(c)) {
+    let forbidden = |c: char| c.is_control() || "[]\"'\\".contains(c);
+    if !(1..=SECTION_MAX).contains(&name.len()) || name.contains(forbidden) {
         return Err(Fault::Section(name.into()));
     }
     Ok(())

@@ -1,0 +1,92 @@
+//! The dependencies and links that a unit's text declares.
+
+use fleet_model::{Link, UnitFile, UnitName, Wiring};
+
+fn name(text: &str) -> UnitName {
+    text.parse().unwrap()
+}
+
+fn wiring(unit: &str, text: &str) -> Wiring {
+    Wiring::of(&name(unit), &UnitFile::parse(text.as_bytes()).unwrap())
+}
+
+#[test]
+fn dependencies_are_sorted_by_their_effect() {
+    let found = wiring(
+        "my-web@1.service",
+        "[Unit]\nRequires=a@%i.service \\\n# not.service\n  b@.service %H.service nonsense %n\nRequires=\n\
+         BindTo=%j.service\nWants=%p.target\nUpholds=%N.socket\nPartOf=c.target\nAfter=d.service",
+    );
+    assert_eq!(
+        found.requires,
+        ["a@1.service", "b@1.service", "web.service"].map(name)
+    );
+    assert_eq!(found.wants, ["my-web.target", "my-web@1.socket"].map(name));
+    assert_eq!(
+        found.stops_with,
+        ["a@1.service", "b@1.service", "c.target", "web.service"].map(name)
+    );
+}
+
+#[test]
+fn a_trigger_requires_its_unit_but_does_not_stop_with_it() {
+    for (unit, text, triggered) in [
+        (
+            "a@1.timer",
+            "[Timer]\nOnCalendar=daily",
+            Some("a@1.service"),
+        ),
+        ("a.path", "[Path]\nUnit=b.target", Some("b.target")),
+        (
+            "a.socket",
+            "[Socket]\nAccept=no\nService=b.service",
+            Some("b.service"),
+        ),
+        ("a.socket", "[Socket]\nAccept=yes", None),
+        ("a@.timer", "[Timer]\nOnCalendar=daily", None),
+    ] {
+        let found = wiring(unit, text);
+        assert_eq!(
+            found.requires,
+            Vec::from_iter(triggered.map(name)),
+            "{text}"
+        );
+        assert_eq!(found.stops_with, []);
+    }
+}
+
+#[test]
+fn install_links_leave_out_boot_targets_and_impossible_aliases() {
+    let found = wiring(
+        "a@1.service",
+        "[Install]\nWantedBy=reset.target\nWantedBy=\nWantedBy=multi-user.target app@.target\n\
+         RequiredBy=b@%i.service\nUpheldBy=c.target\nAlias=d@.service d@2.service d.service d@1.socket",
+    );
+    assert_eq!(
+        found.links,
+        [
+            Link::WantedBy(name("app@1.target")),
+            Link::RequiredBy(name("b@1.service")),
+            Link::UpheldBy(name("c.target")),
+            Link::Alias(name("d@1.service")),
+        ]
+    );
+}
+
+#[test]
+fn a_daemon_is_a_service_whose_start_proves_nothing() {
+    for (lines, is_daemon) in [
+        ("ExecStart=/a", true),
+        ("ExecStart=/a\nType=oneshot\nType=exec", true),
+        ("ExecStart=/a\nType=notify", false),
+        ("ExecStart=/a\nBusName=a.b", false),
+        ("ExecStop=/a\nRemainAfterExit=yes", false),
+    ] {
+        assert_eq!(
+            wiring("a.service", &format!("[Service]\n{lines}")).is_daemon,
+            is_daemon,
+            "{lines}"
+        );
+    }
+    assert!(!wiring("a.timer", "[Service]\nExecStart=/a").is_daemon);
+}
