@@ -104,6 +104,10 @@ impl Writer<'_> {
     /// directory.
     fn drop_ins<'e>(&self, entry: &'e Entry) -> io::Result<Cow<'e, str>> {
         let directory = self.directory(&entry.name, "d");
+        if let Some(directory) = directory.as_ref().filter(|_| !entry.drop_ins.is_empty()) {
+            // Nearly always new, so making it first saves each unit a failed open.
+            fs::create_dir_all(directory)?;
+        }
         let mut text = Cow::from(&*entry.text);
         for (name, contents) in &entry.drop_ins {
             match &directory {
