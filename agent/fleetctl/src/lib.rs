@@ -1,1 +1,129 @@
-//! The fleet-node command-line client.
+//! The fleet-node client. It speaks HTTP to an agent, and runs `ssh`.
+
+mod change;
+mod cli;
+mod client;
+mod docs;
+mod fd_forward;
+mod go_flags;
+mod holds;
+mod list;
+mod machines;
+mod out;
+mod remote;
+mod ssh;
+mod table;
+mod units;
+
+use anyhow::{Context, Result};
+use clap::FromArgMatches;
+use cli::{Block, Cli, Command, Globals};
+use client::Client;
+use fleet_model::api::Verb;
+use remote::Remote;
+use ssh::Ssh;
+use std::{env, process::ExitCode, sync::Arc};
+
+/// The exit code for a wrong command line.
+const USAGE: u8 = 2;
+
+pub fn main() -> ExitCode {
+    if let Some(code) = ssh::serve_ssh() {
+        return code;
+    }
+    let code = match parse() {
+        Ok(cli) => run(cli).unwrap_or_else(|error| {
+            out::note(format_args!("{error:#}"));
+            ExitCode::FAILURE
+        }),
+        Err(error) if error.use_stderr() => {
+            out::notes(&error.to_string());
+            USAGE.into()
+        }
+        Err(help) => {
+            out::document(&help.to_string());
+            ExitCode::SUCCESS
+        }
+    };
+    match out::failure() {
+        Some(error) => {
+            out::note(format_args!("Error writing to standard output: {error}"));
+            ExitCode::FAILURE
+        }
+        None => code,
+    }
+}
+
+fn parse() -> Result<Cli, clap::Error> {
+    let command = cli::command();
+    let (defaults, warnings) = go_flags::from_environment(&command, |name| env::var(name).ok());
+    warnings.iter().for_each(out::warn);
+    let words = go_flags::normalize(&command, defaults.into_iter().chain(env::args_os().skip(1)));
+    Cli::from_arg_matches(
+        &command.try_get_matches_from(["fleetctl".into()].into_iter().chain(words))?,
+    )
+}
+
+fn run(
+    Cli {
+        command,
+        version,
+        globals,
+    }: Cli,
+) -> Result<ExitCode> {
+    out::set_debug(globals.debug);
+    let Some(command) = version.then_some(Command::Version).or(command) else {
+        out::document(&cli::command().render_help().to_string());
+        return Ok(ExitCode::SUCCESS);
+    };
+    let client = || connect(&globals).map(|(client, _)| client);
+    let remote = |port, act: &dyn Fn(Remote) -> Result<ExitCode>| {
+        let (client, ssh) = connect(&globals)?;
+        act(Remote::new(&client, &ssh, port))
+    };
+    let raise = |verb, args: cli::Raise| change::raise(&client()?, verb, &args.create, args.block);
+    match command {
+        Command::Submit(args) => {
+            return change::raise(&client()?, Verb::Submit, &args, Block::default());
+        }
+        Command::Load(args) => return raise(Verb::Load, args),
+        Command::Start(args) => return raise(Verb::Start, args),
+        Command::Restart(args) => return raise(Verb::Restart, args),
+        Command::Stop(args) => return change::lower(&client()?, Verb::Stop, &args),
+        Command::Unload(args) => return change::lower(&client()?, Verb::Unload, &args),
+        Command::Destroy(args) => return change::lower(&client()?, Verb::Destroy, &args),
+        Command::Status(args) => return remote(args.port, &|remote| remote.status(&args.units)),
+        Command::Journal(args) => return remote(args.port, &|remote| remote.journal(&args)),
+        Command::Ssh(args) => return remote(args.port, &|remote| remote.ssh(&args)),
+        Command::Cat { units } => list::cat(&client()?, &units)?,
+        Command::ListUnits { fields, list } => list::units(&client()?, &fields, &list)?,
+        Command::ListUnitFiles { fields, list } => list::unit_files(&client()?, &fields, &list)?,
+        Command::ListMachines { fields, list } => list::machines(&client()?, &fields, &list)?,
+        Command::AcceptStore(args) => holds::accept_store(&client()?, &args)?,
+        Command::ForgetMachine { machine } => holds::forget_machine(&client()?, &machine)?,
+        Command::FdForward { sockets } => fd_forward::run(&sockets, globals.request_timeout.0)?,
+        Command::GenerateDocs { dir } => docs::generate(&dir)?,
+        Command::Version => out::line(concat!("fleetctl version ", env!("CARGO_PKG_VERSION"))),
+        Command::Verify { .. } => {
+            out::note("Command \"verify\" is deprecated, DEPRECATED - No longer works");
+            out::warn("The signed/verified units feature is DEPRECATED and cannot be used.");
+            return Ok(USAGE.into());
+        }
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+/// Opens nothing yet: the first request does.
+fn connect(globals: &Globals) -> Result<(Client, Arc<Ssh>)> {
+    let failed = "Unable to initialize client";
+    let ssh = Arc::new(Ssh::new(globals).context(failed)?);
+    Ok((Client::new(globals, &ssh).context(failed)?, ssh))
+}
+
+fn verdict(success: bool) -> ExitCode {
+    if success {
+        ExitCode::SUCCESS
+    } else {
+        ExitCode::FAILURE
+    }
+}

@@ -1,0 +1,179 @@
+//! The commands that change units. Each makes one lookup, sends one batch, and waits on one
+//! stream.
+
+mod decide;
+mod local;
+mod progress;
+mod report;
+mod wait;
+
+pub use report::place;
+
+use crate::cli::{Block, Create, Lower};
+use crate::client::{Client, Units};
+use crate::units::{self, Argument};
+use crate::{out, verdict};
+use anyhow::{Context, Result, anyhow, bail};
+use fleet_model::api::{Change, Receipt, Verb};
+use fleet_model::{State, UnitName};
+use std::collections::BTreeSet;
+use std::{path::Path, process::ExitCode, time::Duration};
+
+/// One of `--block-attempts`.
+const ATTEMPT: Duration = Duration::from_secs(2);
+
+/// `submit`, `load`, `start` and `restart`.
+pub fn raise(client: &Client, verb: Verb, create: &Create, block: Block) -> Result<ExitCode> {
+    if create.units.is_empty() {
+        out::note("No units given");
+        return Ok(ExitCode::SUCCESS);
+    }
+    if create.sign {
+        out::warn("--sign has no effect: units are not signed");
+    }
+    let decision = prepare(client, verb, create).context("Error creating units")?;
+    decision.warnings.iter().for_each(out::note);
+    decision.lines.iter().for_each(out::line);
+    let failed = match verb {
+        Verb::Submit => "Error creating units".into(),
+        _ => format!("Error {}ing units", report::word(verb)),
+    };
+    let mut receipts = send(client, decision.changes).context(failed.clone())?;
+    for receipt in receipts.iter().filter(|receipt| receipt.created) {
+        out::line(format_args!("Unit {} inactive", receipt.goal.name));
+    }
+    for template in &decision.templates {
+        out::note(format_args!(
+            "{failed}: cannot activate template \"{template}\"; it is submitted and stays \
+             inactive. Name an instance, as in `fleetctl {} {}@1.{}`",
+            report::word(verb),
+            template.prefix(),
+            template.kind()
+        ));
+    }
+    receipts.retain(|receipt| verb != Verb::Submit && !receipt.goal.name.is_template());
+    follow(client, verb, &receipts, block).context("Error waiting for unit states, exit status")?;
+    Ok(verdict(decision.templates.is_empty()))
+}
+
+fn prepare(client: &Client, verb: Verb, create: &Create) -> Result<decide::Decision> {
+    let arguments = create.units.iter().map(|typed| Argument::parse(typed));
+    let arguments = arguments.collect::<Result<Vec<_>>>()?;
+    let cluster = lookup(
+        client,
+        arguments.iter().flat_map(Argument::sources).collect(),
+    )?;
+    let settle = |argument: Argument| argument.settle(&cluster, Path::is_file);
+    let arguments: Vec<_> = arguments.into_iter().map(settle).collect();
+    decide::decide(verb, create.replace, &arguments, &cluster, &local::read)
+}
+
+/// `stop`, `unload` and `destroy`.
+pub fn lower(client: &Client, verb: Verb, lower: &Lower) -> Result<ExitCode> {
+    if lower.units.is_empty() {
+        out::note("No units given");
+        return Ok(ExitCode::SUCCESS);
+    }
+    // No unit can have an invalid name, and these commands pass over unknown units.
+    let parse = |typed: &String| {
+        Argument::parse(typed)
+            .map_err(|error| out::warn(format_args!("{error:#}")))
+            .ok()
+    };
+    let arguments: Vec<_> = lower.units.iter().filter_map(parse).collect();
+    let (doing, done) = match verb {
+        Verb::Stop => ("stopping", Some("stopped")),
+        Verb::Unload => ("unloading", Some("unloaded")),
+        _ => ("destroying", None),
+    };
+    let failed = || format!("Error {doing} units");
+    let cluster = lookup(
+        client,
+        arguments.iter().flat_map(Argument::readings).collect(),
+    )
+    .with_context(failed)?;
+    let mut seen = BTreeSet::new();
+    let names = arguments.iter().map(|argument| argument.name_in(&cluster));
+    let changes = names.filter(|name| seen.insert(name.clone()));
+    let changes = changes
+        .map(|name| Change {
+            name,
+            verb,
+            options: None,
+        })
+        .collect();
+    let receipts = send(client, changes).with_context(failed)?;
+
+    let refused = if verb == Verb::Stop {
+        never_loaded(&cluster)
+    } else {
+        Vec::new()
+    };
+    for name in &refused {
+        out::note(format_args!("Unable to stop unit {name} in state inactive"));
+    }
+    let changed = receipts
+        .iter()
+        .filter(|receipt| !receipt.global && report::is_news(verb, receipt));
+    let changed = report::list(changed.map(|receipt| &receipt.goal.name));
+    follow(client, verb, &receipts, lower.block).with_context(|| match done {
+        Some(_) => format!("Failed to {} units {changed}. err", report::word(verb)),
+        None => failed(),
+    })?;
+    if receipts.iter().all(|receipt| receipt.previous.is_none()) {
+        out::note("Units not found in registry");
+    } else if let Some(done) = done.filter(|_| refused.is_empty()) {
+        out::note(format_args!("Successfully {done} units {changed}."));
+    }
+    Ok(verdict(refused.is_empty()))
+}
+
+/// The units that `stop` fails on, as it did in fleet 1.0: neither wanted nor on any machine.
+fn never_loaded(cluster: &Units) -> Vec<&UnitName> {
+    let idle = cluster.values().filter(|unit| {
+        unit.desired_state == State::Inactive
+            && unit.current_state.unwrap_or_default() == State::Inactive
+            && !units::is_global(unit)
+    });
+    idle.map(|unit| &unit.name).collect()
+}
+
+fn lookup(client: &Client, names: Vec<UnitName>) -> Result<Units> {
+    let cluster = client.lookup(names)?;
+    if let Some(why) = client.stale() {
+        bail!("{why}; nothing was changed");
+    }
+    Ok(cluster)
+}
+
+fn send(client: &Client, changes: Vec<Change>) -> Result<Vec<Receipt>> {
+    if changes.is_empty() {
+        return Ok(Vec::new());
+    }
+    client.batch(changes).map_err(|error| {
+        if error.outcome_is_unknown() {
+            anyhow!("{error}. The change is stored in full or not at all: `fleetctl list-unit-files` shows which")
+        } else {
+            error.into()
+        }
+    })
+}
+
+fn follow(client: &Client, verb: Verb, receipts: &[Receipt], block: Block) -> Result<()> {
+    let lines = receipts
+        .iter()
+        .filter_map(|receipt| report::accepted(verb, receipt, block.no_block));
+    lines.for_each(out::line);
+    if block.no_block {
+        return Ok(());
+    }
+    let attempts = u32::try_from(block.block_attempts)
+        .ok()
+        .filter(|attempts| *attempts > 0);
+    wait::wait(
+        client,
+        verb,
+        receipts,
+        attempts.map(|attempts| ATTEMPT * attempts),
+    )
+}

@@ -1,0 +1,197 @@
+//! Follows the stream of `/wait` until every unit has a final verdict, across restarts of the
+//! agent.
+
+use super::{progress::Progress, report};
+use crate::client::{self, Client};
+use crate::out;
+use anyhow::{Result, anyhow, bail};
+use fleet_model::UnitName;
+use fleet_model::api::{Receipt, Update, Verb, Verdict};
+use std::collections::BTreeMap;
+use std::time::{Duration, Instant};
+
+/// Long enough for an upgrade of the agent, or for etcd to elect a leader.
+const LONGEST_OUTAGE: Duration = Duration::from_secs(30);
+const SHORTEST_PAUSE: Duration = Duration::from_millis(50);
+const LONGEST_PAUSE: Duration = Duration::from_secs(1);
+
+/// Reports each verdict as it comes, and fails at the end if any unit did not get there.
+pub fn wait(
+    client: &Client,
+    verb: Verb,
+    receipts: &[Receipt],
+    limit: Option<Duration>,
+) -> Result<()> {
+    let pending: BTreeMap<_, _> = receipts
+        .iter()
+        .map(|receipt| (&receipt.goal.name, receipt))
+        .collect();
+    let mut waiter = Waiter {
+        verb,
+        progress: Progress::new(pending.keys().copied().cloned()),
+        pending,
+        failed: Vec::new(),
+        deadline: limit.and_then(|limit| Instant::now().checked_add(limit)),
+        outage: Outage::default(),
+    };
+    while let Err(error) = waiter.follow(client) {
+        if waiter.is_over() {
+            break;
+        }
+        waiter.progress.above(|| out::debug(&error));
+        match waiter
+            .outage
+            .pause(Instant::now())
+            .filter(|_| error.may_pass())
+        {
+            Some(pause) => std::thread::sleep(pause),
+            None => bail!(
+                "gave up waiting for {}: {error}. The change is stored and stays in force",
+                report::list(waiter.pending.into_keys())
+            ),
+        }
+        for name in waiter.pending.keys() {
+            waiter.progress.set(name, format!("reconnecting: {error}"));
+        }
+        waiter.progress.refresh();
+    }
+    waiter.finish()
+}
+
+struct Waiter<'a> {
+    verb: Verb,
+    pending: BTreeMap<&'a UnitName, &'a Receipt>,
+    failed: Vec<UnitName>,
+    deadline: Option<Instant>,
+    progress: Progress,
+    outage: Outage,
+}
+
+impl Waiter<'_> {
+    fn time_left(&self) -> Option<Duration> {
+        Some(self.deadline?.saturating_duration_since(Instant::now()))
+    }
+
+    fn is_over(&self) -> bool {
+        self.pending.is_empty() || self.time_left() == Some(Duration::ZERO)
+    }
+
+    /// Reads one stream, for as long as there is anything to wait for.
+    fn follow(&mut self, client: &Client) -> Result<(), client::Error> {
+        if self.is_over() {
+            return Ok(());
+        }
+        let goals = self
+            .pending
+            .values()
+            .map(|receipt| receipt.goal.clone())
+            .collect();
+        for update in client.wait(goals, self.time_left())? {
+            // A heartbeat proves only that the agent is up, and an update that its store is too.
+            if let Some(update) = update? {
+                self.outage = Outage::default();
+                self.take(update);
+            }
+            if self.is_over() {
+                return Ok(());
+            }
+            self.progress.refresh();
+        }
+        Err(client::Error::Broken("the stream ended early".into()))
+    }
+
+    fn take(&mut self, Update { name, verdict }: Update) {
+        let Some(receipt) = self.pending.get(&name) else {
+            return;
+        };
+        let complaint = match verdict {
+            Verdict::Waiting { step, why } => {
+                let doing = why
+                    .map(|why| why.message)
+                    .or(step.map(|step| step.to_string()));
+                let doing =
+                    doing.unwrap_or_else(|| "the engine or its machine has yet to answer".into());
+                return self.progress.set(&name, doing);
+            }
+            Verdict::Reached {
+                machines,
+                unconfirmed,
+            } => {
+                self.progress.above(|| {
+                    report::reached(self.verb, receipt, &machines)
+                        .into_iter()
+                        .for_each(out::line);
+                    for machine in &unconfirmed {
+                        out::warn(report::unconfirmed(self.verb, &name, machine));
+                    }
+                });
+                None
+            }
+            Verdict::Blocked { why } => Some(report::blocked(self.verb, &name, &why)),
+            Verdict::Superseded => Some(vec![format!(
+                "Unable to {} unit {name}: a later command asked for another state; see `fleetctl list-unit-files`",
+                report::word(self.verb)
+            )]),
+        };
+        self.pending.remove(&name);
+        self.progress.done(&name);
+        if let Some(lines) = complaint {
+            self.progress
+                .above(|| lines.into_iter().for_each(out::note));
+            self.failed.push(name);
+        }
+    }
+
+    fn finish(self) -> Result<()> {
+        drop(self.progress);
+        let mut first = None;
+        for (name, receipt) in self.pending {
+            let state = receipt
+                .goal
+                .state
+                .map_or("destroyed", |state| state.as_str());
+            let error = format!("timed out waiting for unit {name} to report state {state}");
+            out::note(format_args!("Error waiting for units: {error}"));
+            first.get_or_insert(error);
+        }
+        match first {
+            Some(error) => Err(anyhow!("{error}; the request stays in force")),
+            None if self.failed.is_empty() => Ok(()),
+            None => Err(anyhow!(
+                "unable to {} {}",
+                report::word(self.verb),
+                report::list(&self.failed)
+            )),
+        }
+    }
+}
+
+/// Paces the attempts to reconnect.
+#[derive(Debug, Default)]
+struct Outage {
+    since: Option<Instant>,
+}
+
+impl Outage {
+    /// How long to pause after a failure at `now`; `None` to give up.
+    fn pause(&mut self, now: Instant) -> Option<Duration> {
+        let lasted = now - *self.since.get_or_insert(now);
+        (lasted < LONGEST_OUTAGE).then(|| lasted.clamp(SHORTEST_PAUSE, LONGEST_PAUSE))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_outage_is_retried_ever_more_slowly_and_then_given_up() {
+        let (mut outage, began) = (Outage::default(), Instant::now());
+        let pauses = [0, 400, 29_000, 30_000].map(|ms| {
+            outage
+                .pause(began + Duration::from_millis(ms))
+                .map(|pause| pause.as_millis())
+        });
+        assert_eq!(pauses, [Some(50), Some(400), Some(1000), None]);
+    }
+}

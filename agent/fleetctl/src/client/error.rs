@@ -1,0 +1,87 @@
+//! How a request can fail.
+
+use super::Endpoint;
+use fleet_model::api::ErrorBody;
+use std::io::ErrorKind;
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    /// The request did not get there.
+    #[error("{0}")]
+    Unreachable(String),
+    #[error("lost the connection to the agent ({0}); check `journalctl -u fleet` on its machine")]
+    Broken(String),
+    #[error(
+        "the agent at {0} did not answer in time; check `systemctl status fleet` on its machine, \
+         or raise --request-timeout"
+    )]
+    Timeout(String),
+    #[error("{message} (HTTP {code})")]
+    Refused { code: u16, message: String },
+    #[error("cannot read the answer ({0}); check that --endpoint names a fleet agent")]
+    Garbled(String),
+}
+
+impl Error {
+    /// Whether the agent may have acted on the request all the same.
+    pub fn outcome_is_unknown(&self) -> bool {
+        !matches!(self, Self::Unreachable(_) | Self::Refused { .. })
+    }
+
+    /// Whether a restart of the agent, or the return of its store, may end it.
+    pub fn may_pass(&self) -> bool {
+        !matches!(self, Self::Garbled(_) | Self::Refused { code: ..500, .. })
+    }
+
+    pub(super) fn refusal(code: u16, body: &[u8]) -> Self {
+        let message = match serde_json::from_slice::<ErrorBody>(body) {
+            Ok(body) if !body.error.message.is_empty() => body.error.message,
+            _ if code == 404 => "the server lacks this route: --endpoint must name a fleet-node \
+                                 agent, and fleet 1.0's daemon serves only the list commands"
+                .into(),
+            _ => {
+                let start: String = String::from_utf8_lossy(body).chars().take(200).collect();
+                format!("the server refused the request with {:?}", start.trim())
+            }
+        };
+        Self::Refused { code, message }
+    }
+
+    /// Lets an error of our own transport pass through ureq.
+    pub(super) fn into_ureq(self) -> ureq::Error {
+        ureq::Error::Other(Box::new(self))
+    }
+
+    pub(super) fn from_ureq(error: ureq::Error, endpoint: &Endpoint) -> Self {
+        let unreachable = |cause: &dyn std::fmt::Display, advice: &str| {
+            Self::Unreachable(format!(
+                "cannot reach the agent at {endpoint}: {cause}; {advice}"
+            ))
+        };
+        let tls = "check --ca-file, --cert-file and --key-file, and that the endpoint speaks TLS";
+        let address = "check --endpoint, and that the agent listens there";
+        match error {
+            ureq::Error::Other(other) => match other.downcast() {
+                Ok(ours) => *ours,
+                Err(other) => Self::Broken(other.to_string()),
+            },
+            ureq::Error::Timeout(ureq::Timeout::Connect | ureq::Timeout::Resolve) => {
+                unreachable(&"timed out", address)
+            }
+            ureq::Error::Timeout(_) => Self::Timeout(endpoint.to_string()),
+            ureq::Error::Io(error) => match error.kind() {
+                ErrorKind::UnexpectedEof
+                | ErrorKind::BrokenPipe
+                | ErrorKind::ConnectionReset
+                | ErrorKind::ConnectionAborted => Self::Broken(error.to_string()),
+                ErrorKind::InvalidData => unreachable(&error, tls),
+                _ => unreachable(&error, address),
+            },
+            ureq::Error::Rustls(_) | ureq::Error::Tls(_) => unreachable(&error, tls),
+            ureq::Error::HostNotFound | ureq::Error::ConnectionFailed | ureq::Error::BadUri(_) => {
+                unreachable(&error, address)
+            }
+            other => Self::Garbled(other.to_string()),
+        }
+    }
+}

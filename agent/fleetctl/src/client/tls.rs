@@ -1,0 +1,74 @@
+//! TLS settings from PEM files. The server is always verified.
+
+use crate::cli::Globals;
+use anyhow::{Context, Result, bail, ensure};
+use rustls::crypto::{CryptoProvider, ring};
+use rustls::pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject};
+use rustls::sign::CertifiedKey;
+use std::sync::Arc;
+use ureq::tls::{Certificate, ClientCert, PrivateKey, RootCerts, TlsConfig};
+
+pub fn config(globals: &Globals) -> Result<TlsConfig> {
+    let given = |flag: &Option<String>| flag.clone().filter(|path| !path.is_empty());
+    #[allow(
+        deprecated,
+        reason = "ring lacks post-quantum key exchange, but is our one provider"
+    )]
+    let provider = Arc::new(ring::default_provider());
+    let roots = match given(&globals.ca_file) {
+        Some(path) => certificates("--ca-file", &path)?,
+        None => rustls_native_certs::load_native_certs().certs,
+    };
+    ensure!(
+        !roots.is_empty(),
+        "this system trusts no certificate authority; give --ca-file"
+    );
+    let identity = match (given(&globals.cert_file), given(&globals.key_file)) {
+        (Some(cert), Some(key)) => Some(identity(&cert, &key, &provider)?),
+        (None, None) => None,
+        _ => bail!("--cert-file and --key-file must be given together"),
+    };
+    Ok(TlsConfig::builder()
+        .unversioned_rustls_crypto_provider(provider)
+        .root_certs(RootCerts::new_with_certs(&for_ureq(&roots)))
+        .client_cert(identity)
+        .build())
+}
+
+fn identity(cert_path: &str, key_path: &str, provider: &CryptoProvider) -> Result<ClientCert> {
+    let chain = certificates("--cert-file", cert_path)?;
+    let pem = read("--key-file", key_path)?;
+    let key = PrivateKeyDer::from_pem_slice(&pem)
+        .with_context(|| format!("--key-file {key_path} holds no unencrypted PEM key"))?;
+    // ureq panics on a pair that rustls refuses.
+    CertifiedKey::from_der(chain.clone(), key, provider).with_context(|| {
+        format!("cannot use the certificate {cert_path} with the key {key_path}")
+    })?;
+    Ok(ClientCert::new_with_certs(
+        &for_ureq(&chain),
+        PrivateKey::from_pem(&pem)?,
+    ))
+}
+
+fn certificates(flag: &str, path: &str) -> Result<Vec<CertificateDer<'static>>> {
+    let found: Vec<_> = CertificateDer::pem_slice_iter(&read(flag, path)?)
+        .collect::<Result<_, _>>()
+        .with_context(|| format!("{flag} {path} is not valid PEM"))?;
+    ensure!(!found.is_empty(), "{flag} {path} holds no PEM certificate");
+    Ok(found)
+}
+
+fn read(flag: &str, path: &str) -> Result<Vec<u8>> {
+    let bytes = std::fs::read(path).with_context(|| format!("cannot read {flag} {path}"))?;
+    Ok(bytes
+        .strip_prefix("\u{feff}".as_bytes())
+        .unwrap_or(&bytes)
+        .to_vec())
+}
+
+fn for_ureq(certificates: &[CertificateDer<'_>]) -> Vec<Certificate<'static>> {
+    certificates
+        .iter()
+        .map(|der| Certificate::from_der(der).to_owned())
+        .collect()
+}

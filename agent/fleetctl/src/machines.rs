@@ -1,0 +1,61 @@
+//! How machines are shown, and found from what a person typed.
+
+use fleet_model::{MachineId, api::Machine};
+use std::collections::BTreeSet;
+
+pub fn id_label(id: &MachineId, full: bool) -> String {
+    if full {
+        id.to_string()
+    } else {
+        format!("{}...", id.short())
+    }
+}
+
+/// `a1b2c3d4.../10.0.0.1`, or the id alone if the machine has no address.
+pub fn label(machine: &Machine, full: bool) -> String {
+    match machine.primary_ip.as_str() {
+        "" => id_label(&machine.id, full),
+        ip => format!("{}/{ip}", id_label(&machine.id, full)),
+    }
+}
+
+#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+pub enum NoMatch {
+    #[error("machine does not exist")]
+    Unknown,
+    #[error("found more than one machine: {0}")]
+    Ambiguous(String),
+}
+
+/// The one id that starts with `typed`, which may end in the dots that tables show.
+pub fn resolve<'a>(
+    typed: &str,
+    ids: impl IntoIterator<Item = &'a MachineId>,
+) -> Result<&'a MachineId, NoMatch> {
+    let prefix = typed.strip_suffix("...").unwrap_or(typed);
+    let starts = |id: &&MachineId| !prefix.is_empty() && id.as_str().starts_with(prefix);
+    let matches: BTreeSet<&MachineId> = ids.into_iter().filter(starts).collect();
+    match matches.first() {
+        None => Err(NoMatch::Unknown),
+        Some(id) if matches.len() == 1 || id.as_str() == prefix => Ok(id),
+        Some(_) => {
+            let ids: Vec<&str> = matches.iter().map(|id| id.as_str()).collect();
+            Err(NoMatch::Ambiguous(ids.join(", ")))
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_prefix_must_name_one_machine() {
+        let ids: [MachineId; 4] = ["ab1", "ab12", "cd", "cd"].map(|id| id.parse().unwrap());
+        let resolve = |typed| resolve(typed, &ids).map(MachineId::as_str);
+        assert_eq!(resolve("c..."), Ok("cd"));
+        assert_eq!(resolve("ab1"), Ok("ab1"));
+        assert_eq!(resolve("ab"), Err(NoMatch::Ambiguous("ab1, ab12".into())));
+        assert_eq!(resolve(""), Err(NoMatch::Unknown));
+    }
+}

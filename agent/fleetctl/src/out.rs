@@ -1,0 +1,100 @@
+//! All that fleetctl prints goes through here, so that control characters arrive escaped and a
+//! closed pipe is no error.
+
+use std::fmt::Display;
+use std::io::{self, ErrorKind, IsTerminal, Write};
+use std::sync::OnceLock;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+static DEBUG: AtomicBool = AtomicBool::new(false);
+/// A command goes on when its output fails, since its work matters more than the report.
+static FAILURE: OnceLock<io::Error> = OnceLock::new();
+
+/// Prints one line on stdout.
+pub fn line(text: impl Display) {
+    exact(&(escape(&text.to_string()) + "\n"));
+}
+
+/// Prints one line on stderr.
+pub fn note(text: impl Display) {
+    to_stderr(&(escape(&text.to_string()) + "\n"));
+}
+
+pub fn warn(text: impl Display) {
+    note(format_args!("WARNING: {text}"));
+}
+
+pub fn debug(text: impl Display) {
+    if DEBUG.load(Ordering::Relaxed) {
+        note(format_args!("DEBUG {text}"));
+    }
+}
+
+pub fn set_debug(on: bool) {
+    DEBUG.store(on, Ordering::Relaxed);
+}
+
+/// Prints text of many lines on stdout. A pipe gets it byte for byte.
+pub fn document(text: &str) {
+    if io::stdout().is_terminal() {
+        exact(&escape_all_but(text, "\n\t"));
+    } else {
+        exact(text);
+    }
+}
+
+/// Prints text of many lines on stderr.
+pub fn notes(text: &str) {
+    to_stderr(&escape_all_but(text, "\n\t"));
+}
+
+/// Why stdout did not get everything, unless its reader just left.
+pub fn failure() -> Option<&'static io::Error> {
+    FAILURE.get()
+}
+
+pub fn escape(text: &str) -> String {
+    escape_all_but(text, "")
+}
+
+fn escape_all_but(text: &str, kept: &str) -> String {
+    let mut safe = String::with_capacity(text.len());
+    for c in text.chars() {
+        if c.is_control() && !kept.contains(c) {
+            safe.extend(c.escape_default());
+        } else {
+            safe.push(c);
+        }
+    }
+    safe
+}
+
+fn exact(text: &str) {
+    let mut stdout = io::stdout().lock();
+    if let Err(error) = stdout
+        .write_all(text.as_bytes())
+        .and_then(|()| stdout.flush())
+        && error.kind() != ErrorKind::BrokenPipe
+    {
+        FAILURE.get_or_init(|| error);
+    }
+}
+
+fn to_stderr(text: &str) {
+    // There is nowhere left to report this failure.
+    let _ = io::stderr().write_all(text.as_bytes());
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_control_characters_are_escaped() {
+        assert_eq!(
+            escape("é\\x2d\x1b[2J\u{9b}\r\n"),
+            r"é\x2d\u{1b}[2J\u{9b}\r\n"
+        );
+        assert_eq!(escape_all_but("a\tb\x07\n", "\n\t"), "a\tb\\u{7}\n");
+    }
+}

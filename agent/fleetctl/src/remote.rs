@@ -1,0 +1,309 @@
+//! `status`, `journal` and `ssh`: find the machine, and run a program there.
+
+use crate::cli::{self, Port};
+use crate::client::Client;
+use crate::machines::{self, NoMatch};
+use crate::ssh::{self, Address, Ssh};
+use crate::units::{self, Argument};
+use crate::{change, list, out};
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use fleet_model::api::{Machine, Unit};
+use fleet_model::{MachineId, State, UnitName};
+use std::cell::OnceCell;
+use std::os::unix::process::ExitStatusExt;
+use std::process::{Command, ExitCode, Stdio};
+
+/// ssh's exit code for a failure of its own.
+const UNREACHABLE: u8 = 255;
+const SIGPIPE: i32 = 13;
+
+pub struct Remote<'a> {
+    client: &'a Client,
+    ssh: &'a Ssh,
+    port: Option<u16>,
+    machines: OnceCell<Vec<Machine>>,
+}
+
+impl<'a> Remote<'a> {
+    pub fn new(client: &'a Client, ssh: &'a Ssh, port: Port) -> Self {
+        Self {
+            client,
+            ssh,
+            port: port.ssh_port,
+            machines: OnceCell::new(),
+        }
+    }
+
+    pub fn status(&self, typed: &[String]) -> Result<ExitCode> {
+        for (index, typed) in typed.iter().enumerate() {
+            if index > 0 {
+                out::line("");
+            }
+            let unit = self.existing(typed)?;
+            let name = &unit.name;
+            let mut hosts = self.hosts(&unit)?;
+            // systemd would describe no unit, or the machine's own one of that name.
+            if unit.machine_id.is_some() && unit.current_state == Some(State::Inactive) {
+                hosts.clear();
+            }
+            if hosts.is_empty() {
+                out::note(format_args!("Unit {name} does not appear to be loaded."));
+                self.explain(&unit);
+                return Ok(ExitCode::FAILURE);
+            }
+            let words = [
+                "systemctl",
+                "status",
+                "-l",
+                "--no-pager",
+                "--",
+                name.as_str(),
+            ];
+            let code = self.run_on_each(&unit, &hosts, &words)?;
+            if code != 0 {
+                self.explain(&unit);
+                return Ok(code.into());
+            }
+        }
+        Ok(ExitCode::SUCCESS)
+    }
+
+    pub fn journal(&self, journal: &cli::Journal) -> Result<ExitCode> {
+        let [typed] = journal.units.as_slice() else {
+            bail!("One unit file must be provided.");
+        };
+        let unit = self.existing(typed)?;
+        let name = &unit.name;
+        let hosts = self.hosts(&unit)?;
+        if hosts.is_empty() {
+            out::note(format_args!("Unit {name} does not appear to be running."));
+            self.explain(&unit);
+            return Ok(ExitCode::FAILURE);
+        }
+        ensure!(
+            !journal.follow || hosts.len() == 1,
+            "Unable to follow the journal of global unit {name} on {} machines at once. Drop \
+             --follow, or run `fleetctl ssh MACHINE journalctl -f -u {name}`.",
+            hosts.len()
+        );
+        let lines = journal.lines.to_string();
+        let mut words = Vec::from_iter(journal.sudo.then_some("sudo"));
+        words.extend([
+            "journalctl",
+            "--unit",
+            name.as_str(),
+            "--no-pager",
+            "-n",
+            &lines,
+        ]);
+        words.extend(["--output", &journal.output]);
+        words.extend(journal.follow.then_some("-f"));
+        Ok(self.run_on_each(&unit, &hosts, &words)?.into())
+    }
+
+    pub fn ssh(&self, args: &cli::Ssh) -> Result<ExitCode> {
+        let machine = args.machine.as_deref().filter(|id| !id.is_empty());
+        let unit = args.unit.as_deref().filter(|name| !name.is_empty());
+        let (id, words) = match (machine, unit, args.words.as_slice()) {
+            (Some(_), Some(_), _) => {
+                bail!("Both machine and unit flags provided, please specify only one.")
+            }
+            (Some(typed), None, words) => (self.machine(typed).and_then(|id| Ok(id?)), words),
+            (None, Some(typed), words) => {
+                let unit = self
+                    .unit(typed)
+                    .and_then(|(_, unit)| unit.context("unit does not exist"));
+                (unit.and_then(|unit| self.host_of(&unit)), words)
+            }
+            (None, None, [typed, words @ ..]) => (self.machine_or_unit(typed), words),
+            (None, None, []) => (
+                Err(anyhow!("one machine or unit must be provided")),
+                &[][..],
+            ),
+        };
+        let address = self.address(&id.context("Unable to proceed")?)?;
+        // As with ssh itself, the words are the user's own shell syntax.
+        let line = (!words.is_empty()).then(|| words.join(" "));
+        let command = self
+            .ssh
+            .to_machine(&address, args.forward_agent, line.as_deref());
+        let code = run(
+            &mut command.context("Failed building SSH client")?,
+            "Unable to SSH to remote host",
+        );
+        // How the last command in a login shell ended says nothing about this one.
+        Ok(if line.is_none() && code != UNREACHABLE {
+            0
+        } else {
+            code
+        }
+        .into())
+    }
+
+    fn machine_or_unit(&self, typed: &str) -> Result<MachineId> {
+        let unit = if Argument::parse(typed).is_ok() {
+            self.unit(typed)?.1
+        } else {
+            None
+        };
+        match (self.machine(typed)?, unit) {
+            (Ok(_), Some(_)) => bail!(
+                "ambiguous argument, both machine and unit found for {typed:?}; say which with --machine or --unit"
+            ),
+            (Ok(id), None) => Ok(id),
+            (Err(_), Some(unit)) => self.host_of(&unit),
+            (Err(NoMatch::Unknown), None) => bail!("could not find matching unit or machine"),
+            (Err(several), None) => Err(several.into()),
+        }
+    }
+
+    fn machine(&self, typed: &str) -> Result<Result<MachineId, NoMatch>> {
+        Ok(machines::resolve(typed, self.machines()?.iter().map(|machine| &machine.id)).cloned())
+    }
+
+    fn host_of(&self, unit: &Unit) -> Result<MachineId> {
+        ensure!(
+            !units::is_global(unit),
+            "global units unsupported; name one of the machines"
+        );
+        unit.machine_id.clone().with_context(|| {
+            self.explain(unit);
+            format!("unit {} is on no machine", unit.name)
+        })
+    }
+
+    fn unit(&self, typed: &str) -> Result<(UnitName, Option<Unit>)> {
+        let argument = Argument::parse(typed)?;
+        let cluster = self.client.lookup(argument.readings().collect());
+        let mut cluster = cluster.context("Error retrieving unit")?;
+        list::warn_if_stale(self.client);
+        let name = argument.name_in(&cluster);
+        let unit = cluster.remove(&name);
+        Ok((name, unit))
+    }
+
+    fn existing(&self, typed: &str) -> Result<Unit> {
+        let (name, unit) = self.unit(typed)?;
+        unit.with_context(|| format!("Unit {name} does not exist."))
+    }
+
+    fn hosts(&self, unit: &Unit) -> Result<Vec<MachineId>> {
+        if !units::is_global(unit) {
+            return Ok(unit.machine_id.iter().cloned().collect());
+        }
+        let states = self
+            .client
+            .states(Some(&unit.name))
+            .context("Error retrieving unit")?;
+        Ok(states.into_iter().map(|state| state.machine_id).collect())
+    }
+
+    /// Says why a unit is not where it should be, if the cluster knows.
+    fn explain(&self, unit: &Unit) {
+        let name = &unit.name;
+        if unit.desired_state == State::Inactive {
+            return out::note(
+                "  It is only submitted: `fleetctl load` or `fleetctl start` puts a unit on a machine.",
+            );
+        }
+        match self.client.reasons() {
+            Ok(reasons) => {
+                for reason in reasons.units.iter().filter(|reason| reason.name == *name) {
+                    out::note(format_args!(
+                        "  Reason{}: {}",
+                        change::place(&reason.why),
+                        reason.why.message
+                    ));
+                    out::note(format_args!("  What to do: {}", reason.why.advice));
+                }
+            }
+            Err(error) => out::warn(format_args!(
+                "cannot tell whether {name} is pending: {error}"
+            )),
+        }
+    }
+
+    fn machines(&self) -> Result<&[Machine]> {
+        if let Some(machines) = self.machines.get() {
+            return Ok(machines);
+        }
+        let fetched = self
+            .client
+            .machines()
+            .context("Error retrieving list of machines")?;
+        Ok(self.machines.get_or_init(|| fetched))
+    }
+
+    fn address(&self, id: &MachineId) -> Result<Address> {
+        let label = machines::id_label(id, false);
+        let Some(machine) = self.machines()?.iter().find(|machine| machine.id == *id) else {
+            bail!(
+                "Error getting machine IP: machine {label} is not present; see `fleetctl list-machines`"
+            );
+        };
+        Address::parse(&machine.primary_ip, self.port).with_context(|| {
+            format!(
+                "Could not determine address of machine. Set public_ip in fleet.conf on {label}"
+            )
+        })
+    }
+
+    /// Runs `words` on every host, and returns the first exit code that is not 0.
+    fn run_on_each(&self, unit: &Unit, hosts: &[MachineId], words: &[&str]) -> Result<u8> {
+        if let ([id], false) = (hosts, units::is_global(unit)) {
+            return self.run_on(id, words);
+        }
+        let mut first = 0;
+        for (index, id) in hosts.iter().enumerate() {
+            if index > 0 {
+                out::line("");
+            }
+            // On stderr, so that output such as JSON stays clean.
+            out::note(format_args!(
+                "{} on {}:",
+                unit.name,
+                machines::id_label(id, false)
+            ));
+            let code = self.run_on(id, words).unwrap_or_else(|error| {
+                out::note(format_args!("{error:#}"));
+                1
+            });
+            first = if first == 0 { code } else { first };
+        }
+        Ok(first)
+    }
+
+    fn run_on(&self, id: &MachineId, words: &[&str]) -> Result<u8> {
+        let own_id = std::fs::read_to_string("/etc/machine-id").unwrap_or_default();
+        if let (true, [program, arguments @ ..]) = (own_id.trim() == id.as_str(), words) {
+            return Ok(run(
+                Command::new(program).args(arguments),
+                "Error running local command",
+            ));
+        }
+        let mut command =
+            self.ssh
+                .to_machine(&self.address(id)?, false, Some(&ssh::shell_line(words)))?;
+        if !ssh::is_interactive() {
+            // ssh would swallow input that is meant for the script around us.
+            command.stdin(Stdio::null());
+        }
+        Ok(run(&mut command, "Unable to SSH to remote host"))
+    }
+}
+
+/// The command's exit code, as a shell would give it.
+fn run(command: &mut Command, failure: &str) -> u8 {
+    match ssh::spawn(command).and_then(|mut child| Ok(child.wait()?)) {
+        Ok(status) if status.signal() == Some(SIGPIPE) => 0,
+        Ok(status) => {
+            let code = status.code().or(status.signal().map(|signal| 128 + signal));
+            code.and_then(|code| code.try_into().ok())
+                .unwrap_or(UNREACHABLE)
+        }
+        Err(error) => {
+            out::note(format_args!("{failure}: {error:#}"));
+            UNREACHABLE
+        }
+    }
+}
