@@ -7,6 +7,7 @@
 //! | `units/NAME` | `Unit` | the API |
 //! | `peers/PEER/FOLLOWER` | empty; an index of `MachineOf=` | the API |
 //! | `staged/BATCH/PART`, `commits/BATCH` | a batch too large for one transaction | the API |
+//! | `staging` | that batch's name, leased until its commit; holds off other writes | the API |
 //! | `plans/NAME` | `Plan` | the engine |
 //! | `status/NAME/MACHINE` | `Status` | the machine |
 //! | `machines/MACHINE` | `Machine`, leased | the machine |
@@ -27,6 +28,7 @@ pub const FORMAT: u32 = 1;
 pub const UNITS: &str = "units/";
 pub const PEERS: &str = "peers/";
 pub const STAGED: &str = "staged/";
+pub const STAGING: &str = "staging";
 pub const COMMITS: &str = "commits/";
 pub const PLANS: &str = "plans/";
 pub const STATUS: &str = "status/";

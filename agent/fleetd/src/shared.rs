@@ -41,10 +41,11 @@ pub enum Standing {
 
 impl Shared {
     pub fn new(id: MachineId, store: Arc<dyn Store>, config: Config) -> Self {
+        let metrics = Metrics::default();
         Self {
             id,
-            store,
-            metrics: Metrics::default(),
+            store: metrics.meter(store),
+            metrics,
             activity: Activity::default(),
             config: Mutex::new(Arc::new(config)),
             local: Mutex::default(),

@@ -158,6 +158,9 @@ pub struct Goal {
     /// The machines that the unit was on, so that a stop that none confirmed can be reported.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub from: Vec<MachineId>,
+    /// Only a stop was asked for, so a unit that cannot be placed or loaded has reached it.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub stop: bool,
 }
 
 /// `POST /wait`. The answer is a stream with one [`Update`] a line, and an empty line each

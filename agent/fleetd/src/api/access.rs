@@ -1,0 +1,164 @@
+//! Who is asking, and what they may do.
+
+use super::Api;
+use super::certificate::Subject;
+use super::connection::{HEADER_TIME, Io};
+use super::reply::{Failure, Result};
+use crate::config::{ApiTls, Config};
+use crate::log::{self, Topic};
+use crate::shared::lock;
+use anyhow::Context;
+use hyper::StatusCode;
+use rustls::pki_types::pem::PemObject;
+use rustls::pki_types::{CertificateDer, PrivateKeyDer};
+use rustls::server::WebPkiClientVerifier;
+use std::fmt::Display;
+use std::net::SocketAddr;
+use std::path::Path;
+use std::sync::{Arc, Mutex};
+use tokio::net::{TcpStream, UnixStream};
+use tokio_rustls::TlsAcceptor;
+
+#[derive(Clone, Debug)]
+pub enum Access {
+    Full,
+    /// Names what is read-only: the socket or the certificate.
+    ReadOnly(&'static str),
+    Refused(Failure),
+}
+
+#[derive(Debug)]
+pub struct Caller {
+    who: String,
+    access: Access,
+}
+
+impl Caller {
+    pub fn local(stream: &UnixStream, access: Access) -> Self {
+        let who = match stream.peer_cred() {
+            Ok(peer) => format!("uid {} (pid {})", peer.uid(), peer.pid().unwrap_or(0)),
+            Err(error) => format!("a local process ({error})"),
+        };
+        Self { who, access }
+    }
+
+    pub fn may_read(&self) -> Result<()> {
+        match &self.access {
+            Access::Refused(failure) => Err(failure.clone()),
+            Access::Full | Access::ReadOnly(_) => Ok(()),
+        }
+    }
+
+    pub fn may_write(&self) -> Result<()> {
+        match &self.access {
+            Access::ReadOnly(what) => Err(Failure::new(
+                StatusCode::FORBIDDEN,
+                format!("{what} is read-only; send changes to /run/fleet.sock on a machine"),
+            )),
+            Access::Full | Access::Refused(_) => self.may_read(),
+        }
+    }
+
+    /// A journal entry that says what this caller asked for.
+    pub fn asked(&self, what: impl Display) -> log::Entry {
+        log::info(Topic::Request, format!("{} asked: {what}", self.who))
+            .field("FLEET_CALLER", &self.who)
+    }
+}
+
+/// Applies the settings in force now to a TCP connection. `None` if its handshake failed.
+pub async fn admit(
+    api: &Api,
+    stream: TcpStream,
+    from: SocketAddr,
+    mut access: Access,
+) -> Option<(Box<dyn Io>, Caller)> {
+    let config = api.shared.config();
+    let Some(files) = &config.api_tls else {
+        if !config.api_allow_unauthenticated {
+            access = Access::Refused(Failure::new(
+                StatusCode::FORBIDDEN,
+                "the API is closed on TCP, because a write to it is root on every machine; in \
+                 fleet.conf set api_cafile, api_certfile and api_keyfile to require client \
+                 certificates, or api_allow_unauthenticated=true to let anyone in",
+            ));
+        }
+        let who = format!("{from} (unauthenticated)");
+        return Some((Box::new(stream), Caller { who, access }));
+    };
+    let acceptor = api.tls.acceptor(&config, files)?;
+    let handshake = tokio::select! {
+        ended = tokio::time::timeout(HEADER_TIME, acceptor.accept(stream)) => ended.ok()?,
+        () = super::connection::last_call(api) => return None,
+    };
+    let stream = handshake
+        .inspect_err(|error| {
+            // A health check connects and hangs up; that is not worth an entry.
+            if error.kind() == std::io::ErrorKind::InvalidData {
+                log::warning(Topic::Request, format!("refused {from}: TLS: {error}")).send();
+            }
+        })
+        .ok()?;
+    let subject = Subject::of(stream.get_ref().1.peer_certificates()?.first()?);
+    if subject.read_only && matches!(access, Access::Full) {
+        access = Access::ReadOnly("a certificate with OU=readonly");
+    }
+    let who = format!("{from} ({subject})");
+    Some((Box::new(stream), Caller { who, access }))
+}
+
+/// The TLS set-up of the current settings. A reload reads the files again.
+#[derive(Default)]
+pub struct TlsCache(Mutex<Option<(Arc<Config>, TlsAcceptor)>>);
+
+impl TlsCache {
+    fn acceptor(&self, config: &Arc<Config>, files: &ApiTls) -> Option<TlsAcceptor> {
+        let mut cached = lock(&self.0);
+        if !matches!(&*cached, Some((of, _)) if Arc::ptr_eq(of, config)) {
+            *cached = acceptor(files)
+                .inspect_err(|error| {
+                    let message = format!("refused a TCP connection to the API: {error:#}");
+                    log::error(Topic::Request, message).send();
+                })
+                .map(|acceptor| (config.clone(), acceptor))
+                .ok();
+        }
+        cached.as_ref().map(|(_, acceptor)| acceptor.clone())
+    }
+}
+
+#[allow(
+    deprecated,
+    reason = "ring lacks post-quantum key exchange, but is our one provider"
+)]
+pub fn provider() -> Arc<rustls::crypto::CryptoProvider> {
+    Arc::new(rustls::crypto::ring::default_provider())
+}
+
+fn acceptor(files: &ApiTls) -> anyhow::Result<TlsAcceptor> {
+    let provider = provider();
+    let mut roots = rustls::RootCertStore::empty();
+    for authority in certificates(&files.ca_file)? {
+        roots
+            .add(authority)
+            .with_context(|| format!("{} holds a bad certificate", files.ca_file.display()))?;
+    }
+    let clients = WebPkiClientVerifier::builder_with_provider(roots.into(), provider.clone());
+    let key_file = files.key_file.display();
+    let key = PrivateKeyDer::from_pem_file(&files.key_file)
+        .with_context(|| format!("cannot read a PEM key from {key_file}"))?;
+    let server = rustls::ServerConfig::builder_with_provider(provider)
+        .with_safe_default_protocol_versions()?
+        .with_client_cert_verifier(clients.build()?)
+        .with_single_cert(certificates(&files.cert_file)?, key)
+        .with_context(|| format!("{key_file} does not suit {}", files.cert_file.display()))?;
+    Ok(Arc::new(server).into())
+}
+
+fn certificates(path: &Path) -> anyhow::Result<Vec<CertificateDer<'static>>> {
+    let found: Vec<_> = CertificateDer::pem_file_iter(path)
+        .and_then(Iterator::collect)
+        .with_context(|| format!("cannot read PEM certificates from {}", path.display()))?;
+    anyhow::ensure!(!found.is_empty(), "{} holds no certificate", path.display());
+    Ok(found)
+}

@@ -1,0 +1,169 @@
+//! Machines: listing them, overriding their metadata, ending their holds, and forgetting them.
+
+use super::Api;
+use super::access::Caller;
+use super::decode::Patch;
+use super::paging::Page;
+use super::reply::{self, Failure, Response, Result};
+use super::route::Query;
+use super::view::{self, View, at, keys_under, under};
+use crate::batch;
+use crate::schema::{self, Key, MACHINES, OVERRIDES, STATUS};
+use crate::store::{Op, Outcome, Store, Txn};
+use fleet_model::api::{self, MachinePage};
+use fleet_model::{Hold, HoldStage, MachineId, Overrides};
+use hyper::StatusCode;
+use std::collections::{BTreeMap, BTreeSet};
+
+/// Bytes in one machine's overrides, which the engine keeps in memory.
+const OVERRIDES_LIMIT: usize = 64 * 1024;
+
+pub fn list(api: &Api, query: &Query) -> Result<Response> {
+    let page = Page::of(query, api.shared.config().token_limit)?;
+    let cut = |all: Vec<api::Machine>| {
+        let (machines, next_page_token) = page.cut(all);
+        MachinePage {
+            machines,
+            next_page_token,
+        }
+    };
+    match present(&*api.shared.store) {
+        Ok(all) => Ok(reply::json(&cut(all))),
+        Err(why) if why.is_store_unreachable() => {
+            let local = api.shared.local().machine.clone();
+            let this = view::machine(&api.shared.id, &local, &Overrides::default());
+            Ok(reply::stale(&cut(vec![this]), &why))
+        }
+        Err(failure) => Err(failure),
+    }
+}
+
+fn present(store: &dyn Store) -> Result<Vec<api::Machine>> {
+    let view = View::read(store, [under(MACHINES), under(OVERRIDES)])?;
+    let mut machines = Vec::new();
+    for key in view.keys(MACHINES) {
+        if let (Key::Machine(id), Some(machine)) = (&key, view.get(&key)?) {
+            let overrides = view.get(&Key::Overrides(id.clone()))?;
+            machines.push(view::machine(id, &machine, &overrides.unwrap_or_default()));
+        }
+    }
+    Ok(machines)
+}
+
+pub fn patch(api: &Api, caller: &Caller, patches: &[Patch]) -> Result<Response> {
+    let mut by_machine: BTreeMap<&MachineId, Vec<&Patch>> = BTreeMap::new();
+    for patch in patches {
+        by_machine.entry(&patch.machine).or_default().push(patch);
+    }
+    let key = |id: &MachineId| Key::Overrides(id.clone());
+    let ranges = by_machine.keys().map(|id| at(key(id))).collect();
+    batch::write(&*api.shared.store, ranges, |listing| {
+        let (view, mut txn) = (View::from(listing), Txn::default());
+        for (id, patches) in &by_machine {
+            let before: Overrides = view.get(&key(id))?.unwrap_or_default();
+            let mut after = before.clone();
+            let pairs = patches.iter().map(|p| (p.key.clone(), p.value.clone()));
+            after.metadata.extend(pairs);
+            if schema::encode(&after).len() > OVERRIDES_LIMIT {
+                return Err(Failure::bad(format!(
+                    "the metadata of machine {id} would exceed the limit of {} KiB",
+                    OVERRIDES_LIMIT >> 10
+                )));
+            }
+            if after != before {
+                txn.guards.push(view.unchanged(&key(id)));
+                txn.ops.push(key(id).put(&after));
+            }
+        }
+        Ok((txn, ()))
+    })?;
+    for (id, patches) in by_machine {
+        let keys: Vec<&str> = patches.iter().map(|patch| &*patch.key).collect();
+        let what = format!("change metadata {} of machine {id}", keys.join(", "));
+        caller.asked(what).send();
+    }
+    Ok(reply::empty(StatusCode::NO_CONTENT))
+}
+
+pub fn accept(api: &Api, caller: &Caller, ids: &BTreeSet<MachineId>) -> Result<Response> {
+    let store = &*api.shared.store;
+    let key = |id: &MachineId| Key::Hold(id.clone());
+    let mut view = View::read(store, ids.iter().map(|id| at(key(id))))?;
+    if let Some(id) = ids.iter().find(|id| !view.has(&key(id))) {
+        return Err(Failure::conflict(format!(
+            "machine {id} is not on hold, so there is nothing to accept"
+        )));
+    }
+    for id in ids {
+        while let Some(mut hold) = view.get::<Hold>(&key(id))?
+            && hold.stage == HoldStage::Held
+        {
+            hold.stage = HoldStage::Accepted;
+            let txn = Txn {
+                guards: vec![view.unchanged(&key(id))],
+                ops: vec![key(id).put(&hold)],
+            };
+            if store.commit(&txn)? != Outcome::Conflict {
+                caller.asked(format!("accept the store on {id}")).send();
+                break;
+            }
+            view = View::read(store, ids.iter().map(|id| at(key(id))))?;
+        }
+    }
+    Ok(reply::empty(StatusCode::NO_CONTENT))
+}
+
+pub fn forget(api: &Api, caller: &Caller, ids: &BTreeSet<MachineId>) -> Result<Response> {
+    let store = &*api.shared.store;
+    let nodes = ids.iter().map(|id| keys_under(schema::node_prefix(id)));
+    let lists = [MACHINES, OVERRIDES, STATUS].map(keys_under);
+    let view = View::read(store, nodes.chain(lists))?;
+    let is_present = |id| {
+        Failure::conflict(format!(
+            "machine {id} is present; stop its agent, and forget it once it has left \
+             `fleetctl list-machines`"
+        ))
+    };
+    let mut doomed = Vec::new();
+    for id in ids {
+        if view.is_present(id) {
+            return Err(is_present(id));
+        }
+        let keys = keys_of(&view, id);
+        if keys.is_empty() {
+            return Err(Failure::not_found(format!(
+                "the store keeps nothing for a machine {id}; give its whole id"
+            )));
+        }
+        doomed.push((id, keys));
+    }
+    for (id, keys) in doomed {
+        for some in keys.chunks(store.limits().ops.max(1)) {
+            let txn = Txn {
+                guards: vec![view.unchanged(&Key::Machine(id.clone()))],
+                ops: some.iter().cloned().map(Op::Delete).collect(),
+            };
+            if store.commit(&txn)? == Outcome::Conflict {
+                return Err(is_present(id));
+            }
+        }
+        caller.asked(format!("forget machine {id}")).send();
+    }
+    Ok(reply::empty(StatusCode::NO_CONTENT))
+}
+
+/// The receipt comes first: a machine that returns midway then sees that the store has lost
+/// something, and goes on hold.
+fn keys_of(view: &View, id: &MachineId) -> Vec<String> {
+    let (node, suffix) = (schema::node_prefix(id), format!("/{id}"));
+    let elsewhere = view.raw_keys(STATUS).chain(view.raw_keys(OVERRIDES));
+    let elsewhere = elsewhere.filter(|key| key.ends_with(&suffix));
+    let mut keys: Vec<String> = view
+        .raw_keys(&node)
+        .chain(elsewhere)
+        .map(Into::into)
+        .collect();
+    let receipt = Key::Receipt(id.clone()).to_string();
+    keys.sort_by_key(|key| *key != receipt);
+    keys
+}

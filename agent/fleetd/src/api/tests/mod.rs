@@ -1,0 +1,9 @@
+//! The API over real sockets and the embedded store. The tests play the engine and the machines.
+
+mod access;
+mod batches;
+mod fleet1;
+mod limits;
+mod rig;
+mod verdicts;
+mod waits;

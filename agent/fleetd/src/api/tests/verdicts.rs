@@ -1,0 +1,208 @@
+//! The verdict on a goal, from made-up facts.
+
+use super::rig::{id, name, status};
+use crate::api::verdict::{Cluster, Facts, Wanted, verdict};
+use crate::api::view;
+use fleet_model::State::{Inactive, Launched, Loaded};
+use fleet_model::api::{Goal, Verdict};
+use fleet_model::{MachineId, Plan, Progress, Reason, State, Step};
+
+const SERIAL: u64 = 10;
+
+struct Case(Goal, Facts, Cluster);
+
+/// The write is stored, `m1` and `m2` are present, and nobody has answered yet.
+fn asked(state: Option<State>) -> Case {
+    let goal = Goal {
+        name: name("a.service"),
+        serial: SERIAL,
+        state,
+        from: Vec::new(),
+        stop: false,
+    };
+    let mut cluster = Cluster::default();
+    for id in ["m1", "m2"].map(id) {
+        let machine = view::machine(&id, &Default::default(), &Default::default());
+        cluster.present.insert(id, machine);
+    }
+    Case(goal, Facts::default(), cluster).unit(state, SERIAL)
+}
+
+impl Case {
+    fn with(mut self, change: impl FnOnce(&mut Self)) -> Self {
+        change(&mut self);
+        self
+    }
+
+    fn unit(self, state: Option<State>, serial: u64) -> Self {
+        let wanted = |desired| Wanted {
+            desired,
+            serial,
+            global: false,
+        };
+        self.with(|case| case.1.unit = state.map(wanted))
+    }
+
+    fn plan(mut self, serial: u64, machines: &[&str], leaving: &[&str]) -> Self {
+        let ids = |ids: &[&str]| ids.iter().copied().map(id).collect::<Vec<_>>();
+        self.1.seen.extend([ids(machines), ids(leaving)].concat());
+        self.1.plan = Some(Plan {
+            serial,
+            machines: ids(machines),
+            leaving: ids(leaving),
+            pending: None,
+        });
+        self
+    }
+
+    fn pending(self, reason: Reason) -> Self {
+        self.with(|case| case.1.plan.as_mut().unwrap().pending = Some(reason))
+    }
+
+    fn status(mut self, machine: &str, serial: u64, progress: Progress) -> Self {
+        self.1
+            .statuses
+            .insert(id(machine), status(serial, Loaded, progress));
+        self
+    }
+
+    #[track_caller]
+    fn is(self, expected: &str) -> Self {
+        let kind = |reason: &Reason| serde_json::to_value(reason).unwrap()["kind"].to_string();
+        let words = match verdict(&self.0, &self.1, &self.2) {
+            Verdict::Waiting { why: Some(why), .. } => format!("waiting {}", kind(&why.reason)),
+            Verdict::Waiting {
+                step: Some(step), ..
+            } => step.to_string(),
+            Verdict::Waiting { .. } => "waiting".into(),
+            Verdict::Blocked { why } => format!("blocked {}", kind(&why.reason)),
+            Verdict::Superseded => "superseded".into(),
+            Verdict::Reached {
+                machines,
+                unconfirmed,
+            } => {
+                let on = machines.iter().map(|machine| format!(" on {}", machine.id));
+                let lost = unconfirmed
+                    .iter()
+                    .map(|id: &MachineId| format!(" without {id}"));
+                "reached".to_owned() + &on.chain(lost).collect::<String>()
+            }
+        };
+        assert_eq!(words.replace('"', ""), expected);
+        self
+    }
+}
+
+fn failed() -> Progress {
+    Progress::Blocked(Reason::Failed {
+        detail: "exit-code".into(),
+        restarting: false,
+    })
+}
+
+#[test]
+fn a_start_waits_for_answers_to_its_own_write() {
+    let stale = asked(Some(Launched))
+        .is("waiting")
+        .plan(SERIAL - 1, &[], &[]);
+    (stale.pending(Reason::NoMachines).is("waiting"))
+        .plan(SERIAL, &["m1"], &[])
+        .status("m1", SERIAL - 1, failed())
+        .is("waiting")
+        .status("m1", SERIAL, Progress::Working(Step::Starting))
+        .is("starting")
+        .status("m1", SERIAL, failed())
+        .is("blocked failed")
+        .status("m1", SERIAL + 1, Progress::Settled)
+        .is("reached on m1");
+}
+
+#[test]
+fn only_a_passing_reason_is_waited_out() {
+    (asked(Some(Launched)).plan(SERIAL, &[], &[]))
+        .pending(Reason::StoreSettling)
+        .is("waiting store-settling")
+        .pending(Reason::PeerCycle)
+        .is("blocked peer-cycle")
+        .plan(SERIAL, &["gone"], &[])
+        .is("waiting machine-silent")
+        .with(|case| case.2.no_engine = true)
+        .is("blocked no-engine")
+        .plan(SERIAL, &["m1"], &[])
+        .is("waiting")
+        .with(|case| case.2.held = [id("m1")].into())
+        .is("blocked machine-on-hold");
+}
+
+#[test]
+fn a_global_unit_waits_for_every_present_machine() {
+    (asked(Some(Launched)).plan(SERIAL, &["m1", "m2", "gone"], &[]))
+        .with(|case| case.1.unit.as_mut().unwrap().global = true)
+        .status("m1", SERIAL, failed())
+        .is("waiting")
+        .status("m2", SERIAL, Progress::Settled)
+        .is("blocked failed")
+        .status("m1", SERIAL, Progress::Settled)
+        .is("reached on m1 on m2 without gone");
+}
+
+#[test]
+fn a_stop_is_content_with_what_blocks_a_load() {
+    let taken = Progress::Blocked(Reason::NameTaken { by: "x".into() });
+    (asked(Some(Loaded)).plan(SERIAL, &["m1"], &[]))
+        .status("m1", SERIAL, failed())
+        .is("reached on m1")
+        .status("m1", SERIAL, taken)
+        .is("blocked name-taken")
+        .with(|case| case.0.stop = true)
+        .is("reached on m1")
+        .plan(SERIAL, &[], &["m1"])
+        .is("waiting")
+        .plan(SERIAL, &[], &[])
+        .pending(Reason::NoMachines)
+        .is("reached")
+        .with(|case| case.0.stop = false)
+        .is("blocked no-machines");
+}
+
+#[test]
+fn a_removal_is_over_when_the_plan_is_gone() {
+    for state in [None, Some(Inactive)] {
+        let refused = Progress::Blocked(Reason::StopRefused { error: "no".into() });
+        (asked(state).plan(1, &["m1"], &[]))
+            .status("m1", 1, failed())
+            .is("waiting")
+            .plan(0, &[], &["m1"])
+            .is("waiting")
+            .status("m1", 1, Progress::Working(Step::Stopping))
+            .is("stopping")
+            .status("m1", 1, refused)
+            .is("blocked stop-refused")
+            .plan(0, &[], &["gone"])
+            .is("waiting machine-silent")
+            .with(|case| case.1.plan = None)
+            .is("reached without gone");
+    }
+}
+
+#[test]
+fn a_later_write_supersedes_all_but_a_destroy() {
+    (asked(Some(Launched)).unit(Some(Loaded), SERIAL + 1))
+        .is("superseded")
+        .unit(None, 0)
+        .is("superseded")
+        .unit(Some(Launched), SERIAL - 1)
+        .is("superseded");
+    (asked(Some(Inactive)).unit(Some(Loaded), SERIAL + 1)).is("superseded");
+    (asked(None).unit(Some(Launched), SERIAL + 1))
+        .with(|case| case.0.from = vec![id("m1")])
+        .plan(1, &["m1"], &[])
+        .status("m1", 1, Progress::Settled)
+        .is("waiting")
+        .plan(SERIAL + 1, &["m1"], &[])
+        .is("waiting")
+        .status("m1", SERIAL + 1, Progress::Working(Step::Stopping))
+        .is("stopping")
+        .status("m1", SERIAL + 1, Progress::Working(Step::Starting))
+        .is("reached");
+}

@@ -1,0 +1,102 @@
+//! `POST /wait`, and how the API stops.
+
+use super::rig::*;
+use crate::schema::Key;
+use crate::shared::lock;
+use fleet_model::{Progress, Step};
+use serde_json::{Value, json};
+use std::io::{BufRead, BufReader, Lines, Write};
+use std::os::unix::net::UnixStream;
+use std::time::Duration;
+
+struct Stream(Lines<BufReader<UnixStream>>);
+
+impl Stream {
+    fn open(rig: &Rig, receipt: Value) -> Self {
+        let body = json!({"goals": [receipt]}).to_string();
+        let mut stream = rig.connect("readonly");
+        stream
+            .write_all(request("POST /wait", "", &body).as_bytes())
+            .unwrap();
+        let mut stream = BufReader::new(stream);
+        assert!(read_head(&mut stream).unwrap().contains("200 OK"));
+        Self(stream.lines())
+    }
+
+    /// The next update, or null at the end of the stream.
+    fn next(&mut self) -> Value {
+        for line in self.0.by_ref().take(60).map(Result::unwrap) {
+            if !line.is_empty() {
+                return serde_json::from_str(&line).unwrap();
+            }
+        }
+        assert!(self.0.next().is_none(), "a minute passed with no update");
+        Value::Null
+    }
+}
+
+#[test]
+fn a_wait_follows_the_store_without_polling_it() {
+    let rig = Rig::new();
+    rig.join("m2");
+    let mut stream = Stream::open(&rig, rig.change("start", "a.service", SLEEP));
+    assert_eq!(stream.next()["verdict"], "waiting");
+    rig.run("a.service", "m2", Progress::Working(Step::Starting));
+    assert_eq!(stream.next()["step"], "starting");
+
+    *lock(&rig.store.entries_read) = 0;
+    assert_eq!(stream.0.next().unwrap().unwrap(), "", "a heartbeat");
+    assert_eq!(rig.shared.activity.idle_for(), Duration::ZERO);
+    rig.run("a.service", "m2", Progress::Settled);
+    assert_eq!(stream.next()["machines"][0]["primaryIP"], "192.0.2.1");
+    assert!(stream.next().is_null());
+    assert_eq!(*lock(&rig.store.entries_read), 0);
+}
+
+#[test]
+fn a_destroy_says_which_machine_did_not_confirm() {
+    let rig = Rig::new();
+    rig.join("m2");
+    rig.change("start", "a.service", SLEEP);
+    rig.run("a.service", "m2", Progress::Settled);
+    let mut stream = Stream::open(&rig, rig.change("destroy", "a.service", &[]));
+    assert_eq!(stream.next()["verdict"], "waiting");
+    rig.write([
+        Key::Machine(id("m2")).delete(),
+        Key::Plan(name("a.service")).delete(),
+    ]);
+    assert_eq!(stream.next()["unconfirmed"], json!(["m2"]));
+}
+
+#[test]
+fn a_wait_gives_up_on_a_cluster_with_no_engine() {
+    let rig = Rig::new();
+    rig.configure(|config| config.agent_ttl = Duration::ZERO);
+    let mut stream = Stream::open(&rig, rig.change("start", "a.service", SLEEP));
+    assert_eq!(stream.next()["verdict"], "waiting");
+    assert_eq!(stream.next()["why"]["reason"]["kind"], "no-engine");
+}
+
+#[test]
+fn stopping_ends_waits_finishes_requests_and_leaves_the_queue() {
+    let mut rig = Rig::new();
+    let put = request(
+        "PUT /units/b.service",
+        "",
+        &json!({"options": options(SLEEP)}).to_string(),
+    );
+    let (begun, rest) = put.split_at(put.len() - 5);
+    let mut half_sent = rig.connect("api");
+    half_sent.write_all(begun.as_bytes()).unwrap();
+    // Accepted in order, so the connection above is in hand once this one is answered.
+    let mut stream = Stream::open(&rig, rig.change("start", "a.service", SLEEP));
+    assert_eq!(stream.next()["verdict"], "waiting");
+
+    rig.stop.send_replace(true);
+    assert!(stream.next().is_null());
+    let _queued = rig.connect("api");
+    exchange(half_sent, rest).unwrap().is(201);
+    rig.server.take().unwrap().join().unwrap();
+    assert!(rig.socket.accept().is_ok());
+    assert!(rig.shared.activity.idle_for() > Duration::ZERO);
+}

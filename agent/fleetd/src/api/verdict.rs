@@ -1,0 +1,231 @@
+//! Whether a goal has been reached, as a pure function of what the store says.
+
+use fleet_model::api::{self, Explained, Goal, Verdict};
+use fleet_model::{MachineId, Plan, Progress, Reason, Serial, State, Status, Step};
+use std::collections::{BTreeMap, BTreeSet};
+
+/// What the store says about one unit.
+#[derive(Debug, Default)]
+pub struct Facts {
+    pub unit: Option<Wanted>,
+    pub plan: Option<Plan>,
+    pub statuses: BTreeMap<MachineId, Status>,
+    /// Every machine that the goal, or a plan seen since, has named.
+    pub seen: BTreeSet<MachineId>,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Wanted {
+    pub desired: State,
+    pub serial: Serial,
+    pub global: bool,
+}
+
+/// What the store says about the machines in [`Facts::seen`], and about the engine.
+#[derive(Debug, Default)]
+pub struct Cluster {
+    pub present: BTreeMap<MachineId, api::Machine>,
+    pub held: BTreeSet<MachineId>,
+    /// No machine has led for so long that none is about to.
+    pub no_engine: bool,
+}
+
+pub fn verdict(goal: &Goal, facts: &Facts, cluster: &Cluster) -> Verdict {
+    let case = Case {
+        goal,
+        facts,
+        cluster,
+    };
+    let wanted = facts.unit.filter(|unit| unit.desired != State::Inactive);
+    match (goal.state, wanted) {
+        (None | Some(State::Inactive), None) => case.gone(),
+        // A unit that is older than the goal comes from a backup, and will never catch up.
+        (_, Some(unit)) if unit.serial < goal.serial => Verdict::Superseded,
+        (None, Some(_)) => case.namesake_gone(),
+        (Some(state), Some(unit)) if state == unit.desired => case.placed(unit),
+        (Some(_), _) => Verdict::Superseded,
+    }
+}
+
+struct Case<'a> {
+    goal: &'a Goal,
+    facts: &'a Facts,
+    cluster: &'a Cluster,
+}
+
+impl Case<'_> {
+    /// For a unit that is unloaded or destroyed.
+    fn gone(&self) -> Verdict {
+        let Some(plan) = &self.facts.plan else {
+            return self.reached(&[], &self.facts.seen);
+        };
+        if let Some(reason @ Reason::MachineOnHold { .. }) = &plan.pending {
+            return self.because(reason, None);
+        }
+        let staying = plan.machines.iter().map(|id| {
+            let held = self.on_hold(id);
+            held.unwrap_or_else(|| self.awaiting_engine())
+        });
+        let leaving = plan.leaving.iter().map(|id| self.leaving(id));
+        first(staying.chain(leaving)).unwrap_or_else(|| self.awaiting_engine())
+    }
+
+    /// For a unit that was destroyed, and has since been created again and is wanted.
+    fn namesake_gone(&self) -> Verdict {
+        let Some(plan) = &self.facts.plan else {
+            return self.reached(&[], &self.facts.seen);
+        };
+        if plan.serial < self.goal.serial {
+            return self.awaiting_engine();
+        }
+        // The engine may never have seen the gap. The machine then replaces the unit in place.
+        let kept = plan.machines.iter().filter(|id| {
+            let status = self.facts.statuses.get(*id);
+            self.goal.from.contains(id)
+                && self.is_present(id)
+                && status.is_some_and(|status| {
+                    status.serial < self.goal.serial
+                        || matches!(
+                            status.progress,
+                            Progress::Working(Step::Stopping | Step::Removing)
+                                | Progress::Blocked(Reason::StopRefused { .. })
+                        )
+                })
+        });
+        first(kept.chain(&plan.leaving).map(|id| self.leaving(id)))
+            .unwrap_or_else(|| self.reached(&[], &self.goal.from))
+    }
+
+    /// For a unit that is loaded or launched.
+    fn placed(&self, unit: Wanted) -> Verdict {
+        let plan = self.facts.plan.as_ref();
+        let Some(plan) = plan.filter(|plan| plan.serial >= self.goal.serial) else {
+            return self.awaiting_engine();
+        };
+        if self.goal.stop && plan.machines.is_empty() {
+            return first(plan.leaving.iter().map(|id| self.leaving(id)))
+                .unwrap_or_else(|| self.reached(&[], &self.facts.seen));
+        }
+        if let Some(reason) = &plan.pending {
+            return match self.because(reason, None) {
+                // It is the engine that would notice the cause passing.
+                Verdict::Waiting { .. } if self.cluster.no_engine => self.awaiting_engine(),
+                verdict => verdict,
+            };
+        }
+        if plan.machines.is_empty() && !unit.global {
+            return self.awaiting_engine();
+        }
+        let open = plan.machines.iter().filter_map(|id| {
+            if self.is_present(id) {
+                self.on_hold(id).or_else(|| self.progress(id))
+            } else {
+                (!unit.global).then(|| self.silent(id))
+            }
+        });
+        first(open).unwrap_or_else(|| self.reached(&plan.machines, &plan.machines))
+    }
+
+    /// What keeps a present machine from the goal, if anything does.
+    fn progress(&self, id: &MachineId) -> Option<Verdict> {
+        let status = self.facts.statuses.get(id);
+        let Some(status) = status.filter(|status| status.serial >= self.goal.serial) else {
+            return Some(waiting(None));
+        };
+        match &status.progress {
+            Progress::Settled => None,
+            Progress::Working(step) => Some(waiting(Some(*step))),
+            Progress::Blocked(Reason::Failed { .. }) if self.goal.state == Some(State::Loaded) => {
+                None
+            }
+            Progress::Blocked(_) if self.goal.stop && status.current != State::Launched => None,
+            Progress::Blocked(reason) => Some(self.because(reason, Some(id))),
+        }
+    }
+
+    /// For a machine that has yet to confirm a stop.
+    fn leaving(&self, id: &MachineId) -> Verdict {
+        if let Some(held) = self.on_hold(id) {
+            return held;
+        }
+        if !self.is_present(id) {
+            return self.silent(id);
+        }
+        // A machine that never got to hold the unit is about to confirm, whatever its trouble.
+        let status = self.facts.statuses.get(id).filter(|s| s.hash.is_some());
+        match status.map(|status| &status.progress) {
+            Some(Progress::Working(step)) => waiting(Some(*step)),
+            Some(Progress::Blocked(
+                reason @ (Reason::StopRefused { .. }
+                | Reason::DiskTrouble { .. }
+                | Reason::SystemdTrouble { .. }),
+            )) => self.because(reason, Some(id)),
+            _ => waiting(None),
+        }
+    }
+
+    fn is_present(&self, id: &MachineId) -> bool {
+        self.cluster.present.contains_key(id)
+    }
+
+    fn on_hold(&self, id: &MachineId) -> Option<Verdict> {
+        let machine = self.cluster.held.get(id)?.clone();
+        Some(self.because(&Reason::MachineOnHold { machine }, None))
+    }
+
+    /// Only the engine can declare the machine lost.
+    fn silent(&self, id: &MachineId) -> Verdict {
+        if self.cluster.no_engine {
+            return self.awaiting_engine();
+        }
+        let machine = id.clone();
+        self.because(&Reason::MachineSilent { machine }, None)
+    }
+
+    fn awaiting_engine(&self) -> Verdict {
+        if self.cluster.no_engine {
+            self.because(&Reason::NoEngine, None)
+        } else {
+            waiting(None)
+        }
+    }
+
+    fn because(&self, reason: &Reason, machine: Option<&MachineId>) -> Verdict {
+        let why = Explained::new(&self.goal.name, reason.clone(), machine.cloned());
+        if reason.is_passing() {
+            let (step, why) = (None, Some(why));
+            Verdict::Waiting { step, why }
+        } else {
+            Verdict::Blocked { why }
+        }
+    }
+
+    fn reached<'m>(
+        &self,
+        on: &[MachineId],
+        involved: impl IntoIterator<Item = &'m MachineId>,
+    ) -> Verdict {
+        let present = on.iter().filter_map(|id| self.cluster.present.get(id));
+        let absent = involved.into_iter().filter(|id| !self.is_present(id));
+        Verdict::Reached {
+            machines: present.cloned().collect(),
+            unconfirmed: absent.cloned().collect(),
+        }
+    }
+}
+
+fn waiting(step: Option<Step>) -> Verdict {
+    Verdict::Waiting { step, why: None }
+}
+
+/// One verdict for several machines: none is final while any machine is still at work.
+fn first(open: impl Iterator<Item = Verdict>) -> Option<Verdict> {
+    let mut blocked = None;
+    for verdict in open {
+        match verdict {
+            Verdict::Waiting { .. } => return Some(verdict),
+            _ => blocked = blocked.or(Some(verdict)),
+        }
+    }
+    blocked
+}
