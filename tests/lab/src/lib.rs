@@ -1,1 +1,49 @@
-//! Test hosts with a real systemd, and the scenarios that run on them.
+//! Test hosts with a real systemd as PID 1, a switch between them, and a real etcd.
+//!
+//! Everything lives in namespaces, so the lab needs root but no VM or container engine. Like
+//! `assert!`, its functions panic when they cannot do their job, and blame the caller's line.
+
+mod cluster;
+mod etcd;
+mod host;
+mod image;
+mod lab;
+mod net;
+mod pki;
+mod process;
+pub mod runner;
+mod scratch;
+mod systemd;
+mod wait;
+
+pub use cluster::{AGENT_TTL, Cluster};
+pub use etcd::{Etcd, EtcdOptions, Member};
+pub use host::Host;
+pub use image::{Image, Suite};
+pub use lab::{Lab, package, peer, rpm};
+pub use nix::sys::signal::Signal;
+pub use pki::Pki;
+pub use process::{Job, Output, quote};
+pub use wait::{PATIENCE, holds_for, secs, wait_eq, wait_until, wait_within};
+
+/// `expect` for the lab's own plumbing, with the error shown as text.
+trait Must<T> {
+    fn must(self, doing: impl std::fmt::Display) -> T;
+}
+
+impl<T, E: std::fmt::Display> Must<T> for Result<T, E> {
+    #[track_caller]
+    fn must(self, doing: impl std::fmt::Display) -> T {
+        match self {
+            Ok(value) => value,
+            Err(error) => panic!("cannot {doing}: {error}"),
+        }
+    }
+}
+
+/// Locks a mutex even after a panic, since the failure report needs the lab's state.
+fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
+    mutex
+        .lock()
+        .unwrap_or_else(std::sync::PoisonError::into_inner)
+}

@@ -1,0 +1,96 @@
+# packaging/build defines "binaries" as a folder of programs that it has already built.
+%{!?binaries:%global compile 1}
+%{!?binaries:%global binaries target/release}
+# The release profile strips the programs.
+%global debug_package %{nil}
+
+Name:           fleet-node
+Version:        2.0.0
+Release:        1%{?dist}
+Summary:        Run systemd units across a cluster of machines
+License:        Apache-2.0
+Group:          System Environment/Daemons
+Packager:       Fleetnode maintainers <maintainers@users.noreply.fleetnode.example>
+Source0:        %{name}-%{version}.tar.gz
+
+%if 0%{?compile}
+BuildRequires:  cargo >= 1.90
+BuildRequires:  gcc
+BuildRequires:  protobuf-compiler
+BuildRequires:  protobuf-devel
+%endif
+BuildRequires:  systemd-rpm-macros
+Requires:       dbus
+Requires:       systemd >= 252
+Requires(post): systemd
+Requires(preun): systemd
+Requires(postun): systemd
+Suggests:       etcd
+Suggests:       openssh-clients
+
+%description
+fleet-node places ordinary systemd units on machines, keeps units that belong
+together on the same one, and moves them when a machine is lost. It succeeds
+CoreOS fleet, and keeps its unit files, fleetctl commands and HTTP API.
+
+One machine needs nothing else. Several machines share an etcd.
+
+%prep
+%autosetup
+
+%build
+%if 0%{?compile}
+cargo build --release --locked --target-dir target -p fleetd -p fleetctl -p fleet-generator
+%endif
+
+%install
+packaging/stage %{binaries} %{buildroot} %{_systemd_util_dir} %{_datadir}/zsh/site-functions
+install -D -m 644 packaging/rpm/fleet-node.preset %{buildroot}%{_presetdir}/80-fleet-node.preset
+
+%post
+# The socket needs its group now, before any file trigger has run.
+systemd-sysusers %{_sysusersdir}/fleet-node.conf
+%systemd_post fleet.socket fleet.service
+if [ -d /run/systemd/system ]; then
+    systemctl daemon-reload || :
+    if [ "$1" -eq 1 ] && systemctl -q is-enabled fleet.socket; then
+        /usr/libexec/fleet-node/place-snapshot || :
+        systemctl start fleet.socket fleet.service || :
+    fi
+fi
+
+%preun
+if [ "$1" -eq 0 ]; then
+    /usr/libexec/fleet-node/stop-units || exit
+fi
+%systemd_preun fleet.socket fleet.service
+
+%postun
+%systemd_postun_with_restart fleet.service
+if [ "$1" -eq 0 ] && [ -d /run/systemd/system ]; then
+    # The record of what has been started. Without it, a reinstall starts the units again.
+    rm -rf /run/fleet /run/fleet.sock
+    systemctl daemon-reload || :
+fi
+
+%files
+%license LICENSE
+%doc %{_datadir}/doc/fleet-node
+%dir %{_sysconfdir}/fleet
+%config(noreplace) %{_sysconfdir}/fleet/fleet.conf
+%{_bindir}/fleetctl
+%{_bindir}/fleetd
+/usr/libexec/fleet-node
+%{_systemdgeneratordir}/fleet-generator
+%{_unitdir}/fleet*
+%{_unitdir}/multi-user.target.wants/fleet-units.target
+%{_presetdir}/80-fleet-node.preset
+%{_sysusersdir}/fleet-node.conf
+%{_mandir}/man?/*
+%{_datadir}/bash-completion/completions/fleetctl
+%{_datadir}/fish/vendor_completions.d/fleetctl.fish
+%{_datadir}/zsh/site-functions/_fleetctl
+
+%changelog
+* Fri Dec 25 2026 Fleetnode maintainers <maintainers@users.noreply.fleetnode.example> - 2.0.0-1
+- First release.
