@@ -1,0 +1,9 @@
+//! Drives the real executable against an agent that answers from a script.
+
+mod changes;
+mod connection;
+mod holds;
+mod listing;
+mod mock;
+mod remote;
+mod usage;

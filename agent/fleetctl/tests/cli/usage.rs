@@ -1,0 +1,105 @@
+use crate::mock::*;
+
+const VERSION: &str = env!("CARGO_PKG_VERSION");
+
+#[test]
+fn help_and_version_need_no_agent() {
+    let agent = Agent::new([]);
+    for words in ["", "help", "-h", "--h", "-help"] {
+        let ran = agent.run(words);
+        assert!(
+            ran.code == 0 && ran.out.contains(VERSION) && ran.out.contains("COMMANDS:"),
+            "{ran:?}"
+        );
+    }
+    assert!(agent.run("help start").out.contains("--block-attempts"));
+    for words in ["version", "-v", "--version", "start a --version"] {
+        agent
+            .run(words)
+            .is(0, &format!("fleetctl version {VERSION}\n"), "");
+    }
+    assert!(agent.routes().is_empty());
+}
+
+#[test]
+fn mistakes_exit_non_zero() {
+    let agent = Agent::new([]);
+    for (words, code, message) in [
+        ("bogus", 2, "bogus"),
+        ("list", 2, "list"),
+        ("start --bogus a", 2, "--bogus"),
+        ("verify a", 2, "DEPRECATED"),
+        ("list-units --fields=", 1, "Must define output format"),
+        (
+            "list-units --fields=ip",
+            1,
+            "Invalid key in output format: \"ip\"",
+        ),
+        ("--driver=etcd list-units", 1, "--tunnel"),
+        (
+            "--driver=api list-units",
+            1,
+            "Unable to initialize client: unrecognized driver \"api\"",
+        ),
+        ("--tunnel=-oX=y list-units", 1, "bad --tunnel"),
+        ("fd-forward", 1, "Provide a single argument"),
+        ("fd-forward absent", 1, "Failed dialing remote address"),
+    ] {
+        agent.run(words).says(code, &[message]);
+    }
+    assert!(agent.routes().is_empty());
+}
+
+#[test]
+fn no_units_is_no_failure() {
+    for command in [
+        "submit", "load", "start", "restart", "stop", "unload", "destroy",
+    ] {
+        Agent::new([]).run(command).is(0, "", "No units given\n");
+    }
+}
+
+#[test]
+fn a_flag_beats_its_variable_wherever_it_stands() {
+    let agent = Agent::new([machines()]);
+    let endpoint = format!("-endpoint=unix://{}", agent.path("sock").display());
+    for words in [
+        format!("{endpoint} -debug=false list-machines"),
+        format!("list-machines {endpoint} -debug=0"),
+    ] {
+        let mut command = agent.command(&words);
+        let ran = run(
+            command
+                .env("FLEETCTL_ENDPOINT", "bad")
+                .env("FLEETCTL_DEBUG", "1"),
+            "",
+        );
+        assert_eq!((ran.code, &*ran.err), (0, ""));
+    }
+    run(
+        agent.command("list-machines").env("FLEETCTL_DEBUG", "1"),
+        "",
+    )
+    .says(0, &["DEBUG GET"]);
+}
+
+#[test]
+fn documents_are_generated_for_the_visible_commands() {
+    let agent = Agent::new([]);
+    agent.run("generate-docs out").is(0, "", "");
+    for file in [
+        "man/fleetctl.1",
+        "man/fleetctl-start.1",
+        "bash/fleetctl",
+        "zsh/_fleetctl",
+        "fish/fleetctl.fish",
+    ] {
+        assert!(
+            std::fs::read_to_string(agent.path("out").join(file))
+                .unwrap()
+                .contains("endpoint"),
+            "{file}"
+        );
+    }
+    assert!(!agent.path("out/man/fleetctl-verify.1").exists());
+}
