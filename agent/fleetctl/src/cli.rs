@@ -3,6 +3,7 @@
 use clap::{Args, CommandFactory, Parser, Subcommand, ValueHint};
 use std::{path::PathBuf, time::Duration};
 
+const GLOBAL: &str = "Global options";
 const TOP_HELP: &str = "NAME:\n  {name} - {about}\n\nUSAGE:\n  {usage}\n\nVERSION:\n  {version}\n\n\
     COMMANDS:\n{subcommands}\n\nGLOBAL OPTIONS:\n{options}{after-help}";
 const COMMAND_HELP: &str = "USAGE:\n  {usage}\n\nDESCRIPTION:\n{about}\n\n{all-args}";
@@ -33,13 +34,14 @@ pub struct Cli {
     #[command(subcommand)]
     pub command: Option<Command>,
     /// Print the version
-    #[arg(short = 'v', long, global = true)]
+    #[arg(short = 'v', long, global = true, help_heading = GLOBAL)]
     pub version: bool,
     #[command(flatten)]
     pub globals: Globals,
 }
 
 #[derive(Debug, Args)]
+#[command(next_help_heading = GLOBAL)]
 pub struct Globals {
     /// The agent's address: a unix, http or https URL
     #[arg(

@@ -28,9 +28,13 @@ impl Error {
         !matches!(self, Self::Unreachable(_) | Self::Refused { .. })
     }
 
-    /// Whether a restart of the agent, or the return of its store, may end it.
+    /// Whether it may end by itself: the agent is restarting, busy, or without its store.
     pub fn may_pass(&self) -> bool {
-        !matches!(self, Self::Garbled(_) | Self::Refused { code: ..500, .. })
+        match self {
+            Self::Refused { code, .. } => matches!(code, 429 | 500..),
+            Self::Garbled(_) => false,
+            Self::Unreachable(_) | Self::Broken(_) | Self::Timeout(_) => true,
+        }
     }
 
     pub(super) fn refusal(code: u16, body: &[u8]) -> Self {

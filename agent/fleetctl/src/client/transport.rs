@@ -119,7 +119,7 @@ impl Stream {
             ErrorKind::WouldBlock | ErrorKind::TimedOut => ureq::Error::Timeout(timeout.reason),
             _ if self.login().is_some() => Error::Unreachable(
                 "failed initializing SSH client: the tunnel ended before the agent answered; \
-                 check --tunnel and --ssh-username, and that fleetctl works on that host"
+                 check --tunnel, --ssh-username and --endpoint, and that fleetctl works on that host"
                     .into(),
             )
             .into_ureq(),
