@@ -3,6 +3,7 @@
 
 # Debian keeps debootstrap and nft out of a user's PATH, and rustup may not be in it yet.
 PATH=$PATH:/usr/sbin:/sbin:${CARGO_HOME:-$HOME/.cargo}/bin
+# shellcheck disable=SC2034 # for the scripts that source this
 target=$(realpath -m "${CARGO_TARGET_DIR:-target}")
 
 say() { printf '==> %s\n' "$*" >&2; }

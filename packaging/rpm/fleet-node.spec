@@ -51,10 +51,12 @@ install -D -m 644 packaging/rpm/fleet-node.preset %{buildroot}%{_presetdir}/80-f
 # The socket needs its group now, before any file trigger has run.
 systemd-sysusers %{_sysusersdir}/fleet-node.conf
 %systemd_post fleet.socket fleet.service
+if [ "$1" -eq 1 ]; then
+    /usr/libexec/fleet-node/place-snapshot || :
+fi
 if [ -d /run/systemd/system ]; then
     systemctl daemon-reload || :
     if [ "$1" -eq 1 ] && systemctl -q is-enabled fleet.socket; then
-        /usr/libexec/fleet-node/place-snapshot || :
         systemctl start fleet.socket fleet.service || :
     fi
 fi

@@ -1,6 +1,7 @@
 //! The scenarios: one module for each theme, which lists its own with `scenarios!`.
 
 mod lab;
+mod package;
 
 fn main() -> std::process::ExitCode {
     fleet_lab::runner::main()

@@ -11,9 +11,9 @@ mod lab;
 mod net;
 mod pki;
 mod process;
+mod quickstart;
 pub mod runner;
 mod scratch;
-mod systemd;
 mod wait;
 
 pub use cluster::{AGENT_TTL, Cluster};
@@ -24,6 +24,7 @@ pub use lab::{Lab, package, peer, rpm};
 pub use nix::sys::signal::Signal;
 pub use pki::Pki;
 pub use process::{Job, Output, quote};
+pub use quickstart::quickstart;
 pub use wait::{PATIENCE, holds_for, secs, wait_eq, wait_until, wait_within};
 
 /// `expect` for the lab's own plumbing, with the error shown as text.
