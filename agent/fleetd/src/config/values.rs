@@ -79,6 +79,10 @@ fn go_duration(text: &str) -> Option<Duration> {
 
 /// `a,b` or `["a", "b"]`.
 pub fn endpoints(value: &str) -> Result<Vec<String>> {
+    if value.contains('@') {
+        // Judged whole, because a comma in the password would make an item of its first half.
+        EtcdSettings::check_endpoint(value)?;
+    }
     // Brackets only in pairs: the one that ends `http://[::1]` belongs to the address.
     let list = match value.trim().strip_prefix('[') {
         Some(list) => list.strip_suffix(']').unwrap_or(list),

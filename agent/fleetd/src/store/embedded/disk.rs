@@ -33,8 +33,16 @@ pub struct Disk {
     path: PathBuf,
     /// `None` after an error, which redb gets over only by being opened again.
     handle: Option<Handle>,
-    /// redb's own lock lapses between handles. Last, so that it is released last.
-    _lock: File,
+    /// redb's own lock lapses between handles.
+    lock: File,
+}
+
+impl Drop for Disk {
+    fn drop(&mut self) {
+        self.handle = None;
+        // Closing is not enough while a child that is yet to exec shares the descriptor.
+        let _ = self.lock.unlock();
+    }
 }
 
 enum Handle {
@@ -66,7 +74,7 @@ impl Disk {
         let mut disk = Self {
             path: path.to_owned(),
             handle: None,
-            _lock: lock,
+            lock,
         };
         match disk.number("format")? {
             None | Some(FORMAT) => Ok(disk),
