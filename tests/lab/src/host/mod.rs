@@ -146,7 +146,7 @@ impl Host {
             "--cgroup",
             "sh",
             "-c",
-            include_str!("scripts/init.sh"),
+            include_str!("../scripts/init.sh"),
         ]);
         self.0.image.mount_for(&mut command, &self.0.disk);
         command.env("NAME", self.name());
