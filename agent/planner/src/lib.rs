@@ -1,1 +1,12 @@
-//! The pure decisions of fleet-node: where units go and what a machine does next.
+//! The two decisions of fleet-node, as pure functions: state and time in, actions and reasons
+//! out. [`place`] says where units go, and [`converge`] what one machine does next.
+
+pub mod converge;
+pub mod place;
+pub mod trust;
+
+pub use converge::converge;
+pub use place::place;
+
+/// A reading of a monotonic clock. On a machine it is systemd's, `CLOCK_MONOTONIC`.
+pub type Time = std::time::Duration;

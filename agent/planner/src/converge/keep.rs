@@ -1,0 +1,256 @@
+//! A unit that stays: its stops and starts, each acted on once.
+
+use super::files::{Files, needs_confirming};
+use super::observed::{JobKind, Ledger, Origin, Run};
+use super::unit::{Case, Next, not_loaded, shadow};
+use crate::Time;
+use fleet_model::{Assignment, Progress, Reason, State, Step, UnitName};
+use std::time::Duration;
+
+/// The start job of a plain daemon ends before its program has run at all. The start counts once
+/// the unit has been quiet for this long and its process waits for something.
+const PROBATION: Duration = Duration::from_millis(50);
+/// A process that never waits is simply busy.
+const LONGEST_PROBATION: Duration = Duration::from_secs(2);
+
+pub(super) fn launched(order: &Assignment) -> bool {
+    order.unit.desired == State::Launched
+}
+
+pub(super) fn next(case: &Case, order: &Assignment, files: &Files, ledger: &Ledger) -> Next {
+    // Stops come before the snapshot, so that they work on a full disk.
+    let next = adopt(case, order, ledger)
+        .or_else(|| taken_down(case, ledger))
+        .or_else(|| stop(case, order, ledger))
+        .or_else(|| load(case, files, ledger));
+    match next {
+        Some(next) => next,
+        None if launched(order) => start(case, order, files, ledger),
+        None => Next::Rest(Progress::Settled, None),
+    }
+}
+
+/// Takes an accepted store's counters as already acted on.
+fn adopt(case: &Case, order: &Assignment, ledger: &Ledger) -> Option<Next> {
+    let start = if ledger.start == 0 {
+        0
+    } else {
+        order.unit.start
+    };
+    let differs = (ledger.start, ledger.stop) != (start, order.unit.stop);
+    (case.node.adopting && differs).then(|| {
+        Next::record(Ledger {
+            start,
+            stop: order.unit.stop,
+            ..ledger.clone()
+        })
+    })
+}
+
+/// Notes that the unit is about to go down for a reason that is the agent's to undo.
+fn taken_down(case: &Case, ledger: &Ledger) -> Option<Next> {
+    let started = matches!(
+        ledger.run,
+        Run::Rest | Run::Starting { .. } | Run::Failed { .. }
+    );
+    if ledger.start == 0 || !started {
+        return None;
+    }
+    if case.local.memo.fenced_out {
+        return Some(Next::record(ledger.with(Run::Fenced)));
+    }
+    let by = case.links.falls_with(case.name)?;
+    let removal = case.node.units.get(by)?.ledger.as_ref()?.closed;
+    (case.seen.is_busy() && !case.seen.is_going_down()).then(|| {
+        Next::record(ledger.with(Run::Displaced {
+            by: by.clone(),
+            until_started: !removal,
+        }))
+    })
+}
+
+fn stop(case: &Case, order: &Assignment, ledger: &Ledger) -> Option<Next> {
+    if ledger.stop != order.unit.stop || (!launched(order) && ledger.start != 0) {
+        return Some(Next::record(Ledger {
+            start: 0,
+            stop: order.unit.stop,
+            ..ledger.with(Run::Stopping)
+        }));
+    }
+    if ledger.run != Run::Stopping {
+        return None;
+    }
+    let asked = case.local.memo.job.is_some();
+    Some(if shadow(case.source).is_some() || !case.seen.is_busy() {
+        Next::record(ledger.with(Run::Rest))
+    } else if case.seen.has_job(JobKind::Stop) || (asked && case.seen.is_going_down()) {
+        Next::working(Step::Stopping)
+    } else if asked {
+        // Something has started it again, as it may any loaded unit.
+        Next::record(ledger.with(Run::Rest))
+    } else {
+        Next::Stop(None)
+    })
+}
+
+/// Brings the snapshot, the gate and systemd's copy up to date.
+fn load(case: &Case, files: &Files, ledger: &Ledger) -> Option<Next> {
+    let memo = &case.local.memo;
+    if case
+        .local
+        .held
+        .as_ref()
+        .is_none_or(|held| held.entry != files.entry)
+    {
+        return Some(Next::Save(Some(files.entry.clone())));
+    }
+    if case.node.confirmed && !ledger.confirmed {
+        return Some(Next::record(Ledger {
+            confirmed: true,
+            ..ledger.clone()
+        }));
+    }
+    let changed = ledger.extras != Some(files.extras);
+    let unseen = case.source.outdated || case.source.origin == Origin::Nobody;
+    if (changed || unseen) && !memo.reloaded {
+        return Some(Next::Reload);
+    }
+    if changed {
+        return Some(Next::record(Ledger {
+            extras: Some(files.extras),
+            ..ledger.clone()
+        }));
+    }
+    let loaded = case.source.origin == Origin::Ours && case.seen.load == "loaded";
+    let fault = || shadow(case.source).unwrap_or_else(|| not_loaded(case.seen, case.source));
+    (!loaded).then(|| Next::blocked(fault()))
+}
+
+fn start(case: &Case, order: &Assignment, files: &Files, ledger: &Ledger) -> Next {
+    let become_ = |run| Next::record(ledger.with(run));
+    let owed = Run::Owed { since: case.now };
+    if ledger.start != order.unit.start {
+        // Starting an active unit would run its finished dependencies again.
+        let run = if case.seen.is_up() { Run::Rest } else { owed };
+        return Next::record(Ledger {
+            start: order.unit.start,
+            ..ledger.with(run)
+        });
+    }
+    match &ledger.run {
+        Run::Owed { since } => owed_start(case, order, files, ledger, *since),
+        Run::Starting { since } => starting(case, files, ledger, *since),
+        Run::Failed { .. } if case.seen.is_up() => become_(Run::Rest),
+        Run::Failed { result } => Next::blocked(match failure(case) {
+            Some(reason) => reason,
+            None if result == "canceled" => Reason::StartCancelled,
+            None => Reason::Failed {
+                detail: format!("its start job ended with the result {result}"),
+                restarting: case.seen.is_busy(),
+            },
+        }),
+        Run::Displaced { .. } | Run::Fenced if case.seen.is_going_down() => {
+            Next::working(Step::Stopping)
+        }
+        Run::Displaced { by, .. } if case.links.is_going_down(by) => Next::working(Step::Stopping),
+        Run::Displaced { .. } | Run::Fenced if case.seen.is_up() => become_(Run::Rest),
+        Run::Displaced { by, until_started } if is_back(case, by, *until_started) => become_(owed),
+        Run::Displaced { by, .. } => Next::blocked(Reason::StoppedWith {
+            dependency: by.clone(),
+        }),
+        Run::Fenced if case.node.confirmed => become_(owed),
+        Run::Fenced => Next::blocked(Reason::Fenced),
+        Run::Rest | Run::Stopping => match failure(case) {
+            Some(reason) => Next::blocked(reason),
+            None => Next::Rest(Progress::Settled, None),
+        },
+    }
+}
+
+fn owed_start(
+    case: &Case,
+    order: &Assignment,
+    files: &Files,
+    ledger: &Ledger,
+    since: Time,
+) -> Next {
+    let memo = &case.local.memo;
+    let under_way = Next::record(ledger.with(Run::Starting { since }));
+    if memo.job.is_some() || case.seen.is_up() {
+        return under_way;
+    }
+    if !memo.unsent {
+        // The agent died, or lost systemd, around the moment of asking.
+        match memo.history {
+            _ if case.seen.has_job(JobKind::Start) => return under_way,
+            None => return Next::History(files.wiring.requires.clone()),
+            Some(history) if history.ran_at >= Some(since) => return under_way,
+            Some(_) => {}
+        }
+    }
+    if needs_confirming(order) && !case.node.confirmed {
+        return Next::blocked(Reason::Unconfirmed);
+    }
+    match case.links.start_waits_for(case.name) {
+        Some((member, true)) => Next::blocked(Reason::MemberNotLoaded {
+            member: member.clone(),
+        }),
+        Some((_, false)) => Next::working(Step::Loading),
+        None => Next::Start {
+            reset: !memo.written && case.local.trouble.is_none() || case.seen.active == "failed",
+        },
+    }
+}
+
+fn starting(case: &Case, files: &Files, ledger: &Ledger, since: Time) -> Next {
+    let memo = &case.local.memo;
+    let become_ = |run| Next::record(ledger.with(run));
+    let again = Run::Owed { since: case.now };
+    match memo.job_result.as_deref() {
+        None if case.seen.has_job(JobKind::Start) => Next::working(Step::Starting),
+        // The job ended unseen. Only a unit that cannot have run is started again.
+        None if case.seen.active == "inactive" => match memo.history {
+            None => Next::History(files.wiring.requires.clone()),
+            Some(past) if past.dependency_failed && past.ran_at < Some(since) => become_(again),
+            Some(_) => become_(Run::Rest),
+        },
+        // What was seen before the job ended says nothing of how it went.
+        _ if !case.local.seen_is_current && case.seen.job.is_some() => {
+            Next::working(Step::Starting)
+        }
+        Some("dependency" | "assert") => become_(again),
+        None | Some("done" | "skipped") => {
+            let over = memo.proven || case.now >= since + LONGEST_PROBATION;
+            let due = memo.quiet_since + PROBATION;
+            if !files.wiring.is_daemon
+                || case.seen.failure.is_some()
+                || !case.seen.is_busy()
+                || over
+            {
+                become_(Run::Rest)
+            } else if case.now < due {
+                Next::Rest(Progress::Working(Step::Starting), Some(due))
+            } else {
+                Next::Probe
+            }
+        }
+        Some(result) => become_(Run::Failed {
+            result: result.to_owned(),
+        }),
+    }
+}
+
+fn failure(case: &Case) -> Option<Reason> {
+    case.seen.failure.clone().map(|detail| Reason::Failed {
+        detail,
+        restarting: case.seen.active != "failed",
+    })
+}
+
+fn is_back(case: &Case, name: &UnitName, until_started: bool) -> bool {
+    case.node.units.get(name).is_some_and(|other| {
+        let up = other.seen.as_ref().is_some_and(|seen| seen.is_up());
+        let wanted = other.wanted();
+        wanted.is_some_and(|(order, _)| !until_started || launched(order) || up)
+    })
+}

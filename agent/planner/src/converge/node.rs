@@ -1,0 +1,407 @@
+//! All that a machine knows about its units, and how events change it.
+
+use super::files::Files;
+use super::observed::{History, Inquiry, Ledger, Run, Seen, Source};
+use crate::Time;
+use fleet_generator::Entry;
+use fleet_model::{Assignment, Reason, UnitName};
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+const FIRST_RETRY: Duration = Duration::from_millis(500);
+/// Keeps a hopeless unit cheap, and a mended one from waiting long.
+const SLOWEST_RETRY: Duration = Duration::from_secs(15);
+
+#[derive(Debug, Default)]
+pub struct Node {
+    pub(super) units: BTreeMap<UnitName, Local>,
+    /// A trusted store has said what belongs here, so a unit without an order must go.
+    pub(super) has_orders: bool,
+    /// The orders were read under a lease that, as far as the machine knows, still holds.
+    pub(super) confirmed: bool,
+    /// The orders come from a store that was just accepted, whose counters mean nothing here.
+    pub(super) adopting: bool,
+    pub(super) shutting_down: bool,
+}
+
+#[derive(Debug, Default)]
+pub(super) struct Local {
+    pub order: Option<(Assignment, Files)>,
+    /// As in the snapshot.
+    pub held: Option<Files>,
+    pub ledger: Option<Ledger>,
+    pub seen: Option<Seen>,
+    pub source: Option<Source>,
+    pub seen_is_current: bool,
+    pub source_is_current: bool,
+    pub memo: Memo,
+    pub trouble: Option<Trouble>,
+}
+
+/// What only this run of the agent knows. Losing it costs a repeated step, never a wrong one.
+#[derive(Debug, Default)]
+pub(super) struct Memo {
+    pub saved: bool,
+    pub written: bool,
+    /// The agent has reloaded since the unit's snapshot entry or gate last changed.
+    pub reloaded: bool,
+    pub reset: bool,
+    pub history: Option<History>,
+    /// The start that is owed has certainly not been asked for.
+    pub unsent: bool,
+    /// The job that the agent asked for, or found under way.
+    pub job: Option<u32>,
+    pub job_result: Option<String>,
+    pub quiet_since: Time,
+    pub proven: bool,
+    pub fenced_out: bool,
+}
+
+/// An action failed, and is not tried again before `until`.
+#[derive(Debug)]
+pub(super) struct Trouble {
+    pub task: Task,
+    pub reason: Reason,
+    pub until: Time,
+    delay: Duration,
+}
+
+/// The actions that can fail.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Task {
+    Save,
+    Record,
+    Write,
+    Reload,
+    Stop,
+    Start,
+}
+
+/// Something that happened to one unit.
+#[derive(Clone, Debug)]
+pub enum Event {
+    Inspected(Seen, Option<Source>),
+    /// systemd announced this state; `job` is 0 if there is none.
+    Changed {
+        active: String,
+        sub: String,
+        job: u32,
+    },
+    JobEnded {
+        id: u32,
+        result: String,
+    },
+    History(History),
+    Saved(Option<Entry>),
+    Recorded(Option<Ledger>),
+    Written,
+    Unlinked,
+    /// systemd took the stop or start as this job.
+    Queued(u32),
+    /// The connection broke, and systemd may or may not have taken the job.
+    Unanswered,
+    Reset,
+    Probed {
+        settled: bool,
+    },
+    Failed(Task, Reason),
+}
+
+impl Node {
+    /// A node as its snapshot and its ledger describe it.
+    pub fn recover(
+        snapshot: impl IntoIterator<Item = Entry>,
+        ledger: impl IntoIterator<Item = (UnitName, Ledger)>,
+    ) -> Self {
+        let mut node = Self::default();
+        for entry in snapshot {
+            let local = node.units.entry(entry.name.clone()).or_default();
+            local.held = Some(Files::stored(entry));
+        }
+        for (name, ledger) in ledger {
+            node.units.entry(name).or_default().ledger = Some(ledger);
+        }
+        node
+    }
+
+    /// The content of the snapshot.
+    pub fn entries(&self) -> impl Iterator<Item = &Entry> {
+        let held = self.units.values().filter_map(|local| local.held.as_ref());
+        held.map(|files| &files.entry)
+    }
+
+    pub fn entry(&self, name: &UnitName) -> Option<&Entry> {
+        Some(&self.units.get(name)?.held.as_ref()?.entry)
+    }
+
+    /// The units that are on the machine.
+    pub fn holdings(&self) -> impl Iterator<Item = &UnitName> {
+        let here = self.units.iter().filter(|(_, local)| local.is_here());
+        here.map(|(name, _)| name)
+    }
+
+    /// Takes all of the machine's assignments, read from a trusted store under a live lease.
+    pub fn set_orders(&mut self, orders: &BTreeMap<UnitName, Assignment>, adopting: bool) {
+        (self.has_orders, self.confirmed, self.adopting) = (true, true, adopting);
+        for (name, local) in &mut self.units {
+            if !orders.contains_key(name) && local.order.take().is_some() {
+                local.trouble = None;
+            }
+        }
+        for (name, assignment) in orders {
+            let local = self.units.entry(name.clone()).or_default();
+            if local
+                .order
+                .as_ref()
+                .is_none_or(|(old, _)| old != assignment)
+            {
+                local.order = Some((assignment.clone(), Files::assigned(name, assignment)));
+                local.trouble = None;
+                // A name that was taken a moment ago may be free now, or the other way round.
+                if !local.is_here() {
+                    local.outdate();
+                }
+            }
+        }
+        self.units
+            .retain(|_, local| local.is_here() || local.order.is_some());
+    }
+
+    /// The lease may have lapsed. The last orders stand, but what may have moved cannot start.
+    pub fn lose_contact(&mut self) {
+        (self.confirmed, self.adopting) = (false, false);
+    }
+
+    pub fn shut_down(&mut self) {
+        self.shutting_down = true;
+    }
+
+    /// systemd reloaded, or the agent lost sight of it for a while.
+    pub fn systemd_reloaded(&mut self) {
+        for local in self.units.values_mut() {
+            local.outdate();
+            local.memo.written = false;
+        }
+    }
+
+    /// The reload that the agent asked for is over.
+    pub fn reload_done(&mut self, now: Time) {
+        for local in self.units.values_mut() {
+            local.outdate();
+            local.memo.reloaded = true;
+            local.succeeded(Task::Reload);
+        }
+        self.retry_starts(now);
+    }
+
+    /// The snapshot was lost or damaged and has been written again, so files may be missing.
+    pub fn snapshot_rebuilt(&mut self) {
+        for local in self.units.values_mut() {
+            local.memo.reloaded = false;
+        }
+    }
+
+    /// The lease unit is ending, or has failed.
+    pub fn fence_tripped(&mut self) {
+        for local in self.units.values_mut() {
+            local.memo.fenced_out |=
+                local.is_fenced() && local.seen.as_ref().is_none_or(Seen::is_busy);
+        }
+    }
+
+    /// What must be asked of systemd before the next round.
+    pub fn inquiries(&self) -> Vec<Inquiry> {
+        let units = self.units.iter();
+        units
+            .filter(|(_, local)| !(local.seen_is_current && local.source_is_current))
+            .map(|(name, local)| Inquiry {
+                name: name.clone(),
+                source: !local.source_is_current,
+                outdated: local.memo.written && !local.memo.reloaded,
+            })
+            .collect()
+    }
+
+    pub fn observe(&mut self, name: &UnitName, event: Event, now: Time) {
+        let Some(local) = self.units.get_mut(name) else {
+            return;
+        };
+        let arrived = matches!(&event, Event::Recorded(Some(new))
+            if !new.closed && local.ledger.as_ref().is_none_or(|old| old.closed));
+        local.observe(event, now);
+        if arrived {
+            self.retry_starts(now);
+        }
+    }
+
+    /// A unit has arrived, and may be what a refused start was missing.
+    fn retry_starts(&mut self, now: Time) {
+        let troubles = self
+            .units
+            .values_mut()
+            .filter_map(|local| local.trouble.as_mut());
+        for trouble in troubles.filter(|trouble| trouble.task == Task::Start) {
+            trouble.until = now;
+        }
+    }
+}
+
+impl Local {
+    pub fn is_here(&self) -> bool {
+        self.held.is_some() || self.ledger.is_some()
+    }
+
+    /// The assignment, unless it is withdrawn.
+    pub fn wanted(&self) -> Option<&(Assignment, Files)> {
+        self.order
+            .as_ref()
+            .filter(|(order, _)| order.withdrawn.is_none())
+    }
+
+    fn is_fenced(&self) -> bool {
+        let drop_ins = self
+            .held
+            .iter()
+            .flat_map(|held| held.entry.drop_ins.get(super::DROP_IN));
+        drop_ins
+            .into_iter()
+            .any(|text| text.contains(super::LEASE_UNIT))
+    }
+
+    fn outdate(&mut self) {
+        (self.seen_is_current, self.source_is_current) = (false, false);
+    }
+
+    fn observe(&mut self, event: Event, now: Time) {
+        match event {
+            Event::Inspected(seen, source) => {
+                if matches!(self.run(), Some(Run::Starting { .. })) && self.memo.job.is_none() {
+                    self.memo.job = seen.job.map(|job| job.id);
+                }
+                (self.seen, self.seen_is_current) = (Some(seen), true);
+                if source.is_some() {
+                    (self.source, self.source_is_current) = (source, true);
+                }
+            }
+            Event::Changed { active, sub, job } => {
+                // Asking about an unused unit makes systemd load it, announce it and drop it
+                // again. Only news may lead to another question.
+                let same = |seen: &Seen| {
+                    (&seen.active, &seen.sub) == (&active, &sub)
+                        && seen.job.map_or(0, |job| job.id) == job
+                };
+                if !self.seen.as_ref().is_some_and(same) {
+                    self.seen_is_current = false;
+                    self.memo.quiet_since = now;
+                }
+            }
+            Event::JobEnded { id, result } => self.job_ended(id, result, now),
+            Event::History(history) => self.memo.history = Some(history),
+            Event::Saved(entry) => {
+                self.held = entry.map(|entry| match &self.order {
+                    Some((_, files)) if files.entry == entry => files.clone(),
+                    _ => Files::stored(entry),
+                });
+                (self.memo.saved, self.memo.reloaded) = (true, false);
+                self.succeeded(Task::Save);
+            }
+            Event::Recorded(ledger) => self.recorded(ledger),
+            Event::Written => {
+                self.memo.written = true;
+                self.outdate();
+            }
+            Event::Unlinked => {
+                self.memo.reloaded = false;
+                self.outdate();
+            }
+            Event::Queued(id) => {
+                (self.memo.job, self.memo.job_result) = (Some(id), None);
+                (self.memo.unsent, self.seen_is_current) = (false, false);
+            }
+            Event::Unanswered => {
+                (self.memo.unsent, self.memo.history) = (false, None);
+                self.seen_is_current = false;
+            }
+            Event::Reset => (self.memo.reset, self.seen_is_current) = (true, false),
+            Event::Probed { settled } => {
+                (self.memo.proven, self.memo.quiet_since) = (settled, now);
+                self.seen_is_current = false;
+            }
+            Event::Failed(task, reason) => self.failed(task, reason, now),
+        }
+    }
+
+    fn run(&self) -> Option<&Run> {
+        self.ledger.as_ref().map(|ledger| &ledger.run)
+    }
+
+    fn job_ended(&mut self, id: u32, result: String, now: Time) {
+        self.seen_is_current = false;
+        if self.memo.job != Some(id) {
+            return;
+        }
+        self.memo.quiet_since = now;
+        let starting = matches!(self.run(), Some(Run::Owed { .. } | Run::Starting { .. }));
+        match result.as_str() {
+            "dependency" if starting => self.failed(Task::Start, Reason::DependencyFailed, now),
+            "assert" if starting => self.failed(Task::Start, Reason::AssertionFailed, now),
+            "done" | "canceled" => {}
+            _ if starting => {}
+            other => {
+                let error = format!("its stop job ended with the result {other}");
+                self.failed(Task::Stop, Reason::StopRefused { error }, now);
+                self.memo.job = None;
+            }
+        }
+        self.memo.job_result = Some(result);
+    }
+
+    fn recorded(&mut self, ledger: Option<Ledger>) {
+        self.succeeded(Task::Record);
+        let old = std::mem::replace(&mut self.ledger, ledger);
+        let closed = |ledger: &Option<Ledger>| ledger.as_ref().is_some_and(|ledger| ledger.closed);
+        if closed(&self.ledger) && !closed(&old) {
+            // A neighbour may have started the unit just before the gate closed.
+            self.seen_is_current = false;
+            self.memo = Memo::default();
+            self.trouble = None;
+        }
+        let same_run = |new: &Ledger| {
+            old.as_ref()
+                .is_some_and(|old| (&old.run, old.start) == (&new.run, new.start))
+        };
+        let Some(new) = self.ledger.as_ref().filter(|new| !same_run(new)) else {
+            return;
+        };
+        if matches!(new.run, Run::Starting { .. }) {
+            // The job that was found under way is the one whose end counts.
+            let found = self.seen.as_ref().and_then(|seen| seen.job);
+            self.memo.job = self.memo.job.or(found.map(|job| job.id));
+            return;
+        }
+        let owed = matches!(new.run, Run::Owed { .. });
+        (self.memo.job, self.memo.job_result, self.memo.history) = (None, None, None);
+        (self.memo.unsent, self.memo.proven, self.memo.fenced_out) = (owed, false, false);
+        if !owed {
+            self.succeeded(Task::Start);
+            self.succeeded(Task::Stop);
+        }
+    }
+
+    fn failed(&mut self, task: Task, reason: Reason, now: Time) {
+        let delay = match &self.trouble {
+            Some(last) if last.task == task => (last.delay * 2).min(SLOWEST_RETRY),
+            _ => FIRST_RETRY,
+        };
+        self.trouble = Some(Trouble {
+            task,
+            reason,
+            until: now + delay,
+            delay,
+        });
+    }
+
+    fn succeeded(&mut self, task: Task) {
+        self.trouble.take_if(|trouble| trouble.task == task);
+    }
+}

@@ -1,0 +1,141 @@
+//! What systemd says about a unit, and what the machine notes about it until the next boot.
+
+use crate::Time;
+use fleet_model::{Hash, Serial, UnitName};
+use serde::{Deserialize, Serialize};
+
+/// A question for systemd. The answer is always a [`Seen`].
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Inquiry {
+    pub name: UnitName,
+    /// Also find the [`Source`].
+    pub source: bool,
+    /// Also fill in [`Source::outdated`].
+    pub outdated: bool,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Seen {
+    pub load: String,
+    pub active: String,
+    pub sub: String,
+    pub job: Option<Job>,
+    /// systemd's account, if the unit has failed or awaits a restart after failing.
+    pub failure: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Job {
+    pub id: u32,
+    pub kind: JobKind,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum JobKind {
+    Start,
+    Stop,
+    Other,
+}
+
+impl Seen {
+    /// Not yet "inactive or failed with no job".
+    pub fn is_busy(&self) -> bool {
+        self.job.is_some() || !matches!(self.active.as_str(), "inactive" | "failed")
+    }
+
+    pub(super) fn has_job(&self, kind: JobKind) -> bool {
+        self.job.is_some_and(|job| job.kind == kind)
+    }
+
+    pub(super) fn is_going_down(&self) -> bool {
+        self.has_job(JobKind::Stop) || self.active == "deactivating"
+    }
+
+    pub(super) fn is_up(&self) -> bool {
+        matches!(self.active.as_str(), "active" | "reloading" | "refreshing")
+            && !self.has_job(JobKind::Stop)
+    }
+}
+
+/// Where systemd's copy of a unit comes from.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Source {
+    pub origin: Origin,
+    /// `NeedDaemonReload`.
+    pub outdated: bool,
+    /// `LoadError`, if the unit did not load.
+    pub error: String,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Origin {
+    /// No file. Something by that name may be running all the same.
+    Nobody,
+    Ours,
+    /// A link to a file of fleet 1.0's, with this hash.
+    Legacy(Hash),
+    /// The machine's own, from this path.
+    Foreign(String),
+    /// systemd does not take the name.
+    Invalid,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct History {
+    /// When systemd last acted on a start job. It forgets this for a unit that nothing needs.
+    pub ran_at: Option<Time>,
+    pub dependency_failed: bool,
+}
+
+/// What the machine has done about a unit in this boot. It outlives the agent.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Ledger {
+    /// The text that systemd has.
+    pub text: Hash,
+    /// The drop-ins that systemd has; `None` while a reload is owed.
+    pub extras: Option<Hash>,
+    /// The gate in [`super::STOPPING_DIR`] is closed.
+    pub closed: bool,
+    /// The gate in [`super::CONFIRMED_DIR`] is open.
+    pub confirmed: bool,
+    /// The last start acted on; 0 if there was none, or a stop since.
+    pub start: Serial,
+    pub stop: Serial,
+    pub run: Run,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(tag = "kind", rename_all = "kebab-case")]
+pub enum Run {
+    /// Whatever the unit does now is its own affair.
+    Rest,
+    /// A start is owed. One may have been asked for just before the agent died.
+    Owed {
+        since: Time,
+    },
+    Starting {
+        since: Time,
+    },
+    /// The start job ended with this result, and the unit has not been up since.
+    Failed {
+        result: String,
+    },
+    Stopping,
+    /// The agent's stop of `by` takes this unit down, so the agent brings it back. With
+    /// `until_started` that waits for `by` to be started, and not merely loaded again.
+    Displaced {
+        by: UnitName,
+        until_started: bool,
+    },
+    /// The lease unit ended and took this unit with it.
+    Fenced,
+}
+
+impl Ledger {
+    pub(super) fn with(&self, run: Run) -> Self {
+        Self {
+            run,
+            ..self.clone()
+        }
+    }
+}

@@ -1,0 +1,230 @@
+//! One unit's next step, up to the point where it is on the machine and in the ledger.
+
+use super::files::Files;
+use super::links::Links;
+use super::node::{Local, Node, Task};
+use super::observed::{JobKind, Ledger, Origin, Run, Seen, Source};
+use super::{keep, leave};
+use crate::Time;
+use fleet_generator::Entry;
+use fleet_model::{Cause, Link, Progress, Reason, Step, UnitName};
+
+pub(super) enum Next {
+    History(Vec<UnitName>),
+    Save(Option<Entry>),
+    Record(Option<Ledger>),
+    Write,
+    Unlink,
+    Stop(Option<Cause>),
+    Start {
+        reset: bool,
+    },
+    ResetFailed,
+    Probe,
+    Reload,
+    /// Nothing to do until an event, or the given time.
+    Rest(Progress, Option<Time>),
+    /// Not wanted, and not here.
+    Gone,
+}
+
+impl Next {
+    pub fn working(step: Step) -> Self {
+        Self::Rest(Progress::Working(step), None)
+    }
+
+    pub fn blocked(reason: Reason) -> Self {
+        Self::Rest(Progress::Blocked(reason), None)
+    }
+
+    pub fn record(ledger: Ledger) -> Self {
+        Self::Record(Some(ledger))
+    }
+
+    fn task(&self) -> Option<Task> {
+        match self {
+            Self::Save(_) => Some(Task::Save),
+            Self::Record(_) => Some(Task::Record),
+            Self::Write | Self::Unlink => Some(Task::Write),
+            Self::Reload => Some(Task::Reload),
+            Self::Stop(_) => Some(Task::Stop),
+            Self::Start { .. } => Some(Task::Start),
+            _ => None,
+        }
+    }
+}
+
+/// Everything that a decision about one unit may look at.
+pub(super) struct Case<'a> {
+    pub name: &'a UnitName,
+    pub local: &'a Local,
+    pub seen: &'a Seen,
+    pub source: &'a Source,
+    pub node: &'a Node,
+    pub links: &'a Links<'a>,
+    pub now: Time,
+}
+
+pub(super) fn next<'a>(
+    name: &'a UnitName,
+    local: &'a Local,
+    node: &'a Node,
+    links: &'a Links<'a>,
+    now: Time,
+) -> Next {
+    if !local.is_here() && local.wanted().is_none() {
+        return Next::Gone;
+    }
+    if node.shutting_down {
+        return Next::blocked(Reason::ShuttingDown);
+    }
+    let (Some(seen), Some(source)) = (&local.seen, &local.source) else {
+        return Next::working(Step::Loading);
+    };
+    let case = Case {
+        name,
+        local,
+        seen,
+        source,
+        node,
+        links,
+        now,
+    };
+    let next = case.decide();
+    match &local.trouble {
+        Some(trouble) if next.task() == Some(trouble.task) && now < trouble.until => Next::Rest(
+            Progress::Blocked(trouble.reason.clone()),
+            Some(trouble.until),
+        ),
+        _ => next,
+    }
+}
+
+impl Case<'_> {
+    fn decide(&self) -> Next {
+        let Local {
+            held, ledger, memo, ..
+        } = self.local;
+        let Some(ledger) = ledger else {
+            return match (held, self.local.wanted()) {
+                (Some(held), _) => self.first_record(held),
+                (None, Some((_, files))) => self.admit(files),
+                (None, None) => Next::Gone,
+            };
+        };
+        if let Some(held) = held.as_ref().filter(|held| held.text == ledger.text) {
+            match &self.source.origin {
+                Origin::Legacy(hash) if *hash == held.text && ledger.extras.is_none() => {
+                    return Next::Unlink;
+                }
+                // Also on the way out: a unit whose file has gone would lose its stop commands.
+                Origin::Nobody if !memo.written && !(ledger.closed && !self.seen.is_busy()) => {
+                    return Next::Write;
+                }
+                _ => {}
+            }
+        }
+        let stopping = ledger.closed || held.as_ref().is_some_and(|held| held.entry.stopping);
+        match self.local.wanted() {
+            Some((order, files)) if !stopping && files.text == ledger.text => {
+                keep::next(self, order, files, ledger)
+            }
+            // With no word from the store, the unit stays as it is.
+            None if !stopping && !self.node.has_orders => Next::Rest(Progress::Settled, None),
+            _ => leave::next(self, ledger),
+        }
+    }
+
+    fn admit(&self, files: &Files) -> Next {
+        match admission(files, self.seen, self.source) {
+            Ok(()) => Next::Save(Some(files.entry.clone())),
+            Err(reason) => Next::blocked(reason),
+        }
+    }
+
+    /// The unit is in the snapshot but not in the ledger: it is new, or the machine has booted.
+    fn first_record(&self, held: &Files) -> Next {
+        let mut ledger = self.fresh_ledger(held);
+        match self.source.origin {
+            Origin::Nobody if self.links_need_reload(held) => ledger.extras = None,
+            // fleet 1.0 started whatever was launched.
+            Origin::Legacy(_) => {
+                let launched = self
+                    .local
+                    .wanted()
+                    .is_some_and(|(order, _)| keep::launched(order));
+                ledger.start = if launched { held.entry.start } else { 0 };
+                ledger.extras = None;
+            }
+            Origin::Ours if self.local.memo.saved => ledger.extras = None,
+            // A start by fleet-units.target counts as the start that was asked for.
+            Origin::Ours if held.entry.boot => {
+                if self.seen.has_job(JobKind::Start) {
+                    ledger.run = Run::Starting { since: Time::ZERO };
+                } else if !self.seen.is_busy() {
+                    match self.local.memo.history {
+                        None => return Next::History(held.wiring.requires.clone()),
+                        Some(history) if history.ran_at.is_none() => return Next::record(ledger),
+                        Some(_) => {}
+                    }
+                }
+                ledger.start = held.entry.start;
+            }
+            _ => {}
+        }
+        Next::record(ledger)
+    }
+
+    pub fn fresh_ledger(&self, held: &Files) -> Ledger {
+        Ledger {
+            text: held.text,
+            extras: Some(held.extras),
+            closed: false,
+            confirmed: self.node.confirmed && self.local.wanted().is_some(),
+            start: 0,
+            stop: held.entry.stop,
+            run: Run::Rest,
+        }
+    }
+
+    /// systemd reads a unit's links when it loads the unit, so only a link onto a unit that is
+    /// arriving too takes effect without a reload.
+    fn links_need_reload(&self, held: &Files) -> bool {
+        held.entry.links.iter().any(|link| {
+            let other = self.node.units.get(link.other());
+            let arriving =
+                other.is_some_and(|other| other.held.is_some() && other.ledger.is_none());
+            matches!(link, Link::Alias(_)) || !arriving
+        })
+    }
+}
+
+/// Whether a unit that is not here yet may take its name.
+pub(super) fn admission(files: &Files, seen: &Seen, source: &Source) -> Result<(), Reason> {
+    let taken = |by: &str| Err(Reason::NameTaken { by: by.to_owned() });
+    match &source.origin {
+        Origin::Nobody if seen.is_busy() => taken("active, with no file"),
+        Origin::Nobody | Origin::Ours => Ok(()),
+        Origin::Legacy(hash) if *hash == files.text => Ok(()),
+        Origin::Legacy(_) => taken("left by fleet 1.0, with another text"),
+        Origin::Foreign(path) => taken(path),
+        Origin::Invalid => Err(not_loaded(seen, source)),
+    }
+}
+
+pub(super) fn not_loaded(seen: &Seen, source: &Source) -> Reason {
+    Reason::NotLoaded {
+        state: seen.load.clone(),
+        error: source.error.clone(),
+    }
+}
+
+/// The reason, if a file that is not fleet's has taken the place of a unit that is here.
+pub(super) fn shadow(source: &Source) -> Option<Reason> {
+    let by = match &source.origin {
+        Origin::Foreign(path) => path.clone(),
+        Origin::Legacy(_) => "a link of fleet 1.0's".to_owned(),
+        _ => return None,
+    };
+    Some(Reason::Shadowed { by })
+}

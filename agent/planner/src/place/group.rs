@@ -1,0 +1,363 @@
+//! `MachineOf` groups, which are placed and moved whole. A unit with no peers is a group of one.
+
+use super::cluster::{Cluster, Settling, literal_peers};
+use fleet_model::{
+    Assignment, Cause, Failover, MachineId, Peer, Reason, Rule, Rules, UnitName, limits,
+};
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+struct Group {
+    /// The members that could be placed, each peer before its followers.
+    order: Vec<UnitName>,
+    /// The members that wait whatever machines there are.
+    hopeless: BTreeMap<UnitName, Reason>,
+    movable: bool,
+    fenced: bool,
+}
+
+impl Cluster {
+    /// Decides everything about the unit's group, and returns its members.
+    pub(super) fn settle(&mut self, name: &UnitName) -> BTreeSet<UnitName> {
+        if self.globals.contains(name) && !name.is_template() {
+            self.settle_global(name);
+            return BTreeSet::new();
+        }
+        if self.wanted(name).is_none() {
+            let cause = match self.units.contains_key(name) {
+                true => Cause::Unloaded,
+                false => Cause::Destroyed,
+            };
+            for id in self.all_homes(name) {
+                self.withdraw(&id, name, cause.clone());
+            }
+            self.drop_unconfirmed(name);
+            self.conclude(name, None);
+            return BTreeSet::new();
+        }
+        let members = self.members(name);
+        let group = self.group(&members);
+        for name in group.order.iter().chain(group.hopeless.keys()) {
+            self.drop_contradicted(name);
+            self.review(name, &group);
+        }
+        let chased = self.make_way(&group);
+        let stranded = self.lift_from_lost(&group);
+        for name in &members {
+            self.drop_unconfirmed(name);
+        }
+        let mut reasons = self.place_homeless(&group);
+        // With nowhere else to go, a group stays assigned: its machine may only be cut off.
+        if stranded
+            .iter()
+            .all(|(_, name, _)| self.home(name).is_none())
+        {
+            for (id, name, assignment) in stranded {
+                self.assign(&id, &name, Some(assignment));
+            }
+        }
+        reasons.extend(group.hopeless);
+        for name in &members {
+            let reason = reasons.remove(name).or_else(|| self.standstill(name));
+            self.conclude(name, reason);
+        }
+        if let Some(name) = chased {
+            self.waiting.for_machines.insert(name.clone());
+            self.waiting.for_room.insert(name);
+        }
+        members
+    }
+
+    fn all_homes(&self, name: &UnitName) -> Vec<MachineId> {
+        self.homes(name).map(|(id, _, _)| id.clone()).collect()
+    }
+
+    fn rules(&self, name: &UnitName) -> Arc<Rules> {
+        self.units
+            .get(name)
+            .map(|spec| spec.rules.clone())
+            .unwrap_or_default()
+    }
+
+    /// A global peer, like a glob, only narrows the choice of machines.
+    fn is_member(&self, name: &UnitName) -> bool {
+        self.wanted(name).is_some_and(|spec| !spec.rules.global)
+    }
+
+    fn members(&self, first: &UnitName) -> BTreeSet<UnitName> {
+        let mut members = BTreeSet::from([first.clone()]);
+        let mut unvisited = vec![first];
+        while let Some(name) = unvisited.pop() {
+            let peers = self
+                .units
+                .get(name)
+                .into_iter()
+                .flat_map(|spec| literal_peers(&spec.rules));
+            for other in peers.chain(self.followers.get(name).into_iter().flatten()) {
+                if self.is_member(other) && members.insert(other.clone()) {
+                    unvisited.push(other);
+                }
+            }
+        }
+        members
+    }
+
+    fn group(&self, members: &BTreeSet<UnitName>) -> Group {
+        let any = |failover| {
+            members
+                .iter()
+                .any(|name| self.rules(name).failover == failover)
+        };
+        let mut group = Group {
+            order: Vec::new(),
+            hopeless: BTreeMap::new(),
+            movable: !self.settings.alone && !any(Failover::No),
+            fenced: !self.settings.alone && any(Failover::Fenced),
+        };
+        let mut open: Vec<&UnitName> = members.iter().collect();
+        loop {
+            let before = open.len();
+            open.retain(|name| {
+                let rules = self.rules(name);
+                if let Some(reason) = literal_peers(&rules).find_map(|peer| self.lack(peer, &group))
+                {
+                    group.hopeless.insert((*name).clone(), reason);
+                } else if literal_peers(&rules)
+                    .all(|peer| !members.contains(peer) || group.order.contains(peer))
+                {
+                    group.order.push((*name).clone());
+                } else {
+                    return true;
+                }
+                false
+            });
+            if open.len() == before {
+                break;
+            }
+        }
+        group.hopeless.extend(
+            open.into_iter()
+                .map(|name| (name.clone(), Reason::PeerCycle)),
+        );
+        group
+    }
+
+    fn lack(&self, peer: &UnitName, group: &Group) -> Option<Reason> {
+        if !self.units.contains_key(peer) {
+            Some(Reason::PeerAbsent {
+                peer: peer.to_string(),
+            })
+        } else if self.wanted(peer).is_none() {
+            Some(Reason::PeerInactive { peer: peer.clone() })
+        } else {
+            let pending = group.hopeless.contains_key(peer);
+            pending.then(|| Reason::PeerPending { peer: peer.clone() })
+        }
+    }
+
+    fn order_for(&self, name: &UnitName, group: &Group) -> Option<Assignment> {
+        Some(Assignment {
+            unit: self.units.get(name)?.unit.clone(),
+            movable: group.movable,
+            fenced: group.fenced,
+            withdrawn: None,
+        })
+    }
+
+    /// A placed unit stays put for as long as its machine is eligible.
+    fn review(&mut self, name: &UnitName, group: &Group) {
+        let rules = self.rules(name);
+        let mut kept = false;
+        for id in self.all_homes(name) {
+            let Some((host, old)) = self.hosts.get(&id).zip(self.assignment(&id, name)) else {
+                continue;
+            };
+            if old.withdrawn.is_some() {
+                continue;
+            }
+            let objection = match group.hopeless.contains_key(name) {
+                true => rules.peers.first().map(|peer| Rule::Peer {
+                    peer: peer.to_string(),
+                }),
+                false if host.can_judge() => host.objection(&id, name, &rules, &[]),
+                false => None,
+            };
+            match objection.filter(|rule| !matches!(rule, Rule::ConflictStopping { .. })) {
+                Some(rule) => self.withdraw(&id, name, Cause::Ineligible { rule }),
+                // The unit was global until now.
+                None if kept => self.withdraw(&id, name, Cause::Replaced),
+                None => {
+                    // An absent machine goes by the terms that it last saw.
+                    let unheard = host.presence.is_none().then_some((old.movable, old.fenced));
+                    let order = self.order_for(name, group).map(|mut order| {
+                        if let Some((movable, fenced)) = unheard {
+                            order.movable &= movable;
+                            order.fenced |= fenced;
+                        }
+                        order
+                    });
+                    self.assign(&id, name, order);
+                    kept = true;
+                }
+            }
+        }
+    }
+
+    /// Moves the group away from a unit that `Replaces=` one of its members. Returns that member
+    /// if there is nowhere to go yet.
+    fn make_way(&mut self, group: &Group) -> Option<UnitName> {
+        let (name, unit) = group.order.iter().find_map(|name| {
+            let host = self
+                .hosts
+                .get(self.home(name)?)
+                .filter(|host| host.can_judge())?;
+            let replacer = host.replacer(name, &self.rules(name))?;
+            (!group.order.contains(replacer)).then(|| (name.clone(), replacer.clone()))
+        })?;
+        let placed = group.order.iter().filter(|name| self.home(name).is_some());
+        let placed: Vec<UnitName> = placed.cloned().collect();
+        // The whole group is what will be placed, and it must not come straight back.
+        if !self.fits_together(&group.order) || self.choose(&group.order, true).is_none() {
+            return Some(name);
+        }
+        for name in &placed {
+            for id in self.all_homes(name) {
+                self.withdraw(&id, name, Cause::ReplacedBy { unit: unit.clone() });
+            }
+        }
+        None
+    }
+
+    /// Takes the group off a lost machine, and returns what it took.
+    fn lift_from_lost(&mut self, group: &Group) -> Vec<(MachineId, UnitName, Assignment)> {
+        let mut stranded = Vec::new();
+        for name in &group.order {
+            for (id, host, old) in self
+                .homes(name)
+                .filter(|(_, _, old)| old.withdrawn.is_none())
+            {
+                if host.has_lost(old) && (old.movable || self.settings.alone) {
+                    stranded.push((id.clone(), name.clone(), old.clone()));
+                } else if host.presence.is_none() {
+                    return Vec::new();
+                }
+            }
+        }
+        for (id, name, _) in &stranded {
+            self.assign(id, name, None);
+        }
+        stranded
+    }
+
+    /// Places the members that have no machine, and says why some still have none.
+    fn place_homeless(&mut self, group: &Group) -> BTreeMap<UnitName, Reason> {
+        let homeless = group.order.iter().filter(|name| self.home(name).is_none());
+        let mut homeless: Vec<UnitName> = homeless.cloned().collect();
+        let anchor = group.order.iter().find_map(|name| self.home(name)).cloned();
+        let barred = homeless
+            .iter()
+            .filter_map(|name| Some((name.clone(), self.bar(name, group)?)));
+        let mut reasons: BTreeMap<UnitName, Reason> = barred.collect();
+        if let (None, Some(reason)) = (&anchor, reasons.values().next()) {
+            return homeless
+                .into_iter()
+                .map(|name| (name, reason.clone()))
+                .collect();
+        }
+        homeless.retain(|name| !reasons.contains_key(name));
+        let whole = match anchor {
+            None if homeless.len() > 1 && self.fits_together(&homeless) => {
+                self.choose(&homeless, false)
+            }
+            _ => None,
+        };
+        for name in homeless {
+            match whole
+                .clone()
+                .map_or_else(|| self.place_alone(&name, group), Ok)
+            {
+                Ok(id) => self.assign(&id, &name, self.order_for(&name, group)),
+                Err(reason) => drop(reasons.insert(name, reason)),
+            }
+        }
+        reasons
+    }
+
+    /// What keeps a unit from being placed anywhere for now.
+    fn bar(&self, name: &UnitName, group: &Group) -> Option<Reason> {
+        let size = group.order.len();
+        if let Some(machine) = self.on_hold.get(name).and_then(BTreeSet::first) {
+            Some(Reason::MachineOnHold {
+                machine: machine.clone(),
+            })
+        } else if let Some((machine, host, _)) = self.homes(name).next() {
+            let (unit, machine) = (name.clone(), machine.clone());
+            Some(match host.is_on_hold() {
+                true => Reason::MachineOnHold { machine },
+                false => Reason::AwaitingStop { unit, machine },
+            })
+        } else if self.settling != Settling::No {
+            Some(Reason::StoreSettling)
+        } else {
+            (size > limits::GROUP).then_some(Reason::GroupTooLarge { size })
+        }
+    }
+
+    fn fits_together(&self, names: &[UnitName]) -> bool {
+        names.iter().all(|name| {
+            let rules = self.rules(name);
+            names
+                .iter()
+                .all(|other| other == name || !rules.conflicts_with(other))
+        })
+    }
+
+    fn place_alone(&mut self, name: &UnitName, group: &Group) -> Result<MachineId, Reason> {
+        let rules = self.rules(name);
+        if let Some(peer) = literal_peers(&rules).find(|peer| self.home(peer).is_none()) {
+            // A peer that is about to be placed is no cause for alarm.
+            let passing = self.bar(peer, group).filter(Reason::is_passing);
+            return Err(passing.unwrap_or_else(|| Reason::PeerPending { peer: peer.clone() }));
+        }
+        let alone = std::slice::from_ref(name);
+        let mut beside_group = group.order.iter().filter_map(|member| self.home(member));
+        let beside_group = beside_group
+            .find(|id| self.suits(id, alone).is_some())
+            .cloned();
+        beside_group
+            .or_else(|| self.choose(alone, false))
+            .ok_or_else(|| {
+                let mut globs = rules
+                    .peers
+                    .iter()
+                    .filter(|peer| matches!(peer, Peer::Matching(_)));
+                match globs.find(|glob| {
+                    !self
+                        .units
+                        .keys()
+                        .any(|other| other != name && glob.matches(other))
+                }) {
+                    Some(glob) => Reason::PeerAbsent {
+                        peer: glob.to_string(),
+                    },
+                    None => self.exclusions(name, &rules),
+                }
+            })
+    }
+
+    /// Why a unit that has a machine is going nowhere on it.
+    fn standstill(&self, name: &UnitName) -> Option<Reason> {
+        let (id, host, assignment) = self
+            .homes(name)
+            .find(|(_, _, old)| old.withdrawn.is_none())?;
+        let machine = id.clone();
+        match &host.presence {
+            _ if host.is_on_hold() => Some(Reason::MachineOnHold { machine }),
+            Some(_) => None,
+            None if host.has_lost(assignment) && !assignment.movable => {
+                Some(Reason::MachineAway { machine })
+            }
+            None => Some(Reason::MachineSilent { machine }),
+        }
+    }
+}

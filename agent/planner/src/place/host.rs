@@ -1,0 +1,170 @@
+//! One machine as the engine sees it, and whether a unit suits it.
+
+use crate::Time;
+use fleet_model::{
+    Assignment, Hold, HoldStage, Machine, MachineId, Metadata, Overrides, Peer, Rule, Rules,
+    UnitName,
+};
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+use std::time::Duration;
+
+#[derive(Debug, Default)]
+pub(super) struct Host {
+    pub presence: Option<Machine>,
+    pub overrides: Overrides,
+    pub metadata: Metadata,
+    pub hold: Option<Hold>,
+    pub fence_grace: Duration,
+    pub absence: Absence,
+    pub absent_since: Option<Time>,
+    pub units: BTreeMap<UnitName, Resident>,
+    /// Residents with `Conflicts=` or `Replaces=`: the only ones that can object to a newcomer.
+    objectors: BTreeSet<UnitName>,
+    /// Residents that are not withdrawn.
+    pub load: usize,
+}
+
+#[derive(Debug)]
+pub(super) struct Resident {
+    pub assignment: Assignment,
+    pub rules: Arc<Rules>,
+}
+
+/// How far the silence of an absent machine has gone.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Absence {
+    #[default]
+    Silent,
+    Lost,
+    /// Lost, and its fenced units have been killed by now.
+    Fenced,
+}
+
+impl Resident {
+    pub fn is_live(&self) -> bool {
+        self.assignment.withdrawn.is_none()
+    }
+}
+
+impl Host {
+    pub fn insert(&mut self, name: &UnitName, resident: Resident) {
+        self.load += usize::from(resident.is_live());
+        if !(resident.rules.conflicts.is_empty() && resident.rules.replaces.is_empty()) {
+            self.objectors.insert(name.clone());
+        }
+        self.units.insert(name.clone(), resident);
+    }
+
+    pub fn remove(&mut self, name: &UnitName) -> Option<Resident> {
+        let resident = self.units.remove(name)?;
+        self.load -= usize::from(resident.is_live());
+        self.objectors.remove(name);
+        Some(resident)
+    }
+
+    pub fn is_on_hold(&self) -> bool {
+        self.hold
+            .as_ref()
+            .is_some_and(|hold| hold.stage != HoldStage::Released)
+    }
+
+    /// Why the machine takes no new units, if it does not.
+    pub fn closed(&self) -> Option<Rule> {
+        match &self.presence {
+            None => Some(Rule::Away),
+            Some(_) if self.is_on_hold() => Some(Rule::OnHold),
+            Some(machine) if machine.leaving => Some(Rule::ShuttingDown),
+            Some(_) => None,
+        }
+    }
+
+    /// Whether what is known of the machine is good enough to take a unit away from it.
+    pub fn can_judge(&self) -> bool {
+        self.presence.is_some() && !self.is_on_hold()
+    }
+
+    /// Whether this assignment may be taken as ended, without the machine's word for it.
+    pub fn has_lost(&self, assignment: &Assignment) -> bool {
+        let needed = if assignment.fenced {
+            Absence::Fenced
+        } else {
+            Absence::Lost
+        };
+        self.presence.is_none() && !self.is_on_hold() && self.absence >= needed
+    }
+
+    /// The first rule that keeps the unit off this machine. Peers among `arriving` count as here.
+    pub fn objection(
+        &self,
+        id: &MachineId,
+        name: &UnitName,
+        rules: &Rules,
+        arriving: &[UnitName],
+    ) -> Option<Rule> {
+        if let Some(rule) = self.unfit(id, rules) {
+            return Some(rule);
+        }
+        let here = |peer: &Peer| self.has_peer(peer, name);
+        let coming = |peer: &Peer| {
+            arriving
+                .iter()
+                .any(|other| other != name && peer.matches(other))
+        };
+        if let Some(peer) = rules.peers.iter().find(|peer| !here(peer) && !coming(peer)) {
+            return Some(Rule::Peer {
+                peer: peer.to_string(),
+            });
+        }
+        let mut stopping = None;
+        for (other, resident) in self.opponents(!rules.conflicts.is_empty()) {
+            let clash = rules.conflicts_with(other) || resident.rules.conflicts_with(name);
+            if clash && other != name {
+                if resident.is_live() {
+                    return Some(Rule::Conflict {
+                        with: other.clone(),
+                    });
+                }
+                stopping = Some(Rule::ConflictStopping {
+                    with: other.clone(),
+                });
+            }
+        }
+        stopping
+    }
+
+    /// The rules that depend on the machine alone, and not on what it holds.
+    pub fn unfit(&self, id: &MachineId, rules: &Rules) -> Option<Rule> {
+        if !rules.names_machine(id) {
+            let wanted = rules.machine_id.clone().unwrap_or_default();
+            return Some(Rule::MachineId { wanted });
+        }
+        let wanted = rules.metadata.unmet(&self.metadata)?.to_owned();
+        Some(Rule::Metadata { wanted })
+    }
+
+    /// A unit here that names this one in `Replaces=`. Two that name each other cancel out.
+    pub fn replacer(&self, name: &UnitName, rules: &Rules) -> Option<&UnitName> {
+        let mut live = self
+            .opponents(false)
+            .filter(|(_, resident)| resident.is_live());
+        let found =
+            live.find(|(other, resident)| resident.rules.replaces(name) && !rules.replaces(other));
+        found.map(|(other, _)| other)
+    }
+
+    fn has_peer(&self, peer: &Peer, follower: &UnitName) -> bool {
+        match peer {
+            Peer::Unit(peer) => self.units.get(peer).is_some_and(Resident::is_live),
+            Peer::Matching(_) => self.units.iter().any(|(other, resident)| {
+                other != follower && resident.is_live() && peer.matches(other)
+            }),
+        }
+    }
+
+    fn opponents(&self, all: bool) -> impl Iterator<Item = (&UnitName, &Resident)> {
+        let everyone = all.then(|| self.units.iter()).into_iter().flatten();
+        let objectors = (!all).then(|| self.objectors.iter()).into_iter().flatten();
+        everyone.chain(objectors.filter_map(|name| self.units.get_key_value(name)))
+    }
+}
