@@ -45,6 +45,7 @@ cargo build --release --locked --target-dir target -p fleetd -p fleetctl -p flee
 
 %install
 packaging/stage %{binaries} %{buildroot} %{_systemd_util_dir} %{_datadir}/zsh/site-functions
+gzip -9n %{buildroot}%{_mandir}/man?/*
 install -D -m 644 packaging/rpm/fleet-node.preset %{buildroot}%{_presetdir}/80-fleet-node.preset
 
 %post
