@@ -128,10 +128,7 @@ async fn handle(
             api.work(move |api| read::lookup(api, decode::lookup(&body)?))
                 .await
         }
-        Route::Wait => {
-            let body = body.await?;
-            wait::begin(api, api.work(move |_| decode::wait(&body)).await?).await
-        }
+        Route::Wait => wait::begin(api, body.await?).await,
         Route::PutUnit(name) => {
             let body = body.await?;
             api.work(move |api| write::put(api, &caller, decode::put(&name, &body)?, old_client))

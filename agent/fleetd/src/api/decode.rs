@@ -5,6 +5,7 @@ use super::json::{self, AnyCase, Few, ITEMS};
 use super::reply::{Failure, Result};
 use fleet_model::api::{Goal, Verb};
 use fleet_model::{MachineId, UnitFile, UnitName, UnitOption, limits};
+use hyper::StatusCode;
 use serde::Deserialize;
 use serde::de::{self, Deserializer};
 use std::collections::BTreeSet;
@@ -13,6 +14,10 @@ use std::collections::BTreeSet;
 const MEMBERS: usize = 8 * ITEMS;
 /// Literal `MachineOf=` items in one batch, each of which becomes a key.
 const LINKS: usize = 2 * ITEMS;
+/// Bytes in a request that only names things. Each name becomes several keys to read.
+const NAMING_BODY: usize = 4 * 1024 * 1024;
+/// Different machines in one wait.
+const MACHINES: usize = 10_000;
 
 /// `PUT /units/NAME`.
 pub fn put(url_name: &str, body: &[u8]) -> Result<Edit> {
@@ -99,7 +104,7 @@ pub fn lookup(body: &[u8]) -> Result<Vec<UnitName>> {
 
     let AnyCase(Body {
         names: Few(mut names),
-    }) = json::decode(body, MEMBERS)?;
+    }) = naming(body)?;
     let mut seen = BTreeSet::new();
     names.retain(|name| seen.insert(name.clone()));
     Ok(names)
@@ -112,7 +117,15 @@ pub fn wait(body: &[u8]) -> Result<Vec<Goal>> {
         goals: Few<AnyCase<Goal>>,
     }
 
-    let AnyCase(Body { goals: Few(goals) }) = json::decode(body, MEMBERS)?;
+    let AnyCase(Body { goals: Few(goals) }) = naming(body)?;
+    let mut machines = BTreeSet::new();
+    for id in goals.iter().flat_map(|AnyCase(goal)| &goal.from) {
+        if machines.insert(id) && machines.len() > MACHINES {
+            return Err(Failure::bad(format!(
+                "the goals name more than the limit of {MACHINES} machines; send them in parts"
+            )));
+        }
+    }
     Ok(goals.into_iter().map(|AnyCase(goal)| goal).collect())
 }
 
@@ -123,8 +136,19 @@ pub fn machines(body: &[u8]) -> Result<BTreeSet<MachineId>> {
         machines: Few<MachineId>,
     }
 
-    let AnyCase::<Body>(body) = json::decode(body, MEMBERS)?;
+    let AnyCase::<Body>(body) = naming(body)?;
     Ok(body.machines.0.into_iter().collect())
+}
+
+fn naming<'a, T: Deserialize<'a>>(body: &'a [u8]) -> Result<T> {
+    if body.len() > NAMING_BODY {
+        let limit = NAMING_BODY >> 20;
+        return Err(Failure::new(
+            StatusCode::PAYLOAD_TOO_LARGE,
+            format!("the body exceeds this route's limit of {limit} MiB; send it in parts"),
+        ));
+    }
+    json::decode(body, MEMBERS)
 }
 
 #[derive(Debug, PartialEq, Eq)]

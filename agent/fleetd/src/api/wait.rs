@@ -1,9 +1,9 @@
 //! `POST /wait`: a stream of verdicts, driven by one watch on the store.
 
-use super::Api;
-use super::json::ITEMS;
+use super::body::Body;
 use super::reply::{self, Failure, Response, Result};
 use super::tracker::Tracker;
+use super::{Api, decode};
 use crate::batch;
 use crate::log::{self, Topic};
 use crate::schema::{COMMITS, Key};
@@ -18,7 +18,7 @@ use hyper::body::Frame;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
-use tokio::sync::{Notify, Semaphore, mpsc};
+use tokio::sync::{Notify, OwnedSemaphorePermit, Semaphore, mpsc};
 use tokio::time::Instant;
 
 /// Between lines, so that each side soon notices that the other has gone.
@@ -26,9 +26,10 @@ const HEARTBEAT: Duration = Duration::from_secs(1);
 /// A dead leader's key lasts `agent_ttl`; this much more is for the election.
 const ELECTION: Duration = Duration::from_secs(2);
 /// Goals that all streams together may follow.
-const GOALS: usize = 2 * ITEMS;
-/// The least that a stream counts for, which allows 500 streams.
-const GOALS_PER_STREAM: usize = 100;
+const GOALS: usize = 30_000;
+/// A goal that is longer than this counts as several.
+const GOAL_BYTES: usize = 160;
+const STREAMS: usize = 500;
 
 pub struct Budget(Arc<Semaphore>);
 
@@ -38,21 +39,30 @@ impl Default for Budget {
     }
 }
 
-pub async fn begin(api: &Arc<Api>, goals: Vec<Goal>) -> Result<Response> {
-    let machines: usize = goals.iter().map(|goal| goal.from.len()).sum();
-    let weight = (goals.len() + machines / 8).clamp(GOALS_PER_STREAM, GOALS);
-    let Ok(share) = api.waits.0.clone().try_acquire_many_owned(weight as u32) else {
-        return Err(Failure::new(
-            StatusCode::TOO_MANY_REQUESTS,
-            format!(
-                "the agent is at its limit of {} waiting commands or {GOALS} awaited units; try \
-                 again",
-                GOALS / GOALS_PER_STREAM
-            ),
-        ));
-    };
-    let opened = api.work(|api| Ok(Follower::open(&*api.shared.store, goals)?));
-    let follower = opened.await?;
+impl Budget {
+    fn share(&self, goals: usize, bytes: usize) -> Result<OwnedSemaphorePermit> {
+        let weight = goals.max(bytes / GOAL_BYTES).clamp(GOALS / STREAMS, GOALS);
+        let share = self.0.clone().try_acquire_many_owned(weight as u32);
+        share.map_err(|_| {
+            Failure::new(
+                StatusCode::TOO_MANY_REQUESTS,
+                format!(
+                    "the agent is at its limit of {STREAMS} waiting commands or {GOALS} awaited \
+                     units; try again"
+                ),
+            )
+        })
+    }
+}
+
+pub async fn begin(api: &Arc<Api>, mut body: Body) -> Result<Response> {
+    let opened = api.work(move |api| {
+        let goals = decode::wait(&body)?;
+        let share = api.waits.share(goals.len(), body.len())?;
+        body.clear();
+        Ok((Follower::open(&*api.shared.store, goals)?, share))
+    });
+    let (follower, share) = opened.await?;
     let (lines, mut stream) = mpsc::channel(1);
     let (api, busy) = (api.clone(), api.shared.activity.begin());
     tokio::spawn(async move {

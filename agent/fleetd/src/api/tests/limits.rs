@@ -46,6 +46,10 @@ fn a_body_of_any_shape_is_refused_with_its_limit() {
     }
     let huge = " ".repeat(REQUEST_BODY + 1);
     rig.ask(put, &huge).fails(413, "16 MiB");
+    rig.ask("POST /wait", &huge[..5 << 20]).fails(413, "4 MiB");
+    let from: Vec<String> = (0..10_001).map(|n| n.to_string()).collect();
+    let goals = json!({"goals": [{"name": "a.service", "serial": 1, "from": from}]});
+    rig.ask("POST /wait", goals).fails(400, "10000 machines");
     let chunked = format!(
         "POST /fleet/v1/batch HTTP/1.1\r\nConnection: close\r\nTransfer-Encoding: chunked\r\n\r\n\
          {:x}\r\n{huge}\r\n0\r\n\r\n",
