@@ -3,6 +3,7 @@
 pub mod api;
 pub mod batch;
 pub mod config;
+pub mod fence;
 pub mod log;
 pub mod metrics;
 pub mod schema;
