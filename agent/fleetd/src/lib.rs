@@ -1,11 +1,19 @@
 //! The fleet-node agent.
 
+pub mod agent;
 pub mod api;
 pub mod batch;
 pub mod config;
+pub mod daemon;
+pub mod engine;
 pub mod fence;
+pub mod fleet1;
+pub mod inbox;
 pub mod log;
+pub mod member;
 pub mod metrics;
+pub mod node;
 pub mod schema;
 pub mod shared;
 pub mod store;
+pub mod systemd;

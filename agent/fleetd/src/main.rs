@@ -1,1 +1,80 @@
-fn main() {}
+//! The command line of `fleetd`. Flags take one dash or two, as in fleet 1.0.
+
+use fleetd::{daemon, fence};
+use std::ffi::OsString;
+use std::io::Write;
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+const USAGE: &str = "\
+Usage: fleetd [--config PATH] [COMMAND]
+
+The fleet-node agent. fleet.socket and fleet.service run it; see fleetd(8).
+
+Commands:
+  check-config   Read the configuration, and report what is wrong with it
+  version        Print the version
+
+Options:
+  --config PATH  Read this file in place of /etc/fleet/fleet.conf
+  --version      Print the version
+  --help         Print this text";
+
+struct Arguments {
+    config: Option<PathBuf>,
+    command: Option<String>,
+}
+
+fn main() -> ExitCode {
+    let Arguments { config, command } = match parse(std::env::args_os().skip(1)) {
+        Ok(arguments) => arguments,
+        Err(error) => {
+            eprintln!("fleetd: {error}; see `fleetd --help`");
+            return ExitCode::from(2);
+        }
+    };
+    let done = match command.as_deref() {
+        None => return daemon::run(config.as_deref()),
+        Some("help") => print(USAGE),
+        Some("version") => print(concat!("fleetd version ", env!("CARGO_PKG_VERSION"))),
+        Some("check-config") => daemon::configuration(config.as_deref())
+            .map(drop)
+            .map_err(Into::into),
+        // fleet-lease.service runs these two.
+        Some("fence-hold") => fence::hold(),
+        Some("fence-enforce") => fence::enforce(),
+        Some(other) => Err(anyhow::anyhow!(
+            "unknown command {other:?}; see `fleetd --help`"
+        )),
+    };
+    match done {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            eprintln!("fleetd: {error:#}");
+            ExitCode::FAILURE
+        }
+    }
+}
+
+fn parse(mut words: impl Iterator<Item = OsString>) -> Result<Arguments, String> {
+    let (mut config, mut command) = (None, None);
+    while let Some(word) = words.next() {
+        let word = word.to_string_lossy();
+        match word.strip_prefix("--").or_else(|| word.strip_prefix('-')) {
+            Some("config") => config = Some(words.next().ok_or("--config needs a path")?.into()),
+            Some(flag) if flag.starts_with("config=") => {
+                config = flag.strip_prefix("config=").map(Into::into)
+            }
+            Some("version") => command = Some("version".into()),
+            Some("help" | "h") => command = Some("help".into()),
+            Some(_) => return Err(format!("unknown flag {word:?}")),
+            None if command.is_some() => return Err(format!("unexpected argument {word:?}")),
+            None => command = Some(word.into_owned()),
+        }
+    }
+    Ok(Arguments { config, command })
+}
+
+fn print(text: &str) -> anyhow::Result<()> {
+    Ok(writeln!(std::io::stdout(), "{text}")?)
+}

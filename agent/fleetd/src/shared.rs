@@ -13,6 +13,8 @@ pub struct Shared {
     pub store: Arc<dyn Store>,
     pub metrics: Metrics,
     pub activity: Activity,
+    /// Signalled when the status line may have changed.
+    pub changed: tokio::sync::Notify,
     config: Mutex<Arc<Config>>,
     local: Mutex<Local>,
     local_changed: Condvar,
@@ -24,6 +26,10 @@ pub struct Local {
     pub standing: Standing,
     pub machine: Machine,
     pub units: BTreeMap<UnitName, Status>,
+    pub hold: Option<fleet_model::HoldCause>,
+    pub leading: bool,
+    /// Why systemd cannot be reached, if it cannot.
+    pub systemd_trouble: Option<String>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -47,6 +53,7 @@ impl Shared {
             store: metrics.meter(store),
             metrics,
             activity: Activity::default(),
+            changed: tokio::sync::Notify::new(),
             config: Mutex::new(Arc::new(config)),
             local: Mutex::default(),
             local_changed: Condvar::new(),
@@ -66,8 +73,13 @@ impl Shared {
     }
 
     pub fn set_standing(&self, standing: Standing) {
-        self.local().standing = standing;
+        self.update(|local| local.standing = standing);
         self.local_changed.notify_all();
+    }
+
+    pub fn update(&self, change: impl FnOnce(&mut Local)) {
+        change(&mut self.local());
+        self.changed.notify_one();
     }
 
     /// The standing, once it is no longer `Starting` or `patience` has run out.

@@ -104,7 +104,7 @@ impl<'a> Links<'a> {
         for (cause, affected) in units.values().filter_map(files_of).flat_map(edges_of) {
             edges.entry(cause).or_default().push(affected);
         }
-        let mut queue: VecDeque<Edge> = causes.iter().map(|(name, _)| (*name, *name)).collect();
+        let mut queue: VecDeque<Edge> = causes.keys().map(|name| (*name, *name)).collect();
         while let Some((root, at)) = queue.pop_front() {
             for affected in edges.remove(at).unwrap_or_default() {
                 if units.contains_key(affected) && !causes.contains_key(affected) {

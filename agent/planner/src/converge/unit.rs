@@ -118,7 +118,7 @@ impl Case<'_> {
                     return Next::Unlink;
                 }
                 // Also on the way out: a unit whose file has gone would lose its stop commands.
-                Origin::Nobody if !memo.written && !(ledger.closed && !self.seen.is_busy()) => {
+                Origin::Nobody if !memo.written && (!ledger.closed || self.seen.is_busy()) => {
                     return Next::Write;
                 }
                 _ => {}

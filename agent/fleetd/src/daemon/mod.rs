@@ -1,0 +1,204 @@
+//! The agent as a service: start-up, notifications, signals, and the exit when idle.
+
+mod sockets;
+mod start;
+mod status;
+
+pub use start::{Failure, configuration};
+
+use crate::agent::Agent;
+use crate::api;
+use crate::config::Config;
+use crate::log::{self, Topic};
+use crate::shared::Shared;
+use crate::systemd::Manager;
+use sd_notify::NotifyState;
+use sockets::Sockets;
+use std::io::Write;
+use std::os::unix::process::CommandExt;
+use std::path::Path;
+use std::process::{Command, ExitCode};
+use std::sync::Arc;
+use std::time::Duration;
+use tokio::signal::unix::{SignalKind, signal};
+use tokio::time::{Instant, sleep, sleep_until, timeout};
+
+/// `EX_CONFIG`. `fleet.service` is not restarted after it.
+const EXIT_SETTINGS: u8 = 78;
+/// How long each part of an orderly stop may take. Cutting one short loses nothing.
+const STOP_PATIENCE: Duration = Duration::from_secs(5);
+
+#[derive(PartialEq)]
+enum Ending {
+    Stopped,
+    Idle,
+    /// Settings changed that the loops were built on.
+    Reexecute,
+}
+
+pub fn run(config_path: Option<&Path>) -> ExitCode {
+    let sockets = Sockets::inherit();
+    let program = std::env::current_exe();
+    let runtime = tokio::runtime::Builder::new_current_thread()
+        .enable_all()
+        .build();
+    let ending = runtime.map_err(Failure::from).and_then(|runtime| {
+        let ending = runtime.block_on(serve(config_path, &sockets));
+        // Loops that are still in a call go with the process.
+        std::mem::forget(runtime);
+        ending
+    });
+    let failure = match (ending, program) {
+        (Ok(Ending::Stopped | Ending::Idle), _) => return ExitCode::SUCCESS,
+        (Ok(Ending::Reexecute), Ok(program)) => Command::new(program)
+            .args(std::env::args_os().skip(1))
+            .exec()
+            .into(),
+        (Ok(Ending::Reexecute), Err(error)) => error.into(),
+        (Err(failure), _) => failure,
+    };
+    log::error(Topic::Agent, &failure).send();
+    notify(NotifyState::Status(
+        &failure.to_string().replace(char::is_control, " "),
+    ));
+    sockets.turn_away(&failure.to_string());
+    match failure {
+        Failure::Settings(_) => ExitCode::from(EXIT_SETTINGS),
+        Failure::Passing(_) => ExitCode::FAILURE,
+    }
+}
+
+async fn serve(config_path: Option<&Path>, sockets: &Sockets) -> Result<Ending, Failure> {
+    let mut hangup = signal(SignalKind::hangup())?;
+    let mut dump = signal(SignalKind::user_defined1())?;
+    let mut terminate = signal(SignalKind::terminate())?;
+    let mut interrupt = signal(SignalKind::interrupt())?;
+
+    let config = configuration(config_path)?;
+    log::set_verbose(config.verbosity > 0);
+    let _lock = start::sole_agent()?;
+    let (id, machine) = start::identity()?;
+    let systemd = Manager::new(
+        tokio::runtime::Handle::current(),
+        config.units_directory.clone(),
+    );
+    let shared = Arc::new(Shared::new(id, start::store(&config)?, config));
+    let agent = Agent::start(&shared, Path::new("/"), machine, Box::new(systemd))?;
+    let (stop_api, api_stopped) = tokio::sync::watch::channel(false);
+    let api = tokio::spawn(api::serve(shared.clone(), sockets.copies()?, api_stopped));
+    notify(NotifyState::Ready);
+
+    let (store, watchdog) = (shared.store.describe(), sd_notify::watchdog_enabled());
+    let (mut shown, mut ping_at) = (String::new(), Instant::now());
+    let (ending, why) = loop {
+        let line = status::line(&store, &shared.local());
+        if line != shown {
+            notify(NotifyState::Status(&line));
+            shown = line;
+        }
+        let idle_in = idle_in(&shared).filter(|_| !sockets.is_empty());
+        if idle_in == Some(Duration::ZERO) {
+            break (Ending::Idle, "Idle; fleet.socket starts the agent again");
+        }
+        tokio::select! {
+            () = shared.changed.notified() => {}
+            () = sleep(idle_in.unwrap_or_default()), if idle_in.is_some() => {}
+            () = sleep_until(ping_at), if watchdog.is_some() => {
+                ping_at = Instant::now() + watchdog.unwrap_or_default() / 2;
+                if !agent.is_hung() {
+                    notify(NotifyState::Watchdog);
+                }
+            }
+            _ = hangup.recv() => if !reload(config_path, &shared, &agent) {
+                break (Ending::Reexecute, "Starting afresh with new settings");
+            },
+            _ = dump.recv() => drop(writeln!(std::io::stdout(), "{}", crate::fleet1::dump(&shared))),
+            _ = terminate.recv() => break (Ending::Stopped, "Stopped"),
+            _ = interrupt.recv() => break (Ending::Stopped, "Stopped"),
+        }
+    };
+    log::info(
+        Topic::Agent,
+        format_args!("{why}; units are left as they are"),
+    )
+    .send();
+    notify(NotifyState::Status(&format!("{why}; using {store}")));
+    if ending != Ending::Reexecute {
+        notify(NotifyState::Stopping);
+    }
+    stop_api.send_replace(true);
+    let _ = timeout(STOP_PATIENCE, api).await;
+    // A request that came in at the last moment has left work that nothing else would wake us for.
+    let interrupted = ending == Ending::Idle && idle_in(&shared) != Some(Duration::ZERO);
+    let _ = timeout(STOP_PATIENCE, agent.stop()).await;
+    if interrupted {
+        return Err(Failure::Passing(
+            "a request arrived as the agent went idle; starting again".into(),
+        ));
+    }
+    Ok(ending)
+}
+
+/// How long until the agent has been idle for long enough, if it may exit at all.
+fn idle_in(shared: &Shared) -> Option<Duration> {
+    let config = shared.config();
+    let may_exit = config.etcd.is_none() && !config.idle_timeout.is_zero();
+    may_exit.then(|| {
+        config
+            .idle_timeout
+            .saturating_sub(shared.activity.idle_for())
+    })
+}
+
+/// Applies the file's settings, or says that this takes a fresh start.
+fn reload(path: Option<&Path>, shared: &Shared, agent: &Agent) -> bool {
+    let shown = path
+        .unwrap_or(Path::new(crate::config::DEFAULT_PATH))
+        .display();
+    log::info(
+        Topic::Agent,
+        format_args!("Reloading configuration from {shown}"),
+    )
+    .send();
+    let checked = configuration(path).and_then(|new| match &new.etcd {
+        Some(_) => start::store(&new).map(|_| new),
+        None => Ok(new),
+    });
+    let new = match checked {
+        Ok(new) => new,
+        Err(error) => {
+            log::error(
+                Topic::Agent,
+                format_args!("keeping the old settings: {error}"),
+            )
+            .send();
+            return true;
+        }
+    };
+    let foundation = |config: &Config| {
+        let times = (config.agent_ttl, config.fence_grace);
+        (
+            config.etcd.clone(),
+            times,
+            config.units_directory.clone(),
+            config.disable_engine,
+        )
+    };
+    // Certificates may have been renewed under the same names.
+    let has_files = new
+        .etcd
+        .as_ref()
+        .is_some_and(|etcd| etcd.ca_file.is_some() || etcd.cert_file.is_some());
+    if has_files || foundation(&new) != foundation(&shared.config()) {
+        return false;
+    }
+    log::set_verbose(new.verbosity > 0);
+    shared.set_config(new);
+    agent.reconfigured();
+    true
+}
+
+/// Outside a service there is nobody to tell.
+fn notify(state: NotifyState) {
+    let _ = sd_notify::notify(&[state]);
+}

@@ -1,0 +1,107 @@
+//! What the agent finds out and opens before it can work.
+
+use crate::config::Config;
+use crate::fleet1;
+use crate::log::{self, Topic};
+use crate::store::{self, Embedded, Etcd, Store};
+use fleet_model::{Machine, MachineId};
+use std::fs::{self, File};
+use std::io::{self, ErrorKind};
+use std::path::Path;
+use std::sync::Arc;
+
+const STORE: &str = "/var/lib/fleet/store.redb";
+const RUNTIME: &str = "/run/fleet";
+
+#[derive(Debug, thiserror::Error)]
+pub enum Failure {
+    /// Starting again will not help until someone acts.
+    #[error("{0}")]
+    Settings(String),
+    #[error("{0}")]
+    Passing(String),
+}
+
+impl From<io::Error> for Failure {
+    fn from(error: io::Error) -> Self {
+        match error.kind() {
+            ErrorKind::Unsupported => Self::Settings(error.to_string()),
+            _ => Self::Passing(error.to_string()),
+        }
+    }
+}
+
+impl From<store::Error> for Failure {
+    fn from(error: store::Error) -> Self {
+        match error {
+            store::Error::Refused(why) => Self::Settings(why),
+            other => Self::Passing(other.to_string()),
+        }
+    }
+}
+
+pub fn configuration(path: Option<&Path>) -> Result<Config, Failure> {
+    let loaded = Config::load(path).map_err(|error| Failure::Settings(error.to_string()))?;
+    for warning in &loaded.warnings {
+        log::warning(Topic::Agent, warning).send();
+    }
+    let config = loaded.config;
+    // fleet 1.0 took an unset etcd_servers to mean etcd on this machine.
+    if config.etcd.is_none()
+        && !config.embedded_chosen
+        && !fleet1::units(&config.units_directory).is_empty()
+    {
+        return Err(Failure::Settings(format!(
+            "this machine has units of fleet 1.0 in {}, and etcd_servers is not set; in \
+             /etc/fleet/fleet.conf set etcd_servers to stay in a cluster, or store=embedded",
+            config.units_directory.display()
+        )));
+    }
+    Ok(config)
+}
+
+/// Held for as long as the agent runs.
+pub fn sole_agent() -> Result<File, Failure> {
+    let path = Path::new(RUNTIME).join("agent.lock");
+    let file = fs::create_dir_all(RUNTIME).and_then(|()| File::create(&path));
+    let file = file.map_err(|error| {
+        Failure::Settings(format!(
+            "{}: {error}; the agent runs as root",
+            path.display()
+        ))
+    })?;
+    let running =
+        |_| Failure::Settings("another fleetd is running; see `systemctl status fleet`".into());
+    file.try_lock().map_err(running)?;
+    Ok(file)
+}
+
+pub fn identity() -> Result<(MachineId, Machine), Failure> {
+    let read = |path| fs::read_to_string(path).map(|text| text.trim().to_owned());
+    let id = read("/etc/machine-id")
+        .map_err(|error| error.to_string())
+        .and_then(|id| id.parse());
+    let id = id.map_err(|_| {
+        Failure::Settings("/etc/machine-id has no id; run systemd-machine-id-setup".into())
+    })?;
+    let machine = Machine {
+        hostname: nix::unistd::gethostname()
+            .unwrap_or_default()
+            .to_string_lossy()
+            .into_owned(),
+        version: env!("CARGO_PKG_VERSION").into(),
+        boot_id: read("/proc/sys/kernel/random/boot_id")?,
+        ..Machine::default()
+    };
+    Ok((id, machine))
+}
+
+pub fn store(config: &Config) -> Result<Arc<dyn Store>, Failure> {
+    Ok(match &config.etcd {
+        Some(settings) => Arc::new(Etcd::connect(
+            settings.clone(),
+            tokio::runtime::Handle::current(),
+        )?),
+        None => Arc::new(Embedded::open(Path::new(STORE))?),
+    })
+}

@@ -1,0 +1,130 @@
+//! The ledger and the gates, under `/run/fleet`: they outlive the agent, and not a boot.
+
+use super::disk::{at, under};
+use fleet_model::UnitName;
+use fleet_planner::converge::{CONFIRMED_DIR, Ledger, STOPPING_DIR};
+use serde::{Deserialize, Serialize};
+use std::collections::{BTreeMap, BTreeSet};
+use std::fs;
+use std::io::{self, ErrorKind};
+use std::path::{Path, PathBuf};
+
+const DIRECTORY: &str = "/run/fleet/ledger";
+const FORMAT: u32 = 1;
+
+#[derive(Serialize, Deserialize)]
+struct Page<T> {
+    format: u32,
+    ledger: T,
+}
+
+pub struct LedgerFiles {
+    directory: PathBuf,
+    stopping: Gate,
+    confirmed: Gate,
+}
+
+/// A directory with an empty file for each unit that it applies to.
+struct Gate {
+    directory: PathBuf,
+    names: BTreeSet<UnitName>,
+}
+
+impl LedgerFiles {
+    /// Reads the ledger, and makes the gates agree with it.
+    pub fn open(root: &Path) -> io::Result<(Self, BTreeMap<UnitName, Ledger>)> {
+        let mut files = Self {
+            directory: under(root, DIRECTORY),
+            stopping: Gate::open(under(root, STOPPING_DIR))?,
+            confirmed: Gate::open(under(root, CONFIRMED_DIR))?,
+        };
+        let mut ledgers = BTreeMap::new();
+        for name in names_in(&files.directory)? {
+            let path = files.directory.join(&name);
+            let bytes = fs::read(&path).map_err(at(&path))?;
+            let format = serde_json::from_slice::<Page<serde::de::IgnoredAny>>(&bytes)
+                .map(|page| page.format);
+            if let Some(format) = format.ok().filter(|format| *format > FORMAT) {
+                let path = path.display();
+                let message =
+                    format!("{path} has the newer format {format}; upgrade fleet-node, or reboot");
+                return Err(io::Error::new(ErrorKind::Unsupported, message));
+            }
+            // Without its page, a unit is taken up as after a boot.
+            if let Ok(page) = serde_json::from_slice::<Page<Ledger>>(&bytes) {
+                ledgers.insert(name, page.ledger);
+            }
+        }
+        let gated = files.stopping.names.iter().chain(&files.confirmed.names);
+        for name in gated
+            .chain(ledgers.keys())
+            .cloned()
+            .collect::<BTreeSet<_>>()
+        {
+            files.set_gates(&name, ledgers.get(&name))?;
+        }
+        Ok((files, ledgers))
+    }
+
+    pub fn record(&mut self, name: &UnitName, ledger: Option<&Ledger>) -> io::Result<()> {
+        let path = self.directory.join(name);
+        match ledger {
+            Some(ledger) => {
+                let temporary = self.directory.with_extension("new");
+                let page = serde_json::to_vec(&Page {
+                    format: FORMAT,
+                    ledger,
+                })?;
+                fs::write(&temporary, page).and_then(|()| fs::rename(&temporary, &path))
+            }
+            None => remove(&path),
+        }
+        .map_err(at(&path))?;
+        self.set_gates(name, ledger)
+    }
+
+    fn set_gates(&mut self, name: &UnitName, ledger: Option<&Ledger>) -> io::Result<()> {
+        self.confirmed
+            .set(name, ledger.is_some_and(|ledger| ledger.confirmed))?;
+        self.stopping
+            .set(name, ledger.is_some_and(|ledger| ledger.closed))
+    }
+}
+
+impl Gate {
+    fn open(directory: PathBuf) -> io::Result<Self> {
+        Ok(Self {
+            names: names_in(&directory)?,
+            directory,
+        })
+    }
+
+    fn set(&mut self, name: &UnitName, present: bool) -> io::Result<()> {
+        if present != self.names.contains(name) {
+            let path = self.directory.join(name);
+            if present {
+                fs::write(&path, "").map_err(at(&path))?;
+                self.names.insert(name.clone());
+            } else {
+                remove(&path).map_err(at(&path))?;
+                self.names.remove(name);
+            }
+        }
+        Ok(())
+    }
+}
+
+fn names_in(directory: &Path) -> io::Result<BTreeSet<UnitName>> {
+    let files = fs::create_dir_all(directory).and_then(|()| fs::read_dir(directory));
+    let files = files.map_err(at(directory))?.flatten();
+    Ok(files
+        .filter_map(|file| file.file_name().to_str()?.parse().ok())
+        .collect())
+}
+
+fn remove(path: &Path) -> io::Result<()> {
+    match fs::remove_file(path) {
+        Err(error) if error.kind() == ErrorKind::NotFound => Ok(()),
+        other => other,
+    }
+}

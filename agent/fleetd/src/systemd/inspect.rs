@@ -1,0 +1,260 @@
+//! Questions about units, and what the answers mean.
+
+use super::Result;
+use super::bus::{Bus, SERVICE, UNIT, answered, pipeline, unit_path};
+use crate::fleet1;
+use fleet_generator::LATE_DIR;
+use fleet_model::UnitName;
+use fleet_planner::converge::{DROP_IN, History, Inquiry, Job, JobKind, Origin, Seen, Source};
+use std::path::Path;
+use std::time::Duration;
+use zbus::ObjectPath;
+
+const SERVICE_UNIT: &str = "org.freedesktop.systemd1.Service";
+/// Keeps each reply small.
+const NAMES_AT_ONCE: usize = 200;
+
+/// Name, description, load, active and sub state, followed unit, path, job id, type and path.
+type Row<'a> = (
+    &'a str,
+    &'a str,
+    String,
+    String,
+    String,
+    &'a str,
+    ObjectPath<'a>,
+    u32,
+    &'a str,
+    ObjectPath<'a>,
+);
+
+pub async fn inspect(
+    bus: &Bus,
+    inquiries: &[Inquiry],
+    legacy: &Path,
+) -> Result<Vec<(Seen, Option<Source>)>> {
+    let names: Vec<&str> = inquiries
+        .iter()
+        .map(|inquiry| inquiry.name.as_str())
+        .collect();
+    let rows = inquiries.iter().zip(list(bus, &names).await?);
+    let details = pipeline(rows.map(|(inquiry, seen)| detail(bus, inquiry, seen, legacy)));
+    details.await.into_iter().collect()
+}
+
+/// One item for each name; `None` where systemd does not take the name.
+async fn list(bus: &Bus, names: &[&str]) -> Result<Vec<Option<Seen>>> {
+    let mut all = Vec::new();
+    for chunk in names.chunks(NAMES_AT_ONCE) {
+        // An alias is listed under its unit's name, and a bad name is left out or fails the call.
+        let rows = list_once(bus, chunk).await?;
+        if rows.len() == chunk.len() {
+            all.extend(rows.into_iter().map(Some));
+            continue;
+        }
+        for name in chunk {
+            all.push(list_once(bus, &[name]).await?.pop());
+        }
+    }
+    Ok(all)
+}
+
+async fn list_once(bus: &Bus, names: &[&str]) -> Result<Vec<Seen>> {
+    let Some(reply) = answered(bus.manager("ListUnitsByNames", &(names,)).await)? else {
+        return Ok(Vec::new());
+    };
+    let body = reply.body();
+    let rows: Vec<Row> = body.deserialize()?;
+    let seen = rows
+        .into_iter()
+        .map(|(_, _, load, active, sub, _, _, id, job, _)| {
+            let kind = match job {
+                "start" | "restart" => JobKind::Start,
+                "stop" => JobKind::Stop,
+                _ => JobKind::Other,
+            };
+            Seen {
+                load,
+                active,
+                sub,
+                job: (id != 0).then_some(Job { id, kind }),
+                failure: None,
+            }
+        });
+    Ok(seen.collect())
+}
+
+async fn detail(
+    bus: &Bus,
+    inquiry: &Inquiry,
+    seen: Option<Seen>,
+    legacy: &Path,
+) -> Result<(Seen, Option<Source>)> {
+    let Some(mut seen) = seen else {
+        let (load, active, sub) = ("error".into(), "inactive".into(), "dead".into());
+        let error = "this systemd has no units with such a name or type".into();
+        let source = Source {
+            origin: Origin::Invalid,
+            outdated: false,
+            error,
+        };
+        return Ok((
+            Seen {
+                load,
+                active,
+                sub,
+                ..Seen::default()
+            },
+            Some(source),
+        ));
+    };
+    if seen.active == "failed" || seen.sub.contains("auto-restart") {
+        let account = answered(failure(bus, &inquiry.name).await)?.flatten();
+        seen.failure = account.or_else(|| (seen.active == "failed").then(|| "failed".into()));
+    }
+    let source = match inquiry.source {
+        true => Some(source(bus, inquiry, &seen, legacy).await?),
+        false => None,
+    };
+    Ok((seen, source))
+}
+
+async fn source(bus: &Bus, inquiry: &Inquiry, seen: &Seen, legacy: &Path) -> Result<Source> {
+    let name = &inquiry.name;
+    let mut source = Source {
+        origin: Origin::Nobody,
+        outdated: false,
+        error: String::new(),
+    };
+    if seen.load == "not-found" {
+        source.error = "systemd finds no file for it, even after a reload".into();
+        return Ok(source);
+    }
+    let path = unit_path(name.as_str());
+    let fragment: String =
+        answered(bus.get(&path, UNIT, "FragmentPath").await)?.unwrap_or_default();
+    let late = Path::new(LATE_DIR);
+    // Other generators write to the late directory too. The longest names have no drop-ins.
+    let gated = || {
+        name.as_str().len() + 2 > UnitName::MAX_LEN
+            || late.join(format!("{name}.d")).join(DROP_IN).exists()
+    };
+    source.origin =
+        if Path::new(&fragment) == late.join(name) && (gated() || !late.join(name).exists()) {
+            Origin::Ours
+        } else if let Some(hash) = fleet1::linked_hash(legacy, name) {
+            Origin::Legacy(hash)
+        } else if !fragment.is_empty() {
+            Origin::Foreign(fragment)
+        } else if seen.load == "masked" {
+            Origin::Foreign("a mask".into())
+        } else {
+            Origin::Nobody
+        };
+    if seen.load != "loaded" {
+        let error: Option<(String, String)> = answered(bus.get(&path, UNIT, "LoadError").await)?;
+        source.error = error.unwrap_or_default().1;
+    }
+    if inquiry.outdated {
+        source.outdated = answered(bus.get(&path, UNIT, "NeedDaemonReload").await)?.unwrap_or(true);
+    }
+    Ok(source)
+}
+
+async fn failure(bus: &Bus, name: &UnitName) -> Result<Option<String>> {
+    let path = unit_path(name.as_str());
+    let (initial, rest) = name.kind().split_at_checked(1).unwrap_or_default();
+    let interface = format!("{SERVICE}.{}{rest}", initial.to_uppercase());
+    let result: String = bus.get(&path, &interface, "Result").await?;
+    if result == "success" || interface != SERVICE_UNIT {
+        return Ok((result != "success").then_some(result));
+    }
+    let code = bus.get(&path, SERVICE_UNIT, "ExecMainCode").await?;
+    let status = bus.get(&path, SERVICE_UNIT, "ExecMainStatus").await?;
+    Ok(Some(account(&result, code, status)))
+}
+
+/// `code` and `status` are those of `waitid`.
+fn account(result: &str, code: i32, status: i32) -> String {
+    let meaning = match status {
+        200 => "/CHDIR: its working directory is missing",
+        203 => "/EXEC: its program is missing or not executable",
+        216 => "/GROUP: its group does not exist",
+        217 => "/USER: its user does not exist",
+        226 => "/NAMESPACE: its sandbox could not be set up",
+        _ => "",
+    };
+    match (code, nix::sys::signal::Signal::try_from(status)) {
+        (nix::libc::CLD_EXITED, _) if status != 0 => format!("{result}, status {status}{meaning}"),
+        (nix::libc::CLD_KILLED | nix::libc::CLD_DUMPED, Ok(signal)) => {
+            format!("{result}, {signal}")
+        }
+        _ => result.to_owned(),
+    }
+}
+
+pub async fn history(bus: &Bus, name: &UnitName, requires: &[UnitName]) -> Result<History> {
+    let path = unit_path(name.as_str());
+    let mut latest = 0;
+    // A start with an unmet condition is done without the unit ever leaving `inactive`.
+    for property in [
+        "InactiveExitTimestampMonotonic",
+        "ConditionTimestampMonotonic",
+    ] {
+        latest = latest.max(answered(bus.get::<u64>(&path, UNIT, property).await)?.unwrap_or(0));
+    }
+    let asserted: u64 =
+        answered(bus.get(&path, UNIT, "AssertTimestampMonotonic").await)?.unwrap_or(0);
+    let refused =
+        asserted != 0 && answered(bus.get(&path, UNIT, "AssertResult").await)? == Some(false);
+    let requires: Vec<&str> = requires.iter().map(UnitName::as_str).collect();
+    let broken = |seen: &Seen| seen.active == "failed" || seen.load != "loaded";
+    Ok(History {
+        ran_at: (latest != 0 && !refused).then(|| Duration::from_micros(latest)),
+        dependency_failed: refused || list(bus, &requires).await?.iter().flatten().any(broken),
+    })
+}
+
+pub async fn probe(bus: &Bus, name: &UnitName) -> Result<bool> {
+    let path = unit_path(name.as_str());
+    let pid: u32 = answered(bus.get(&path, SERVICE_UNIT, "MainPID").await)?.unwrap_or(0);
+    let stat = || std::fs::read(format!("/proc/{pid}/stat")).unwrap_or_default();
+    Ok(pid == 0 || has_settled(&String::from_utf8_lossy(&stat())))
+}
+
+/// Whether a process has left systemd's hands and is waiting for something, from its `stat`.
+fn has_settled(stat: &str) -> bool {
+    let Some((head, state)) = stat.rsplit_once(") ") else {
+        return false;
+    };
+    // Until it runs the program, systemd's child is named after it, in brackets.
+    let unborn = head
+        .split_once(" (")
+        .is_some_and(|(_, name)| name.starts_with('(') || name.starts_with("systemd-exec"));
+    !unborn && state.starts_with('S')
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_program_that_waits_has_settled() {
+        assert!(has_settled("7 (a) b) S 1 7"));
+        for stat in [
+            "7 ((sleep)) S 1 7",
+            "7 (sleep) R 1 7",
+            "7 (sleep) Z 1 7",
+            "",
+        ] {
+            assert!(!has_settled(stat), "{stat}");
+        }
+    }
+
+    #[test]
+    fn a_failure_is_put_in_systemds_words() {
+        assert_eq!(account("exit-code", 1, 3), "exit-code, status 3");
+        assert_eq!(account("signal", 2, 9), "signal, SIGKILL");
+        assert_eq!(account("exit-code", 0, 0), "exit-code");
+    }
+}

@@ -1,0 +1,77 @@
+//! systemd's manager, behind a blocking interface.
+
+mod bus;
+mod inspect;
+mod manager;
+mod signals;
+
+pub use manager::Manager;
+
+use fleet_model::UnitName;
+use fleet_planner::converge::{History, Inquiry, Seen, Source, Start, Stop};
+
+pub type Result<T> = std::result::Result<T, Fault>;
+
+#[derive(Clone, Debug, thiserror::Error)]
+pub enum Fault {
+    /// systemd answered with an error. `name` is its D-Bus name.
+    #[error("{message}")]
+    Refused { name: String, message: String },
+    /// No answer. The call may have been carried out, and the connection must be made anew.
+    #[error("{0}")]
+    Lost(String),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Signal {
+    /// `job` is 0 if the unit has none.
+    Changed {
+        unit: UnitName,
+        active: String,
+        sub: String,
+        job: u32,
+    },
+    JobEnded {
+        unit: UnitName,
+        id: u32,
+        result: String,
+    },
+    Reloaded,
+    /// A job for `shutdown.target` was queued.
+    MayBeStopping,
+    /// The bus went away, or systemd left it to re-execute.
+    Lost,
+}
+
+pub type Sink = std::sync::Arc<dyn Fn(Signal) + Send + Sync>;
+
+/// Each method that takes a list answers with one item for each, in order.
+pub trait Systemd: Send {
+    /// Drops any earlier connection, and sends signals to `sink` from now on.
+    fn connect(&mut self, sink: Sink) -> Result<()>;
+
+    /// Asks for signals again, which systemd 252 can forget across a reload.
+    fn subscribe(&mut self) -> Result<()>;
+
+    /// Returns once every signal that systemd sent before its last answer has reached the sink.
+    fn flush(&mut self);
+
+    fn inspect(&mut self, inquiries: &[Inquiry]) -> Result<Vec<(Seen, Option<Source>)>>;
+
+    fn history(&mut self, name: &UnitName, requires: &[UnitName]) -> Result<History>;
+
+    /// Whether each service's main process has got past starting up.
+    fn probe(&mut self, names: &[UnitName]) -> Result<Vec<bool>>;
+
+    /// Answers with the jobs' ids.
+    fn start(&mut self, starts: &[Start]) -> Vec<Result<u32>>;
+
+    fn stop(&mut self, stops: &[Stop]) -> Vec<Result<u32>>;
+
+    fn reset_failed(&mut self, names: &[UnitName]) -> Result<()>;
+
+    fn reload(&mut self) -> Result<()>;
+
+    /// Whether the machine is shutting down.
+    fn is_stopping(&mut self) -> Result<bool>;
+}

@@ -1,0 +1,97 @@
+//! Turns the bus's messages into [`Signal`]s.
+
+use super::bus::{self, Bus, MANAGER, PROPERTIES, SERVICE, UNIT};
+use super::{Result, Signal, Sink};
+use futures_util::StreamExt;
+use std::collections::HashMap;
+use tokio::sync::{mpsc, oneshot};
+use zbus::{Message, MessageStream, ObjectPath, Variant};
+
+/// Asks the pump to say when it has passed on everything that has arrived.
+pub type Flusher = mpsc::UnboundedSender<oneshot::Sender<()>>;
+
+/// Starts passing signals to `sink`. That ends when the `Flusher` is dropped.
+pub async fn listen(bus: &Bus, sink: Sink) -> Result<Flusher> {
+    let (flusher, flushes) = mpsc::unbounded_channel();
+    // A stream that is not drained stalls every call, so this is a task of its own.
+    tokio::spawn(pump(MessageStream::from(&bus.0), flushes, sink));
+    let from_systemd = format!("type='signal',sender='{SERVICE}'");
+    for rule in [
+        format!("{from_systemd},interface='{MANAGER}',member='JobRemoved'"),
+        format!("{from_systemd},interface='{MANAGER}',member='JobNew',arg2='shutdown.target'"),
+        format!("{from_systemd},interface='{MANAGER}',member='Reloading'"),
+        format!("{from_systemd},interface='{PROPERTIES}',arg0='{UNIT}'"),
+        format!(
+            "type='signal',sender='org.freedesktop.DBus',member='NameOwnerChanged',arg0='{SERVICE}'"
+        ),
+    ] {
+        bus.add_match(&rule).await?;
+    }
+    Ok(flusher)
+}
+
+async fn pump(
+    mut messages: MessageStream,
+    mut flushes: mpsc::UnboundedReceiver<oneshot::Sender<()>>,
+    sink: Sink,
+) {
+    loop {
+        tokio::select! {
+            biased;
+            message = messages.next() => match message {
+                Some(Ok(message)) => decode(&message).into_iter().for_each(|signal| sink(signal)),
+                _ if flushes.is_closed() => return,
+                _ => return sink(Signal::Lost),
+            },
+            flush = flushes.recv() => match flush {
+                Some(done) => drop(done.send(())),
+                None => return,
+            },
+        }
+    }
+}
+
+fn decode(message: &Message) -> Option<Signal> {
+    let (header, body) = (message.header(), message.body());
+    // The bus checks the sender of a broadcast against our rules. Any user can address us.
+    if header.destination().is_some() {
+        return None;
+    }
+    match header.member()?.as_str() {
+        "JobRemoved" => {
+            let (id, _, unit, result): (u32, ObjectPath, &str, String) = body.deserialize().ok()?;
+            Some(Signal::JobEnded {
+                unit: unit.parse().ok()?,
+                id,
+                result,
+            })
+        }
+        "PropertiesChanged" => {
+            let unit = bus::unit_name(header.path()?.as_str())?.parse().ok()?;
+            let (_, changed, _): (&str, HashMap<&str, Variant>, Vec<&str>) =
+                body.deserialize().ok()?;
+            let text = |name| match changed.get(name) {
+                Some(Variant::Str(text)) => text.to_string(),
+                _ => String::new(),
+            };
+            let job = match changed.get("Job") {
+                Some(Variant::Structure(job)) => job.fields().first(),
+                _ => None,
+            };
+            Some(Signal::Changed {
+                unit,
+                active: text("ActiveState"),
+                sub: text("SubState"),
+                job: if let Some(Variant::U32(id)) = job {
+                    *id
+                } else {
+                    0
+                },
+            })
+        }
+        "Reloading" => (!body.deserialize::<bool>().ok()?).then_some(Signal::Reloaded),
+        "JobNew" => Some(Signal::MayBeStopping),
+        "NameOwnerChanged" => Some(Signal::Lost),
+        _ => None,
+    }
+}
