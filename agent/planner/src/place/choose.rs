@@ -60,8 +60,17 @@ impl Cluster {
                 return None;
             }
             calm &= host.replacer(name, rules).is_none();
+            // Units that are chased and chase others in turn could go round for ever.
+            calm &= !(host.has_quarry(name, rules) && self.is_named_in_replaces(names));
         }
         Some(calm)
+    }
+
+    fn is_named_in_replaces(&self, names: &[UnitName]) -> bool {
+        let others = self.replacers.iter().filter(|other| !names.contains(other));
+        others
+            .filter_map(|other| self.wanted(other))
+            .any(|spec| names.iter().any(|name| spec.rules.replaces(name)))
     }
 
     /// Why no machine takes the unit.

@@ -5,7 +5,7 @@ use super::host::{Host, Resident};
 use super::{Decision, Edit, Settings};
 use crate::Time;
 use fleet_model::{
-    Assignment, Cause, MachineId, Peer, Plan, Reason, Rule, Rules, State, Unit, UnitName,
+    Assignment, Cause, Hold, MachineId, Peer, Plan, Reason, Rule, Rules, State, Unit, UnitName,
 };
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
@@ -16,6 +16,8 @@ pub struct Cluster {
     pub(super) settings: Settings,
     pub(super) units: HashMap<UnitName, Spec>,
     pub(super) globals: BTreeSet<UnitName>,
+    /// The units that have `Replaces=`.
+    pub(super) replacers: BTreeSet<UnitName>,
     /// For each name, the units that have it in `MachineOf=`.
     pub(super) followers: HashMap<UnitName, BTreeSet<UnitName>>,
     plans: HashMap<UnitName, Plan>,
@@ -34,6 +36,8 @@ pub struct Cluster {
     /// For each unit, the machines on hold that have it.
     pub(super) on_hold: HashMap<UnitName, BTreeSet<MachineId>>,
     pub(super) accepted: BTreeSet<MachineId>,
+    /// The holds that the last pass released, as the store still has them.
+    pub(super) releasing: BTreeMap<MachineId, Hold>,
     pub(super) settling: Settling,
 
     pub(super) dirty: BTreeSet<UnitName>,
@@ -61,6 +65,12 @@ pub(super) struct Waiting {
     pub for_machines: BTreeSet<UnitName>,
     pub for_room: BTreeSet<UnitName>,
     pub for_company: BTreeSet<UnitName>,
+    pub news: News,
+}
+
+/// What has happened since the waiting units were last looked at.
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) struct News {
     pub machines_changed: bool,
     room_made: bool,
     company_came: bool,
@@ -80,6 +90,7 @@ impl Cluster {
             settings,
             units: HashMap::new(),
             globals: BTreeSet::new(),
+            replacers: BTreeSet::new(),
             followers: HashMap::new(),
             plans: HashMap::new(),
             hosts: BTreeMap::new(),
@@ -90,6 +101,7 @@ impl Cluster {
             instances: HashMap::new(),
             on_hold: HashMap::new(),
             accepted: BTreeSet::new(),
+            releasing: BTreeMap::new(),
             settling: Settling::No,
             dirty: BTreeSet::new(),
             waiting: Waiting::default(),
@@ -114,7 +126,8 @@ impl Cluster {
             }
         }
         self.globals.remove(name);
-        self.waiting.company_came = true;
+        self.replacers.remove(name);
+        self.waiting.news.company_came = true;
         let Some(unit) = unit else { return };
         let rules = match old.filter(|old| old.unit.text == unit.text) {
             Some(old) => old.rules,
@@ -128,6 +141,9 @@ impl Cluster {
         }
         if rules.global && unit.desired != State::Inactive {
             self.globals.insert(name.clone());
+        }
+        if !rules.replaces.is_empty() {
+            self.replacers.insert(name.clone());
         }
         self.units.insert(name.clone(), Spec { unit, rules });
     }
@@ -151,8 +167,11 @@ impl Cluster {
         }
     }
 
-    /// Takes back a decision that was not stored.
+    /// Takes back a decision that was not stored, and with it every release of its pass.
     pub fn revert(&mut self, decision: &Decision) {
+        for (id, hold) in std::mem::take(&mut self.releasing) {
+            self.set_hold(&id, Some(hold));
+        }
         self.dirty.insert(decision.name.clone());
         self.set_plan(&decision.name, decision.plan.before.clone());
         for (id, edit) in &decision.assignments {
@@ -263,14 +282,14 @@ impl Cluster {
     /// Marks the waiting units that may now go ahead, and says whether there is work.
     pub(super) fn wake_waiting(&mut self) -> bool {
         let waiting = &mut self.waiting;
-        if std::mem::take(&mut waiting.machines_changed) {
+        if std::mem::take(&mut waiting.news.machines_changed) {
             self.dirty
                 .extend(waiting.for_machines.iter().chain(&self.globals).cloned());
         }
-        if std::mem::take(&mut waiting.room_made) {
+        if std::mem::take(&mut waiting.news.room_made) {
             self.dirty.extend(waiting.for_room.iter().cloned());
         }
-        if std::mem::take(&mut waiting.company_came) {
+        if std::mem::take(&mut waiting.news.company_came) {
             self.dirty.extend(waiting.for_company.iter().cloned());
         }
         !self.dirty.is_empty()
@@ -370,8 +389,8 @@ impl Cluster {
         }
         let load = host.load;
         self.dirty.extend(affected);
-        self.waiting.room_made |= old.is_some() && !(same_rules && live == was_live);
-        self.waiting.company_came |= live && !was_live;
+        self.waiting.news.room_made |= old.is_some() && !(same_rules && live == was_live);
+        self.waiting.news.company_came |= live && !was_live;
         self.index_home(id, name, assigned);
         if live != was_live {
             self.index_load(id, name, old_load, load);

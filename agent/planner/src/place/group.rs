@@ -1,6 +1,7 @@
 //! `MachineOf` groups, which are placed and moved whole. A unit with no peers is a group of one.
 
 use super::cluster::{Cluster, Settling, literal_peers};
+use super::host::Host;
 use fleet_model::{
     Assignment, Cause, Failover, MachineId, Peer, Reason, Rule, Rules, UnitName, limits,
 };
@@ -42,20 +43,10 @@ impl Cluster {
             self.review(name, &group);
         }
         let chased = self.make_way(&group);
-        let stranded = self.lift_from_lost(&group);
         for name in &members {
             self.drop_unconfirmed(name);
         }
-        let mut reasons = self.place_homeless(&group);
-        // With nowhere else to go, a group stays assigned: its machine may only be cut off.
-        if stranded
-            .iter()
-            .all(|(_, name, _)| self.home(name).is_none())
-        {
-            for (id, name, assignment) in stranded {
-                self.assign(&id, &name, Some(assignment));
-            }
-        }
+        let mut reasons = self.rehome(&group);
         reasons.extend(group.hopeless);
         for name in &members {
             let reason = reasons.remove(name).or_else(|| self.standstill(name));
@@ -168,7 +159,10 @@ impl Cluster {
     fn review(&mut self, name: &UnitName, group: &Group) {
         let rules = self.rules(name);
         let mut kept = false;
-        for id in self.all_homes(name) {
+        let mut homes = self.all_homes(name);
+        // Of the copies of a unit that was global, one that can be seen is the one to keep.
+        homes.sort_by_key(|id| !self.hosts.get(id).is_some_and(Host::can_judge));
+        for id in homes {
             let Some((host, old)) = self.hosts.get(&id).zip(self.assignment(&id, name)) else {
                 continue;
             };
@@ -226,6 +220,35 @@ impl Cluster {
             }
         }
         None
+    }
+
+    /// Places the members that have no machine or a lost one, and says why some still have none.
+    fn rehome(&mut self, group: &Group) -> BTreeMap<UnitName, Reason> {
+        let placed = |cluster: &Self| {
+            let homes = group.order.iter().filter_map(|name| cluster.home(name));
+            homes.count()
+        };
+        let (placed_before, news_before) = (placed(self), self.waiting.news);
+        let mut dirty_before = std::mem::take(&mut self.dirty);
+        let stranded = self.lift_from_lost(group);
+        let reasons = self.place_homeless(group);
+        // With nowhere else to go, a group stays assigned: its machine may only be cut off.
+        if stranded
+            .iter()
+            .all(|(_, name, _)| self.home(name).is_none())
+        {
+            for (id, name, assignment) in stranded {
+                self.assign(&id, &name, Some(assignment));
+            }
+            // An attempt that changed nothing must wake nobody, or the pass would never end.
+            if placed(self) == placed_before {
+                self.dirty.clear();
+                self.waiting.news = news_before;
+            }
+        }
+        dirty_before.extend(std::mem::take(&mut self.dirty));
+        self.dirty = dirty_before;
+        reasons
     }
 
     /// Takes the group off a lost machine, and returns what it took.

@@ -153,6 +153,14 @@ impl Host {
         found.map(|(other, _)| other)
     }
 
+    /// Whether the unit's `Replaces=` would chase a unit from here.
+    pub fn has_quarry(&self, name: &UnitName, rules: &Rules) -> bool {
+        !rules.replaces.is_empty()
+            && self.units.iter().any(|(other, resident)| {
+                resident.is_live() && rules.replaces(other) && !resident.rules.replaces(name)
+            })
+    }
+
     fn has_peer(&self, peer: &Peer, follower: &UnitName) -> bool {
         match peer {
             Peer::Unit(peer) => self.units.get(peer).is_some_and(Resident::is_live),

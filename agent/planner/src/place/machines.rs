@@ -50,6 +50,7 @@ impl Cluster {
             }
         }
         self.accepted.remove(id);
+        self.releasing.remove(id);
         if let Some(hold) = hold.filter(|hold| hold.stage != HoldStage::Released) {
             let news = old.is_none_or(|old| old.receipt != hold.receipt);
             if news && hold.cause == HoldCause::OlderStore && !self.settings.alone {
@@ -81,7 +82,7 @@ impl Cluster {
             self.dirty.extend(host.units.keys().cloned());
         }
         self.ranking = None;
-        self.waiting.machines_changed = true;
+        self.waiting.news.machines_changed = true;
     }
 
     /// Lets time pass, and says when it next matters.
@@ -95,7 +96,7 @@ impl Cluster {
             Settling::Until(end) if now < end => deadlines.push(end),
             Settling::Until(_) => {
                 self.settling = Settling::No;
-                self.waiting.machines_changed = true;
+                self.waiting.news.machines_changed = true;
             }
             _ => {}
         }
@@ -127,6 +128,7 @@ impl Cluster {
 
     /// Assigns each accepted machine what it has, so that nothing that may stay is restarted.
     pub(super) fn accept_holds(&mut self) -> Vec<MachineId> {
+        self.releasing.clear();
         let present = self.accepted.iter().filter(|id| !self.absent.contains(id));
         let released: Vec<MachineId> = present.cloned().collect();
         for id in &released {
@@ -146,9 +148,10 @@ impl Cluster {
                 id,
                 Some(Hold {
                     stage: HoldStage::Released,
-                    ..hold
+                    ..hold.clone()
                 }),
             );
+            self.releasing.insert(id.clone(), hold);
         }
         released
     }

@@ -1,0 +1,101 @@
+//! Machines that run units which the store cannot vouch for.
+
+use crate::rig::{NOWHERE, Rig, TTL, id};
+use fleet_model::HoldCause::{OlderStore, OtherCluster};
+use fleet_model::{Cause, Reason, Rule, State};
+use fleet_planner::place;
+
+#[test]
+fn a_held_unit_gets_no_second_copy_and_stays_where_it_is_once_accepted() {
+    let mut rig = Rig::new(2);
+    rig.hold("m2", OtherCluster, &["a", "forgotten", "submitted"]);
+    rig.start("a", "");
+    rig.start("pinned", "MachineID=m2");
+    rig.want("submitted", "", State::Inactive);
+    rig.place();
+    assert_eq!(
+        rig.why("a"),
+        Some(Reason::MachineOnHold { machine: id("m2") })
+    );
+    assert!(rig.excluded("pinned").contains(&(Rule::OnHold, 1)));
+    rig.accept("m2");
+    assert_eq!(rig.place().release, [id("m2")]);
+    assert_eq!(
+        [rig.on("a"), rig.on("pinned"), rig.on("forgotten")],
+        [vec!["m2"], vec!["m2"], vec![]]
+    );
+    assert!(rig.assignment("m2", "a").movable);
+    assert_eq!(rig.cause("m2", "submitted"), Some(Cause::NotInStore));
+    rig.finish();
+}
+
+#[test]
+fn a_machine_on_hold_is_neither_lost_nor_released_while_it_is_away() {
+    let mut rig = Rig::new(2);
+    rig.start("a", "");
+    rig.place();
+    rig.hold("m1", OtherCluster, &["a"]);
+    rig.accept("m1");
+    rig.lapse("m1");
+    assert_eq!(rig.wait(TTL * 9).release, []);
+    assert_eq!(rig.on("a"), ["m1"]);
+    rig.finish();
+}
+
+#[test]
+fn after_a_restore_nothing_is_placed_for_a_ttl() {
+    let mut rig = Rig::new(2);
+    rig.hold("m1", OlderStore, &[]);
+    rig.accept("m1");
+    rig.start("a", "");
+    assert_eq!(rig.place().wake_at, Some(rig.clock.now + TTL));
+    assert_eq!(rig.why("a"), Some(Reason::StoreSettling));
+    rig.wait(TTL);
+    assert_eq!(rig.on("a"), ["m1"]);
+    rig.finish();
+}
+
+#[test]
+fn a_unit_that_moved_after_the_backup_stays_where_it_runs() {
+    let mut rig = Rig::new(2);
+    rig.start("a", "");
+    rig.place();
+    rig.hold("m1", OlderStore, &[]);
+    rig.hold("m2", OlderStore, &["a"]);
+    rig.accept("m1");
+    rig.place();
+    rig.wait(TTL);
+    assert_eq!(rig.on("a"), NOWHERE);
+    rig.accept("m2");
+    rig.place();
+    assert_eq!(rig.on("a"), ["m2"]);
+    rig.finish();
+}
+
+#[test]
+fn of_two_held_copies_one_stays() {
+    let mut rig = Rig::new(2);
+    rig.start("a", "");
+    for machine in ["m1", "m2"] {
+        rig.hold(machine, OtherCluster, &["a"]);
+        rig.accept(machine);
+    }
+    rig.place();
+    assert_eq!(rig.on("a"), ["m1"]);
+    assert_eq!(rig.cause("m2", "a"), Some(Cause::NotInStore));
+    rig.finish();
+}
+
+#[test]
+fn a_release_is_taken_back_with_the_decisions_before_it() {
+    let mut rig = Rig::new(2);
+    rig.start("a", "");
+    rig.hold("m2", OtherCluster, &["a"]);
+    rig.accept("m2");
+    for decision in place(&mut rig.cluster, rig.clock).decisions {
+        rig.cluster.revert(&decision);
+    }
+    assert_eq!(rig.place().release, [id("m2")]);
+    assert_eq!(rig.on("a"), ["m2"]);
+    rig.finish();
+}

@@ -1,0 +1,126 @@
+//! Which stores a machine believes.
+
+use crate::rig::name;
+use fleet_model::HoldCause::{Imported, OlderStore, OtherCluster};
+use fleet_model::HoldStage::{Accepted, Held, Released};
+use fleet_model::{Hold, HoldCause, HoldStage};
+use fleet_planner::trust::{Membership, Showing, Trust, judge};
+
+const OURS: Showing = Showing {
+    cluster: "ours",
+    receipt: 7,
+    hold: None,
+    rewound: false,
+};
+const OTHER: Showing = Showing {
+    cluster: "other",
+    receipt: 0,
+    ..OURS
+};
+const OLDER: Showing = Showing { receipt: 6, ..OURS };
+
+fn member() -> Membership {
+    Membership {
+        cluster: Some("ours".into()),
+        receipt: 7,
+        hold: None,
+    }
+}
+
+fn hold(cause: HoldCause, stage: HoldStage) -> Hold {
+    Hold {
+        cause,
+        stage,
+        units: [name("a")].into(),
+        receipt: 8,
+    }
+}
+
+fn with_a_unit(store: Showing) -> Trust {
+    judge(&member(), store, &[name("a")].into())
+}
+
+#[test]
+fn its_own_store_is_followed_even_after_a_lost_reply() {
+    assert_eq!(with_a_unit(OURS), Trust::Follow);
+    assert_eq!(with_a_unit(Showing { receipt: 8, ..OURS }), Trust::Follow);
+}
+
+#[test]
+fn a_foreign_or_older_store_puts_the_machine_on_hold() {
+    let rewound = Showing {
+        rewound: true,
+        ..OURS
+    };
+    for (store, cause) in [
+        (OTHER, OtherCluster),
+        (OLDER, OlderStore),
+        (rewound, OlderStore),
+    ] {
+        assert_eq!(with_a_unit(store), Trust::Publish(hold(cause, Held)));
+    }
+}
+
+#[test]
+fn a_machine_that_holds_nothing_needs_no_operator() {
+    assert_eq!(judge(&member(), OTHER, &[].into()), Trust::Follow);
+    let accepted = Hold {
+        units: [].into(),
+        ..hold(OlderStore, Accepted)
+    };
+    assert_eq!(
+        judge(&member(), OLDER, &[].into()),
+        Trust::Publish(accepted)
+    );
+}
+
+#[test]
+fn only_the_release_of_this_hold_ends_it() {
+    let (accepted, released) = (hold(OlderStore, Accepted), hold(OlderStore, Released));
+    assert_eq!(
+        with_a_unit(Showing {
+            hold: Some(&accepted),
+            ..OURS
+        }),
+        Trust::Wait(OlderStore)
+    );
+    assert_eq!(
+        with_a_unit(Showing {
+            hold: Some(&released),
+            ..OURS
+        }),
+        Trust::Adopt
+    );
+    let again = Trust::Publish(hold(OlderStore, Held));
+    assert_eq!(
+        with_a_unit(Showing {
+            hold: Some(&released),
+            ..OLDER
+        }),
+        again
+    );
+    let on_hold = Membership {
+        hold: Some(OlderStore),
+        ..member()
+    };
+    assert_eq!(judge(&on_hold, OURS, &[name("a")].into()), again);
+}
+
+#[test]
+fn an_import_holds_a_machine_before_it_has_joined() {
+    let (held, released) = (hold(Imported, Held), hold(Imported, Released));
+    assert_eq!(
+        with_a_unit(Showing {
+            hold: Some(&held),
+            ..OTHER
+        }),
+        Trust::Wait(Imported)
+    );
+    assert_eq!(
+        with_a_unit(Showing {
+            hold: Some(&released),
+            ..OTHER
+        }),
+        Trust::Adopt
+    );
+}
