@@ -21,6 +21,11 @@ impl Host {
         self.drop_packets(&[OUTBOUND]);
     }
 
+    /// Drops what it sends once that has come to `bytes`, which can be in the middle of a request.
+    pub fn cut_after(&self, bytes: usize) {
+        self.drop_packets(&[&format!("{OUTBOUND} quota over {bytes} bytes")]);
+    }
+
     /// Drops only its traffic with one address, such as an etcd member's.
     pub fn cut_from(&self, ip: &str) {
         self.drop_packets(&[&format!("in ip saddr {ip}")]);
