@@ -90,10 +90,25 @@ pub fn identity() -> Result<(MachineId, Machine), Failure> {
             .to_string_lossy()
             .into_owned(),
         version: env!("CARGO_PKG_VERSION").into(),
-        boot_id: read("/proc/sys/kernel/random/boot_id")?,
+        boot_id: boot_id()?,
         ..Machine::default()
     };
     Ok((id, machine))
+}
+
+/// Drawn once in each boot. The kernel's own will not do: a container is given one by a mount that
+/// the agent's sandbox leaves out, and so all containers of a host would show the same.
+fn boot_id() -> io::Result<String> {
+    let path = Path::new(RUNTIME).join("boot-id");
+    let read_or_draw = || {
+        if !path.exists() {
+            let drawn = fs::read("/proc/sys/kernel/random/uuid")?;
+            fleet_generator::write_atomically(&path, &drawn, 0o644)?;
+        }
+        Ok(fs::read_to_string(&path)?.trim().to_owned())
+    };
+    read_or_draw()
+        .map_err(|error: io::Error| io::Error::other(format!("{}: {error}", path.display())))
 }
 
 pub fn store(config: &Config) -> Result<Arc<dyn Store>, Failure> {

@@ -100,6 +100,7 @@ impl Member {
             if let Some(Key::Receipt(_)) = Key::parse(&key) {
                 session.receipt = Some(decode(&key, &value)?);
             }
+            crate::ask::notice(&shared, &key, Some(&value));
             session.apply(
                 Change {
                     key,
@@ -145,7 +146,10 @@ impl Member {
         let (store, contact) = (self.shared.store.clone(), self.wiring.contact.clone());
         if let Some(entry) = presence.filter(|entry| entry.lease != contact.lease()) {
             let other: Machine = decode(&entry.key, &entry.value)?;
-            if other.boot_id != self.machine.boot_id && entry.lease != self.memory.now.lease {
+            let restarted = other.boot_id == self.machine.boot_id;
+            // A copy of a running machine's disk remembers the lease too, but has another address.
+            let rebooted = entry.lease == self.memory.now.lease && other.ip == self.machine.ip;
+            if !restarted && !rebooted {
                 return Err(Broken::Refused(format!(
                     "the machine id {} is in use by {} ({}); if this machine is a copy of that one, \
                      give it an /etc/machine-id of its own and reboot it",
