@@ -8,7 +8,7 @@ use fleet_model::api::{MachineHold, UnitReason};
 use fleet_model::{HoldStage, MachineId, Reason, UnitName};
 
 pub fn accept_store(client: &Client, args: &AcceptStore) -> Result<()> {
-    let holds = client.reasons().context("Error retrieving holds")?.holds;
+    let holds = client.holds().context("Error retrieving holds")?;
     let mut named = Vec::new();
     for typed in &args.machines {
         named.push(

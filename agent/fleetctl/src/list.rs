@@ -244,8 +244,8 @@ pub fn machines(client: &Client, fields: &str, list: &List) -> Result<()> {
         anyhow!("Error retrieving list of active machines from fleet API ({error})")
     })?;
     rows.sort_by(|a, b| a.id.cmp(&b.id));
-    let holds = match client.reasons() {
-        Ok(reasons) => reasons.holds,
+    let holds = match client.holds() {
+        Ok(holds) => holds,
         Err(error) if columns.iter().any(|(name, _)| *name == "hold") => {
             bail!("Error retrieving holds: {error}")
         }

@@ -4,6 +4,7 @@ mod endpoint;
 mod error;
 mod tls;
 mod transport;
+mod why;
 
 pub use error::Error;
 pub use transport::connect;
@@ -14,7 +15,7 @@ use endpoint::Endpoint;
 use fleet_model::{MachineId, UnitName, api, limits};
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use serde::{Serialize, de::DeserializeOwned};
-use std::cell::OnceCell;
+use std::sync::OnceLock;
 use std::collections::BTreeMap;
 use std::io::{BufRead, BufReader};
 use std::{sync::Arc, time::Duration};
@@ -37,7 +38,7 @@ pub struct Client {
     agent: Agent,
     endpoint: Endpoint,
     timeout: Option<Duration>,
-    stale: OnceCell<String>,
+    stale: OnceLock<String>,
 }
 
 impl Client {
@@ -86,13 +87,22 @@ impl Client {
             agent,
             endpoint,
             timeout,
-            stale: OnceCell::new(),
+            stale: OnceLock::new(),
         })
     }
 
     /// Why an answer so far came from the agent's own machine alone.
     pub fn stale(&self) -> Option<&str> {
         self.stale.get().map(String::as_str)
+    }
+
+    /// Fails on a stale answer, in which no holds would pass for none.
+    pub fn holds(&self) -> anyhow::Result<Vec<api::MachineHold>> {
+        let holds = self.reasons()?.holds;
+        match self.stale() {
+            Some(why) => bail!("{why}"),
+            None => Ok(holds),
+        }
     }
 
     pub fn units(&self) -> Result<Vec<api::Unit>> {

@@ -9,7 +9,34 @@ use fleet_model::api::{Explained, MachineHold, Reasons, UnitReason};
 use fleet_model::{Hold, MachineId, Plan, Progress, Reason, State, Status, Unit, UnitName};
 
 pub fn list(api: &Api) -> Result<Response> {
-    let store = &*api.shared.store;
+    match stored(&*api.shared.store) {
+        Err(why) if why.is_store_unreachable() => Ok(reply::stale(&local(api), &why)),
+        reasons => Ok(reply::json(&reasons?)),
+    }
+}
+
+/// What this machine knows by itself, such as that its units are fenced. Holds need the store.
+fn local(api: &Api) -> Reasons {
+    let blocked = |(name, status): (&UnitName, &Status)| match &status.progress {
+        Progress::Blocked(reason) => Some(UnitReason {
+            name: name.clone(),
+            why: Explained::new(name, reason.clone(), Some(api.shared.id.clone())),
+        }),
+        _ => None,
+    };
+    Reasons {
+        units: api
+            .shared
+            .local()
+            .units
+            .iter()
+            .filter_map(blocked)
+            .collect(),
+        holds: Vec::new(),
+    }
+}
+
+fn stored(store: &dyn Store) -> Result<Reasons> {
     let lists = [under(PLANS), under(STATUS), at(Key::Leader)];
     let keys = [MACHINES, NODES].map(keys_under);
     let mut view = View::read(store, lists.into_iter().chain(keys))?;
@@ -18,7 +45,7 @@ pub fn list(api: &Api) -> Result<Response> {
     }
     let units = units(&view)?;
     let holds = holds(store, &view)?;
-    Ok(reply::json(&Reasons { units, holds }))
+    Ok(Reasons { units, holds })
 }
 
 /// `view` holds the units themselves only if there is no leader.
