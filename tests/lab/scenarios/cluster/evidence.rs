@@ -19,10 +19,11 @@ pub struct Active {
 pub fn active(cluster: &Cluster, glob: &str) -> BTreeSet<Active> {
     let mut all = BTreeSet::new();
     for host in cluster.hosts.iter().filter(|host| host.is_on()) {
-        let show = "systemctl show -p Id,InvocationID --state=active";
+        let show = "systemctl show -p Id,InvocationID,ActiveState";
         let shown = host.run(format!("{show} -- {}", quote(glob))).stdout;
         all.extend(shown.split("\n\n").filter_map(|unit| {
             let value = |key| unit.lines().find_map(|line| line.strip_prefix(key));
+            value("ActiveState=").filter(|state| *state == "active")?;
             Some(Active {
                 unit: value("Id=")?.to_owned(),
                 host: host.name().to_owned(),

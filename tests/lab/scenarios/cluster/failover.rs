@@ -135,8 +135,13 @@ fn work_goes_on_without_an_etcd_member_and_the_engine(lab: &Lab) {
     let driver = other_than(&cluster, doomed);
     let padding = format!("Environment=PADDING={}", "x".repeat(4000));
     driver.put("web@.service", service(&padding));
-    doomed.cut_after(145 * 4400);
-    let start = driver.spawn(format!("fleetctl start {}", instances("web", UNITS)));
+    doomed.run("systemctl kill --signal=STOP fleet");
+    driver.run(format!(
+        "fleetctl start --no-block {}",
+        instances("web", UNITS)
+    ));
+    doomed.cut_after(100 * 4400);
+    doomed.run("systemctl kill --signal=CONT fleet");
     let assigned = || {
         let is_assignment = |key: &&String| key.contains("/node/") && key.contains("/units/web@");
         etcd.keys().iter().filter(is_assignment).count()
@@ -145,7 +150,6 @@ fn work_goes_on_without_an_etcd_member_and_the_engine(lab: &Lab) {
     doomed.power_cut();
     assert!(assigned() < UNITS, "the engine finished before it died");
 
-    start.wait_within(secs(120)).succeeded();
     wait_running(&cluster, "web@*", UNITS);
     wait_running(&cluster, "old@*", 6);
     never_twice(&cluster, UNITS + 6);

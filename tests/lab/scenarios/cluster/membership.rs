@@ -45,7 +45,7 @@ fn a_machine_joins_as_the_manual_says(lab: &Lab) {
 
 fn restarting_agents_moves_nothing(lab: &Lab) {
     let cluster = cluster(lab, 3, "");
-    let [a, _, c] = cluster.hosts();
+    let [a, _, _] = cluster.hosts();
     a.put("web@.service", service(""));
     a.run(format!("fleetctl start {}", instances("web", 6)));
     let before = wait_running(&cluster, "web@*", 6);
@@ -61,7 +61,7 @@ fn restarting_agents_moves_nothing(lab: &Lab) {
     }
 
     undisturbed(&cluster, "web@*", &before, AGENT_TTL + secs(3));
-    c.run("fleetctl start web@7 web@8 web@9");
+    a.run("fleetctl start web@7 web@8 web@9");
     for host in &cluster.hosts {
         assert_eq!(host.active_units("web@*").len(), 3, "on {host:?}");
     }
@@ -74,7 +74,10 @@ fn a_second_machine_with_the_same_id_is_refused(lab: &Lab) {
         .run("fleetctl start web");
     let before = wait_running(&cluster, "web.service", 1);
     let twin = lab.add_host("twin", &lab.image().with_fleet());
-    twin.put("/etc/machine-id", format!("{}\n", a.machine_id()));
+    // As a copy of the running machine's disk would have them.
+    for file in ["/etc/machine-id", "/var/lib/fleet/membership"] {
+        twin.put(file, a.read_bytes(file));
+    }
 
     twin.configure(&cluster.etcd, "").boot();
 

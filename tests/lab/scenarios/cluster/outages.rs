@@ -112,6 +112,8 @@ fn commands_say_that_etcd_is_down(lab: &Lab) {
             .says("running");
     }
 
+    a.fails("fleetctl accept-store").says(etcd.member(0).ip());
+
     etcd.start();
     a.wait_for("fleetctl list-units 2>&1 | { ! grep stale; }");
     undisturbed(&cluster, "web@*", &before, secs(2));
