@@ -4,7 +4,6 @@ mod endpoint;
 mod error;
 mod tls;
 mod transport;
-mod why;
 
 pub use error::Error;
 pub use transport::connect;
