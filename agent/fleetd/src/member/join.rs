@@ -100,7 +100,6 @@ impl Member {
             if let Some(Key::Receipt(_)) = Key::parse(&key) {
                 session.receipt = Some(decode(&key, &value)?);
             }
-            crate::ask::notice(&shared, &key, Some(&value));
             session.apply(
                 Change {
                     key,
