@@ -178,9 +178,10 @@ fn a_shutdown_hands_each_unit_over_once_it_has_stopped(lab: &Lab) {
     });
     // The command may be ended by the shutdown that it lets go on.
     leaving.try_run("touch /run/go");
-    ran_on(&cluster, &slow, &[leaving, staying]);
+    // Its heartbeats cannot be read while it is going off.
     wait_until("the machine is off", || !leaving.is_on());
     leaving.power_cut();
+    ran_on(&cluster, &slow, &[leaving, staying]);
     staying.wait_machines(1);
     never_twice(&cluster, 4);
 }
