@@ -13,10 +13,7 @@ use std::io;
 
 impl NodeLoop {
     pub(super) fn act(&mut self, round: &Round) -> systemd::Result<()> {
-        for (name, requires) in &round.history {
-            let history = self.systemd.history(name, requires)?;
-            self.tell(name, Event::History(history));
-        }
+        self.recall(&round.history)?;
         self.save(&round.save);
         for (name, ledger) in &round.record {
             let done = self.ledger.record(name, ledger.as_ref());
@@ -71,6 +68,24 @@ impl NodeLoop {
             .send(),
         }
         self.disk.is_intact()
+    }
+
+    fn recall(&mut self, units: &[(UnitName, Vec<UnitName>)]) -> systemd::Result<()> {
+        let (mut histories, mut in_doubt) = (Vec::new(), Vec::new());
+        for (name, requires) in units {
+            let history = self.systemd.history(name, requires)?;
+            // Only a start under way has a time that tells its entry from an earlier unit's.
+            if history.ran_at.is_none() && self.node.is_starting(name) {
+                in_doubt.push(name);
+            }
+            histories.push((name, history));
+        }
+        let logged = self.systemd.logged_starts(&in_doubt);
+        for (name, mut history) in histories {
+            history.ran_at = history.ran_at.or(logged.get(name).copied());
+            self.tell(name, Event::History(history));
+        }
+        Ok(())
     }
 
     fn save(&mut self, changes: &[(UnitName, Option<Entry>)]) {

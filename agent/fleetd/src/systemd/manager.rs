@@ -2,9 +2,12 @@
 
 use super::bus::{Bus, MANAGER, MANAGER_PATH, answered, pipeline};
 use super::signals::{self, Flusher};
-use super::{Fault, Result, Sink, Systemd, inspect};
+use super::{Fault, Result, Sink, Systemd, inspect, journal};
+use crate::log::{self, Topic};
 use fleet_model::UnitName;
+use fleet_planner::Time;
 use fleet_planner::converge::{History, Inquiry, Seen, Source, Start, Stop};
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 use tokio::runtime::Handle;
 use tokio::sync::oneshot;
@@ -91,6 +94,15 @@ impl Systemd for Manager {
     fn history(&mut self, name: &UnitName, requires: &[UnitName]) -> Result<History> {
         self.runtime
             .block_on(inspect::history(self.bus()?, name, requires))
+    }
+
+    fn logged_starts(&mut self, names: &[&UnitName]) -> BTreeMap<UnitName, Time> {
+        journal::last_starts(names).unwrap_or_else(|error| {
+            let message =
+                format_args!("cannot run journalctl, so a start may be repeated: {error}");
+            log::warning(Topic::Agent, message).send();
+            BTreeMap::new()
+        })
     }
 
     fn probe(&mut self, names: &[UnitName]) -> Result<Vec<bool>> {

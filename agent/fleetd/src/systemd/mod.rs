@@ -2,13 +2,16 @@
 
 mod bus;
 mod inspect;
+mod journal;
 mod manager;
 mod signals;
 
 pub use manager::Manager;
 
 use fleet_model::UnitName;
+use fleet_planner::Time;
 use fleet_planner::converge::{History, Inquiry, Seen, Source, Start, Stop};
+use std::collections::BTreeMap;
 
 pub type Result<T> = std::result::Result<T, Fault>;
 
@@ -59,6 +62,9 @@ pub trait Systemd: Send {
     fn inspect(&mut self, inquiries: &[Inquiry]) -> Result<Vec<(Seen, Option<Source>)>>;
 
     fn history(&mut self, name: &UnitName, requires: &[UnitName]) -> Result<History>;
+
+    /// When each unit last started according to the journal, if it says.
+    fn logged_starts(&mut self, names: &[&UnitName]) -> BTreeMap<UnitName, Time>;
 
     /// Whether each service's main process has got past starting up.
     fn probe(&mut self, names: &[UnitName]) -> Result<Vec<bool>>;

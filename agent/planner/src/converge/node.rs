@@ -134,6 +134,12 @@ impl Node {
         Some(&self.units.get(name)?.held.as_ref()?.entry)
     }
 
+    /// A start of the unit has been decided on, and its end has not been seen.
+    pub fn is_starting(&self, name: &UnitName) -> bool {
+        let run = self.units.get(name).and_then(Local::run);
+        matches!(run, Some(Run::Owed { .. } | Run::Starting { .. }))
+    }
+
     /// The units that are on the machine.
     pub fn holdings(&self) -> impl Iterator<Item = &UnitName> {
         let here = self.units.iter().filter(|(_, local)| local.is_here());
