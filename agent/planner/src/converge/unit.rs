@@ -121,6 +121,10 @@ impl Case<'_> {
                 Origin::Nobody if !memo.written && (!ledger.closed || self.seen.is_busy()) => {
                     return Next::Write;
                 }
+                // systemd 257 takes a running unit's file back only on a reload.
+                Origin::Ours if self.seen.load == "error" && !memo.reloaded => {
+                    return Next::Reload;
+                }
                 _ => {}
             }
         }
