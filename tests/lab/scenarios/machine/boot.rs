@@ -1,6 +1,6 @@
 //! The generator alone brings the units back, from as much of the snapshot as it can read.
 
-use super::{Machine, ONCE, SLEEPER, SNAPSHOT, careful, whole_life};
+use super::{Machine, ONCE, SLEEPER, SNAPSHOT, UNIT_DIRECTORY, careful, whole_life};
 use fleet_lab::{Lab, holds_for, scenarios, secs, wait_eq, wait_until};
 
 scenarios![
@@ -52,10 +52,8 @@ fn a_boot_needs_no_agent(lab: &Lab) {
         assert!(host.is_loaded(unit) && !host.is_active(unit), "{unit}");
     }
     assert!(!host.is_loaded("submitted.service") && !host.is_loaded("destroyed.service"));
-    assert_eq!(
-        host.out("systemd-analyze verify --man=no --generators=yes fleet-units.target 2>&1"),
-        ""
-    );
+    let verify = format!("cd {UNIT_DIRECTORY}; systemd-analyze verify --man=no *.service *.timer");
+    assert_eq!(host.run(verify + " 2>&1").text(), "");
 
     let run = host.invocation_id("web.service");
     host.unmask_agent();

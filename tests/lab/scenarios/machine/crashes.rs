@@ -1,13 +1,15 @@
 //! The agent is killed at each step of an add, a replace and a remove, and each still finishes.
 
-use super::{Machine, awake_host, careful, end_trace, trace_agent, whole_life};
-use fleet_lab::{Host, Lab, scenarios, wait_eq, wait_until};
+use super::{Machine, ONCE, awake_host, careful, end_trace, trace_agent, whole_life};
+use fleet_lab::{Host, Job, Lab, scenarios, wait_eq, wait_until};
 
 scenarios![
     #[main]
     killed_at_each_rename_and_unlink,
     killed_at_each_sync,
     killed_at_each_message,
+    #[main]
+    a_oneshot_runs_once_wherever_the_agent_is_killed,
 ];
 
 fn killed_at_each_rename_and_unlink(lab: &Lab) {
@@ -20,6 +22,31 @@ fn killed_at_each_sync(lab: &Lab) {
 
 fn killed_at_each_message(lab: &Lab) {
     kill_at_each(lab, &["/^send"]);
+}
+
+/// systemd forgets such a unit as soon as it ends, which is long before the agent is back.
+fn a_oneshot_runs_once_wherever_the_agent_is_killed(lab: &Lab) {
+    let host = awake_host(lab);
+    host.put("once@.service", ONCE);
+    let spared = (1..).find(|&nth| {
+        let strace = kill_at(&host, "/^rename", nth);
+        host.run(format!("fleetctl start once@{nth}"));
+        assert_eq!(host.diary(&format!("once@{nth}")), "ran", "once@{nth}");
+        !was_killed(&host, strace)
+    });
+    assert!(spared > Some(1), "the agent was never killed");
+}
+
+/// Has the agent killed when one of its threads makes this system call for the `nth` time.
+fn kill_at(host: &Host, call: &str, nth: u32) -> Job {
+    trace_agent(
+        host,
+        &format!("-e trace={call} -e inject={call}:signal=KILL:when={nth}"),
+    )
+}
+
+fn was_killed(host: &Host, strace: Job) -> bool {
+    end_trace(host, strace).contains("killed by SIGKILL")
 }
 
 /// Takes a new unit through its life for N = 1, 2, ..., killing the agent at the Nth call of each
@@ -56,8 +83,7 @@ fn live(host: &Host, call: &str, nth: u32) -> bool {
         ("destroy", String::new(), format!("{old} {new}")),
     ] {
         host.put(&unit, &text);
-        let inject = format!("-e trace={call} -e inject={call}:signal=KILL:when={nth}");
-        let strace = trace_agent(host, &inject);
+        let strace = kill_at(host, call, nth);
 
         // A request that the agent died on may be lost. One that was stored is never repeated.
         wait_until("the change is stored", || {
@@ -80,7 +106,7 @@ fn live(host: &Host, call: &str, nth: u32) -> bool {
             host.wait_for(format!("fleetctl list-units | grep '{unit}.*running'"));
         }
 
-        killed |= end_trace(host, strace).contains("killed by SIGKILL");
+        killed |= was_killed(host, strace);
         assert_eq!(host.diary(&stem), diary, "{command} of {unit}");
     }
     killed
