@@ -1,0 +1,78 @@
+//! Times the planner alone on a very large cluster. Build it with `--release`.
+
+use fleet_model::{Machine, State, Unit, UnitName, UnitText};
+use fleet_planner::place::{Clock, Cluster, Settings, place};
+use std::error::Error;
+use std::time::{Duration, Instant};
+
+const MACHINES: usize = 5_000;
+const UNITS: usize = 150_000;
+/// Instances of each template.
+const INSTANCES: usize = 100;
+const CHANGES: usize = 300;
+const CLOCK: Clock = Clock {
+    now: Duration::ZERO,
+    contact_since: Some(Duration::ZERO),
+};
+
+/// A third of the units are plain, a third have a `Conflicts=` glob, and a third are in pairs.
+fn unit(number: usize) -> Result<(UnitName, Unit), Box<dyn Error>> {
+    let (template, instance) = (number / 6 / INSTANCES, number / 6 % INSTANCES);
+    let (kind, rules) = match number % 6 {
+        0 => ("api", String::new()),
+        1 => ("worker", String::new()),
+        2 => ("db", "Conflicts=%p@*.service".into()),
+        3 => ("cache", format!("Conflicts=%p@* db{template}@*")),
+        4 => ("main", String::new()),
+        _ => ("side", format!("MachineOf=main{template}@%i.service")),
+    };
+    let text = UnitText::stored(format!(
+        "[Service]\nExecStart=/bin/{kind}\n\n[X-Fleet]\n{rules}\n"
+    ));
+    let name = format!("{kind}{template}@{instance}.service").parse()?;
+    Ok((name, Unit::new(text, State::Launched, 1)))
+}
+
+/// Hands the planner these units and places them. The time includes reading their rules.
+fn time(cluster: &mut Cluster, units: Vec<(UnitName, Unit)>) -> Result<Duration, String> {
+    let (count, began) = (units.len(), Instant::now());
+    for (name, unit) in units {
+        cluster.set_unit(&name, Some(unit));
+    }
+    let decisions = place(cluster, CLOCK).decisions;
+    let took = began.elapsed();
+    match decisions
+        .iter()
+        .filter(|decision| decision.assignments.len() == 1)
+        .count()
+    {
+        placed if placed == count => Ok(took),
+        placed => Err(format!("only {placed} of {count} units were placed")),
+    }
+}
+
+fn main() -> Result<(), Box<dyn Error>> {
+    let mut cluster = Cluster::new(Settings {
+        alone: false,
+        agent_ttl: Duration::from_secs(30),
+        fence_grace: Duration::from_secs(10),
+    });
+    for number in 0..MACHINES {
+        cluster.set_machine(&format!("{number:032x}").parse()?, Some(Machine::default()));
+    }
+    let took = time(
+        &mut cluster,
+        (0..UNITS).map(unit).collect::<Result<_, _>>()?,
+    )?;
+    let rate = UNITS as f64 / took.as_secs_f64();
+    println!("{UNITS} units on {MACHINES} machines: {took:.2?}, {rate:.0} a second");
+
+    let mut times = Vec::new();
+    for number in UNITS..UNITS + CHANGES {
+        times.push(time(&mut cluster, vec![unit(number)?])?);
+    }
+    times.sort();
+    let (median, slowest) = (times[CHANGES / 2], times[CHANGES - 1]);
+    println!("one more unit, {CHANGES} times: median {median:.2?}, slowest {slowest:.2?}");
+    Ok(())
+}

@@ -1,0 +1,237 @@
+//! The units that clients submit. The model and the checker know a unit by its recipe, and only
+//! the planner reads its text.
+
+use fleet_model::{Failover, Hash, UnitName, UnitText};
+use std::collections::HashMap;
+use std::fmt;
+use std::sync::LazyLock;
+
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub enum Program {
+    #[default]
+    Daemon,
+    /// Takes time to start, and may fail to while faults last.
+    Notify,
+    Oneshot,
+    /// Fails soon after each start.
+    Crasher,
+}
+
+#[derive(Clone, Default)]
+pub struct Traits {
+    pub program: Program,
+    /// `Requires=` and `After=`.
+    pub requires: Option<UnitName>,
+    pub peer: Option<UnitName>,
+    /// `Conflicts=` with every name that starts like this.
+    pub conflicts: Option<&'static str>,
+    pub replaces: Option<UnitName>,
+    pub pinned: Option<usize>,
+    pub zone: Option<&'static str>,
+    pub global: bool,
+    pub failover: Failover,
+}
+
+pub struct Recipe {
+    pub name: UnitName,
+    pub text: UnitText,
+    pub traits: Traits,
+    edition: usize,
+}
+
+impl fmt::Debug for Recipe {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let text = self.text.as_str();
+        let rules = text.split_once("[X-Fleet]").map_or("", |(_, rules)| rules);
+        write!(
+            f,
+            "{}#{}[{}]",
+            self.name,
+            self.edition,
+            rules.trim().replace('\n', " ")
+        )
+    }
+}
+
+impl PartialEq for Recipe {
+    fn eq(&self, other: &Self) -> bool {
+        std::ptr::eq(self, other)
+    }
+}
+
+impl Recipe {
+    /// Its own text keeps it from moving.
+    pub fn is_tied(&self) -> bool {
+        self.traits.global || self.traits.pinned.is_some() || self.traits.failover == Failover::No
+    }
+
+    pub fn is_fenced(&self) -> bool {
+        self.traits.failover == Failover::Fenced
+    }
+
+    pub fn clashes_with(&self, other: &Self) -> bool {
+        let names = |a: &Self, b: &Self| {
+            a.traits
+                .conflicts
+                .is_some_and(|start| b.name.as_str().starts_with(start))
+        };
+        self.name != other.name && (names(self, other) || names(other, self))
+    }
+}
+
+/// The editions of one name.
+pub type Editions = Vec<Recipe>;
+/// Units that belong together, and that a client may send in one command.
+pub type Family = Vec<Editions>;
+
+pub static FAMILIES: LazyLock<Vec<Family>> = LazyLock::new(families);
+
+pub fn recipe(text: &UnitText) -> &'static Recipe {
+    static BY_HASH: LazyLock<HashMap<Hash, &Recipe>> = LazyLock::new(|| {
+        let all = FAMILIES.iter().flatten().flatten();
+        all.map(|recipe| (recipe.text.hash(), recipe)).collect()
+    });
+    BY_HASH[&text.hash()]
+}
+
+pub fn family(name: &UnitName) -> impl Iterator<Item = &'static Recipe> {
+    let has = |family: &&Family| family.iter().any(|editions| editions[0].name == *name);
+    FAMILIES.iter().find(has).into_iter().flatten().flatten()
+}
+
+type Change = fn(&mut Traits);
+
+const SAME: Change = |_| {};
+const FENCED: Change = |unit| unit.failover = Failover::Fenced;
+const STAYS: Change = |unit| unit.failover = Failover::No;
+const GLOBAL: Change = |unit| unit.global = true;
+const ZONE_A: Change = |unit| unit.zone = Some("a");
+const ON_0: Change = |unit| unit.pinned = Some(0);
+const ON_1: Change = |unit| unit.pinned = Some(1);
+const NOTIFY: Change = |unit| unit.program = Program::Notify;
+
+fn families() -> Vec<Family> {
+    let plain = Traits::default;
+    let needs = |other: &str| Traits {
+        requires: Some(name(other)),
+        ..plain()
+    };
+    let beside = |other: &str| Traits {
+        peer: Some(name(other)),
+        ..plain()
+    };
+    let bound = |other: &str| Traits {
+        peer: Some(name(other)),
+        ..needs(other)
+    };
+    let runs = |program| Traits { program, ..plain() };
+    let web = Traits {
+        conflicts: Some("web@"),
+        ..plain()
+    };
+    let global = Traits {
+        global: true,
+        ..plain()
+    };
+    let fenced = Traits {
+        failover: Failover::Fenced,
+        ..plain()
+    };
+    let usurper = Traits {
+        replaces: Some(name("old")),
+        ..plain()
+    };
+    vec![
+        vec![
+            editions("app", needs("side"), &[SAME, NOTIFY, ZONE_A, ON_1]),
+            editions("side", beside("app"), &[SAME, NOTIFY]),
+            editions("tail", bound("app"), &[SAME, SAME]),
+        ],
+        vec![
+            editions("pair", needs("mate"), &[SAME, FENCED, STAYS]),
+            editions("mate", beside("pair"), &[SAME, NOTIFY, FENCED, STAYS]),
+        ],
+        ["web@1", "web@2", "web@3"]
+            .map(|unit| editions(unit, web.clone(), &[SAME, ZONE_A]))
+            .into(),
+        vec![editions(
+            "solo",
+            plain(),
+            &[SAME, NOTIFY, ON_0, ON_1, STAYS, GLOBAL, FENCED],
+        )],
+        vec![editions("db", fenced, &[SAME, NOTIFY, ZONE_A, ON_0])],
+        vec![
+            editions(
+                "mon",
+                global,
+                &[SAME, ZONE_A, |unit| unit.conflicts = Some("web@3")],
+            ),
+            editions("probe", bound("mon"), &[SAME]),
+        ],
+        vec![
+            editions("job", runs(Program::Oneshot), &[SAME, ON_0, GLOBAL]),
+            editions("crash", runs(Program::Crasher), &[SAME, ON_1]),
+        ],
+        vec![
+            editions("old", plain(), &[SAME, ZONE_A]),
+            editions("new", usurper, &[SAME]),
+        ],
+    ]
+}
+
+fn name(stem: &str) -> UnitName {
+    format!("{stem}.service")
+        .parse()
+        .expect("the catalog has valid names")
+}
+
+fn editions(stem: &str, base: Traits, changes: &[Change]) -> Editions {
+    let edition = |(edition, change): (usize, &Change)| {
+        let mut traits = base.clone();
+        change(&mut traits);
+        let text = UnitText::stored(render(stem, edition, &traits));
+        Recipe {
+            name: name(stem),
+            text,
+            traits,
+            edition,
+        }
+    };
+    changes.iter().enumerate().map(edition).collect()
+}
+
+fn render(stem: &str, edition: usize, traits: &Traits) -> String {
+    let kind = match traits.program {
+        Program::Daemon | Program::Crasher => "simple",
+        Program::Notify => "notify",
+        Program::Oneshot => "oneshot",
+    };
+    let lines = [
+        Some(format!("[Unit]\nDescription={stem} {edition}")),
+        traits
+            .requires
+            .as_ref()
+            .map(|unit| format!("Requires={unit}\nAfter={unit}")),
+        Some(format!(
+            "[Service]\nType={kind}\nExecStart=/bin/{stem}\n[X-Fleet]"
+        )),
+        traits.peer.as_ref().map(|unit| format!("MachineOf={unit}")),
+        traits.conflicts.map(|start| format!("Conflicts={start}*")),
+        traits
+            .replaces
+            .as_ref()
+            .map(|unit| format!("Replaces={unit}")),
+        traits.pinned.map(|machine| format!("MachineID=m{machine}")),
+        traits
+            .zone
+            .map(|zone| format!("MachineMetadata=zone={zone}")),
+        traits.global.then(|| "Global=true".into()),
+        (traits.failover == Failover::No).then(|| "Failover=no".into()),
+        (traits.failover == Failover::Fenced).then(|| "Failover=fenced".into()),
+    ];
+    lines
+        .into_iter()
+        .flatten()
+        .map(|line| line + "\n")
+        .collect()
+}

@@ -1,0 +1,175 @@
+//! What may happen on a machine.
+
+use super::{Copy, Picture, Promise, Verdict};
+use crate::catalog::{Program, Recipe, family, recipe};
+use crate::history::Local;
+use crate::world::M;
+use fleet_model::{Progress, State, UnitName};
+
+impl Picture {
+    pub(super) fn happened(&mut self, m: M, fact: &Local) -> Verdict {
+        match fact {
+            Local::Impaired { until, .. } => {
+                self.hosts[m].impaired_until = self.hosts[m].impaired_until.max(*until);
+            }
+            Local::Booted(started) => return self.booted(m, started),
+            Local::PoweredOff => {
+                self.hosts[m].is_up = false;
+                for (_, spot) in self.spots.iter_mut().filter(|((at, _), _)| *at == m) {
+                    (spot.copy, spot.loaded, spot.ran_for) = (None, None, None);
+                }
+            }
+            Local::Remembered(receipt) => self.hosts[m].receipt = *receipt,
+            Local::Saved(name, counters) => {
+                let spot = self.spot(m, name);
+                spot.counters = *counters;
+                if counters.is_none() {
+                    spot.ran_for = None;
+                }
+            }
+            Local::Loaded(name, text) => {
+                let spot = self.spot(m, name);
+                spot.loaded = *text;
+                let kept = spot
+                    .copy
+                    .as_ref()
+                    .is_none_or(|copy| Some(copy.recipe) == *text);
+                return self.require(kept, Promise::P2, || {
+                    format!("{name} loses its text on m{m} before it has stopped")
+                });
+            }
+            Local::AskedStart(name) => return self.asked_start(m, name),
+            Local::AskedStop(name) => return self.asked_stop(m, name),
+            Local::Stopping(name) => {
+                let spot = self.spot(m, name);
+                spot.ran_for = None;
+                spot.copy
+                    .iter_mut()
+                    .for_each(|copy| copy.is_stopping = true);
+            }
+            Local::Began(recipe) => return self.began(m, recipe),
+            Local::Ended(name) => self.spot(m, name).copy = None,
+            Local::Reloaded | Local::FenceTripped => {}
+        }
+        Ok(())
+    }
+
+    /// Whatever the machine had reported as done is back, and runs if it cannot have moved.
+    fn booted(&mut self, m: M, started: &[UnitName]) -> Verdict {
+        (self.hosts[m].is_up, self.hosts[m].booted_at) = (true, self.now);
+        for (_, name, order) in self.store.assignments().filter(|(at, ..)| *at == m) {
+            let done = self.store.status(m, name).is_some_and(|status| {
+                status.serial == order.unit.serial && status.progress == Progress::Settled
+            });
+            let spot = self.find(m, name).filter(|spot| !spot.rewound);
+            let Some(spot) = spot.filter(|_| done && order.withdrawn.is_none()) else {
+                continue;
+            };
+            let text = recipe(&order.unit.text);
+            self.require(spot.loaded == Some(text), Promise::P6, || {
+                format!("m{m} boots without {name}")
+            })?;
+            let may_be_fenced =
+                text.is_fenced() || (order.fenced && family(name).any(Recipe::is_fenced));
+            let regrouped = family(name).any(|other| other.name != *name && other.is_fenced());
+            if text.is_tied() && !may_be_fenced && !regrouped {
+                let right = started.contains(name) == (order.unit.desired == State::Launched);
+                self.require(right, Promise::P6, || {
+                    format!("m{m} boots with the wrong job for {name}")
+                })?;
+            }
+        }
+        Ok(())
+    }
+
+    fn asked_start(&mut self, m: M, name: &UnitName) -> Verdict {
+        let live = self.is_live(m, name);
+        let spot = self.spot(m, name);
+        spot.dismissed &= !live;
+        let (pass, loaded) = (spot.pass, spot.loaded);
+        let missing = |other: &UnitName| {
+            self.require(false, Promise::P1, || {
+                format!("{name} is started on m{m} without {other}")
+            })
+        };
+        let Some(text) = loaded else {
+            return missing(name);
+        };
+        // Units that the engine placed together arrive together.
+        for other in family(name).filter(|other| self.is_live(m, &other.name) && live) {
+            let linked = [&text.traits.peer, &text.traits.requires]
+                .contains(&&Some(other.name.clone()))
+                || (other.traits.peer.as_ref() == Some(name) && !text.traits.global);
+            let together = self
+                .find(m, &other.name)
+                .filter(|spot| spot.pass == pass && !spot.rewound);
+            if linked && together.is_some_and(|spot| spot.loaded.is_none() && !spot.dismissed) {
+                return missing(&other.name);
+            }
+        }
+        Ok(())
+    }
+
+    fn asked_stop(&self, m: M, name: &UnitName) -> Verdict {
+        let Some(spot) = self.find(m, name) else {
+            return Ok(());
+        };
+        let Some(copy) = spot.copy.as_ref().filter(|copy| !copy.is_stopping) else {
+            return Ok(());
+        };
+        let commanded = self
+            .stop_asked
+            .get(name)
+            .is_some_and(|serial| *serial > copy.after_stop);
+        let accepted = spot.rewound && self.hosts[m].may_follow;
+        let promise = if self.is_live(m, name) {
+            Promise::P4
+        } else {
+            Promise::P3
+        };
+        self.require(commanded || spot.dismissed || accepted, promise, || {
+            format!("{name} is stopped on m{m}, and nobody asked for that")
+        })
+    }
+
+    fn began(&mut self, m: M, recipe: &'static Recipe) -> Verdict {
+        let (name, booted_at) = (&recipe.name, self.hosts[m].booted_at);
+        let spot = self.spot(m, name);
+        let (start, after_stop) = spot.counters.unwrap_or_default();
+        spot.copy = Some(Copy {
+            recipe,
+            after_stop,
+            is_stopping: false,
+        });
+        let finishes = matches!(recipe.traits.program, Program::Oneshot | Program::Crasher);
+        let again = spot.ran_for.replace(start) == Some(start)
+            && finishes
+            && !spot.dismissed
+            && !spot.rewound;
+        let forsaken = spot.forsaken;
+        let moved = forsaken.is_some_and(|forsaken| forsaken.at < booted_at) && !spot.was_tied;
+        self.require(!again, Promise::P4, || {
+            format!("{name} is run again on m{m}")
+        })?;
+        self.require(!moved, Promise::P6, || {
+            format!("m{m} starts {name}, which moved before it booted")
+        })?;
+        for other in (0..self.hosts.len()).filter(|other| *other != m) {
+            let Some(spot) = self.find(other, name) else {
+                continue;
+            };
+            let Some(copy) = &spot.copy else { continue };
+            let fenced = recipe.is_fenced() && copy.recipe.is_fenced();
+            let excuses = [forsaken, spot.forsaken].into_iter().flatten();
+            let excused = recipe.traits.global
+                || copy.recipe.traits.global
+                || excuses
+                    .into_iter()
+                    .any(|forsaken| !(fenced && forsaken.fenced));
+            self.require(excused, Promise::P7, || {
+                format!("{name} runs on m{other} and on m{m}")
+            })?;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,175 @@
+//! Holds a history to the promises. It replays the facts into a picture of its own, and uses
+//! nothing of the planner's.
+
+mod machine;
+mod settled;
+mod store;
+
+use crate::catalog::Recipe;
+use crate::history::{Fact, History, Local};
+use crate::store::Records;
+use crate::world::{M, Ms};
+use fleet_model::{Serial, UnitName};
+use std::collections::BTreeMap;
+use std::fmt;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Promise {
+    /// Complete before start.
+    P1,
+    /// A stop finishes.
+    P2,
+    /// Silence is not an order.
+    P3,
+    /// Same text, same unit.
+    P4,
+    /// Never silent, never stuck. This includes settling once faults end.
+    P5,
+    /// Boot needs nobody.
+    P6,
+    /// One at a time.
+    P7,
+    /// Quiet at rest.
+    P8,
+}
+
+#[derive(Debug)]
+pub struct Violation {
+    pub promise: Promise,
+    pub at: Ms,
+    pub what: String,
+}
+
+impl fmt::Display for Violation {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(
+            f,
+            "{:?} is broken at {} ms: {}",
+            self.promise, self.at, self.what
+        )
+    }
+}
+
+type Verdict = Result<(), Violation>;
+
+#[derive(Default)]
+struct Picture {
+    now: Ms,
+    store: Records,
+    hosts: Vec<Host>,
+    spots: BTreeMap<(M, UnitName), Spot>,
+    /// For each unit, a serial of the last command that asked for a stop.
+    stop_asked: BTreeMap<UnitName, Serial>,
+    at_rest: bool,
+}
+
+#[derive(Default)]
+struct Host {
+    is_up: bool,
+    booted_at: Ms,
+    impaired_until: Ms,
+    receipt: u64,
+    /// The store was rewound, and the machine has cause to follow it all the same: it could not
+    /// tell, or an operator said so.
+    may_follow: bool,
+}
+
+/// One unit on one machine.
+#[derive(Default)]
+struct Spot {
+    loaded: Option<&'static Recipe>,
+    counters: Option<(Serial, Serial)>,
+    copy: Option<Copy>,
+    /// The start counter under which it last began, unless it has been stopped since.
+    ran_for: Option<Serial>,
+    /// The engine pass that made its assignment.
+    pass: u64,
+    /// Its assignment has been withdrawn or deleted since the agent last started it.
+    dismissed: bool,
+    /// The assignment went without the machine's word, so there may be a second copy.
+    forsaken: Option<Forsaken>,
+    /// A rewind changed what the store says about it.
+    rewound: bool,
+    /// It has been assigned here as a unit that cannot move.
+    was_tied: bool,
+}
+
+struct Copy {
+    recipe: &'static Recipe,
+    /// The last stop that it comes after.
+    after_stop: Serial,
+    is_stopping: bool,
+}
+
+#[derive(Clone, Copy)]
+struct Forsaken {
+    at: Ms,
+    fenced: bool,
+}
+
+/// The first broken promise, if there is one.
+pub fn check(history: &History) -> Result<(), Violation> {
+    let mut picture = Picture::default();
+    picture.hosts.resize_with(history.machines, Host::default);
+    for (at, fact) in &history.facts {
+        picture.now = *at;
+        picture.take(fact)?;
+    }
+    Ok(())
+}
+
+impl Picture {
+    fn take(&mut self, fact: &Fact) -> Verdict {
+        // A start that systemd refuses is tried again for ever, and changes nothing.
+        let quiet = !self.at_rest || matches!(fact, Fact::On(_, Local::AskedStart(_)));
+        self.require(quiet, Promise::P8, || {
+            format!("the cluster is not quiet: {fact:?}")
+        })?;
+        match fact {
+            Fact::Wrote(writer, revision, writes) => {
+                for write in writes {
+                    self.wrote(*writer, write)?;
+                    self.store.apply(*revision, write.clone());
+                }
+            }
+            Fact::Rewound(records) => self.rewound(records),
+            Fact::On(m, fact) => self.happened(*m, fact)?,
+            Fact::Livelock => self.require(false, Promise::P5, || "a node never rests".into())?,
+            Fact::Rest => {
+                self.at_rest = true;
+                self.settled()?;
+            }
+            Fact::Outage { .. } => {}
+        }
+        Ok(())
+    }
+
+    fn require(&self, holds: bool, promise: Promise, what: impl FnOnce() -> String) -> Verdict {
+        match holds {
+            true => Ok(()),
+            false => Err(Violation {
+                promise,
+                at: self.now,
+                what: what(),
+            }),
+        }
+    }
+
+    fn spot(&mut self, m: M, name: &UnitName) -> &mut Spot {
+        self.spots.entry((m, name.clone())).or_default()
+    }
+
+    fn find(&self, m: M, name: &UnitName) -> Option<&Spot> {
+        self.spots.get(&(m, name.clone()))
+    }
+
+    fn is_live(&self, m: M, name: &UnitName) -> bool {
+        self.store
+            .assignment(m, name)
+            .is_some_and(|order| order.withdrawn.is_none())
+    }
+
+    fn runs(&self, m: M, name: &UnitName) -> bool {
+        self.find(m, name).is_some_and(|spot| spot.copy.is_some())
+    }
+}

@@ -1,0 +1,135 @@
+//! Once faults and commands have ended, each unit is as it was asked to be, or has a true reason.
+
+use super::{Picture, Promise, Verdict};
+use crate::catalog::{Program, Recipe, family, recipe};
+use crate::store::{Key, Value};
+use crate::world::M;
+use fleet_model::{Assignment, Progress, Reason, State, Unit, UnitName};
+
+impl Picture {
+    pub(super) fn settled(&self) -> Verdict {
+        for (key, (_, value)) in &self.store.entries {
+            let left_over = match (key, value) {
+                (Key::Unit(name), Value::Unit(unit)) if unit.desired != State::Inactive => {
+                    self.placed(name, unit)?;
+                    false
+                }
+                (Key::Assignment(m, name), Value::Assignment(order)) => {
+                    if self.hosts[*m].is_up {
+                        self.carried_out(*m, name, order)?;
+                    }
+                    order.withdrawn.is_some() || self.wanted(name) != Some(&order.unit)
+                }
+                (Key::Plan(name), _) => self.wanted(name).is_none(),
+                (Key::Status(m, name), _) => self.store.assignment(*m, name).is_none(),
+                _ => matches!(key, Key::Open(_) | Key::Hold(_)),
+            };
+            self.expect(!left_over, || format!("{key:?} is left over"))?;
+        }
+        for ((m, name), spot) in self.spots.iter().filter(|((m, _), _)| self.hosts[*m].is_up) {
+            let here = spot.loaded.is_some() || spot.counters.is_some() || spot.copy.is_some();
+            self.expect(!here || self.is_live(*m, name), || {
+                format!("{name} is left on m{m}")
+            })?;
+        }
+        Ok(())
+    }
+
+    fn expect(&self, holds: bool, what: impl FnOnce() -> String) -> Verdict {
+        self.require(holds, Promise::P5, what)
+    }
+
+    fn wanted(&self, name: &UnitName) -> Option<&Unit> {
+        self.store
+            .unit(name)
+            .filter(|unit| unit.desired != State::Inactive)
+    }
+
+    fn suits(&self, m: M, unit: &Recipe) -> bool {
+        let mut here = self.store.assignments().filter(|(at, ..)| *at == m);
+        let zone = |zone| self.store.get(&Key::Zone(m)) == Some(&Value::Zone(zone));
+        self.hosts[m].is_up
+            && unit.traits.pinned.is_none_or(|pinned| pinned == m)
+            && unit.traits.zone.is_none_or(zone)
+            && unit
+                .traits
+                .peer
+                .as_ref()
+                .is_none_or(|peer| self.is_live(m, peer))
+            && !here.any(|(_, _, other)| unit.clashes_with(recipe(&other.unit.text)))
+    }
+
+    fn placed(&self, name: &UnitName, unit: &Unit) -> Verdict {
+        let text = recipe(&unit.text);
+        let all = || 0..self.hosts.len();
+        let homes = || all().filter(|m| self.is_live(*m, name));
+        let running: Vec<M> = homes().filter(|m| self.hosts[*m].is_up).collect();
+        let suited: Vec<M> = all().filter(|m| self.suits(*m, text)).collect();
+        let waits = homes().any(|m| {
+            self.store
+                .assignment(m, name)
+                .is_some_and(|order| !order.movable)
+        });
+        let right = match running[..] {
+            _ if text.traits.global => running == suited,
+            [] => suited.is_empty() || waits,
+            [m] => suited.contains(&m) && homes().count() == 1,
+            _ => false,
+        };
+        self.expect(right, || {
+            format!("{text:?} is on {running:?}, and {suited:?} suit it")
+        })?;
+        let Some(Value::Plan(plan)) = self.store.get(&Key::Plan(name.clone())) else {
+            return self.expect(false, || format!("{name} has no plan"));
+        };
+        let told = match &plan.pending {
+            Some(reason) => running.is_empty() && !reason.is_passing(),
+            None => !running.is_empty() || (text.traits.global && waits),
+        };
+        self.expect(told && plan.serial == unit.serial, || {
+            format!("{name} has the plan {plan:?}")
+        })
+    }
+
+    fn carried_out(&self, m: M, name: &UnitName, order: &Assignment) -> Verdict {
+        let text = recipe(&order.unit.text);
+        let loaded = |name| self.find(m, name).and_then(|spot| spot.loaded);
+        self.expect(loaded(name) == Some(text), || {
+            format!("{text:?} is not loaded on m{m}")
+        })?;
+        let status = self
+            .store
+            .status(m, name)
+            .filter(|status| status.serial == order.unit.serial);
+        let runs = self.runs(m, name);
+        let chain = || {
+            std::iter::successors(text.traits.requires.as_ref(), |other| {
+                loaded(other)?.traits.requires.as_ref()
+            })
+        };
+        let may_fail =
+            |name| loaded(name).is_some_and(|unit| unit.traits.program != Program::Daemon);
+        let true_to_life = match status.map(|status| &status.progress) {
+            Some(Progress::Settled) if order.unit.desired == State::Launched => {
+                runs != (text.traits.program == Program::Oneshot)
+            }
+            Some(Progress::Settled) => !runs || may_be_pulled_in(name),
+            Some(Progress::Blocked(Reason::Failed { .. })) => !runs && may_fail(name),
+            Some(Progress::Blocked(Reason::MissingDependency { .. })) => {
+                chain().any(|other| loaded(other).is_none())
+            }
+            Some(Progress::Blocked(Reason::StoppedWith { dependency })) => {
+                !runs && !self.runs(m, dependency)
+            }
+            _ => false,
+        };
+        let status = status.map(|status| &status.progress);
+        self.expect(true_to_life, || {
+            format!("{text:?} on m{m} reports {status:?}; running: {runs}")
+        })
+    }
+}
+
+fn may_be_pulled_in(name: &UnitName) -> bool {
+    family(name).any(|other| other.traits.requires.as_ref() == Some(name))
+}

@@ -1,0 +1,162 @@
+//! What may be written to the store.
+
+use super::{Forsaken, Picture, Promise, Verdict};
+use crate::catalog::{Recipe, family, recipe};
+use crate::history::Writer;
+use crate::store::{Key, Records, Revision, Value, Write};
+use crate::world::{M, Ms, TTL};
+use fleet_model::{Assignment, HoldStage, Serial, State, UnitName};
+
+/// A machine whose own fault has ended is present again within this time.
+const REJOIN: Ms = TTL / 2;
+
+impl Picture {
+    /// Called before the write is applied.
+    pub(super) fn wrote(&mut self, writer: Writer, write: &Write) -> Verdict {
+        match (writer, write) {
+            (_, (Key::Unit(name), new)) => self.commanded(name, new.as_ref()),
+            (_, (Key::Hold(m), Some(Value::Hold(hold)))) if hold.stage == HoldStage::Released => {
+                self.hosts[*m].may_follow = true;
+            }
+            (Writer::Engine { pass, seen }, (Key::Assignment(m, name), new)) => match new {
+                Some(Value::Assignment(order)) if order.withdrawn.is_none() => {
+                    self.assigned(*m, name, order, pass, seen)?;
+                }
+                Some(_) => self.withdrawn(*m, name)?,
+                None => self.taken(*m, name)?,
+            },
+            (_, (Key::Assignment(m, name), None)) => self.spot(*m, name).dismissed = true,
+            _ => {}
+        }
+        Ok(())
+    }
+
+    fn commanded(&mut self, name: &UnitName, new: Option<&Value>) {
+        let serial = match (self.store.unit(name), new) {
+            (Some(old), Some(Value::Unit(new))) if old.stop == new.stop => return,
+            (_, Some(Value::Unit(new))) => new.stop,
+            (old, _) => old.map_or(0, |old| old.serial + 1),
+        };
+        let asked: &mut Serial = self.stop_asked.entry(name.clone()).or_default();
+        *asked = serial.max(*asked);
+    }
+
+    fn assigned(
+        &mut self,
+        m: M,
+        name: &UnitName,
+        order: &Assignment,
+        pass: u64,
+        seen: Revision,
+    ) -> Verdict {
+        self.spot(m, name).was_tied |= !order.movable;
+        if self.store.assignment(m, name).is_some() {
+            return Ok(());
+        }
+        let holds_it = |other: M| {
+            let known = self.store.written(&Key::Hold(other)) <= seen;
+            let hold = self.store.hold(other).filter(|_| known);
+            hold.filter(|hold| hold.stage == HoldStage::Held)
+                .is_some_and(|hold| hold.units.contains(name))
+        };
+        let has_it = self
+            .store
+            .hold(m)
+            .is_some_and(|hold| hold.units.contains(name));
+        let doubled = !has_it
+            && !recipe(&order.unit.text).traits.global
+            && (0..self.hosts.len()).any(holds_it);
+        self.require(!doubled, Promise::P7, || {
+            format!("{name} is on hold, and is placed on m{m}")
+        })?;
+        let spot = self.spot(m, name);
+        (spot.pass, spot.forsaken) = (pass, None);
+        Ok(())
+    }
+
+    /// A unit leaves only if it is unwanted, or some rule can bear on it.
+    fn withdrawn(&mut self, m: M, name: &UnitName) -> Verdict {
+        let ruled = |recipe: &Recipe| {
+            let unit = &recipe.traits;
+            unit.peer.is_some()
+                || unit.conflicts.is_some()
+                || unit.zone.is_some()
+                || unit.pinned.is_some()
+        };
+        let unprovoked = match (self.store.unit(name), self.store.assignment(m, name)) {
+            (Some(unit), Some(old)) => {
+                let usurped =
+                    family(name).any(|other| other.traits.replaces.as_ref() == Some(name));
+                let rewound = self.find(m, name).is_some_and(|spot| spot.rewound);
+                unit.desired != State::Inactive
+                    && unit.text == old.unit.text
+                    && !(ruled(recipe(&unit.text)) || usurped || rewound)
+            }
+            _ => false,
+        };
+        self.spot(m, name).dismissed = true;
+        self.require(!unprovoked, Promise::P3, || {
+            format!("{name} is withdrawn from m{m} for no cause")
+        })
+    }
+
+    /// The engine deletes an assignment only from a machine that is lost by a fault of its own.
+    fn taken(&mut self, m: M, name: &UnitName) -> Verdict {
+        let Some(old) = self.store.assignment(m, name) else {
+            return Ok(());
+        };
+        let (text, live) = (recipe(&old.unit.text), old.withdrawn.is_none());
+        let lists = |other| {
+            self.store
+                .hold(other)
+                .is_some_and(|hold| hold.units.contains(name))
+        };
+        let by_hold = self.store.hold(m).is_some() || (0..self.hosts.len()).any(lists);
+        let lost = self.store.get(&Key::Presence(m)).is_none()
+            && self.now < self.hosts[m].impaired_until.saturating_add(REJOIN);
+        let rewound = self.find(m, name).is_some_and(|spot| spot.rewound);
+        self.require(by_hold || lost, Promise::P3, || {
+            format!("{name} is taken from the healthy m{m}")
+        })?;
+        let wanted = self
+            .store
+            .unit(name)
+            .is_some_and(|unit| unit.text == text.text && unit.desired != State::Inactive);
+        let tied = live
+            && wanted
+            && text.is_tied()
+            && text.traits.peer.is_none()
+            && text.traits.pinned.is_none_or(|pinned| pinned == m);
+        self.require(by_hold || !tied, Promise::P3, || {
+            format!("{text:?} is taken from m{m}")
+        })?;
+        let forsaken = Forsaken {
+            at: self.now,
+            fenced: text.is_fenced() && !by_hold && !rewound,
+        };
+        let spot = self.spot(m, name);
+        (spot.dismissed, spot.forsaken) = (true, Some(forsaken));
+        Ok(())
+    }
+
+    pub(super) fn rewound(&mut self, records: &Records) {
+        let old = std::mem::replace(&mut self.store, records.clone());
+        let same_cluster = old.get(&Key::Cluster) == records.get(&Key::Cluster);
+        for (m, host) in self.hosts.iter_mut().enumerate() {
+            let blind = host.receipt <= records.number(&Key::Receipt(m));
+            // A machine may still be at work on a store that it accepted a moment ago.
+            host.may_follow |= blind && (same_cluster || records.get(&Key::Cluster).is_some());
+        }
+        for ((m, name), spot) in &mut self.spots {
+            let same = old.assignment(*m, name) == records.assignment(*m, name)
+                && old.unit(name) == records.unit(name);
+            if !same || spot.forsaken.is_some() {
+                spot.rewound = true;
+                spot.forsaken = Some(Forsaken {
+                    at: Ms::MAX,
+                    fenced: false,
+                });
+            }
+        }
+    }
+}

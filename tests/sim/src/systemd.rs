@@ -1,0 +1,385 @@
+//! systemd, as far as fleet can tell: loaded units, jobs, `Requires=` with `After=`, the gates
+//! and the lease unit.
+
+use crate::catalog::{Program, Recipe, recipe};
+use crate::history::Local;
+use crate::world::{CALM, M, Ms, World};
+use crate::{agent, machine};
+use fleet_generator::Entry;
+use fleet_model::{Reason, UnitName, UnitText};
+use fleet_planner::converge::{
+    CONFIRMED_DIR, Event, History, Job, JobKind, LEASE_UNIT, Origin, STOPPING_DIR, Seen, Source,
+};
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+#[derive(Default)]
+pub struct Systemd {
+    units: BTreeMap<UnitName, Service>,
+    last_job: u32,
+}
+
+#[derive(Default)]
+struct Service {
+    file: Option<File>,
+    phase: Phase,
+    /// Tells the timers of this phase from those of earlier ones.
+    stint: u64,
+    job: Option<Job>,
+    irreversible: bool,
+    ran_at: Option<Ms>,
+}
+
+#[derive(Clone, Copy)]
+struct File {
+    recipe: &'static Recipe,
+    stopping_gate: bool,
+    confirmed_gate: bool,
+    fenced: bool,
+}
+
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+enum Phase {
+    #[default]
+    Inactive,
+    Activating,
+    Active,
+    Deactivating,
+    Failed,
+}
+
+impl Service {
+    fn has_processes(&self) -> bool {
+        !matches!(self.phase, Phase::Inactive | Phase::Failed)
+    }
+
+    fn is_busy(&self) -> bool {
+        self.has_processes() || self.job.is_some()
+    }
+
+    fn has_job(&self, kind: JobKind) -> bool {
+        self.job.is_some_and(|job| job.kind == kind)
+    }
+
+    fn requires(&self) -> Option<&'static UnitName> {
+        self.file?.recipe.traits.requires.as_ref()
+    }
+
+    fn is_fenced(&self) -> bool {
+        self.file.is_some_and(|file| file.fenced)
+    }
+
+    fn states(&self) -> (String, String) {
+        let (active, sub) = match self.phase {
+            Phase::Inactive => ("inactive", "dead"),
+            Phase::Activating => ("activating", "start"),
+            Phase::Active => ("active", "running"),
+            Phase::Deactivating => ("deactivating", "stop"),
+            Phase::Failed => ("failed", "failed"),
+        };
+        (active.into(), sub.into())
+    }
+}
+
+impl Systemd {
+    pub fn inspect(&self, name: &UnitName) -> (Seen, Source) {
+        let unknown = Service::default();
+        let unit = self.units.get(name).unwrap_or(&unknown);
+        let (load, origin) = match unit.file {
+            Some(_) => ("loaded", Origin::Ours),
+            None => ("not-found", Origin::Nobody),
+        };
+        let (active, sub) = unit.states();
+        let failure = (unit.phase == Phase::Failed).then(|| "exit-code".into());
+        let seen = Seen {
+            load: load.into(),
+            active,
+            sub,
+            job: unit.job,
+            failure,
+            ..Seen::default()
+        };
+        (
+            seen,
+            Source {
+                origin,
+                outdated: false,
+                error: String::new(),
+            },
+        )
+    }
+
+    pub fn history(&self, name: &UnitName, requires: &[UnitName]) -> History {
+        let failed = |name| {
+            self.units
+                .get(name)
+                .is_some_and(|unit| unit.phase == Phase::Failed)
+        };
+        History {
+            ran_at: self
+                .units
+                .get(name)
+                .and_then(|unit| unit.ran_at)
+                .map(Duration::from_millis),
+            dependency_failed: requires.iter().any(failed),
+        }
+    }
+
+    pub fn busy(&self) -> Vec<UnitName> {
+        self.select(Service::is_busy)
+    }
+
+    pub fn busy_and_fenced(&self) -> Vec<UnitName> {
+        self.select(|unit| unit.is_busy() && unit.is_fenced())
+    }
+
+    fn select(&self, test: impl Fn(&Service) -> bool) -> Vec<UnitName> {
+        let chosen = self.units.iter().filter(|(_, unit)| test(unit));
+        chosen.map(|(name, _)| name.clone()).collect()
+    }
+}
+
+/// One machine's systemd, at work in the world.
+pub struct Manager<'a>(pub &'a mut World, pub M);
+
+impl Manager<'_> {
+    fn systemd(&mut self) -> &mut Systemd {
+        &mut self.0.machines[self.1].systemd
+    }
+
+    fn unit(&mut self, name: &UnitName) -> &mut Service {
+        self.systemd().units.entry(name.clone()).or_default()
+    }
+
+    /// The generator runs, and systemd reads what it wrote.
+    pub fn reload(&mut self) {
+        self.0.note_on(self.1, Local::Reloaded);
+        let snapshot = self.0.machines[self.1].snapshot.clone();
+        for name in self.systemd().select(|unit| unit.file.is_some()) {
+            if !snapshot.contains_key(&name) {
+                self.unit(&name).file = None;
+                self.0.note_on(self.1, Local::Loaded(name, None));
+            }
+        }
+        snapshot.values().for_each(|entry| self.load(entry));
+        let machine = &self.0.machines[self.1];
+        if self.0.now >= machine.fence_until && !machine.systemd.busy_and_fenced().is_empty() {
+            machine::trip_fence(self.0, self.1);
+        }
+    }
+
+    /// A new file is seen without a reload, but a changed one is not.
+    pub fn add_file(&mut self, name: &UnitName) {
+        let entry = self.0.machines[self.1].snapshot.get(name).cloned();
+        if let Some(entry) = entry.filter(|_| self.unit(name).file.is_none()) {
+            self.load(&entry);
+        }
+    }
+
+    fn load(&mut self, entry: &Entry) {
+        let has = |word| entry.drop_ins.values().any(|text| text.contains(word));
+        let recipe = recipe(&UnitText::stored(entry.text.clone()));
+        let old = self.unit(&entry.name).file.replace(File {
+            recipe,
+            stopping_gate: has(STOPPING_DIR),
+            confirmed_gate: has(CONFIRMED_DIR),
+            fenced: has(LEASE_UNIT),
+        });
+        if old.is_none_or(|old| old.recipe != recipe) {
+            self.0
+                .note_on(self.1, Local::Loaded(entry.name.clone(), Some(recipe)));
+        }
+    }
+
+    /// Queues a start job, for the unit and for all that it requires.
+    pub fn start(&mut self, name: &UnitName) -> Result<u32, Reason> {
+        let (mut chain, mut next) = (Vec::new(), Some(name));
+        let shutting_down = self.0.machines[self.1].shutting_down;
+        while let Some(name) = next {
+            let unit = self.unit(name);
+            if unit.file.is_none() {
+                return Err(Reason::MissingDependency {
+                    dependency: name.to_string(),
+                });
+            }
+            if shutting_down || (unit.has_job(JobKind::Stop) && unit.irreversible) {
+                return Err(Reason::StartRefused {
+                    error: "the transaction is destructive".into(),
+                });
+            }
+            chain.push(name);
+            next = unit.requires();
+        }
+        let job = self.queue(name, JobKind::Start);
+        for required in &chain[1..] {
+            self.queue(required, JobKind::Start);
+        }
+        Ok(job)
+    }
+
+    /// Queues a stop job, for the unit and for all that require it.
+    pub fn stop(&mut self, name: &UnitName, irreversible: bool) -> u32 {
+        self.0.note_on(self.1, Local::Stopping(name.clone()));
+        let job = self.queue(name, JobKind::Stop);
+        self.unit(name).irreversible |= irreversible;
+        for other in self
+            .systemd()
+            .select(|unit| unit.is_busy() && unit.requires() == Some(name))
+        {
+            self.stop(&other, irreversible);
+        }
+        job
+    }
+
+    pub fn kill(&mut self, name: &UnitName) {
+        if self.unit(name).phase == Phase::Deactivating || self.unit(name).has_job(JobKind::Stop) {
+            self.enter(name, Phase::Failed);
+        }
+    }
+
+    pub fn reset_failed(&mut self, name: &UnitName) {
+        if self.unit(name).phase == Phase::Failed {
+            self.enter(name, Phase::Inactive);
+        }
+    }
+
+    fn queue(&mut self, name: &UnitName, kind: JobKind) -> u32 {
+        match self.unit(name).job {
+            Some(job) if job.kind == kind => return job.id,
+            Some(_) => self.end_job(name, "canceled"),
+            None => {}
+        }
+        self.systemd().last_job += 1;
+        let id = self.systemd().last_job;
+        self.unit(name).job = Some(Job { id, kind });
+        self.announce(name);
+        id
+    }
+
+    fn end_job(&mut self, name: &UnitName, result: &str) {
+        let unit = self.unit(name);
+        let Some(job) = unit.job.take() else { return };
+        unit.irreversible = false;
+        let event = Event::JobEnded {
+            id: job.id,
+            result: result.into(),
+        };
+        agent::signal(self.0, self.1, name, event);
+        if job.kind == JobKind::Start && !matches!(result, "done" | "canceled") {
+            let waits =
+                |unit: &Service| unit.has_job(JobKind::Start) && unit.requires() == Some(name);
+            for other in self.systemd().select(waits) {
+                self.end_job(&other, "dependency");
+            }
+        }
+    }
+
+    /// Runs every job that waits for no other.
+    pub fn dispatch(&mut self) {
+        while self
+            .systemd()
+            .select(|unit| unit.job.is_some())
+            .iter()
+            .any(|name| self.run_job(name))
+        {}
+    }
+
+    fn run_job(&mut self, name: &UnitName) -> bool {
+        let machine = &self.0.machines[self.1];
+        let units = &machine.systemd.units;
+        let unit = &units[name];
+        if unit.has_job(JobKind::Stop) {
+            let first =
+                |other: &Service| other.has_job(JobKind::Stop) && other.requires() == Some(name);
+            match unit.phase {
+                Phase::Deactivating => return false,
+                _ if units.values().any(first) => return false,
+                Phase::Inactive | Phase::Failed => self.end_job(name, "done"),
+                Phase::Active | Phase::Activating => {
+                    let slowest = [20, 20, 500, 7_000][self.0.rng.usize(..4)];
+                    self.enter(name, Phase::Deactivating);
+                    self.later(name, slowest, Phase::Inactive);
+                }
+            }
+            return true;
+        }
+        let required = unit.requires().and_then(|other| units.get(other));
+        let ledger = machine.ledger.get(name);
+        let barred = |file: &File| {
+            (file.stopping_gate && ledger.is_some_and(|ledger| ledger.closed))
+                || (file.confirmed_gate && !ledger.is_some_and(|ledger| ledger.confirmed))
+        };
+        match (unit.phase, unit.file) {
+            (Phase::Activating | Phase::Deactivating, _) => return false,
+            _ if required.is_some_and(|other| other.job.is_some()) => return false,
+            (Phase::Active, _) => self.end_job(name, "done"),
+            (_, None) => self.end_job(name, "failed"),
+            (_, Some(file)) if file.fenced && self.0.now >= machine.fence_until => {
+                self.end_job(name, "dependency");
+            }
+            (_, Some(file)) if barred(&file) => self.end_job(name, "assert"),
+            (_, Some(file)) => self.execute(file.recipe),
+        }
+        true
+    }
+
+    fn execute(&mut self, recipe: &'static Recipe) {
+        let name = &recipe.name;
+        self.unit(name).ran_at = Some(self.0.now);
+        self.0.note_on(self.1, Local::Began(recipe));
+        let (now, later) = match recipe.traits.program {
+            Program::Daemon => (Phase::Active, None),
+            Program::Crasher => (Phase::Active, Some(Phase::Failed)),
+            Program::Oneshot => (Phase::Activating, Some(Phase::Inactive)),
+            Program::Notify if self.0.now < CALM && self.0.rng.u8(..6) == 0 => {
+                (Phase::Activating, Some(Phase::Failed))
+            }
+            Program::Notify => (Phase::Activating, Some(Phase::Active)),
+        };
+        self.enter(name, now);
+        if let Some(phase) = later {
+            self.later(name, 1_500, phase);
+        }
+    }
+
+    fn later(&mut self, name: &UnitName, slowest: Ms, phase: Phase) {
+        let (m, name, stint) = (self.1, name.clone(), self.unit(name).stint);
+        let delay = self.0.rng.u64(1..slowest);
+        self.0.after(delay, move |world| {
+            let mut manager = Manager(world, m);
+            if manager.unit(&name).stint == stint {
+                manager.enter(&name, phase);
+                manager.dispatch();
+            }
+        });
+    }
+
+    fn enter(&mut self, name: &UnitName, phase: Phase) {
+        let stint = self.0.unique();
+        let unit = self.unit(name);
+        let (was, had_processes) = (unit.phase, unit.has_processes());
+        (unit.phase, unit.stint) = (phase, stint);
+        let started =
+            unit.has_job(JobKind::Start) && (was == Phase::Activating || phase == Phase::Active);
+        if had_processes && !unit.has_processes() {
+            self.0.note_on(self.1, Local::Ended(name.clone()));
+        }
+        if started {
+            self.end_job(
+                name,
+                if phase == Phase::Failed {
+                    "failed"
+                } else {
+                    "done"
+                },
+            );
+        }
+        self.announce(name);
+    }
+
+    fn announce(&mut self, name: &UnitName) {
+        let unit = self.unit(name);
+        let ((active, sub), job) = (unit.states(), unit.job.map_or(0, |job| job.id));
+        agent::signal(self.0, self.1, name, Event::Changed { active, sub, job });
+    }
+}
