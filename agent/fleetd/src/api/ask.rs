@@ -1,0 +1,69 @@
+//! The routes that one machine's agent answers, wherever they are asked.
+
+use super::body::Body;
+use super::reply::{self, Failure, Response, Result};
+use super::{Api, json};
+use crate::ask::{self, Error, Question};
+use crate::shared::Standing;
+use fleet_model::logs;
+use hyper::StatusCode;
+use serde::de::DeserializeOwned;
+use std::sync::Arc;
+use tokio::sync::{Semaphore, oneshot};
+
+/// These wait on other machines, so they have threads of their own and take no worker.
+const AT_ONCE: usize = 256;
+const BODY_BYTES: usize = 512 * 1024;
+
+static ASKING: Semaphore = Semaphore::const_new(AT_ONCE);
+
+pub async fn answer<T: DeserializeOwned + 'static>(
+    api: &Arc<Api>,
+    body: Body,
+    question: fn(T) -> Question,
+) -> Result<Response> {
+    if body.len() > BODY_BYTES {
+        let limit = BODY_BYTES >> 10;
+        let message = format!("the body exceeds this route's limit of {limit} KiB");
+        return Err(Failure::new(StatusCode::PAYLOAD_TOO_LARGE, message));
+    }
+    let slot = ASKING.try_acquire().map_err(|_| {
+        let message =
+            format!("the agent is at its limit of {AT_ONCE} requests for logs; try again");
+        Failure::new(StatusCode::TOO_MANY_REQUESTS, message)
+    })?;
+    let (shared, (sender, answered)) = (api.shared.clone(), oneshot::channel());
+    let work = move || {
+        let question = question(json::decode(&body, 2 * logs::UNITS)?);
+        drop(body);
+        question.check().map_err(Failure::bad)?;
+        if let Standing::Refused(why) = shared.local().standing.clone() {
+            return Err(Failure::unavailable(why));
+        }
+        Ok(reply::json(&ask::ask(&shared, &question)?))
+    };
+    let thread = std::thread::Builder::new().name("ask".into());
+    let spawned = thread.spawn(move || {
+        let _held = slot;
+        let _ = sender.send(work());
+    });
+    spawned.map_err(|error| Failure::unavailable(format!("cannot start a thread: {error}")))?;
+    let cut_short = || Failure::unavailable("the agent is stopping; try again");
+    tokio::select! {
+        biased;
+        answer = answered => answer.map_err(|_| cut_short())?,
+        () = super::connection::last_call(api) => Err(cut_short()),
+    }
+}
+
+impl From<Error> for Failure {
+    fn from(error: Error) -> Self {
+        let status = match &error {
+            Error::Absent(_) => StatusCode::NOT_FOUND,
+            Error::Silent(_) => StatusCode::GATEWAY_TIMEOUT,
+            Error::Failed(..) => StatusCode::BAD_GATEWAY,
+            Error::Store(_) => StatusCode::SERVICE_UNAVAILABLE,
+        };
+        Self::new(status, error.to_string())
+    }
+}

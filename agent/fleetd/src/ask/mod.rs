@@ -1,0 +1,186 @@
+//! Questions that only one machine can answer, carried through the store.
+//!
+//! The asker puts `node/MACHINE/asks/LEASE` under a lease of its own. The machine, which watches
+//! that prefix anyway, puts `node/MACHINE/answers/LEASE` under the same lease. Both keys go with
+//! the lease, whichever side dies.
+
+mod journal;
+mod output;
+
+pub use output::sweep;
+
+use crate::log::{self, Topic};
+use crate::schema::{self, Key, decode, encode};
+use crate::shared::Shared;
+use crate::store::{self, Guard, Lease, Notice, Op, Range, Txn};
+use fleet_model::{MachineId, logs, run};
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+use std::sync::{Arc, mpsc};
+use std::time::Duration;
+use tokio::sync::Semaphore;
+
+/// For an answer, beyond the question's own wait. It is under fleetctl's request timeout.
+const PATIENCE: Duration = Duration::from_secs(12);
+/// The encoded size of an answer, well under etcd's limit on a request.
+const ANSWER_BYTES: usize = 768 * 1024;
+/// Questions that a machine works on at once, each with a thread and perhaps a process.
+const AT_ONCE: usize = 32;
+
+static ANSWERING: Semaphore = Semaphore::const_new(AT_ONCE);
+
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Question {
+    Logs(logs::Request),
+    Output(run::Request),
+}
+
+type Answer = Result<Value, String>;
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("machine {} is not present; see `fleetctl list-machines`", .0.short())]
+    Absent(MachineId),
+    #[error("machine {} did not answer; check `systemctl status fleet` there", .0.short())]
+    Silent(MachineId),
+    #[error("machine {}: {}", .0.short(), .1)]
+    Failed(MachineId, String),
+    #[error(transparent)]
+    Store(#[from] store::Error),
+}
+
+impl Question {
+    fn machine(&self) -> &MachineId {
+        match self {
+            Self::Logs(request) => &request.machine,
+            Self::Output(request) => &request.machine,
+        }
+    }
+
+    fn wait(&self) -> Duration {
+        let wait_ms = match self {
+            Self::Logs(request) => request.wait_ms,
+            Self::Output(request) => request.wait_ms,
+        };
+        Duration::from_millis(wait_ms.unwrap_or(0).min(logs::WAIT_MS))
+    }
+
+    pub fn check(&self) -> Result<(), String> {
+        match self {
+            Self::Logs(request) => request.check(),
+            Self::Output(request) if run::is_run(&request.unit) => Ok(()),
+            Self::Output(_) => Err(format!(
+                "only a unit named {}* has output; ask for its logs",
+                run::PREFIX
+            )),
+        }
+    }
+
+    fn answer(&self, shared: &Shared) -> Answer {
+        self.check()?;
+        let answer = match self {
+            Self::Logs(request) => serde_json::to_value(journal::read(request, self.wait())?),
+            Self::Output(request) => {
+                serde_json::to_value(output::read(shared, request, self.wait())?)
+            }
+        };
+        answer.map_err(|error| error.to_string())
+    }
+}
+
+/// Blocks until the machine has answered. This machine's own answer needs no store.
+pub fn ask(shared: &Shared, question: &Question) -> Result<Value, Error> {
+    let id = question.machine();
+    let answer = if *id == shared.id {
+        (ANSWERING.try_acquire().map_err(|_| too_busy())).and_then(|_slot| question.answer(shared))
+    } else {
+        let presence = Range::Key(Key::Machine(id.clone()).to_string());
+        if shared.store.read(&[presence])?.entries.is_empty() {
+            return Err(Error::Absent(id.clone()));
+        }
+        let patience = PATIENCE + question.wait();
+        let lease = shared.store.grant(patience + PATIENCE)?;
+        let answer = exchange(shared, question, lease, patience);
+        // The lease ends by itself if this fails.
+        let _ = shared.store.revoke(lease);
+        answer?
+    };
+    answer.map_err(|why| Error::Failed(id.clone(), why))
+}
+
+fn exchange(
+    shared: &Shared,
+    question: &Question,
+    lease: Lease,
+    patience: Duration,
+) -> Result<Answer, Error> {
+    let id = question.machine();
+    let (key, (sender, receiver)) = (answer_key(id, lease), mpsc::channel());
+    let wanted = key.clone();
+    let sink = move |notice| {
+        let value = match notice {
+            Notice::Gap => Some(None),
+            Notice::Changes(changes) => (changes.into_iter())
+                .find(|change| change.key == wanted)
+                .map(|change| change.value),
+        };
+        let _ = value.map(|value| sender.send(value));
+    };
+    let _watch = shared.store.watch(&key, Box::new(sink))?;
+    shared.store.commit(&Txn {
+        guards: Vec::new(),
+        ops: vec![Op::PutLeased(ask_key(id, lease), encode(question), lease)],
+    })?;
+    match receiver.recv_timeout(patience) {
+        Ok(Some(value)) => Ok(decode(&key, &value)?),
+        Ok(None) => {
+            let why = "the watch on the store broke; try again";
+            Err(store::Error::Unavailable(why.into()).into())
+        }
+        Err(_) => Err(Error::Silent(id.clone())),
+    }
+}
+
+/// Answers on a thread of its own, if the key is a question to this machine.
+pub fn notice(shared: &Arc<Shared>, key: &str, value: Option<&[u8]>) {
+    let lease = key.rsplit_once("/asks/").and_then(|(_, n)| n.parse().ok());
+    let (Some(lease), Some(value)) = (lease.map(Lease), value) else {
+        return;
+    };
+    let question = serde_json::from_slice::<Question>(value);
+    let (shared, slot) = (shared.clone(), ANSWERING.try_acquire());
+    let work = move || {
+        let answer = match (&slot, question) {
+            (Ok(_), Ok(question)) => question.answer(&shared),
+            (Err(_), _) => Err(too_busy()),
+            (_, Err(_)) => Err("it cannot read the question; upgrade fleet-node there".into()),
+        };
+        let id = &shared.id;
+        let txn = Txn {
+            guards: vec![Guard::Leased(ask_key(id, lease), lease)],
+            ops: vec![Op::PutLeased(answer_key(id, lease), encode(&answer), lease)],
+        };
+        if let Err(error) = shared.store.commit(&txn) {
+            log::debug(Topic::Request, format_args!("cannot answer: {error}"));
+        }
+    };
+    if let Err(error) = std::thread::Builder::new()
+        .name("answer".into())
+        .spawn(work)
+    {
+        log::warning(Topic::Request, format_args!("cannot answer: {error}")).send();
+    }
+}
+
+fn too_busy() -> String {
+    format!("it is at its limit of {AT_ONCE} requests for logs or output at once; try again")
+}
+
+fn ask_key(id: &MachineId, lease: Lease) -> String {
+    format!("{}asks/{}", schema::node_prefix(id), lease.0)
+}
+
+fn answer_key(id: &MachineId, lease: Lease) -> String {
+    format!("{}answers/{}", schema::node_prefix(id), lease.0)
+}

@@ -1,0 +1,89 @@
+//! The files in which a one-off command leaves its output and its exit status.
+
+use crate::shared::Shared;
+use fleet_model::run::{Bytes, DIRECTORY, End, Output, Request};
+use fleet_model::{Progress, UnitName};
+use nix::sys::signal::Signal;
+use std::fs::{self, File};
+use std::io::{self, ErrorKind, Read, Seek, SeekFrom};
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
+
+/// Of each stream in one answer. Both, in base64, fit [`super::ANSWER_BYTES`].
+const CHUNK: u64 = 256 * 1024;
+/// Between looks at the files, while a client waits.
+const PAUSE: Duration = Duration::from_millis(25);
+
+pub fn read(shared: &Shared, request: &Request, wait: Duration) -> Result<Output, String> {
+    let deadline = Instant::now() + wait;
+    loop {
+        let output = look(shared, request)
+            .map_err(|error| format!("cannot read the output in {DIRECTORY}: {error}"))?;
+        let empty = output.stdout.0.is_empty() && output.stderr.0.is_empty();
+        if !empty || output.end.is_some() || Instant::now() >= deadline {
+            return Ok(output);
+        }
+        std::thread::sleep(PAUSE);
+    }
+}
+
+/// Reads in the reverse of the order of writing, so that an end never hides output.
+fn look(shared: &Shared, request: &Request) -> io::Result<Output> {
+    let path = |suffix| PathBuf::from(format!("{DIRECTORY}/{}.{suffix}", request.unit));
+    let status = shared.local().units.get(&request.unit).cloned();
+    let over = match status {
+        Some(status) => {
+            !matches!(status.progress, Progress::Working(_))
+                && matches!(status.active.as_str(), "inactive" | "failed")
+        }
+        // An agent that has just started lists no unit yet.
+        None => !path("out").exists(),
+    };
+    let end = end(&chunk(&path("end"), 0)?).or(over.then_some(End::Lost));
+    let stdout = chunk(&path("out"), request.stdout)?;
+    let stderr = chunk(&path("err"), request.stderr)?;
+    let more = stdout.len().max(stderr.len()) as u64 == CHUNK;
+    Ok(Output {
+        stdout: Bytes(stdout),
+        stderr: Bytes(stderr),
+        end: end.filter(|_| !more),
+    })
+}
+
+fn chunk(path: &Path, offset: u64) -> io::Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    match File::open(path) {
+        Err(error) if error.kind() == ErrorKind::NotFound => {}
+        opened => {
+            let mut file = opened?;
+            file.seek(SeekFrom::Start(offset))?;
+            file.take(CHUNK).read_to_end(&mut bytes)?;
+        }
+    }
+    Ok(bytes)
+}
+
+/// From systemd's `$EXIT_CODE $EXIT_STATUS`, once the line is whole.
+fn end(line: &[u8]) -> Option<End> {
+    let line = str::from_utf8(line).ok()?.strip_suffix('\n')?;
+    let signal = |name| Some(format!("SIG{name}").parse::<Signal>().ok()? as u8);
+    let end = match line.split_once(' ') {
+        Some(("exited", code)) => code.parse().ok().map(End::Exited),
+        Some(("killed" | "dumped", name)) => signal(name).map(End::Killed),
+        _ => None,
+    };
+    Some(end.unwrap_or(End::Lost))
+}
+
+/// Removes the files of units that the machine no longer has. What stays gets another try.
+pub fn sweep(directory: &Path, is_here: impl Fn(&UnitName) -> bool) {
+    for file in fs::read_dir(directory).into_iter().flatten().flatten() {
+        let path = file.path();
+        let unit = path
+            .file_stem()
+            .and_then(|stem| stem.to_str()?.parse().ok());
+        if unit.is_some_and(|unit| !is_here(&unit)) {
+            let _ = fs::remove_file(path);
+        }
+    }
+}

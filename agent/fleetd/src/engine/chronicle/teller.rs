@@ -1,0 +1,419 @@
+//! Puts the store's changes and the engine's decisions into words. No I/O and no clock.
+
+use super::failures::{Copy, Failures, Trouble};
+use crate::schema::Key;
+use crate::store::Change;
+use fleet_model::deploy::{Rollout, Stage};
+use fleet_model::why::{Event, EventKind as Kind, Host};
+use fleet_model::{
+    Assignment, Cause, Hold, HoldStage, Machine, MachineId, Reason, State, UnitName,
+};
+use fleet_planner::place::Decision;
+use serde::de::DeserializeOwned;
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+
+/// Events of one pass. A larger burst would push all else out of the history.
+const BURST: usize = 200;
+const CAUSE_CHARS: usize = 500;
+
+/// It only takes notes until [`Teller::resume`], since what a leader reads at first is not news.
+#[derive(Default)]
+pub struct Teller {
+    telling: bool,
+    /// The one machine of an embedded store comes and goes with its agent, which is no event.
+    alone: bool,
+    now_ms: u64,
+    present: BTreeMap<MachineId, Machine>,
+    hostnames: HashMap<MachineId, String>,
+    /// Machines that have assignments when the term begins.
+    assigned: BTreeSet<MachineId>,
+    held: BTreeSet<MachineId>,
+    rollouts: BTreeMap<String, Rollout>,
+    failures: Failures,
+    /// Units that were taken off a machine and have yet to get another.
+    moving: HashMap<UnitName, (MachineId, String)>,
+    events: Vec<Event>,
+    skipped: usize,
+}
+
+impl Teller {
+    /// Tells what has happened since the last leader's last word.
+    pub fn resume(&mut self, history: &[Event], alone: bool, now_ms: u64) {
+        (self.telling, self.alone, self.now_ms) = (true, alone, now_ms);
+        let (mut was_present, mut stages) = (BTreeMap::new(), BTreeMap::new());
+        for event in history {
+            if let Some(Host { id, hostname }) = &event.machine {
+                if !hostname.is_empty() && !self.present.contains_key(id) {
+                    self.hostnames.insert(id.clone(), hostname.clone());
+                }
+                if matches!(event.kind, Kind::MachineJoined | Kind::MachineLeft) {
+                    was_present.insert(id.clone(), event.kind == Kind::MachineJoined);
+                }
+            }
+            stages.extend(
+                event
+                    .rollout
+                    .clone()
+                    .map(|name| (name, (event.serial, event.kind))),
+            );
+        }
+        let whole = history.first().is_none_or(|first| first.id == 1);
+        let assigned = std::mem::take(&mut self.assigned);
+        let known = self
+            .present
+            .keys()
+            .chain(was_present.keys())
+            .chain(&assigned);
+        for id in known.cloned().collect::<BTreeSet<_>>() {
+            match (
+                was_present.get(&id).copied().unwrap_or(!whole),
+                self.present.contains_key(&id),
+            ) {
+                (false, true) => {
+                    self.machine_event(Kind::MachineJoined, &id, "its agent is in touch")
+                }
+                (true, false) => {
+                    self.machine_event(Kind::MachineLeft, &id, "it shut down or fell silent")
+                }
+                _ => {}
+            }
+        }
+        for (copy, trouble) in self.failures.resume(history) {
+            self.failure(&copy, &trouble);
+        }
+        for (name, rollout) in self.rollouts.clone() {
+            let untold = match stages.get(&name) {
+                Some(told) => *told != (Some(rollout.since), stage(&rollout)),
+                None => !rollout.stage.is_over(),
+            };
+            if untold {
+                self.rollout_event(&name, &rollout);
+            }
+        }
+    }
+
+    pub fn set_time(&mut self, now_ms: u64) {
+        self.now_ms = now_ms;
+    }
+
+    pub fn take(&mut self) -> Vec<Event> {
+        let skipped = std::mem::take(&mut self.skipped);
+        let mut events = std::mem::take(&mut self.events);
+        events.extend((skipped > 0).then(|| Event {
+            time_ms: self.now_ms,
+            kind: Kind::Skipped,
+            message: format!("{skipped} more events are left out"),
+            cause: format!("over {BURST} came at once"),
+            ..Event::default()
+        }));
+        events
+    }
+
+    pub fn observe(&mut self, change: &Change) {
+        match Key::parse(&change.key) {
+            Some(Key::Machine(id)) => self.presence(&id, record(change)),
+            Some(Key::Assignment(id, _)) if !self.telling => drop(self.assigned.insert(id)),
+            Some(Key::Status(name, id)) => {
+                let copy = (name, id);
+                if let Some(trouble) = self
+                    .failures
+                    .see(&copy, record(change))
+                    .filter(|_| self.telling)
+                {
+                    self.failure(&copy, &trouble);
+                }
+            }
+            Some(Key::Hold(id)) => {
+                match record::<Hold>(change).filter(|hold| hold.stage == HoldStage::Held) {
+                    Some(hold) if self.held.insert(id.clone()) => {
+                        self.machine_event(Kind::MachineHeld, &id, &hold.cause.to_string());
+                    }
+                    Some(_) => {}
+                    None => drop(self.held.remove(&id)),
+                }
+            }
+            Some(Key::Rollout(name)) => {
+                let before = self
+                    .rollouts
+                    .remove(&name)
+                    .map(|old| (old.since, stage(&old)));
+                if let Some(rollout) = record::<Rollout>(change) {
+                    if before != Some((rollout.since, stage(&rollout))) {
+                        self.rollout_event(&name, &rollout);
+                    }
+                    self.rollouts.insert(name, rollout);
+                }
+            }
+            _ => {}
+        }
+    }
+
+    /// For a decision that is stored.
+    pub fn decided(&mut self, decision: &Decision) {
+        let Decision {
+            name,
+            plan,
+            assignments,
+        } = decision;
+        let is_live = |order: &Option<Assignment>| {
+            order
+                .as_ref()
+                .is_some_and(|order| order.withdrawn.is_none())
+        };
+        let (before, after) = (
+            plan.before.clone().unwrap_or_default(),
+            plan.after.clone().unwrap_or_default(),
+        );
+        // A machine that shuts down gives its units back by itself.
+        for id in before
+            .machines
+            .iter()
+            .filter(|id| !after.machines.contains(id))
+        {
+            if !assignments.iter().any(|(edited, _)| edited == id) {
+                self.moving.insert(
+                    name.clone(),
+                    (id.clone(), format!("{} shut down", self.host(id))),
+                );
+            }
+        }
+        for (id, edit) in assignments {
+            let host = self.host(id);
+            match (is_live(&edit.before), &edit.after) {
+                (true, None) => {
+                    let cause = match self.present.contains_key(id) {
+                        true => format!("{host} does not have it"),
+                        false => format!("{host} is lost"),
+                    };
+                    if after.machines.is_empty() {
+                        self.tell(
+                            Kind::Removed,
+                            Some(name),
+                            Some(id),
+                            format!("{name} leaves {host}"),
+                            &cause,
+                        );
+                    }
+                    self.moving.insert(name.clone(), (id.clone(), cause));
+                }
+                (
+                    true,
+                    Some(Assignment {
+                        withdrawn: Some(cause),
+                        ..
+                    }),
+                ) => {
+                    let words = cause.to_string();
+                    self.tell(
+                        Kind::Removed,
+                        Some(name),
+                        Some(id),
+                        format!("{name} leaves {host}"),
+                        &words,
+                    );
+                    if !matches!(cause, Cause::Destroyed | Cause::Unloaded)
+                        && after.machines.is_empty()
+                    {
+                        self.moving.insert(
+                            name.clone(),
+                            (id.clone(), words.replace("this machine", &host.to_string())),
+                        );
+                    }
+                }
+                (false, Some(order)) if order.withdrawn.is_none() => {
+                    let asked = before.serial != after.serial;
+                    let cause = match (&before.pending, order.unit.desired) {
+                        (_, State::Launched) if asked => "it was started".into(),
+                        _ if asked => "it was loaded".into(),
+                        (Some(reason), _) => format!("it no longer waits ({reason})"),
+                        (None, _) => "the machine has become eligible".to_owned(),
+                    };
+                    self.arrival(name, id, &cause);
+                }
+                _ => {}
+            }
+        }
+        let kind = |reason: &Option<Reason>| reason.as_ref().map(std::mem::discriminant);
+        match &after.pending {
+            // That is a step of every move.
+            None | Some(Reason::AwaitingStop { .. }) => {}
+            // The details change with each machine that comes or goes.
+            Some(_) if kind(&before.pending) == kind(&after.pending) => {}
+            Some(reason) => self.tell(
+                Kind::Pending,
+                Some(name),
+                None,
+                format!("{name} is pending"),
+                &reason.to_string(),
+            ),
+        }
+        if plan.after.is_none() || !after.machines.is_empty() {
+            self.moving.remove(name);
+        }
+    }
+
+    fn arrival(&mut self, name: &UnitName, id: &MachineId, cause: &str) {
+        let host = self.host(id);
+        match self.moving.remove(name).filter(|(from, _)| from != id) {
+            Some((from, cause)) => {
+                let message = format!("{name} moved from {} to {host}", self.host(&from));
+                self.tell(Kind::Moved, Some(name), Some(id), message, &cause);
+            }
+            None => self.tell(
+                Kind::Placed,
+                Some(name),
+                Some(id),
+                format!("{name} placed on {host}"),
+                cause,
+            ),
+        }
+    }
+
+    fn presence(&mut self, id: &MachineId, machine: Option<Machine>) {
+        self.hostnames.extend(
+            machine
+                .iter()
+                .map(|machine| (id.clone(), machine.hostname.clone())),
+        );
+        match (self.present.remove(id), &machine) {
+            (None, Some(_)) => self.machine_event(Kind::MachineJoined, id, "its agent is in touch"),
+            (Some(old), Some(new)) if old.boot_id != new.boot_id => {
+                self.machine_event(Kind::MachineJoined, id, "it rebooted");
+            }
+            (Some(old), None) if old.leaving => {
+                self.machine_event(Kind::MachineLeft, id, "it shut down")
+            }
+            (Some(_), None) => {
+                self.machine_event(Kind::MachineLeft, id, "it was silent for agent_ttl")
+            }
+            _ => {}
+        }
+        self.present
+            .extend(machine.map(|machine| (id.clone(), machine)));
+    }
+
+    fn machine_event(&mut self, kind: Kind, id: &MachineId, cause: &str) {
+        let what = match kind {
+            Kind::MachineHeld => "is on hold",
+            _ if self.alone => return,
+            Kind::MachineJoined => "joined",
+            _ => "left",
+        };
+        self.tell(
+            kind,
+            None,
+            Some(id),
+            format!("machine {} {what}", self.host(id)),
+            cause,
+        );
+    }
+
+    fn failure(&mut self, copy: &Copy, trouble: &Trouble) {
+        if !self.failures.admit(copy, trouble, self.now_ms) {
+            return;
+        }
+        let (name, id) = copy;
+        let mut cause = match &trouble.reason {
+            Some(reason) => reason.to_string(),
+            None => "it ended, and systemd restarted it".into(),
+        };
+        if trouble.restarts > 0 {
+            cause += &format!("; restarts so far: {}", trouble.restarts);
+        }
+        let what = if trouble.kind() == Kind::Crashed {
+            "crashed"
+        } else {
+            "failed"
+        };
+        let message = format!("{name} {what} on {}", self.host(id));
+        let event = self.event(trouble.kind(), Some(name), Some(id), message, &cause);
+        self.push(Event {
+            serial: Some(trouble.serial),
+            ..event
+        });
+    }
+
+    fn rollout_event(&mut self, name: &str, rollout: &Rollout) {
+        let failure = rollout.failure.as_ref();
+        let blame = failure.map(|failure| format!("{}: {}", failure.copy.unit, failure.reason));
+        let (what, cause) = match stage(rollout) {
+            Kind::RolloutBegan => ("began", "a new version was stored".into()),
+            Kind::RolloutDone => ("is done", "every updated unit became ready".into()),
+            Kind::RolloutFailed => ("failed", blame.unwrap_or_default()),
+            _ => ("was rolled back", blame.unwrap_or_default()),
+        };
+        let unit = failure.map(|failure| &failure.copy.unit);
+        let machine = failure.and_then(|failure| failure.copy.machine.as_ref());
+        let event = self.event(
+            stage(rollout),
+            unit,
+            machine,
+            format!("rollout {name} {what}"),
+            &cause,
+        );
+        self.push(Event {
+            rollout: Some(name.to_owned()),
+            serial: Some(rollout.since),
+            ..event
+        });
+    }
+
+    fn host(&self, id: &MachineId) -> Host {
+        let hostname = self.hostnames.get(id).cloned().unwrap_or_default();
+        Host {
+            id: id.clone(),
+            hostname,
+        }
+    }
+
+    fn event(
+        &self,
+        kind: Kind,
+        unit: Option<&UnitName>,
+        machine: Option<&MachineId>,
+        message: String,
+        cause: &str,
+    ) -> Event {
+        Event {
+            time_ms: self.now_ms,
+            kind,
+            unit: unit.cloned(),
+            machine: machine.map(|id| self.host(id)),
+            message,
+            cause: cause.chars().take(CAUSE_CHARS).collect(),
+            ..Event::default()
+        }
+    }
+
+    fn tell(
+        &mut self,
+        kind: Kind,
+        unit: Option<&UnitName>,
+        machine: Option<&MachineId>,
+        message: String,
+        cause: &str,
+    ) {
+        self.push(self.event(kind, unit, machine, message, cause));
+    }
+
+    fn push(&mut self, event: Event) {
+        match self.events.len() {
+            _ if !self.telling => {}
+            ..BURST => self.events.push(event),
+            _ => self.skipped += 1,
+        }
+    }
+}
+
+fn stage(rollout: &Rollout) -> Kind {
+    match rollout.stage {
+        Stage::Rolling => Kind::RolloutBegan,
+        Stage::Done => Kind::RolloutDone,
+        Stage::Failed | Stage::GoingBack => Kind::RolloutFailed,
+        Stage::RolledBack => Kind::RolledBack,
+    }
+}
+
+fn record<T: DeserializeOwned>(change: &Change) -> Option<T> {
+    serde_json::from_slice(change.value.as_ref()?).ok()
+}

@@ -1,0 +1,207 @@
+//! What `GET /explain/NAME`, `GET /health` and `GET /events` answer.
+
+use crate::api::{Explained, UnitReason};
+use crate::{MachineId, Rule, Serial, State, Step, UnitName};
+use serde::{Deserialize, Serialize};
+use std::fmt;
+
+/// A machine, with its hostname if that is known.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Host {
+    pub id: MachineId,
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub hostname: String,
+}
+
+impl fmt::Display for Host {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.hostname.as_str() {
+            "" => f.write_str(self.id.short()),
+            hostname => write!(f, "{hostname} ({})", self.id.short()),
+        }
+    }
+}
+
+/// A template's explanation covers its instances.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Explanation {
+    pub name: UnitName,
+    pub desired_state: State,
+    pub global: bool,
+    /// Why the engine has not put it where it should be.
+    pub pending: Vec<UnitReason>,
+    pub copies: Vec<Copy>,
+    /// Every present machine. Empty for a template.
+    pub machines: Vec<Candidate>,
+    /// The last few, oldest first.
+    pub events: Vec<Event>,
+}
+
+/// A unit on one machine. All but the first four fields need the machine to be present.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Copy {
+    pub unit: UnitName,
+    pub machine: Host,
+    pub present: bool,
+    /// Why it must leave, if it must.
+    pub leaving: Option<String>,
+    pub active_state: String,
+    pub sub_state: String,
+    pub step: Option<Step>,
+    pub why: Option<Explained>,
+    /// Set if it has failed.
+    pub exit: Option<Exit>,
+    pub restarts: u32,
+}
+
+/// How a unit failed, in systemd's terms.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Exit {
+    pub result: String,
+    pub code: Option<u8>,
+    pub signal: Option<String>,
+}
+
+impl Exit {
+    /// Reads the detail of a [`crate::Reason::Failed`], unless that is only prose.
+    pub fn of(detail: &str) -> Option<Self> {
+        let (result, rest) = detail.split_once(", ").unwrap_or((detail, ""));
+        let status = rest.strip_prefix("status ");
+        (!result.contains(' ')).then(|| Self {
+            result: result.to_owned(),
+            code: status.and_then(|status| status.split('/').next()?.parse().ok()),
+            signal: rest.starts_with("SIG").then(|| rest.to_owned()),
+        })
+    }
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Candidate {
+    pub machine: Host,
+    /// How many units it has.
+    pub units: usize,
+    pub excluded_by: Option<Rule>,
+    /// The same in words.
+    pub message: String,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Health {
+    /// There are no problems.
+    pub healthy: bool,
+    pub store: String,
+    pub engine: Option<Host>,
+    pub machines: usize,
+    pub units: usize,
+    pub launched: usize,
+    /// Counts a global unit once for each machine.
+    pub active: usize,
+    /// Rollouts under way, in words.
+    pub rollouts: Vec<String>,
+    pub problems: Vec<Problem>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Problem {
+    pub kind: ProblemKind,
+    pub unit: Option<UnitName>,
+    pub machine: Option<Host>,
+    pub message: String,
+    pub advice: String,
+}
+
+/// In the order to attend to them: the earlier kinds cause the later.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum ProblemKind {
+    NoEngine,
+    Hold,
+    Absent,
+    Rollout,
+    Failed,
+    Stopped,
+    Pending,
+    #[serde(other)]
+    Other,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Events {
+    pub events: Vec<Event>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct Event {
+    /// Rises by one with each event.
+    pub id: u64,
+    /// Milliseconds since 1970, on the engine's clock.
+    pub time_ms: u64,
+    pub kind: EventKind,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub unit: Option<UnitName>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub machine: Option<Host>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub rollout: Option<String>,
+    /// The write that a failure or a rollout belongs to.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub serial: Option<Serial>,
+    pub message: String,
+    pub cause: String,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum EventKind {
+    Placed,
+    Moved,
+    Removed,
+    Pending,
+    /// It failed, and systemd restarts it.
+    Crashed,
+    Failed,
+    MachineJoined,
+    MachineLeft,
+    MachineHeld,
+    RolloutBegan,
+    RolloutDone,
+    RolloutFailed,
+    RolledBack,
+    /// Stands for events that came in too great a burst to be kept.
+    Skipped,
+    #[default]
+    #[serde(other)]
+    Other,
+}
+
+impl Event {
+    /// Whether it is about this unit, or about an instance of this template.
+    pub fn concerns(&self, name: &UnitName) -> bool {
+        (self.unit.as_ref())
+            .is_some_and(|unit| unit == name || unit.template().as_ref() == Some(name))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::Exit;
+
+    #[test]
+    fn systemds_account_is_taken_apart() {
+        let parts = |detail| Exit::of(detail).map(|exit| (exit.result, exit.code, exit.signal));
+        let exec = parts("exit-code, status 203/EXEC: its program is missing");
+        assert_eq!(exec, Some(("exit-code".into(), Some(203), None)));
+        let killed = parts("signal, SIGKILL");
+        assert_eq!(
+            killed,
+            Some(("signal".into(), None, Some("SIGKILL".into())))
+        );
+        assert_eq!(parts("timeout"), Some(("timeout".into(), None, None)));
+        assert_eq!(parts("its start job ended with the result x"), None);
+    }
+}
