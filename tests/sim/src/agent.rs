@@ -196,8 +196,18 @@ fn act(world: &mut World, m: M, round: Round) -> Option<Ms> {
         done(world, m, &name, Event::Recorded(record))?;
     }
     for name in &round.write {
-        Manager(world, m).add_file(name);
-        done(world, m, name, Event::Written)?;
+        let event = if world.mishap() || world.mishap() {
+            Event::Failed(
+                Task::Write,
+                Reason::DiskTrouble {
+                    error: "full".into(),
+                },
+            )
+        } else {
+            Manager(world, m).add_file(name);
+            Event::Written
+        };
+        done(world, m, name, event)?;
     }
     for stop in &round.stop {
         world.note_on(m, Local::AskedStop(stop.name.clone()));

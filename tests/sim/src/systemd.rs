@@ -158,6 +158,13 @@ impl Manager<'_> {
         for name in self.systemd().select(|unit| unit.file.is_some()) {
             if !snapshot.contains_key(&name) {
                 self.unit(&name).file = None;
+                if self
+                    .systemd()
+                    .select(|other| other.requires() == Some(&name))
+                    .is_empty()
+                {
+                    self.unit(&name).ran_at = None;
+                }
                 self.0.note_on(self.1, Local::Loaded(name, None));
             }
         }

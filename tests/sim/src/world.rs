@@ -14,7 +14,8 @@ pub type Ms = u64;
 pub type M = usize;
 
 pub const TTL: Ms = 6_000;
-pub const FENCE_GRACE: Ms = 2_000;
+/// Longer than the last third of the TTL, so that the margin does not hide a missing wait.
+pub const FENCE_GRACE: Ms = 4_000;
 /// How long a caller waits for the store.
 pub const TIMEOUT: Ms = 500;
 /// Clients and faults are at work until then.

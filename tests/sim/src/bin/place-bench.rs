@@ -51,6 +51,13 @@ fn time(cluster: &mut Cluster, units: Vec<(UnitName, Unit)>) -> Result<Duration,
     }
 }
 
+/// On a busy machine this says more than the wall clock.
+fn time_on_cpu() -> Result<Duration, Box<dyn Error>> {
+    let figures = std::fs::read_to_string("/proc/thread-self/schedstat")?;
+    let nanos = figures.split(' ').next().unwrap_or_default().parse()?;
+    Ok(Duration::from_nanos(nanos))
+}
+
 fn main() -> Result<(), Box<dyn Error>> {
     let mut cluster = Cluster::new(Settings {
         alone: false,
@@ -60,12 +67,13 @@ fn main() -> Result<(), Box<dyn Error>> {
     for number in 0..MACHINES {
         cluster.set_machine(&format!("{number:032x}").parse()?, Some(Machine::default()));
     }
-    let took = time(
-        &mut cluster,
-        (0..UNITS).map(unit).collect::<Result<_, _>>()?,
-    )?;
-    let rate = UNITS as f64 / took.as_secs_f64();
-    println!("{UNITS} units on {MACHINES} machines: {took:.2?}, {rate:.0} a second");
+    let units = (0..UNITS).map(unit).collect::<Result<_, _>>()?;
+    let before = time_on_cpu()?;
+    let took = time(&mut cluster, units)?;
+    for (clock, took) in [("wall", took), ("CPU", time_on_cpu()? - before)] {
+        let rate = UNITS as f64 / took.as_secs_f64();
+        println!("{UNITS} units on {MACHINES} machines: {took:.2?} {clock}, {rate:.0} a second");
+    }
 
     let mut times = Vec::new();
     for number in UNITS..UNITS + CHANGES {
