@@ -35,6 +35,9 @@ pub struct Entry {
     /// Contents by file name, such as `50-fleet.conf`.
     #[serde(default, deserialize_with = "drop_ins")]
     pub drop_ins: BTreeMap<String, String>,
+    /// The unit's credentials by name, in base64. The agent writes them out, not the generator.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub files: BTreeMap<String, Arc<str>>,
     #[serde(default)]
     pub links: Vec<Link>,
     /// The unit starts at boot.
@@ -52,7 +55,7 @@ pub struct Entry {
 }
 
 /// Refuses a name that would leave the drop-in directory, or that systemd would not read.
-pub(crate) fn check_drop_in_name(name: &str) -> Result<(), String> {
+pub fn check_drop_in_name(name: &str) -> Result<(), String> {
     let valid = name.len() <= NAME_MAX
         && name.ends_with(".conf")
         && !name.starts_with('.')

@@ -11,7 +11,7 @@ pub mod snapshot;
 mod systemd;
 
 pub use durable::write_atomically;
-pub use entry::{Entry, Link};
+pub use entry::{Entry, Link, check_drop_in_name};
 pub use materialize::{Problem, add_entry, materialize};
 pub use name::{NameError, UnitName};
 pub use snapshot::{Damage, Decoded};

@@ -144,6 +144,7 @@ fn entries() -> impl Strategy<Value = Vec<Entry>> {
                     name,
                     text: text.into(),
                     drop_ins,
+                    files: Default::default(),
                     links,
                     boot,
                     stopping,

@@ -1,5 +1,6 @@
 //! The command line. Help, man pages and completions all come from these definitions.
 
+use crate::format::Format;
 use clap::{Args, CommandFactory, Parser, Subcommand, ValueHint};
 use std::{path::PathBuf, time::Duration};
 
@@ -124,6 +125,8 @@ pub enum Command {
     Cat {
         #[arg(value_name = "UNIT")]
         units: Vec<String>,
+        #[command(flatten)]
+        format: Format,
     },
     /// List the units on the machines, with systemd's states
     ListUnits {
@@ -143,18 +146,67 @@ pub enum Command {
     },
     /// List the machines that are present
     ListMachines {
-        /// Columns, out of: machine, ip, metadata, hostname, hold
+        /// Columns, out of: machine, ip, metadata, hostname, drained, hold
         #[arg(long, default_value = "machine,ip,metadata")]
         fields: String,
         #[command(flatten)]
         list: List,
     },
+    /// Make the cluster match a directory of unit files
+    ///
+    /// Units that have changed are updated one instance at a time, each ready before the next. If
+    /// one fails, they all go back. One invalid file means that nothing is applied.
+    Apply(crate::deploy::Apply),
+    /// Change how many numbered instances of a template run, sidekicks included
+    Scale(crate::deploy::Scale),
+    /// List the last ten versions of a unit
+    History {
+        unit: String,
+        #[command(flatten)]
+        format: Format,
+    },
+    /// Roll a unit, or a template's instances, back to an earlier version
+    Rollback(crate::deploy::Rollback),
+    /// Say where a unit is and why, or what keeps it from running
+    ///
+    /// Gives each machine's verdict on the unit, and for a unit that has failed, systemd's result,
+    /// the exit code, the restarts and the last log lines. It needs no ssh.
+    Explain(crate::why::Explain),
+    /// Show the cluster on one screen, and fail if something needs attention
+    Health(Format),
+    /// List recent placements, moves, failures, machines and rollouts, each with its cause
+    Events(crate::why::Events),
+    /// Check unit files for mistakes, with no cluster
+    Lint(crate::why::Lint),
+    /// Run a command once on a machine, as root, and return its output and exit code
+    ///
+    /// The command never moves or runs again. Interrupting fleetctl stops it. The exit status is
+    /// the command's, or 255 if it could not be run or followed.
+    Run(crate::run::Run),
     /// Show `systemctl status` of units, from the machines that have them
     Status(Status),
     /// Show a unit's journal, from the machines that have it
+    ///
+    /// The journals of a global unit, or of a template's instances, are merged by time and need no ssh.
     Journal(Journal),
     /// Open a shell or run a command on a machine
     Ssh(Ssh),
+    /// Move a machine's units away, and keep new ones off it
+    ///
+    /// One instance of a template moves at a time, and is ready before the next leaves. Global and
+    /// pinned units stay. The cluster does the work, and the machine stays drained across reboots.
+    /// Fails if a unit has nowhere to go, or is not ready at its new place.
+    Drain(crate::maintain::Drain),
+    /// Let a drained machine take units again
+    Undrain(crate::maintain::Undrain),
+    /// Even the number of units on the machines, with the fewest moves
+    ///
+    /// Moves are paced as in a drain, and never bring a template's instances closer together.
+    Rebalance(crate::maintain::Rebalance),
+    /// Set or remove a machine's metadata, over that of its fleet.conf
+    ///
+    /// Units that the machine no longer suits leave it at once.
+    SetMetadata(crate::maintain::Metadata),
     /// End the hold of machines whose units the store cannot vouch for
     ///
     /// A machine goes on hold when the store was emptied, restored or swapped. Accepting makes the
@@ -163,9 +215,25 @@ pub enum Command {
     AcceptStore(AcceptStore),
     /// Remove all that the store keeps for a machine that is gone for good
     ForgetMachine {
-        /// The machine's id, or the start of it
+        /// The machine's hostname, its id, or the start of that
         machine: String,
     },
+    /// Write the cluster's units, placement and machine metadata to one file
+    Export {
+        /// The file to write; without one, standard output
+        #[arg(value_hint = ValueHint::FilePath)]
+        file: Option<PathBuf>,
+    },
+    /// Add the units of an export, or of a fleet 1.0 cluster
+    ///
+    /// Units stay on their machines, and those that run are not restarted. What the cluster
+    /// already has is left as it is, so an import is safe to repeat.
+    Import(Import),
+    /// Keep a fleet 1.0 cluster from placing or moving units, for an upgrade
+    ///
+    /// Its units keep running. Without this, it would start copies of the units on each machine
+    /// that has been upgraded.
+    FreezeFleet1(Freeze),
     /// Join standard input and output to a Unix socket, as --tunnel needs
     FdForward {
         #[arg(value_name = "SOCKET")]
@@ -228,6 +296,8 @@ pub struct List {
     /// Leave out the header
     #[arg(long)]
     pub no_legend: bool,
+    #[command(flatten)]
+    pub format: Format,
     #[arg(hide = true)]
     pub ignored: Vec<String>,
 }
@@ -243,6 +313,8 @@ pub struct Port {
 pub struct Status {
     #[arg(value_name = "UNIT")]
     pub units: Vec<String>,
+    #[command(flatten)]
+    pub format: Format,
     #[command(flatten)]
     pub port: Port,
 }
@@ -261,7 +333,7 @@ pub struct Journal {
     #[arg(long)]
     pub sudo: bool,
     /// journalctl's output mode
-    #[arg(long, value_name = "MODE", default_value = "short")]
+    #[arg(short, long, value_name = "MODE", default_value = "short")]
     pub output: String,
     #[command(flatten)]
     pub port: Port,
@@ -270,10 +342,10 @@ pub struct Journal {
 #[derive(Debug, Args)]
 #[command(override_usage = "fleetctl ssh [OPTIONS] <MACHINE|UNIT> [COMMAND]...")]
 pub struct Ssh {
-    /// A machine id or unit name, unless an option gives it, and then the command
+    /// A hostname, machine id or unit name, unless an option gives it, and then the command
     #[arg(value_name = "WORD")]
     pub words: Vec<String>,
-    /// Go to the machine whose id starts with this
+    /// Go to the machine with this hostname, or whose id starts with this
     #[arg(long, value_name = "ID")]
     pub machine: Option<String>,
     /// Go to the machine that has this unit
@@ -288,7 +360,7 @@ pub struct Ssh {
 
 #[derive(Debug, Args)]
 pub struct AcceptStore {
-    /// Machine ids, or the starts of them
+    /// Hostnames, machine ids, or the starts of ids
     #[arg(value_name = "MACHINE")]
     pub machines: Vec<String>,
     /// Every machine on hold
@@ -297,6 +369,52 @@ pub struct AcceptStore {
     /// Go ahead even if units would be stopped
     #[arg(long)]
     pub force: bool,
+}
+
+#[derive(Debug, Args)]
+pub struct Import {
+    /// An export or a JSON dump of etcd v2, - for standard input, or the URLs of fleet 1.0's etcd
+    #[arg(value_hint = ValueHint::FilePath)]
+    pub source: String,
+    /// Say what would be imported and skipped, and change nothing
+    #[arg(long)]
+    pub dry_run: bool,
+    /// Place the units afresh, as when the source's machines are gone
+    #[arg(long)]
+    pub no_placement: bool,
+    #[command(flatten)]
+    pub etcd: Etcd2,
+}
+
+#[derive(Debug, Args)]
+pub struct Freeze {
+    /// The URLs of fleet 1.0's etcd, separated by commas
+    pub url: String,
+    /// Let it place and move units again
+    #[arg(long)]
+    pub undo: bool,
+    #[command(flatten)]
+    pub etcd: Etcd2,
+}
+
+/// How to reach fleet 1.0's registry.
+#[derive(Debug, Args)]
+pub struct Etcd2 {
+    /// fleet 1.0's etcd_key_prefix, if it is not /_coreos.com/fleet
+    #[arg(long, value_name = "PREFIX")]
+    pub source_prefix: Option<String>,
+    /// PEM file of the authorities to trust for etcd, in place of the system's
+    #[arg(long, value_name = "FILE", value_hint = ValueHint::FilePath)]
+    pub source_ca_file: Option<String>,
+    /// PEM file of the client certificate for etcd
+    #[arg(long, value_name = "FILE", value_hint = ValueHint::FilePath)]
+    pub source_cert_file: Option<String>,
+    /// PEM file of that certificate's key
+    #[arg(long, value_name = "FILE", value_hint = ValueHint::FilePath)]
+    pub source_key_file: Option<String>,
+    /// The etcd user, whose password is in the variable FLEETCTL_SOURCE_PASSWORD
+    #[arg(long, value_name = "USER")]
+    pub source_username: Option<String>,
 }
 
 /// A time limit, or none.

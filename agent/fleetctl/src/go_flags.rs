@@ -47,9 +47,19 @@ pub fn normalize(root: &Command, words: impl IntoIterator<Item = OsString>) -> V
         }
         let Some(body) = text.strip_prefix('-').filter(|body| !body.is_empty()) else {
             match command {
-                None => command = subcommand(root, text),
+                None => {
+                    command = subcommand(root, text);
+                    if let Some(name) = fleet1_command(text) {
+                        out.push(name.into());
+                        continue;
+                    }
+                }
                 // From the remote command's first word on, flags are that command's.
                 Some(command) if command.get_name() == "ssh" && ssh_has_target => {
+                    out.extend(["--".into(), word]);
+                    break;
+                }
+                Some(command) if command.get_name() == "run" => {
                     out.extend(["--".into(), word]);
                     break;
                 }
@@ -111,7 +121,16 @@ fn long_name<'a>(arg: &'a Arg, name: &str) -> Option<&'a str> {
     })
 }
 
+/// A prefix that named one command in fleet 1.0 still does, whatever commands have come since.
+fn fleet1_command(prefix: &str) -> Option<&'static str> {
+    let all = "cat destroy fd-forward help journal list-machines list-unit-files list-units load \
+               restart ssh start status stop submit unload verify version";
+    let mut matches = all.split(' ').filter(|name| name.starts_with(prefix));
+    matches.next().filter(|_| matches.next().is_none())
+}
+
 fn subcommand<'a>(root: &'a Command, prefix: &str) -> Option<&'a Command> {
+    let prefix = fleet1_command(prefix).unwrap_or(prefix);
     // clap refuses a prefix that is ambiguous, so any match will do.
     root.find_subcommand(prefix).or_else(|| {
         root.get_subcommands()
@@ -128,8 +147,9 @@ mod tests {
         for (given, expected) in [
             (
                 "-endpoint=x list-m -full -no-legend",
-                "--endpoint=x list-m --full --no-legend",
+                "--endpoint=x list-machines --full --no-legend",
             ),
+            ("r web", "restart web"),
             (
                 "-tunnel stop list-units --l",
                 "--tunnel=stop list-units --full",

@@ -12,7 +12,7 @@ pub fn accept_store(client: &Client, args: &AcceptStore) -> Result<()> {
     let mut named = Vec::new();
     for typed in &args.machines {
         named.push(
-            match machines::resolve(typed, holds.iter().map(|held| &held.machine)) {
+            match machines::resolve(&machines::id_for(client, typed)?, holds.iter().map(|held| &held.machine)) {
                 Err(NoMatch::Unknown) => bail!(
                     "No machine {typed:?} is on hold; `fleetctl accept-store` lists those that are"
                 ),
@@ -93,6 +93,7 @@ pub fn forget_machine(client: &Client, typed: &str) -> Result<()> {
 
 /// An absent machine is in no list, so a short id is matched against whatever still names one.
 fn absent_machine(client: &Client, typed: &str) -> Result<MachineId> {
+    let typed = &machines::id_for(client, typed)?;
     if typed.len() == 32 && typed.chars().all(|c| c.is_ascii_hexdigit()) {
         return typed.parse().map_err(anyhow::Error::msg);
     }

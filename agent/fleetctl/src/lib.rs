@@ -1,19 +1,25 @@
 //! The fleet-node client. It speaks HTTP to an agent, and runs `ssh`.
 
+mod backup;
 mod change;
 mod cli;
 mod client;
+mod deploy;
 mod docs;
 mod fd_forward;
+mod format;
 mod go_flags;
 mod holds;
 mod list;
 mod machines;
+mod maintain;
 mod out;
 mod remote;
+mod run;
 mod ssh;
 mod table;
 mod units;
+mod why;
 
 use anyhow::{Context, Result};
 use clap::FromArgMatches;
@@ -92,15 +98,34 @@ fn run(
         Command::Stop(args) => return change::lower(&client()?, Verb::Stop, &args),
         Command::Unload(args) => return change::lower(&client()?, Verb::Unload, &args),
         Command::Destroy(args) => return change::lower(&client()?, Verb::Destroy, &args),
+        Command::Apply(args) => return deploy::apply(&client()?, args),
+        Command::Scale(args) => return deploy::scale(&client()?, args),
+        Command::Rollback(args) => return deploy::rollback(&client()?, args),
+        Command::History { unit, format } => deploy::history(&client()?, &unit, format)?,
+        Command::Explain(args) => why::explain(&client()?, &args)?,
+        Command::Health(format) => return why::health(&client()?, format),
+        Command::Events(args) => why::events(&client()?, &args)?,
+        Command::Lint(args) => return why::lint(&args),
+        Command::Run(args) => return Ok(run::run(client()?, &args)),
+        Command::Status(args) if args.format.is_json() => {
+            return why::status_as_json(&client()?, &args.units);
+        }
         Command::Status(args) => return remote(args.port, &|remote| remote.status(&args.units)),
         Command::Journal(args) => return remote(args.port, &|remote| remote.journal(&args)),
         Command::Ssh(args) => return remote(args.port, &|remote| remote.ssh(&args)),
-        Command::Cat { units } => list::cat(&client()?, &units)?,
+        Command::Cat { units, format } => list::cat(&client()?, &units, format)?,
         Command::ListUnits { fields, list } => list::units(&client()?, &fields, &list)?,
         Command::ListUnitFiles { fields, list } => list::unit_files(&client()?, &fields, &list)?,
         Command::ListMachines { fields, list } => list::machines(&client()?, &fields, &list)?,
+        Command::Drain(args) => maintain::drain(&client()?, &args)?,
+        Command::Undrain(args) => maintain::undrain(&client()?, &args)?,
+        Command::Rebalance(args) => maintain::rebalance(&client()?, &args)?,
+        Command::SetMetadata(args) => maintain::set_metadata(&client()?, &args)?,
         Command::AcceptStore(args) => holds::accept_store(&client()?, &args)?,
         Command::ForgetMachine { machine } => holds::forget_machine(&client()?, &machine)?,
+        Command::Export { file } => backup::export(&client()?, file.as_deref())?,
+        Command::Import(args) => return backup::import(&client()?, &args, globals.request_timeout),
+        Command::FreezeFleet1(args) => backup::freeze(&args, globals.request_timeout)?,
         Command::FdForward { sockets } => fd_forward::run(&sockets, globals.request_timeout.0)?,
         Command::GenerateDocs { dir } => docs::generate(&dir)?,
         Command::Version => out::line(concat!("fleetctl version ", env!("CARGO_PKG_VERSION"))),

@@ -1,11 +1,13 @@
 //! The commands that only read: the three tables, and `cat`.
 
 use crate::client::Client;
+use crate::format::{self, Format};
 use crate::units::{self, Argument};
 use crate::{cli::List, machines, out, table};
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use fleet_model::api::{Machine, MachineHold, Unit, UnitReason, UnitState};
 use fleet_model::{Hash, HoldCause, HoldStage, MachineId, Rules, UnitName};
+use serde_json::json;
 use std::collections::{BTreeMap, BTreeSet};
 
 const NO_UNITS: &str = "Error retrieving list of units from repository";
@@ -20,11 +22,12 @@ struct Lookups {
     machines: BTreeMap<MachineId, Machine>,
     reasons: BTreeMap<UnitName, Vec<UnitReason>>,
     holds: Vec<MachineHold>,
+    drained: Vec<MachineId>,
 }
 
 impl Lookups {
     fn for_units(client: &Client, fields: &str, list: &List) -> Result<Self> {
-        let wants = |names: &[&str]| fields.split(',').any(|field| names.contains(&field));
+        let wants = |names: &[&str]| list.format.is_json() || fields.split(',').any(|field| names.contains(&field));
         let mut lookups = Self {
             full: list.full,
             ..Self::default()
@@ -62,6 +65,15 @@ impl Lookups {
         } else {
             hash.short()
         }
+    }
+
+    /// A unit's JSON object, with what only the lookups know.
+    fn adorned(&self, mut entry: serde_json::Value, name: &UnitName, on: Option<&MachineId>) -> serde_json::Value {
+        let machine = on.and_then(|id| self.machines.get(id));
+        entry["hostname"] = json!(machine.map(|machine| &machine.hostname));
+        entry["primaryIP"] = json!(machine.map(|machine| &machine.primary_ip));
+        entry["reason"] = json!(Some(self.reason(name, on)).filter(|reason| !reason.is_empty()));
+        entry
     }
 
     /// The unit's reasons, without those that concern another machine than `on`.
@@ -134,6 +146,13 @@ pub fn units(client: &Client, fields: &str, list: &List) -> Result<()> {
         state: Some(state),
     }));
     rows.sort_by(|a, b| (&a.name, a.machine()).cmp(&(&b.name, b.machine())));
+    if list.format.is_json() {
+        let entry = |row: &StateRow| {
+            let state = row.state.as_ref().map_or(json!({"name": row.name}), |state| json!(state));
+            known.adorned(state, &row.name, row.machine())
+        };
+        return print_json(client, rows.iter().map(entry));
+    }
     print(client, &columns, &rows, &known, list);
     Ok(())
 }
@@ -201,6 +220,20 @@ pub fn unit_files(client: &Client, fields: &str, list: &List) -> Result<()> {
         .map(FileRow::new)
         .collect();
     rows.sort_by(|a, b| a.unit.name.cmp(&b.unit.name));
+    if list.format.is_json() {
+        let known = Lookups::for_units(client, fields, list)?;
+        let entry = |row: &FileRow| {
+            let mut entry = json!(row.unit);
+            entry["hash"] = json!(row.hash);
+            entry["global"] = json!(row.global);
+            entry["description"] = json!(row.description);
+            if row.global {
+                entry["currentState"] = json!(null);
+            }
+            known.adorned(entry, &row.unit.name, row.unit.machine_id.as_ref())
+        };
+        return print_json(client, rows.iter().map(entry));
+    }
     print(
         client,
         &columns,
@@ -226,6 +259,7 @@ const MACHINE_COLUMNS: &[Column<Machine>] = &[
         .join(",")
     }),
     ("hostname", |machine, _| machine.hostname.clone()),
+    ("drained", |machine, known| known.drained.contains(&machine.id).to_string()),
     ("hold", |machine, known| {
         let held = known.holds.iter().find(|held| held.machine == machine.id);
         String::from(match held.map(|held| (held.hold.stage, held.hold.cause)) {
@@ -252,11 +286,25 @@ pub fn machines(client: &Client, fields: &str, list: &List) -> Result<()> {
         // fleet 1.0 has no holds, and a stale answer comes with a warning of its own.
         Err(_) => Vec::new(),
     };
+    let drained = match columns.iter().any(|(name, _)| *name == "drained") {
+        true => client.drained().context("Error retrieving the drained machines")?,
+        false => Vec::new(),
+    };
     let known = Lookups {
         full: list.full,
         holds,
+        drained,
         ..Lookups::default()
     };
+    if list.format.is_json() {
+        let entry = |machine: &Machine| {
+            let held = known.holds.iter().find(|held| held.machine == machine.id);
+            let mut entry = json!(machine);
+            entry["hold"] = json!(held.map(|held| &held.hold));
+            entry
+        };
+        return print_json(client, rows.iter().map(entry));
+    }
     print(client, &columns, &rows, &known, list);
     for held in known
         .holds
@@ -272,7 +320,7 @@ pub fn machines(client: &Client, fields: &str, list: &List) -> Result<()> {
     Ok(())
 }
 
-pub fn cat(client: &Client, typed: &[String]) -> Result<()> {
+pub fn cat(client: &Client, typed: &[String], format: Format) -> Result<()> {
     let [typed] = typed else {
         bail!("One unit file must be provided");
     };
@@ -284,6 +332,10 @@ pub fn cat(client: &Client, typed: &[String]) -> Result<()> {
     let unit = cluster
         .get(&name)
         .with_context(|| format!("Unit {name} not found"))?;
+    if format.is_json() {
+        let text = units::text(unit);
+        return format::json(&json!({"name": name, "hash": text.hash(), "options": unit.options, "text": text.as_str()}));
+    }
     out::document(units::text(unit).as_str());
     Ok(())
 }
@@ -294,6 +346,11 @@ pub fn warn_if_stale(client: &Client) {
             "this answer is stale, and covers only the agent's own machine: {why}"
         ));
     }
+}
+
+fn print_json(client: &Client, entries: impl Iterator<Item = serde_json::Value>) -> Result<()> {
+    warn_if_stale(client);
+    format::json(&Vec::from_iter(entries))
 }
 
 fn select<Row>(all: &[Column<Row>], fields: &str) -> Result<Vec<Column<Row>>> {

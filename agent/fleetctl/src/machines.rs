@@ -1,5 +1,6 @@
 //! How machines are shown, and found from what a person typed.
 
+use crate::client::Client;
 use fleet_model::{MachineId, api::Machine};
 use std::collections::BTreeSet;
 
@@ -25,6 +26,69 @@ pub enum NoMatch {
     Unknown,
     #[error("found more than one machine: {0}")]
     Ambiguous(String),
+}
+
+/// The machine with this hostname, or else the one whose id starts with `typed`.
+pub fn find<'a>(typed: &str, machines: &'a [Machine]) -> Result<&'a MachineId, NoMatch> {
+    match called(typed, machines) {
+        Err(NoMatch::Unknown) => resolve(typed, machines.iter().map(|machine| &machine.id)),
+        found => found,
+    }
+}
+
+pub fn called<'a>(
+    typed: &str,
+    machines: impl IntoIterator<Item = &'a Machine>,
+) -> Result<&'a MachineId, NoMatch> {
+    let named = machines
+        .into_iter()
+        .filter(|machine| is_called(&machine.hostname, typed));
+    only(named.map(|machine| &machine.id).collect())
+}
+
+/// The id for a hostname, and anything else as it is. An absent machine's hostname is known for
+/// as long as the events mention it.
+pub fn id_for(client: &Client, typed: &str) -> Result<String, NoMatch> {
+    // What cannot be fetched names no machine, and the caller's own request reports why.
+    let present = client.machines().unwrap_or_default();
+    let named = present
+        .into_iter()
+        .filter(|machine| is_called(&machine.hostname, typed));
+    let mut ids: BTreeSet<MachineId> = named.map(|machine| machine.id).collect();
+    if ids.is_empty() {
+        let past = client
+            .events()
+            .unwrap_or_default()
+            .into_iter()
+            .filter_map(|event| event.machine);
+        ids.extend(
+            past.filter(|host| is_called(&host.hostname, typed))
+                .map(|host| host.id),
+        );
+    }
+    match only(ids.iter().collect()) {
+        Err(NoMatch::Unknown) => Ok(typed.to_owned()),
+        found => found.map(MachineId::to_string),
+    }
+}
+
+/// A hostname may be typed without its domain.
+fn is_called(hostname: &str, typed: &str) -> bool {
+    let short = hostname.split('.').next().unwrap_or_default();
+    !typed.is_empty()
+        && [hostname, short]
+            .iter()
+            .any(|name| name.eq_ignore_ascii_case(typed))
+}
+
+fn only(ids: BTreeSet<&MachineId>) -> Result<&MachineId, NoMatch> {
+    match Vec::from_iter(ids)[..] {
+        [] => Err(NoMatch::Unknown),
+        [id] => Ok(id),
+        ref ids => Err(NoMatch::Ambiguous(
+            Vec::from_iter(ids.iter().map(|id| id.as_str())).join(", "),
+        )),
+    }
 }
 
 /// The one id that starts with `typed`, which may end in the dots that tables show.

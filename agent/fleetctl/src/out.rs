@@ -53,6 +53,15 @@ pub fn failure() -> Option<&'static io::Error> {
     FAILURE.get()
 }
 
+/// Whether nobody gets what is printed any more, so that a command that follows may end.
+pub fn is_closed() -> bool {
+    use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
+    let stdout = io::stdout();
+    let mut polled = [PollFd::new(std::os::fd::AsFd::as_fd(&stdout), PollFlags::empty())];
+    // With no event asked for, only an error or a hang-up counts.
+    failure().is_some() || poll(&mut polled, PollTimeout::ZERO) == Ok(1)
+}
+
 pub fn escape(text: &str) -> String {
     escape_all_but(text, "")
 }
@@ -69,7 +78,8 @@ fn escape_all_but(text: &str, kept: &str) -> String {
     safe
 }
 
-fn exact(text: &str) {
+/// Prints on stdout what is already safe.
+pub fn exact(text: &str) {
     let mut stdout = io::stdout().lock();
     if let Err(error) = stdout
         .write_all(text.as_bytes())

@@ -72,7 +72,13 @@ impl<'a> Remote<'a> {
         let [typed] = journal.units.as_slice() else {
             bail!("One unit file must be provided.");
         };
-        let unit = self.existing(typed)?;
+        let (name, unit) = self.unit(typed)?;
+        if (name.is_template() || unit.as_ref().is_some_and(units::is_global))
+            && let Some(code) = crate::why::merged(self.client, &name, journal)?
+        {
+            return Ok(code);
+        }
+        let unit = unit.with_context(|| format!("Unit {name} does not exist."))?;
         let name = &unit.name;
         let hosts = self.hosts(&unit)?;
         if hosts.is_empty() {
@@ -83,7 +89,7 @@ impl<'a> Remote<'a> {
         ensure!(
             !journal.follow || hosts.len() == 1,
             "Unable to follow the journal of global unit {name} on {} machines at once. Drop \
-             --follow, or run `fleetctl ssh MACHINE journalctl -f -u {name}`.",
+             --follow or --output, or run `fleetctl ssh MACHINE journalctl -f -u {name}`.",
             hosts.len()
         );
         let lines = journal.lines.to_string();
@@ -146,7 +152,12 @@ impl<'a> Remote<'a> {
         } else {
             None
         };
-        match (self.machine(typed)?, unit) {
+        // A unit comes before a hostname, which fleet 1.0 did not know.
+        let machine = match unit {
+            Some(_) => machines::resolve(typed, self.machines()?.iter().map(|machine| &machine.id)).cloned(),
+            None => self.machine(typed)?,
+        };
+        match (machine, unit) {
             (Ok(_), Some(_)) => bail!(
                 "ambiguous argument, both machine and unit found for {typed:?}; say which with --machine or --unit"
             ),
@@ -158,7 +169,7 @@ impl<'a> Remote<'a> {
     }
 
     fn machine(&self, typed: &str) -> Result<Result<MachineId, NoMatch>> {
-        Ok(machines::resolve(typed, self.machines()?.iter().map(|machine| &machine.id)).cloned())
+        Ok(machines::find(typed, self.machines()?).cloned())
     }
 
     fn host_of(&self, unit: &Unit) -> Result<MachineId> {

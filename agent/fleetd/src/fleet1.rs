@@ -42,6 +42,8 @@ pub fn remove(directory: &Path, name: &UnitName) -> io::Result<()> {
         .iter()
         .try_for_each(|path| match fs::remove_file(path) {
             Err(error) if error.kind() == ErrorKind::NotFound => Ok(()),
+            // A units_directory outside the agent's sandbox. Without its links the file is inert.
+            Err(error) if error.kind() == ErrorKind::ReadOnlyFilesystem => Ok(()),
             other => other,
         })
 }

@@ -12,6 +12,11 @@ pub fn now() -> Time {
     clock_gettime(ClockId::CLOCK_MONOTONIC).map_or(Time::ZERO, Time::from)
 }
 
+/// The time since the epoch, which is for people to read and never decides anything.
+pub fn wall_clock() -> Duration {
+    std::time::UNIX_EPOCH.elapsed().unwrap_or_default()
+}
+
 pub fn channel<T>() -> (Mailbox<T>, Inbox<T>) {
     let (sender, receiver) = mpsc::channel();
     let pulse = Pulse::default();

@@ -2,6 +2,7 @@
 
 pub mod agent;
 pub mod api;
+pub mod ask;
 pub mod batch;
 pub mod config;
 pub mod daemon;
@@ -14,6 +15,7 @@ pub mod member;
 pub mod metrics;
 pub mod node;
 pub mod schema;
+pub mod setup;
 pub mod shared;
 pub mod store;
 pub mod systemd;

@@ -1,6 +1,6 @@
 //! The command line of `fleetd`. Flags take one dash or two, as in fleet 1.0.
 
-use fleetd::{daemon, fence};
+use fleetd::{daemon, fence, setup};
 use std::ffi::OsString;
 use std::io::Write;
 use std::path::PathBuf;
@@ -13,6 +13,9 @@ The fleet-node agent. fleet.socket and fleet.service run it; see fleetd(8).
 
 Commands:
   check-config   Read the configuration, and report what is wrong with it
+  install        Set up the units and the generator, on a machine without the package
+  uninstall      Stop this machine's fleet units, and undo `install`
+  retire-fleet1  End fleet 1.0's daemon, leave its units running, and start the agent
   version        Print the version
 
 Options:
@@ -37,9 +40,12 @@ fn main() -> ExitCode {
         None => return daemon::run(config.as_deref()),
         Some("help") => print(USAGE),
         Some("version") => print(concat!("fleetd version ", env!("CARGO_PKG_VERSION"))),
-        Some("check-config") => daemon::configuration(config.as_deref())
-            .map(drop)
-            .map_err(Into::into),
+        Some("check-config") => daemon::check_settings(config.as_deref()).map_err(Into::into),
+        // fleet.service runs this one.
+        Some("reload") => daemon::request_reload(),
+        Some("install") => setup::install(),
+        Some("uninstall") => setup::uninstall(),
+        Some("retire-fleet1") => setup::retire_fleet1(),
         // fleet-lease.service runs these two.
         Some("fence-hold") => fence::hold(),
         Some("fence-enforce") => fence::enforce(),

@@ -8,6 +8,10 @@
 //! | `peers/PEER/FOLLOWER` | empty; an index of `MachineOf=` | the API |
 //! | `staged/BATCH/PART`, `commits/BATCH` | a batch too large for one transaction | the API |
 //! | `staging` | that batch's name, leased until its commit; holds off other writes | the API |
+//! | `history/NAME/VERSION` | `Past`, a version that the unit has had | the API |
+//! | `rollouts/NAME` | `Rollout` | the API begins it, and the engine carries it on |
+//! | `events/ID` | the `Event`s of one pass, up to that id | the engine |
+//! | `rebalance` | `Rebalance` | the API; the engine deletes it |
 //! | `plans/NAME` | `Plan` | the engine |
 //! | `status/NAME/MACHINE` | `Status` | the machine |
 //! | `machines/MACHINE` | `Machine`, leased | the machine |
@@ -16,6 +20,7 @@
 //! | `node/MACHINE/open` | empty; the assignments are half written | the engine |
 //! | `node/MACHINE/hold` | `Hold` | by stage |
 //! | `node/MACHINE/receipt` | [`Receipt`] | the machine |
+//! | `node/MACHINE/asks/LEASE`, `.../answers/LEASE` | see `ask`; leased | the API; the machine |
 
 use crate::store::{self, Op};
 use fleet_model::{MachineId, UnitName};
@@ -30,6 +35,9 @@ pub const PEERS: &str = "peers/";
 pub const STAGED: &str = "staged/";
 pub const STAGING: &str = "staging";
 pub const COMMITS: &str = "commits/";
+pub const HISTORY: &str = "history/";
+pub const ROLLOUTS: &str = "rollouts/";
+pub const EVENTS: &str = "events/";
 pub const PLANS: &str = "plans/";
 pub const STATUS: &str = "status/";
 pub const MACHINES: &str = "machines/";
@@ -54,9 +62,12 @@ pub struct Receipt {
 pub enum Key {
     Meta,
     Leader,
+    Rebalance,
     Unit(UnitName),
     Peer { peer: UnitName, follower: UnitName },
     Commit(String),
+    Past(UnitName, u32),
+    Rollout(String),
     Plan(UnitName),
     Status(UnitName, MachineId),
     Machine(MachineId),
@@ -73,6 +84,7 @@ impl Key {
         let parts: Vec<&str> = key.split('/').collect();
         Some(match parts[..] {
             ["meta"] => Self::Meta,
+            ["rebalance"] => Self::Rebalance,
             ["leader"] => Self::Leader,
             ["units", name] => Self::Unit(name.parse().ok()?),
             ["peers", peer, follower] => Self::Peer {
@@ -80,6 +92,8 @@ impl Key {
                 follower: follower.parse().ok()?,
             },
             ["commits", batch] => Self::Commit(batch.to_owned()),
+            ["history", name, version] => Self::Past(name.parse().ok()?, version.parse().ok()?),
+            ["rollouts", name] => Self::Rollout(name.to_owned()),
             ["plans", name] => Self::Plan(name.parse().ok()?),
             ["status", name, id] => Self::Status(name.parse().ok()?, id.parse().ok()?),
             ["machines", id] => Self::Machine(id.parse().ok()?),
@@ -105,10 +119,13 @@ impl fmt::Display for Key {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Meta => write!(f, "meta"),
+            Self::Rebalance => write!(f, "rebalance"),
             Self::Leader => write!(f, "leader"),
             Self::Unit(name) => write!(f, "{UNITS}{name}"),
             Self::Peer { peer, follower } => write!(f, "{PEERS}{peer}/{follower}"),
             Self::Commit(batch) => write!(f, "{COMMITS}{batch}"),
+            Self::Past(name, version) => write!(f, "{HISTORY}{name}/{version}"),
+            Self::Rollout(name) => write!(f, "{ROLLOUTS}{name}"),
             Self::Plan(name) => write!(f, "{PLANS}{name}"),
             Self::Status(name, id) => write!(f, "{STATUS}{name}/{id}"),
             Self::Machine(id) => write!(f, "{MACHINES}{id}"),

@@ -31,6 +31,10 @@ impl Glob {
         &self.text
     }
 
+    pub(crate) fn is_well_formed(&self) -> bool {
+        self.tokens.is_some()
+    }
+
     /// Whether the pattern has no special character, and so matches just its own text.
     pub fn is_literal(&self) -> bool {
         !self.text.contains(['*', '?', '[', '\\'])

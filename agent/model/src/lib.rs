@@ -1,20 +1,33 @@
 //! Unit text, scheduling rules, stored records and API types. No I/O.
 
 pub mod api;
+pub mod backup;
+mod content;
+mod content_check;
+pub mod deploy;
 mod glob;
 pub mod limits;
+pub mod lint;
+pub mod logs;
+pub mod run;
+pub mod why;
 mod machine;
+pub mod moves;
 mod reason;
 mod record;
+mod resources;
 mod rules;
 mod unit_file;
 mod wiring;
 
 pub use fleet_generator::{Link, NameError, UnitName};
+pub use content::{Content, DropIns, Extras, Secret};
+pub use deploy::Rollout;
 pub use glob::Glob;
 pub use machine::{Hold, HoldCause, HoldStage, Machine, MachineId, Metadata, Overrides};
 pub use reason::{Cause, Exclusion, Reason, Rule, Step};
 pub use record::{Assignment, Plan, Progress, Serial, State, Status, Unit};
-pub use rules::{Failover, MetadataRules, Peer, Rules, RulesError};
+pub use resources::{Resource, Resources};
+pub use rules::{Demands, Failover, MetadataRules, Peer, Rules, RulesError, UpdateRules};
 pub use unit_file::{Hash, ParseError, UnitFile, UnitOption, UnitText};
 pub use wiring::Wiring;

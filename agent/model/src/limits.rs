@@ -6,5 +6,19 @@ pub const UNIT_TEXT: usize = 256 * 1024;
 pub const REQUEST_BODY: usize = 16 * 1024 * 1024;
 /// Bytes in the headers of a request.
 pub const REQUEST_HEADERS: usize = 64 * 1024;
+/// The [`effort`](crate::Rules::effort) of checking one unit's rules.
+pub const UNIT_EFFORT: usize = 1 << 23;
+/// The same for all units of a request, which keeps any refusal within a second.
+pub const REQUEST_EFFORT: usize = 1 << 28;
 /// Units in one `MachineOf` group.
 pub const GROUP: usize = 64;
+/// Bytes in one `File=`.
+pub const FILE: usize = 64 * 1024;
+/// Bytes in a unit's drop-ins and files together, the files counted in base64.
+pub const EXTRAS: usize = 192 * 1024;
+/// Numbered instances of one template.
+pub const INSTANCES: u32 = 10_000;
+/// Moves of one unit for `MoveAfterFailures=`. What fails on more machines is not their fault.
+pub const FAILURE_MOVES: usize = 5;
+/// Units that one rebalance moves, so that its record fits in any store.
+pub const TRANSFERS: usize = 2000;

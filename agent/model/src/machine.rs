@@ -1,6 +1,6 @@
 //! Machines, and what the store records about them.
 
-use crate::UnitName;
+use crate::{Resources, UnitName};
 use serde::{Deserialize, Serialize};
 use std::collections::{BTreeMap, BTreeSet};
 use std::{fmt, str::FromStr, sync::Arc};
@@ -66,6 +66,8 @@ pub struct Machine {
     pub boot_id: String,
     /// The machine is shutting down and takes no new units.
     pub leaving: bool,
+    /// What units may reserve in all. Zero is not known, and limits nothing.
+    pub capacity: Resources,
 }
 
 /// What operators have set on a machine through the API. It outlives the machine's presence.
@@ -74,6 +76,9 @@ pub struct Machine {
 pub struct Overrides {
     /// `None` hides the value from `fleet.conf`.
     pub metadata: BTreeMap<String, Option<String>>,
+    /// Movable units leave the machine, and it takes no new ones.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub drained: bool,
 }
 
 impl Overrides {
@@ -131,7 +136,9 @@ impl fmt::Display for HoldCause {
                 "the store is older than what this machine last wrote to it: it was restored \
                  from a backup"
             }
-            Self::Imported => "an import found units on this machine, and it has yet to join",
+            Self::Imported => {
+                "an import is handing this machine its units; if it was interrupted, run it again"
+            }
         })
     }
 }

@@ -1,6 +1,6 @@
 //! Why a unit is not where it should be. Each reason is a value, and is put into words here.
 
-use crate::{MachineId, UnitName, limits};
+use crate::{MachineId, Resource, UnitName, limits};
 use serde::{Deserialize, Serialize};
 use std::fmt::{self, Display, Formatter};
 
@@ -42,6 +42,8 @@ pub enum Reason {
     Fenced,
     ShuttingDown,
     Unconfirmed,
+    /// It moved with a group, and this member failed at the new place.
+    MemberFailed { member: UnitName },
     /// A reason that a newer agent wrote.
     #[serde(other)]
     Unknown,
@@ -54,7 +56,7 @@ impl Reason {
             Self::AwaitingStop { .. } | Self::MachineSilent { .. } | Self::StoreSettling => true,
             Self::NoEligibleMachine { excluded } => excluded
                 .iter()
-                .any(|exclusion| matches!(exclusion.rule, Rule::ConflictStopping { .. })),
+                .any(|exclusion| exclusion.rule.is_passing()),
             _ => false,
         }
     }
@@ -65,6 +67,10 @@ impl Reason {
         match self {
             Self::NoEngine => "run fleet on a machine that does not set disable_engine".into(),
             Self::NoMachines => "check `systemctl status fleet` on the machines".into(),
+            Self::NoEligibleMachine { excluded } if excluded.iter().any(|it| it.rule == Rule::Drained) => {
+                "run `fleetctl undrain MACHINE`, or add a machine that suits it".into()
+            }
+            Self::MemberFailed { member } => format!("see `fleetctl journal {member}`"),
             Self::NoEligibleMachine { .. } => format!(
                 "compare with `fleetctl list-machines` and `fleetctl list-units`; add a machine \
                  that suits it, or change its [X-Fleet] section and {edit}"
@@ -196,6 +202,7 @@ impl Display for Reason {
                 write!(f, "it failed ({detail}){after}")
             }
             Self::StoppedWith { dependency } => write!(f, "it stopped along with {dependency}"),
+            Self::MemberFailed { member } => write!(f, "it moved with {member}, which failed"),
             Self::Fenced => write!(f, "it is fenced, and its machine lost touch with etcd"),
             Self::ShuttingDown => write!(f, "its machine is shutting down"),
             Self::Unconfirmed => {
@@ -239,8 +246,26 @@ pub enum Rule {
     Away,
     OnHold,
     ShuttingDown,
+    Drained,
+    /// A reservation of `wanted` is `short` too much; with `stopping`, only until other units have
+    /// stopped. For several machines, `short` is that of the one with the most room.
+    NoRoom { resource: Resource, wanted: u64, stopping: bool, short: u64 },
+    /// The unit has failed on the machine `MoveAfterFailures=` times.
+    FailedThere,
     #[serde(other)]
     Unknown,
+}
+
+impl Rule {
+    /// Whether it ends once units that are stopping have stopped.
+    pub fn is_passing(&self) -> bool {
+        matches!(self, Self::ConflictStopping { .. } | Self::NoRoom { stopping: true, .. })
+    }
+
+    /// Whether it can end when another unit leaves the machine.
+    pub fn is_crowding(&self) -> bool {
+        matches!(self, Self::Conflict { .. } | Self::ConflictStopping { .. } | Self::NoRoom { .. })
+    }
 }
 
 impl Display for Rule {
@@ -251,6 +276,13 @@ impl Display for Rule {
             Self::Peer { peer } => write!(f, "MachineOf={peer}"),
             Self::Conflict { with } => write!(f, "Conflicts= with {with}"),
             Self::ConflictStopping { with } => write!(f, "Conflicts= with {with} (stopping)"),
+            Self::Drained => write!(f, "being drained"),
+            Self::NoRoom { resource, wanted, stopping, short } => {
+                let (key, wanted, short) = (resource.key(), resource.show(*wanted), resource.show(*short));
+                let until = if *stopping { ", until other units have stopped" } else { "" };
+                write!(f, "{key}={wanted} (at least {short} short{until})")
+            }
+            Self::FailedThere => write!(f, "having failed there"),
             Self::Away => write!(f, "being away"),
             Self::OnHold => write!(f, "being on hold"),
             Self::ShuttingDown => write!(f, "shutting down"),
@@ -271,6 +303,10 @@ pub enum Cause {
     MachineLost,
     /// It is on a machine that was on hold, and the accepted store does not put it there.
     NotInStore,
+    Drained,
+    Rebalanced,
+    /// `unit`, a member of its group, reached `MoveAfterFailures=`.
+    KeptFailing { unit: UnitName, count: u32 },
     #[serde(other)]
     Unknown,
 }
@@ -279,6 +315,9 @@ impl Display for Cause {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
         match self {
             Self::Destroyed => write!(f, "it was destroyed"),
+            Self::Drained => write!(f, "the machine is being drained"),
+            Self::Rebalanced => write!(f, "a rebalance moves it"),
+            Self::KeptFailing { unit, count } => write!(f, "{unit} reached MoveAfterFailures={count} on this machine"),
             Self::Unloaded => write!(f, "it was unloaded"),
             Self::Replaced => write!(f, "its text was replaced"),
             Self::Ineligible { rule } => write!(f, "{rule} now excludes this machine"),

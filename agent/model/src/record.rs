@@ -1,7 +1,8 @@
 //! What the store records about a unit. The API writes [`Unit`], the engine [`Plan`] and
 //! [`Assignment`], and each machine [`Status`].
 
-use crate::{Cause, Hash, MachineId, Reason, Step, UnitText};
+use crate::deploy::{Book, Rollout};
+use crate::{Cause, Content, Extras, Hash, MachineId, Reason, Step, UnitFile, UnitText};
 use serde::{Deserialize, Serialize};
 use std::{fmt, str::FromStr};
 
@@ -50,6 +51,10 @@ impl FromStr for State {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Unit {
     pub text: UnitText,
+    #[serde(default, skip_serializing_if = "Extras::is_empty")]
+    pub extras: Extras,
+    #[serde(default, skip_serializing_if = "Book::is_empty")]
+    pub book: Book,
     pub desired: State,
     pub serial: Serial,
     /// The write that last asked for a start. A machine acts on each value once, which tells
@@ -64,6 +69,8 @@ impl Unit {
     pub fn new(text: UnitText, desired: State, serial: Serial) -> Self {
         Self {
             text,
+            extras: Extras::default(),
+            book: Book::default(),
             desired,
             serial,
             start: serial,
@@ -73,10 +80,20 @@ impl Unit {
 
     /// The unit with this text and state. Asking for what already holds changes nothing.
     pub fn set(&self, text: &UnitText, desired: State, serial: Serial) -> Self {
-        if *text != self.text {
-            return Self::new(text.clone(), desired, serial);
-        }
+        let (text, extras) = (text.clone(), self.extras.clone());
+        self.set_content(Content { text, extras }, desired, serial)
+    }
+
+    /// The same for all of its content. Only a new version asks for a restart.
+    pub fn set_content(&self, content: Content, desired: State, serial: Serial) -> Self {
         let mut next = self.clone();
+        (next.text, next.extras) = (content.text, content.extras);
+        if !next.has_content_of(self) {
+            next.serial = serial;
+            if next.version() != self.version() {
+                (next.start, next.stop) = (serial, serial);
+            }
+        }
         if desired != self.desired {
             (next.desired, next.serial) = (desired, serial);
             if desired == State::Launched {
@@ -90,17 +107,58 @@ impl Unit {
 
     /// The unit launched, and started again wherever it is not running.
     pub fn started(&self, serial: Serial) -> Self {
-        Self {
-            desired: State::Launched,
-            serial,
-            start: serial,
-            ..self.clone()
+        let mut next = self.clone();
+        (next.desired, next.serial, next.start) = (State::Launched, serial, serial);
+        // It keeps its place in a rollout, or starting all instances would update all at once.
+        if let Some(rolling) = next.book.rolling.as_mut().filter(|rolling| rolling.serial == self.serial) {
+            rolling.serial = serial;
         }
+        next
     }
 
     /// The unit launched, with a stop first wherever it is running.
     pub fn restarted(&self, serial: Serial) -> Self {
-        Self::new(self.text.clone(), State::Launched, serial)
+        Self {
+            stop: serial,
+            ..self.started(serial)
+        }
+    }
+
+    /// Its options, the drop-ins' included.
+    pub fn file(&self) -> UnitFile {
+        self.extras.file_over(&self.text)
+    }
+
+    pub fn version(&self) -> Hash {
+        self.extras.version_over(&self.text)
+    }
+
+    pub fn content(&self) -> Content {
+        Content {
+            text: self.text.clone(),
+            extras: self.extras.clone(),
+        }
+    }
+
+    pub fn has_content_of(&self, other: &Self) -> bool {
+        self.text == other.text && self.extras == other.extras
+    }
+
+    /// The unit as a machine gets it.
+    pub fn without_book(&self) -> Self {
+        Self {
+            text: self.text.clone(),
+            extras: self.extras.clone(),
+            book: Book::default(),
+            ..*self
+        }
+    }
+
+    /// Whether its last write was made for this rollout.
+    pub fn is_in(&self, name: &str, rollout: &Rollout) -> bool {
+        self.book.rolling.as_ref().is_some_and(|rolling| {
+            rolling.rollout == name && rolling.serial == self.serial && rolling.since == rollout.since
+        })
     }
 }
 
@@ -133,6 +191,8 @@ pub struct Plan {
     pub leaving: Vec<MachineId>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub pending: Option<Reason>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub travel: Option<Box<crate::moves::Travel>>,
 }
 
 /// A machine's report on one assignment. It means something only while the machine is present.
@@ -149,6 +209,9 @@ pub struct Status {
     pub active: String,
     pub sub: String,
     pub progress: Progress,
+    /// How often systemd has restarted the service since it was last started on request.
+    #[serde(default)]
+    pub restarts: u32,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

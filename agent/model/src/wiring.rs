@@ -12,6 +12,8 @@ const REQUIRING: [&str; 4] = ["Requires", "BindsTo", "BindTo", "Requisite"];
 pub struct Wiring {
     /// The units that it cannot start without, including the one that it triggers.
     pub requires: Vec<UnitName>,
+    /// The unit that a timer, socket or path unit starts: with `Accept=yes`, a template.
+    pub triggers: Option<UnitName>,
     /// The units that it starts if they exist.
     pub wants: Vec<UnitName>,
     /// The units whose stop takes it down.
@@ -35,6 +37,7 @@ impl Wiring {
         let stopping = unit.dependencies(&["PartOf", "StopPropagatedFrom"]);
         Self {
             requires: sorted(unit.dependencies(&REQUIRING).chain(unit.triggered())),
+            triggers: unit.triggered(),
             wants: sorted(unit.dependencies(&["Wants", "Upholds"])),
             stops_with: sorted(unit.dependencies(&REQUIRING).chain(stopping)),
             links: sorted(unit.links()),
@@ -75,7 +78,8 @@ impl Reader<'_> {
         let stated = match self.name.kind() {
             "timer" => self.file.values("Timer", "Unit").next(),
             "path" => self.file.values("Path", "Unit").next(),
-            "socket" if !accepts() => self.file.values("Socket", "Service").last(),
+            "socket" if accepts() => return self.resolve("%p@.service"),
+            "socket" => self.file.values("Socket", "Service").last(),
             _ => return None,
         };
         self.dependency(

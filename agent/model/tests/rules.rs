@@ -198,3 +198,17 @@ fn unknown_keys_are_listed_once() {
     ));
     assert_eq!(found, ["X-MachineOf", "global"]);
 }
+
+#[test]
+fn rules_that_would_be_slow_to_check_are_refused() {
+    let check = |lines: &str| Rules::validate(&name("web.service"), &file(lines));
+    let words = |count| format!("Conflicts={}\n", "x* ".repeat(count));
+    let peer = |n| format!("MachineOf={}{n}.service\n", "a".repeat(200));
+    let peers: String = (0..63).map(peer).collect();
+    for lines in [words(7000), words(1000), peers.clone() + &words(20)] {
+        assert_eq!(check(&lines), Ok(()));
+    }
+    for lines in [words(9000), peers + &words(1000)] {
+        assert_eq!(check(&lines), Err(fleet_model::RulesError::TooIntricate));
+    }
+}

@@ -2,6 +2,7 @@
 //! out. [`place`] says where units go, and [`converge`] what one machine does next.
 
 pub mod converge;
+pub mod deploy;
 pub mod place;
 pub mod trust;
 

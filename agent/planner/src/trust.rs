@@ -49,7 +49,8 @@ pub fn judge(membership: &Membership, store: Showing, holdings: &BTreeSet<UnitNa
             _ => return Trust::Follow,
         },
         None => match store.hold {
-            Some(hold) if hold.cause == HoldCause::Imported => {
+            // An import is no order to stop a unit that came after its export.
+            Some(hold) if hold.cause == HoldCause::Imported && holdings.is_subset(&hold.units) => {
                 return match hold.stage {
                     HoldStage::Released => Trust::Adopt,
                     _ => Trust::Wait(hold.cause),

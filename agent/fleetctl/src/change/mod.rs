@@ -7,7 +7,10 @@ mod progress;
 mod report;
 mod wait;
 
+pub use local::read as read_unit_file;
+pub use progress::Progress;
 pub use report::place;
+pub use wait::Outage;
 
 use crate::cli::{Block, Create, Lower};
 use crate::client::{Client, Units};
@@ -159,7 +162,7 @@ fn send(client: &Client, changes: Vec<Change>) -> Result<Vec<Receipt>> {
     })
 }
 
-fn follow(client: &Client, verb: Verb, receipts: &[Receipt], block: Block) -> Result<()> {
+pub fn follow(client: &Client, verb: Verb, receipts: &[Receipt], block: Block) -> Result<()> {
     let lines = receipts
         .iter()
         .filter_map(|receipt| report::accepted(verb, receipt, block.no_block));

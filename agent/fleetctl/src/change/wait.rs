@@ -168,13 +168,13 @@ impl Waiter<'_> {
 
 /// Paces the attempts to reconnect.
 #[derive(Debug, Default)]
-struct Outage {
+pub struct Outage {
     since: Option<Instant>,
 }
 
 impl Outage {
     /// How long to pause after a failure at `now`; `None` to give up.
-    fn pause(&mut self, now: Instant) -> Option<Duration> {
+    pub fn pause(&mut self, now: Instant) -> Option<Duration> {
         let lasted = now - *self.since.get_or_insert(now);
         (lasted < LONGEST_OUTAGE).then(|| lasted.clamp(SHORTEST_PAUSE, LONGEST_PAUSE))
     }

@@ -28,6 +28,11 @@ impl Error {
         !matches!(self, Self::Unreachable(_) | Self::Refused { .. })
     }
 
+    /// Nothing listens at the endpoint, or fleet 1.0's daemon does.
+    pub fn finds_no_agent(&self) -> bool {
+        matches!(self, Self::Unreachable(_) | Self::Refused { code: 404, .. })
+    }
+
     /// Whether it may end by itself: the agent is restarting, busy, or without its store.
     pub fn may_pass(&self) -> bool {
         match self {

@@ -1,9 +1,12 @@
 //! The agent's API, as typed calls.
 
+mod deploy;
 mod endpoint;
 mod error;
-mod tls;
+mod maintain;
+pub mod tls;
 mod transport;
+mod why;
 
 pub use error::Error;
 pub use transport::connect;
@@ -11,7 +14,7 @@ pub use transport::connect;
 use crate::{cli::Globals, out, ssh::Ssh};
 use anyhow::bail;
 use endpoint::Endpoint;
-use fleet_model::{MachineId, UnitName, api, limits};
+use fleet_model::{MachineId, UnitName, api, backup, limits};
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use serde::{Serialize, de::DeserializeOwned};
 use std::sync::OnceLock;
@@ -166,8 +169,13 @@ impl Client {
         let silence = self.limit(goals.len()).into_iter().chain(patience).min();
         let body = json(&api::Wait { goals })?;
         let response = self.send("/wait", Some(&body), silence.map(|limit| limit + HEARTBEAT))?;
+        Ok(self.json_lines(response))
+    }
+
+    /// One value a line, and `None` for an empty one.
+    fn json_lines<T: DeserializeOwned>(&self, response: Response<Body>) -> impl Iterator<Item = Result<Option<T>>> {
         let lines = BufReader::new(response.into_body().into_reader()).split(b'\n');
-        Ok(lines.map(|line| {
+        lines.map(|line| {
             let line = line.map_err(|error| Error::from_ureq(error.into(), &self.endpoint))?;
             if line.trim_ascii().is_empty() {
                 return Ok(None);
@@ -180,7 +188,7 @@ impl Client {
                 };
                 kind(error.to_string())
             })
-        }))
+        })
     }
 
     pub fn accept_store(&self, machines: Vec<MachineId>) -> Result<()> {
@@ -189,6 +197,16 @@ impl Client {
 
     pub fn forget_machines(&self, machines: Vec<MachineId>) -> Result<()> {
         self.post_machines("/forget-machines", machines)
+    }
+
+    pub fn export(&self) -> Result<Vec<u8>> {
+        self.whole(self.send("/export", None, self.timeout)?)
+    }
+
+    /// Safe to send twice, like a read.
+    pub fn import(&self, step: &backup::Import) -> Result<backup::Imported> {
+        let items = step.units.len() + step.machines.len() + step.release.len();
+        self.read("/import", Some(&json(step)?), items)
     }
 
     fn post_machines(&self, route: &str, machines: Vec<MachineId>) -> Result<()> {
@@ -282,13 +300,17 @@ impl Client {
     }
 
     fn decode<T: DeserializeOwned>(&self, response: Response<Body>) -> Result<T> {
+        serde_json::from_slice(&self.whole(response)?)
+            .map_err(|error| Error::Garbled(error.to_string()))
+    }
+
+    fn whole(&self, response: Response<Body>) -> Result<Vec<u8>> {
         let body = response
             .into_body()
             .into_with_config()
             .limit(LARGEST_ANSWER)
             .read_to_vec();
-        let body = body.map_err(|error| Error::from_ureq(error, &self.endpoint))?;
-        serde_json::from_slice(&body).map_err(|error| Error::Garbled(error.to_string()))
+        body.map_err(|error| Error::from_ureq(error, &self.endpoint))
     }
 }
 

@@ -9,24 +9,30 @@ use std::sync::Arc;
 use ureq::tls::{Certificate, ClientCert, PrivateKey, RootCerts, TlsConfig};
 
 pub fn config(globals: &Globals) -> Result<TlsConfig> {
+    let files = [&globals.ca_file, &globals.cert_file, &globals.key_file];
+    from_files("--", files)
+}
+
+/// `flags` is what the names of the three options begin with.
+pub fn from_files(flags: &str, [ca, cert, key]: [&Option<String>; 3]) -> Result<TlsConfig> {
     let given = |flag: &Option<String>| flag.clone().filter(|path| !path.is_empty());
     #[allow(
         deprecated,
         reason = "ring lacks post-quantum key exchange, but is our one provider"
     )]
     let provider = Arc::new(ring::default_provider());
-    let roots = match given(&globals.ca_file) {
-        Some(path) => certificates("--ca-file", &path)?,
+    let roots = match given(ca) {
+        Some(path) => certificates(&format!("{flags}ca-file"), &path)?,
         None => rustls_native_certs::load_native_certs().certs,
     };
     ensure!(
         !roots.is_empty(),
-        "this system trusts no certificate authority; give --ca-file"
+        "this system trusts no certificate authority; give {flags}ca-file"
     );
-    let identity = match (given(&globals.cert_file), given(&globals.key_file)) {
-        (Some(cert), Some(key)) => Some(identity(&cert, &key, &provider)?),
+    let identity = match (given(cert), given(key)) {
+        (Some(cert), Some(key)) => Some(identity(flags, &cert, &key, &provider)?),
         (None, None) => None,
-        _ => bail!("--cert-file and --key-file must be given together"),
+        _ => bail!("{flags}cert-file and {flags}key-file must be given together"),
     };
     Ok(TlsConfig::builder()
         .unversioned_rustls_crypto_provider(provider)
@@ -35,11 +41,16 @@ pub fn config(globals: &Globals) -> Result<TlsConfig> {
         .build())
 }
 
-fn identity(cert_path: &str, key_path: &str, provider: &CryptoProvider) -> Result<ClientCert> {
-    let chain = certificates("--cert-file", cert_path)?;
-    let pem = read("--key-file", key_path)?;
+fn identity(
+    flags: &str,
+    cert_path: &str,
+    key_path: &str,
+    provider: &CryptoProvider,
+) -> Result<ClientCert> {
+    let chain = certificates(&format!("{flags}cert-file"), cert_path)?;
+    let pem = read(&format!("{flags}key-file"), key_path)?;
     let key = PrivateKeyDer::from_pem_slice(&pem)
-        .with_context(|| format!("--key-file {key_path} holds no unencrypted PEM key"))?;
+        .with_context(|| format!("{flags}key-file {key_path} holds no unencrypted PEM key"))?;
     // ureq panics on a pair that rustls refuses.
     CertifiedKey::from_der(chain.clone(), key, provider).with_context(|| {
         format!("cannot use the certificate {cert_path} with the key {key_path}")

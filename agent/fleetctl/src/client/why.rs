@@ -1,14 +1,47 @@
 //! The calls that show why: logs, explanations, health and events.
 
-use super::{Client, Result, json};
+use super::{Client, Error, HEARTBEAT, Result, encode, json};
 use fleet_model::logs::{self, Logs};
+use fleet_model::why::{Event, Events, Explanation, Health};
+use fleet_model::{UnitName, run};
 use serde::{Serialize, de::DeserializeOwned};
+use std::io::{BufRead, BufReader};
 use std::time::Duration;
 
 impl Client {
     /// A unit's journal on one machine, read by that machine's agent.
     pub fn logs(&self, request: &logs::Request) -> Result<Logs> {
         self.ask("/logs", request, request.wait_ms)
+    }
+
+    pub fn output(&self, request: &run::Request) -> Result<run::Output> {
+        self.ask("/output", request, request.wait_ms)
+    }
+
+    pub fn explain(&self, name: &UnitName) -> Result<Explanation> {
+        self.read(&format!("/explain/{}", encode(name.as_str())), None, 0)
+    }
+
+    pub fn health(&self) -> Result<Health> {
+        self.read("/health", None, 0)
+    }
+
+    pub fn events(&self) -> Result<Vec<Event>> {
+        Ok(self.read::<Events>("/events", None, 0)?.events)
+    }
+
+    /// The events after an id, as they come, with a `None` for each heartbeat.
+    pub fn follow_events(&self, after: u64) -> Result<impl Iterator<Item = Result<Option<Event>>>> {
+        let route = format!("/events?follow=true&after={after}");
+        let response = self.send(&route, None, self.timeout.map(|limit| limit + HEARTBEAT))?;
+        let lines = BufReader::new(response.into_body().into_reader()).lines();
+        Ok(lines.map(|line| match line {
+            Err(error) => Err(Error::from_ureq(error.into(), &self.endpoint)),
+            Ok(line) if line.is_empty() => Ok(None),
+            Ok(line) => {
+                serde_json::from_str(&line).map_err(|error| Error::Broken(error.to_string()))
+            }
+        }))
     }
 
     /// A request that changes nothing, and whose answer may take `wait_ms` longer.

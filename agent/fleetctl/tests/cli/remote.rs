@@ -72,7 +72,7 @@ fn a_global_unit_is_shown_from_each_machine() {
             .iter()
             .all(|hop| ssh_arguments(&agent).contains(hop))
     );
-    agent.run("journal -f g").says(1, &["fleetctl ssh MACHINE"]);
+    agent.run("journal -f -o verbose g").says(1, &["fleetctl ssh MACHINE"]);
     agent.run("ssh g").says(1, &["global units unsupported"]);
 }
 

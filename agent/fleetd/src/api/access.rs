@@ -16,8 +16,13 @@ use std::fmt::Display;
 use std::net::SocketAddr;
 use std::path::Path;
 use std::sync::{Arc, Mutex};
+use std::time::Duration;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{TcpStream, UnixStream};
 use tokio_rustls::TlsAcceptor;
+
+/// How long a client whose handshake has failed has to read why.
+const LINGER: Duration = Duration::from_secs(2);
 
 #[derive(Clone, Debug)]
 pub enum Access {
@@ -88,23 +93,34 @@ pub async fn admit(
     };
     let acceptor = api.tls.acceptor(&config, files)?;
     let handshake = tokio::select! {
-        ended = tokio::time::timeout(HEADER_TIME, acceptor.accept(stream)) => ended.ok()?,
+        ended = tokio::time::timeout(HEADER_TIME, acceptor.accept(stream).into_fallible()) => ended.ok()?,
         () = super::connection::last_call(api) => return None,
     };
-    let stream = handshake
-        .inspect_err(|error| {
+    let stream = match handshake {
+        Ok(stream) => stream,
+        Err((error, stream)) => {
             // A health check connects and hangs up; that is not worth an entry.
             if error.kind() == std::io::ErrorKind::InvalidData {
                 log::warning(Topic::Request, format!("refused {from}: TLS: {error}")).send();
+                let _ = tokio::time::timeout(LINGER, linger(stream)).await;
             }
-        })
-        .ok()?;
+            return None;
+        }
+    };
     let subject = Subject::of(stream.get_ref().1.peer_certificates()?.first()?);
     if subject.read_only && matches!(access, Access::Full) {
         access = Access::ReadOnly("a certificate with OU=readonly");
     }
     let who = format!("{from} ({subject})");
     Some((Box::new(stream), Caller { who, access }))
+}
+
+/// In TLS 1.3 a client sends its request before it learns that its certificate is refused. Closing
+/// on that unread request would reset the connection, and the alert that says why would be lost.
+async fn linger(mut stream: TcpStream) -> std::io::Result<u64> {
+    stream.shutdown().await?;
+    let mut request = stream.take(fleet_model::limits::REQUEST_BODY as u64);
+    tokio::io::copy(&mut request, &mut tokio::io::sink()).await
 }
 
 /// The TLS set-up of the current settings. A reload reads the files again.
@@ -135,7 +151,7 @@ pub fn provider() -> Arc<rustls::crypto::CryptoProvider> {
     Arc::new(rustls::crypto::ring::default_provider())
 }
 
-fn acceptor(files: &ApiTls) -> anyhow::Result<TlsAcceptor> {
+pub fn acceptor(files: &ApiTls) -> anyhow::Result<TlsAcceptor> {
     let provider = provider();
     let mut roots = rustls::RootCertStore::empty();
     for authority in certificates(&files.ca_file)? {

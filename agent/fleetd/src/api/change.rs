@@ -5,7 +5,7 @@ use super::view::{View, at};
 use crate::schema::Key;
 use crate::store::{Op, Range, Txn};
 use fleet_model::api::{Goal, Receipt, Verb};
-use fleet_model::{Peer, Plan, Rules, Serial, State, Unit, UnitFile, UnitName, UnitText, limits};
+use fleet_model::{UpdateRules, MachineId, Peer, Plan, Rules, Serial, State, Unit, UnitFile, UnitName, UnitText, limits};
 use std::collections::btree_map::Entry;
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -68,7 +68,7 @@ impl Ties {
 }
 
 pub fn is_global(name: &UnitName, unit: &Unit) -> bool {
-    Rules::of(name, &unit.text.file()).global
+    Rules::of(name, &unit.file()).global
 }
 
 /// A unit before and after a write.
@@ -79,19 +79,32 @@ pub struct Changed {
     pub ties: Ties,
     /// The machines that it is on.
     plan: Plan,
+    /// The version that it had is given up because its rollout failed.
+    failed: bool,
 }
 
 impl Changed {
     fn read(view: &View, name: &UnitName) -> Result<Self> {
         let unit: Option<Unit> = view.get(&Key::Unit(name.clone()))?;
-        let ties = unit.as_ref().map(|unit| Ties::of(name, &unit.text.file()));
+        let ties = unit.as_ref().map(|unit| Ties::of(name, &unit.file()));
         Ok(Self {
             before: unit.clone(),
             tied_before: ties.clone().unwrap_or_default(),
             after: unit,
             ties: ties.unwrap_or_default(),
             plan: view.get(&Key::Plan(name.clone()))?.unwrap_or_default(),
+            failed: false,
         })
+    }
+
+    /// For a unit whose next record the planner has decided.
+    pub fn to(view: &View, name: &UnitName, after: Option<Unit>, failed: bool) -> Result<Self> {
+        let ties = after.as_ref().map(|unit| Ties::of(name, &unit.file()));
+        Ok(Self { after, ties: ties.unwrap_or_default(), failed, ..Self::read(view, name)? })
+    }
+
+    pub fn machines(&self) -> Vec<MachineId> {
+        [&self.plan.machines[..], &self.plan.leaving].concat()
     }
 
     pub fn has_new_text(&self) -> bool {
@@ -100,7 +113,7 @@ impl Changed {
 }
 
 fn has_new_text(before: Option<&Unit>, after: Option<&Unit>) -> bool {
-    after.is_some_and(|after| before.is_none_or(|before| before.text != after.text))
+    after.is_some_and(|after| before.is_none_or(|before| !before.has_content_of(after)))
 }
 
 pub struct Decision {
@@ -112,7 +125,10 @@ pub struct Decision {
 pub fn ranges(edits: &[Edit]) -> Vec<Range> {
     let names: BTreeSet<&UnitName> = edits.iter().map(|edit| &edit.name).collect();
     let keys = |name: &UnitName| [Key::Unit(name.clone()), Key::Plan(name.clone())];
-    names.into_iter().flat_map(keys).map(at).collect()
+    let created = edits.iter().filter(|edit| edit.text.is_some());
+    let templates: BTreeSet<UnitName> = created.filter_map(|edit| edit.name.template()).collect();
+    let templates = templates.into_iter().map(Key::Unit);
+    names.into_iter().flat_map(keys).chain(templates).map(at).collect()
 }
 
 pub fn decide(view: &View, edits: &[Edit]) -> Result<Decision> {
@@ -125,17 +141,23 @@ pub fn decide(view: &View, edits: &[Edit]) -> Result<Decision> {
         // After a restore from a backup, serials may be ahead of the store's revision.
         let last = unit.before.as_ref().map_or(0, |unit| unit.serial);
         let serial = view.revision.max(last).max(unit.plan.serial) + 1;
-        let next = apply(edit, unit.after.as_ref(), serial)?;
+        let mut next = apply(edit, unit.after.as_ref(), serial)?;
+        if let Some(next) = next.as_mut().filter(|next| has_new_text(unit.after.as_ref(), Some(next))) {
+            complete(view, &edit.name, next)?;
+        }
         let previous = std::mem::replace(&mut unit.after, next);
-        if let (Some(text), Some(_)) = (&edit.text, &unit.after) {
-            unit.ties = text.ties.clone();
+        if let (Some(text), Some(after)) = (&edit.text, &unit.after) {
+            unit.ties = match after.extras.is_empty() {
+                true => text.ties.clone(),
+                false => Ties::of(&edit.name, &after.file()),
+            };
         }
         receipts.push(Receipt {
             goal: Goal {
                 name: edit.name.clone(),
                 serial: unit.after.as_ref().map_or(serial, |unit| unit.serial),
                 state: unit.after.as_ref().map(|unit| unit.desired),
-                from: [&unit.plan.machines[..], &unit.plan.leaving].concat(),
+                from: unit.machines(),
                 stop: edit.ask == Ask::Verb(Verb::Stop),
             },
             previous: previous.as_ref().map(|unit| unit.desired),
@@ -144,6 +166,26 @@ pub fn decide(view: &View, edits: &[Edit]) -> Result<Decision> {
         });
     }
     Ok(Decision { receipts, units })
+}
+
+/// A text that comes alone may need the drop-ins and files that `apply` gave its template.
+fn complete(view: &View, name: &UnitName, unit: &mut Unit) -> Result<()> {
+    let template: Option<Unit> = match name.template() {
+        Some(template) => view.get(&Key::Unit(template))?,
+        None => None,
+    };
+    unit.book.derived = false;
+    if let Some(template) = template.filter(|template| template.text == unit.text && !template.extras.is_empty()) {
+        unit.extras = template.extras.for_instance(name.instance().unwrap_or_default());
+    }
+    if !unit.text.as_str().contains("File=") {
+        return Ok(());
+    }
+    let files = Rules::of(name, &unit.file()).update.files;
+    match files.iter().find(|path| !unit.extras.files.contains_key(UpdateRules::credential(path))) {
+        Some(path) => Err(Failure::bad(format!("{name}: File={path} is shipped only by `fleetctl apply DIR`"))),
+        None => Ok(()),
+    }
 }
 
 /// The unit after one edit; `None` if it does not exist then.
@@ -177,7 +219,7 @@ fn apply(edit: &Edit, unit: Option<&Unit>, serial: Serial) -> Result<Option<Unit
         }
         Ask::Put(None) => State::Inactive,
     };
-    if name.is_template() && desired != State::Inactive {
+    if name.is_template() && desired > held {
         return Err(Failure::bad(format!("cannot activate template \"{name}\"")));
     }
     let next = match unit {
@@ -194,8 +236,10 @@ fn apply(edit: &Edit, unit: Option<&Unit>, serial: Serial) -> Result<Option<Unit
 /// The writes for the units that differ, with the `peers/` index kept in step.
 pub fn transaction(view: &View, units: BTreeMap<UnitName, Changed>) -> Txn {
     let mut txn = Txn::default();
-    for (name, unit) in units {
+    for (name, mut unit) in units {
         let key = Key::Unit(name.clone());
+        let (before, after) = (unit.before.as_ref(), unit.after.as_mut());
+        txn.ops.extend(super::history::keep(&name, before, after, unit.failed));
         txn.guards.push(view.unchanged(&key));
         let peers: &[UnitName] = match &unit.after {
             _ if unit.after == unit.before => continue,

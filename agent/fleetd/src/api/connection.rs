@@ -4,7 +4,8 @@ use super::access::Caller;
 use super::body::Upload;
 use super::reply::{self, Response, Result};
 use super::route::{self, Query, Route};
-use super::{Api, decode, fleet1_fleetctl, machines, read, reasons, stall, wait, write};
+use super::{Api, backup, decode, deploy, history, fleet1_fleetctl, machines, read, reasons, stall, wait, write};
+use crate::ask::Question;
 use crate::metrics;
 use fleet_model::limits;
 use hyper::body::Incoming;
@@ -123,6 +124,11 @@ async fn handle(
         Route::State(name) => api.work(move |api| read::state(api, &name)).await,
         Route::Machines => api.work(move |api| machines::list(api, &query)).await,
         Route::Reasons => api.work(reasons::list).await,
+        Route::Explain(name) => api.work(move |api| super::explain::unit(api, &name)).await,
+        Route::Health => api.work(super::health::report).await,
+        Route::Events => super::events::answer(api, head.uri.query().unwrap_or_default()).await,
+        Route::Output => super::ask::answer(api, body.await?, Question::Output).await,
+        Route::Logs => super::ask::answer(api, body.await?, Question::Logs).await,
         Route::Lookup => {
             let body = body.await?;
             api.work(move |api| read::lookup(api, decode::lookup(&body)?))
@@ -147,14 +153,40 @@ async fn handle(
             })
             .await
         }
+        Route::Apply => {
+            let mut body = body.await?;
+            api.work(move |api| {
+                let apply = decode::plain(&body)?;
+                body.clear();
+                deploy::apply(api, &caller, apply)
+            })
+            .await
+        }
+        Route::Scale => {
+            let body = body.await?;
+            api.work(move |api| deploy::scale(api, &caller, decode::plain(&body)?)).await
+        }
+        Route::Rollback => {
+            let body = body.await?;
+            api.work(move |api| deploy::rollback(api, &caller, decode::plain(&body)?)).await
+        }
+        Route::History(name) => api.work(move |api| history::list(api, &name)).await,
+        Route::Rollout(name) => history::rollout(api, name, query.after).await,
         Route::PatchMachines => {
             let body = body.await?;
             api.work(move |api| machines::patch(api, &caller, &decode::patch(&body)?))
                 .await
         }
+        Route::Maintain(task) => super::maintain::answer(api, caller, task, body.await?).await,
         Route::AcceptStore => {
             let body = body.await?;
             api.work(move |api| machines::accept(api, &caller, &decode::machines(&body)?))
+                .await
+        }
+        Route::Export => api.work(move |api| backup::export(api, &caller)).await,
+        Route::Import => {
+            let body = body.await?;
+            api.work(move |api| backup::import(api, &caller, &body))
                 .await
         }
         Route::ForgetMachines => {

@@ -4,7 +4,8 @@ use super::change::{Ask, Edit, Text};
 use super::json::{self, AnyCase, Few, ITEMS};
 use super::reply::{Failure, Result};
 use fleet_model::api::{Goal, Verb};
-use fleet_model::{MachineId, UnitFile, UnitName, UnitOption, limits};
+use fleet_model::{MachineId, Rules, UnitFile, UnitName, UnitOption, limits};
+use fleet_model::moves::SetMetadata;
 use hyper::StatusCode;
 use serde::Deserialize;
 use serde::de::{self, Deserializer};
@@ -39,7 +40,7 @@ pub fn put(url_name: &str, body: &[u8]) -> Result<Edit> {
     let state = body.desired_state.filter(|state| !state.is_empty());
     Ok(Edit {
         ask: Ask::Put(state.map(|s| s.parse()).transpose().map_err(Failure::bad)?),
-        text: text(&name, body.options).map_err(Failure::bad)?,
+        text: text(&name, body.options, &mut 0).map_err(Failure::bad)?,
         name,
     })
 }
@@ -60,7 +61,7 @@ pub fn batch(body: &[u8]) -> Result<Vec<Edit>> {
     }
 
     /// Made as each change is read, because options take several times the room of their text.
-    struct Checked(Result<Edit, String>);
+    struct Checked(Result<Edit, String>, usize);
 
     impl<'de> Deserialize<'de> for Checked {
         fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
@@ -69,16 +70,25 @@ pub fn batch(body: &[u8]) -> Result<Vec<Edit>> {
                 verb,
                 options,
             }) = AnyCase::deserialize(deserializer)?;
-            let text = text(&name, options).map_err(|why| format!("{name}: {why}"));
+            let mut effort = 0;
+            let text = text(&name, options, &mut effort).map_err(|why| format!("{name}: {why}"));
             let ask = Ask::Verb(verb);
-            Ok(Self(text.map(|text| Edit { name, ask, text })))
+            Ok(Self(text.map(|text| Edit { name, ask, text }), effort))
         }
     }
 
     fn edits<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<Edit>, D::Error> {
-        let (mut changes, mut links) = (0, 0);
-        let checked = json::list(deserializer, |Checked(edit)| {
+        let (mut changes, mut links, mut effort) = (0, 0, 0);
+        let checked = json::list(deserializer, |Checked(edit, more)| {
             let text = edit.as_ref()?.text.as_ref();
+            effort += more;
+            if effort > limits::REQUEST_EFFORT {
+                return Err(
+                    "the batch's [X-Fleet] rules are past the limit of what can be checked \
+                     quickly; send it in parts"
+                        .into(),
+                );
+            }
             changes += 1;
             links += text.map_or(0, |text| text.ties.peers.len());
             if changes > ITEMS || links > LINKS {
@@ -89,10 +99,18 @@ pub fn batch(body: &[u8]) -> Result<Vec<Edit>> {
             }
             Ok(())
         })?;
-        Ok(checked.into_iter().flat_map(|Checked(edit)| edit).collect())
+        Ok(checked
+            .into_iter()
+            .flat_map(|Checked(edit, _)| edit)
+            .collect())
     }
 
     json::decode(body, usize::MAX).map(|AnyCase::<Body>(body)| body.changes)
+}
+
+/// A request that is checked after it is decoded.
+pub fn plain<T: de::DeserializeOwned>(body: &[u8]) -> Result<T> {
+    json::decode(body, MEMBERS)
 }
 
 /// `POST /lookup`, without repeats.
@@ -140,7 +158,7 @@ pub fn machines(body: &[u8]) -> Result<BTreeSet<MachineId>> {
     Ok(body.machines.0.into_iter().collect())
 }
 
-fn naming<'a, T: Deserialize<'a>>(body: &'a [u8]) -> Result<T> {
+pub fn naming<'a, T: Deserialize<'a>>(body: &'a [u8]) -> Result<T> {
     if body.len() > NAMING_BODY {
         let limit = NAMING_BODY >> 20;
         return Err(Failure::new(
@@ -195,11 +213,28 @@ pub fn patch(body: &[u8]) -> Result<Vec<Patch>> {
     operations.into_iter().map(check).collect()
 }
 
+/// `POST /set-metadata` and `POST /preview-metadata`.
+pub fn metadata(body: &[u8]) -> Result<SetMetadata> {
+    let request: SetMetadata = naming(body)?;
+    for (key, value) in &request.metadata {
+        if !is_metadata_key(key) {
+            return Err(Failure::bad(format!("invalid metadata key {key:?}; use letters, digits, and _ . -")));
+        }
+        if value.as_ref().is_some_and(String::is_empty) {
+            return Err(Failure::bad(format!("the value of {key} is empty; give null to remove the key")));
+        }
+    }
+    Ok(request)
+}
+
+fn is_metadata_key(key: &str) -> bool {
+    let plain = |c: char| c.is_ascii_alphanumeric() || "_.-".contains(c);
+    !key.is_empty() && key.chars().all(plain)
+}
+
 fn metadata_path(path: &str) -> Option<(MachineId, String)> {
     let (machine, key) = path.strip_prefix('/')?.split_once("/metadata/")?;
-    let plain = |c: char| c.is_ascii_alphanumeric() || "_.-".contains(c);
-    let valid = !key.is_empty() && key.chars().all(plain);
-    valid.then_some((machine.parse().ok()?, key.to_owned()))
+    is_metadata_key(key).then_some((machine.parse().ok()?, key.to_owned()))
 }
 
 /// `"V"` as in JSON Patch, or `{"value":"V"}` as fleet 1.0 wanted it.
@@ -284,10 +319,15 @@ impl<'de> Deserialize<'de> for Options {
     }
 }
 
-fn text(name: &UnitName, options: Option<Options>) -> Result<Option<Text>, String> {
+fn text(
+    name: &UnitName,
+    options: Option<Options>,
+    effort: &mut usize,
+) -> Result<Option<Text>, String> {
     let Some(Options(options)) = options.filter(|options| !options.0.is_empty()) else {
         return Ok(None);
     };
     let file = UnitFile::from_options(options).map_err(|error| error.to_string())?;
+    *effort = Rules::effort(name, &file);
     Text::checked(name, &file).map(Some)
 }

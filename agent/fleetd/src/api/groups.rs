@@ -49,7 +49,7 @@ fn surroundings(
                 Some(unit) => unit.after.as_ref().map(|_| unit.ties.clone()),
                 None => stored
                     .get(&Key::Unit(name.clone()))?
-                    .map(|unit: Unit| Ties::of(&name, &unit.text.file())),
+                    .map(|unit: Unit| Ties::of(&name, &unit.file())),
             };
             if let Some(ties) = ties.filter(|ties| !ties.global && !name.is_template()) {
                 linked.extend_from_slice(&ties.peers);

@@ -16,7 +16,7 @@ use hyper::StatusCode;
 use std::collections::{BTreeMap, BTreeSet};
 
 /// Bytes in one machine's overrides, which the engine keeps in memory.
-const OVERRIDES_LIMIT: usize = 64 * 1024;
+pub const OVERRIDES_LIMIT: usize = 64 * 1024;
 
 pub fn list(api: &Api, query: &Query) -> Result<Response> {
     let page = Page::of(query, api.shared.config().token_limit)?;

@@ -4,20 +4,31 @@
 //! is blocking code, run by [`Api::work`].
 
 mod access;
+mod ask;
+mod backup;
 mod body;
 mod certificate;
 mod change;
 mod connection;
 mod decode;
+mod deploy;
+mod deploy_report;
+mod events;
+mod explain;
 mod fleet1_fleetctl;
+mod follow;
 mod groups;
+mod history;
+mod health;
 mod json;
 mod listener;
 mod machines;
+mod maintain;
 mod paging;
 mod read;
 mod reasons;
 mod reply;
+mod reserve;
 mod route;
 mod stall;
 #[cfg(test)]
@@ -27,6 +38,9 @@ mod verdict;
 mod view;
 mod wait;
 mod write;
+
+pub(crate) use access::acceptor;
+pub use deploy::go_back;
 
 use crate::log::{self, Topic};
 use crate::shared::{Shared, Standing};

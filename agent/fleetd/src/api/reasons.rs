@@ -75,7 +75,7 @@ fn units(view: &View) -> Result<Vec<UnitReason>> {
     Ok(reasons)
 }
 
-fn awaits_engine(view: &View, name: &UnitName) -> Result<bool> {
+pub fn awaits_engine(view: &View, name: &UnitName) -> Result<bool> {
     let unit: Option<Unit> = view.get(&Key::Unit(name.clone()))?;
     let plan: Option<Plan> = view.get(&Key::Plan(name.clone()))?;
     Ok(unit.is_some_and(|unit| match plan {
@@ -101,7 +101,12 @@ fn holds(store: &dyn Store, all: &View) -> Result<Vec<MachineHold>> {
     Ok(holds)
 }
 
-fn unwanted(store: &dyn Store, all: &View, id: &MachineId, hold: &Hold) -> Result<Vec<UnitName>> {
+pub fn unwanted(
+    store: &dyn Store,
+    all: &View,
+    id: &MachineId,
+    hold: &Hold,
+) -> Result<Vec<UnitName>> {
     let key = |name: &UnitName| Key::Unit(name.clone());
     let units = View::read(store, hold.units.iter().map(|name| at(key(name))))?;
     let mut unwanted = Vec::new();

@@ -1,5 +1,6 @@
 //! What a request's method, path and query ask for.
 
+use super::maintain::Task;
 use super::reply::{Failure, JSON, Result};
 use hyper::{HeaderMap, Method, StatusCode, header};
 use percent_encoding::percent_decode_str;
@@ -23,8 +24,22 @@ pub enum Route {
     Batch,
     Wait,
     Reasons,
+    Logs,
+    Output,
+    Explain(String),
+    Health,
+    Events,
+    Apply,
+    Scale,
+    Rollback,
+    History(String),
+    Rollout(String),
+    Maintain(Task),
     AcceptStore,
     ForgetMachines,
+    /// Not a read: an export may hold secrets that no read shows.
+    Export,
+    Import,
 }
 
 impl Route {
@@ -74,7 +89,28 @@ impl Route {
             ["batch"] => by("POST", Self::Batch),
             ["wait"] => by("POST", Self::Wait),
             ["reasons"] => by("GET", Self::Reasons),
+            ["explain", name] => by("GET", Self::Explain(decode(name))),
+            ["health"] => by("GET", Self::Health),
+            ["events"] => by("GET", Self::Events),
+            ["output"] => by("POST", Self::Output),
+            ["logs"] => by("POST", Self::Logs),
+            ["apply"] => by("POST", Self::Apply),
+            ["scale"] => by("POST", Self::Scale),
+            ["rollback"] => by("POST", Self::Rollback),
+            ["history", name] => by("GET", Self::History(decode(name))),
+            ["rollouts", name] => by("GET", Self::Rollout(decode(name))),
+            ["drain" | "rebalance"] if !matches!(*method, Method::GET | Method::POST) => Err(only("GET and POST")),
+            ["drain"] if method == Method::GET => Ok(Self::Maintain(Task::ListDrained)),
+            ["drain"] => Ok(Self::Maintain(Task::Drain)),
+            ["rebalance"] if method == Method::GET => Ok(Self::Maintain(Task::PreviewRebalance)),
+            ["rebalance"] => Ok(Self::Maintain(Task::Rebalance)),
+            ["undrain"] => by("POST", Self::Maintain(Task::Undrain)),
+            ["moves"] => by("POST", Self::Maintain(Task::Follow)),
+            ["set-metadata"] => by("POST", Self::Maintain(Task::SetMetadata)),
+            ["preview-metadata"] => by("POST", Self::Maintain(Task::PreviewMetadata)),
             ["accept-store"] => by("POST", Self::AcceptStore),
+            ["export"] => by("GET", Self::Export),
+            ["import"] => by("POST", Self::Import),
             ["forget-machines"] => by("POST", Self::ForgetMachines),
             _ => Err(unknown()),
         }
@@ -83,11 +119,15 @@ impl Route {
     /// Lists the reads, so that a new route counts as a write until it is put here.
     pub fn writes(&self) -> bool {
         use Route::*;
+        if let Maintain(task) = self {
+            return !task.only_reads();
+        }
         let lists = matches!(
             self,
             Discovery | Metrics | Units | States | Machines | Reasons
         );
-        !(lists || matches!(self, Unit(_) | State(_) | Lookup | Wait))
+        let why = matches!(self, Explain(_) | Health | Events);
+        !(lists || why || matches!(self, Unit(_) | State(_) | History(_) | Rollout(_) | Lookup | Wait))
     }
 }
 
@@ -108,6 +148,8 @@ pub fn require_json(headers: &HeaderMap) -> Result<()> {
 pub struct Query {
     pub tokens: Vec<String>,
     pub all: bool,
+    /// A revision that the client has already seen.
+    pub after: Option<u64>,
     pub machine: Option<String>,
     pub unit: Option<String>,
 }
@@ -126,6 +168,7 @@ impl Query {
         Self {
             tokens: values("nextPageToken").take(2).collect(),
             all: first("all").is_some_and(|value| value == "true"),
+            after: first("after").and_then(|value| value.parse().ok()),
             machine: first("machineID"),
             unit: first("unitName"),
         }

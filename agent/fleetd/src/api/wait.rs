@@ -22,9 +22,9 @@ use tokio::sync::{Notify, OwnedSemaphorePermit, Semaphore, mpsc};
 use tokio::time::Instant;
 
 /// Between lines, so that each side soon notices that the other has gone.
-const HEARTBEAT: Duration = Duration::from_secs(1);
+pub const HEARTBEAT: Duration = Duration::from_secs(1);
 /// A dead leader's key lasts `agent_ttl`; this much more is for the election.
-const ELECTION: Duration = Duration::from_secs(2);
+pub const ELECTION: Duration = Duration::from_secs(2);
 /// Goals that all streams together may follow.
 const GOALS: usize = 30_000;
 /// A goal that is longer than this counts as several.
@@ -40,7 +40,7 @@ impl Default for Budget {
 }
 
 impl Budget {
-    fn share(&self, goals: usize, bytes: usize) -> Result<OwnedSemaphorePermit> {
+    pub fn share(&self, goals: usize, bytes: usize) -> Result<OwnedSemaphorePermit> {
         let weight = goals.max(bytes / GOAL_BYTES).clamp(GOALS / STREAMS, GOALS);
         let share = self.0.clone().try_acquire_many_owned(weight as u32);
         share.map_err(|_| {
@@ -63,14 +63,26 @@ pub async fn begin(api: &Arc<Api>, mut body: Body) -> Result<Response> {
         Ok((Follower::open(&*api.shared.store, goals)?, share))
     });
     let (follower, share) = opened.await?;
+    Ok(stream(api, share, move |api, out| async move {
+        follower.run(&api, &out).await
+    }))
+}
+
+/// An answer whose lines `run` sends, until it ends, the client goes or the agent stops.
+pub fn stream<Run: Future<Output = Result<()>> + Send + 'static>(
+    api: &Arc<Api>,
+    share: OwnedSemaphorePermit,
+    run: impl FnOnce(Arc<Api>, mpsc::Sender<Bytes>) -> Run,
+) -> Response {
     let (lines, mut stream) = mpsc::channel(1);
     let (api, busy) = (api.clone(), api.shared.activity.begin());
+    let run = run(api.clone(), lines.clone());
     tokio::spawn(async move {
         let _held = (share, busy);
         tokio::select! {
             // Verdicts that are already known go out even if the agent is stopping.
             biased;
-            ended = follower.run(&api, &lines) => if let Err(why) = ended {
+            ended = run => if let Err(why) = ended {
                 log::debug(Topic::Request, format!("a wait ended early: {}", why.message));
             },
             () = lines.closed() => {}
@@ -82,7 +94,7 @@ pub async fn begin(api: &Arc<Api>, mut body: Body) -> Result<Response> {
         next.map(|lines| lines.map(|lines| Ok(Frame::data(lines))))
     });
     let response = reply::bytes(StatusCode::OK, "application/x-ndjson", Bytes::new());
-    Ok(response.map(|_| StreamBody::new(frames).boxed_unsync()))
+    response.map(|_| StreamBody::new(frames).boxed_unsync())
 }
 
 struct Follower {
@@ -164,9 +176,9 @@ impl Follower {
 
 /// The latest change to each key that matters, so that a slow client makes no queue.
 #[derive(Default)]
-struct Inbox {
+pub struct Inbox {
     mail: Mutex<Mail>,
-    filled: Notify,
+    pub filled: Notify,
 }
 
 #[derive(Default)]
@@ -177,11 +189,14 @@ struct Mail {
 
 impl Inbox {
     fn sink(self: Arc<Self>, names: BTreeSet<UnitName>) -> Sink {
-        let matters = move |change: &Change| match Key::parse(&change.key) {
+        self.filtered(move |change| match Key::parse(&change.key) {
             Some(Key::Unit(name) | Key::Plan(name) | Key::Status(name, _)) => names.contains(&name),
             Some(Key::Leader | Key::Machine(_) | Key::Overrides(_) | Key::Hold(_)) => true,
             _ => false,
-        };
+        })
+    }
+
+    pub fn filtered(self: Arc<Self>, matters: impl Fn(&Change) -> bool + Send + 'static) -> Sink {
         Box::new(move |notice| {
             let mut mail = lock(&self.mail);
             match notice {
@@ -198,7 +213,7 @@ impl Inbox {
         })
     }
 
-    fn take(&self) -> Result<impl Iterator<Item = Change> + use<>> {
+    pub fn take(&self) -> Result<impl Iterator<Item = Change> + use<>> {
         match std::mem::take(&mut *lock(&self.mail)) {
             Mail { gap: true, .. } => Err(Failure::unavailable("the watch on the store broke")),
             Mail { changes, .. } => Ok(changes.into_values()),

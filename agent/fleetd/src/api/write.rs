@@ -65,7 +65,7 @@ fn store(api: &Api, caller: &Caller, edits: &[Edit]) -> Result<Vec<Receipt>> {
 }
 
 /// Logs names and hashes, and never a unit's text.
-fn record(caller: &Caller, edits: &[Edit], note: &str) {
+pub fn record(caller: &Caller, edits: &[Edit], note: &str) {
     if edits.len() <= ENTRY_EACH {
         for edit in edits {
             let entry = caller.asked(describe(edit) + note);

@@ -2,6 +2,7 @@
 //! result is checked and typed.
 
 mod address;
+mod capacity;
 mod settings;
 mod syntax;
 #[cfg(test)]
@@ -32,6 +33,8 @@ pub struct Config {
     /// `None` stands for [`default_ip`].
     pub public_ip: Option<String>,
     pub metadata: BTreeMap<String, String>,
+    /// Replaces what is measured, where it is not zero.
+    pub capacity: fleet_model::Resources,
     pub agent_ttl: Duration,
     pub fence_grace: Duration,
     /// How long an agent on the embedded store stays with nothing to do. Zero is for ever.
@@ -61,6 +64,7 @@ impl Default for Config {
             embedded_chosen: false,
             public_ip: None,
             metadata: BTreeMap::new(),
+            capacity: fleet_model::Resources::default(),
             agent_ttl: Duration::from_secs(30),
             fence_grace: Duration::from_secs(10),
             idle_timeout: Duration::from_secs(30),

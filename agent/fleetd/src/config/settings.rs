@@ -3,6 +3,7 @@
 use super::syntax::{Assignment, Parsed};
 use super::{ApiTls, Config, ConfigError, Loaded, PASSWORD_CREDENTIAL, Sources, values};
 use crate::store::EtcdSettings;
+use fleet_model::{Resource, Resources};
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::time::Duration;
@@ -41,6 +42,10 @@ pub fn interpret(parsed: Parsed, sources: Sources) -> Result<Loaded> {
         etcd,
         public_ip: keys.get("public_ip", values::text)?,
         metadata: metadata(&mut keys)?,
+        capacity: Resources {
+            memory: capacity(&mut keys, "memory_capacity", Resource::Memory)?,
+            cpu: capacity(&mut keys, "cpu_capacity", Resource::Cpu)?,
+        },
         agent_ttl: keys
             .get("agent_ttl", |v| values::duration(v, LEAST_TTL))?
             .unwrap_or(defaults.agent_ttl),
@@ -164,6 +169,14 @@ fn embedded_chosen(keys: &mut Keys, has_servers: bool) -> Result<bool> {
         _ => Err(format!("{value:?} is neither embedded nor etcd")),
     })?;
     Ok(chosen.unwrap_or(false))
+}
+
+fn capacity(keys: &mut Keys, key: &'static str, resource: Resource) -> Result<u64> {
+    let amount = keys.get(key, |value| match resource.parse(value)? {
+        0 => Err("it must be above zero; to keep units off the machine, use `fleetctl drain`".into()),
+        amount => Ok(amount),
+    })?;
+    Ok(amount.unwrap_or(0))
 }
 
 fn metadata(keys: &mut Keys) -> Result<BTreeMap<String, String>> {

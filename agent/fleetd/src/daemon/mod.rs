@@ -1,14 +1,16 @@
 //! The agent as a service: start-up, notifications, signals, and the exit when idle.
 
+mod reload;
+mod heap;
 mod sockets;
 mod start;
 mod status;
 
+pub use reload::{check as check_settings, request as request_reload};
 pub use start::{Failure, configuration};
 
 use crate::agent::Agent;
 use crate::api;
-use crate::config::Config;
 use crate::log::{self, Topic};
 use crate::shared::Shared;
 use crate::systemd::Manager;
@@ -48,6 +50,8 @@ pub fn run(config_path: Option<&Path>) -> ExitCode {
         std::mem::forget(runtime);
         ending
     });
+    // The mask, and any signal that it holds back, outlast `exec`.
+    let _ = reload::deferred_signals().thread_block();
     let failure = match (ending, program) {
         (Ok(Ending::Stopped | Ending::Idle), _) => return ExitCode::SUCCESS,
         (Ok(Ending::Reexecute), Ok(program)) => Command::new(program)
@@ -73,6 +77,7 @@ async fn serve(config_path: Option<&Path>, sockets: &Sockets) -> Result<Ending, 
     let mut dump = signal(SignalKind::user_defined1())?;
     let mut terminate = signal(SignalKind::terminate())?;
     let mut interrupt = signal(SignalKind::interrupt())?;
+    let _ = reload::deferred_signals().thread_unblock();
 
     let config = configuration(config_path)?;
     log::set_verbose(config.verbosity > 0);
@@ -86,10 +91,12 @@ async fn serve(config_path: Option<&Path>, sockets: &Sockets) -> Result<Ending, 
     let agent = Agent::start(&shared, Path::new("/"), machine, Box::new(systemd))?;
     let (stop_api, api_stopped) = tokio::sync::watch::channel(false);
     let api = tokio::spawn(api::serve(shared.clone(), sockets.copies()?, api_stopped));
+    reload::answer("");
     notify(NotifyState::Ready);
 
     let (store, watchdog) = (shared.store.describe(), sd_notify::watchdog_enabled());
     let (mut shown, mut ping_at) = (String::new(), Instant::now());
+    let mut stirred = false;
     let (ending, why) = loop {
         let line = status::line(&store, &shared.local());
         if line != shown {
@@ -101,15 +108,21 @@ async fn serve(config_path: Option<&Path>, sockets: &Sockets) -> Result<Ending, 
             break (Ending::Idle, "Idle; fleet.socket starts the agent again");
         }
         tokio::select! {
-            () = shared.changed.notified() => {}
+            () = shared.changed.notified() => stirred = true,
+            () = sleep(heap::CALM), if stirred => {
+                stirred = false;
+                heap::trim();
+            }
             () = sleep(idle_in.unwrap_or_default()), if idle_in.is_some() => {}
             () = sleep_until(ping_at), if watchdog.is_some() => {
                 ping_at = Instant::now() + watchdog.unwrap_or_default() / 2;
+                // Requests that change nothing leave freed memory too.
+                heap::trim();
                 if !agent.is_hung() {
                     notify(NotifyState::Watchdog);
                 }
             }
-            _ = hangup.recv() => if !reload(config_path, &shared, &agent) {
+            _ = hangup.recv() => if !reload::apply(config_path, &shared, &agent) {
                 break (Ending::Reexecute, "Starting afresh with new settings");
             },
             _ = dump.recv() => drop(writeln!(std::io::stdout(), "{}", crate::fleet1::dump(&shared))),
@@ -148,54 +161,6 @@ fn idle_in(shared: &Shared) -> Option<Duration> {
             .idle_timeout
             .saturating_sub(shared.activity.idle_for())
     })
-}
-
-/// Applies the file's settings, or says that this takes a fresh start.
-fn reload(path: Option<&Path>, shared: &Shared, agent: &Agent) -> bool {
-    let shown = path
-        .unwrap_or(Path::new(crate::config::DEFAULT_PATH))
-        .display();
-    log::info(
-        Topic::Agent,
-        format_args!("Reloading configuration from {shown}"),
-    )
-    .send();
-    let checked = configuration(path).and_then(|new| match &new.etcd {
-        Some(_) => start::store(&new).map(|_| new),
-        None => Ok(new),
-    });
-    let new = match checked {
-        Ok(new) => new,
-        Err(error) => {
-            log::error(
-                Topic::Agent,
-                format_args!("keeping the old settings: {error}"),
-            )
-            .send();
-            return true;
-        }
-    };
-    let foundation = |config: &Config| {
-        let times = (config.agent_ttl, config.fence_grace);
-        (
-            config.etcd.clone(),
-            times,
-            config.units_directory.clone(),
-            config.disable_engine,
-        )
-    };
-    // Certificates may have been renewed under the same names.
-    let has_files = new
-        .etcd
-        .as_ref()
-        .is_some_and(|etcd| etcd.ca_file.is_some() || etcd.cert_file.is_some());
-    if has_files || foundation(&new) != foundation(&shared.config()) {
-        return false;
-    }
-    log::set_verbose(new.verbosity > 0);
-    shared.set_config(new);
-    agent.reconfigured();
-    true
 }
 
 /// Outside a service there is nobody to tell.

@@ -1,6 +1,6 @@
 //! What the agent finds out and opens before it can work.
 
-use crate::config::Config;
+use crate::config::{Config, Loaded};
 use crate::fleet1;
 use crate::log::{self, Topic};
 use crate::store::{self, Embedded, Etcd, Store};
@@ -41,11 +41,20 @@ impl From<store::Error> for Failure {
 }
 
 pub fn configuration(path: Option<&Path>) -> Result<Config, Failure> {
-    let loaded = Config::load(path).map_err(|error| Failure::Settings(error.to_string()))?;
+    settings(path).map(warn)
+}
+
+/// Logs the warnings of settings that are taken into use.
+pub fn warn(loaded: Loaded) -> Config {
     for warning in &loaded.warnings {
         log::warning(Topic::Agent, warning).send();
     }
-    let config = loaded.config;
+    loaded.config
+}
+
+pub fn settings(path: Option<&Path>) -> Result<Loaded, Failure> {
+    let loaded = Config::load(path).map_err(|error| Failure::Settings(error.to_string()))?;
+    let config = &loaded.config;
     // fleet 1.0 took an unset etcd_servers to mean etcd on this machine.
     if config.etcd.is_none()
         && !config.embedded_chosen
@@ -57,7 +66,7 @@ pub fn configuration(path: Option<&Path>) -> Result<Config, Failure> {
             config.units_directory.display()
         )));
     }
-    Ok(config)
+    Ok(loaded)
 }
 
 /// Held for as long as the agent runs.

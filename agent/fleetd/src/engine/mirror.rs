@@ -1,9 +1,10 @@
 //! The leader's copy of the store.
 
 use crate::log::{self, Topic};
-use crate::schema::{Key, Receipt, STATUS, decode};
-use crate::store::{self, Change, Revision};
-use fleet_model::{Hold, MachineId, UnitName};
+use crate::schema::{self, Key, Receipt, decode};
+use crate::shared::Shared;
+use crate::store::{self, Change, Range, Revision};
+use fleet_model::{Hold, MachineId, Status, UnitName};
 use fleet_planner::place::{Cluster, Settings};
 use serde::de::DeserializeOwned;
 use std::collections::{BTreeSet, HashMap, HashSet};
@@ -11,10 +12,15 @@ use std::time::Duration;
 
 pub struct Mirror {
     pub cluster: Cluster,
+    pub teller: super::chronicle::Teller,
     /// The latest change that has been applied.
     pub revision: Revision,
     /// When each unit's record was last written.
     pub units: HashMap<UnitName, Revision>,
+    /// When each rollout's record was last written.
+    pub rollouts: HashMap<String, Revision>,
+    /// When the record of the rebalance was last written.
+    pub rebalance: Revision,
     pub present: HashSet<MachineId>,
     pub holds: HashMap<MachineId, (Hold, Revision)>,
     /// Machines that are told to wait, because their assignments are half written.
@@ -26,11 +32,37 @@ pub struct Mirror {
 }
 
 impl Mirror {
+    /// The whole store at one revision, and the lease that the leader held then.
+    pub fn load(shared: &Shared) -> store::Result<(Self, Option<store::Lease>)> {
+        use schema::{COMMITS, MACHINES, NODES, OVERRIDES, PLANS, ROLLOUTS, STATUS, UNITS};
+        // Units before assignments, so that the two share their texts.
+        let prefixes = [MACHINES, OVERRIDES, UNITS, NODES, PLANS, STATUS, ROLLOUTS, COMMITS];
+        let mut ranges = Vec::from(prefixes.map(|prefix| Range::Prefix(prefix.to_owned())));
+        ranges.push(Range::Key(Key::Rebalance.to_string()));
+        ranges.push(Range::Key(Key::Leader.to_string()));
+        let mut listing = shared.store.read(&ranges)?;
+        let leader = listing.entries.pop_if(|entry| Key::parse(&entry.key) == Some(Key::Leader));
+        let config = shared.config();
+        let mut mirror = Self::new(Settings {
+            alone: config.etcd.is_none(),
+            agent_ttl: config.agent_ttl,
+            fence_grace: config.fence_grace,
+        });
+        for store::Entry { key, value, revision, .. } in listing.entries {
+            mirror.apply(&Change { key, value: Some(value), revision })?;
+        }
+        mirror.revision = listing.revision;
+        Ok((mirror, leader.and_then(|leader| leader.lease)))
+    }
+
     pub fn new(settings: Settings) -> Self {
         Self {
             cluster: Cluster::new(settings),
+            teller: Default::default(),
             revision: 0,
             units: HashMap::new(),
+            rollouts: HashMap::new(),
+            rebalance: 0,
             present: HashSet::new(),
             holds: HashMap::new(),
             open: BTreeSet::new(),
@@ -42,9 +74,7 @@ impl Mirror {
     /// Fails on a machine's record that cannot be read: placing without it could double units.
     pub fn apply(&mut self, change: &Change) -> store::Result<()> {
         self.revision = self.revision.max(change.revision);
-        if change.key.starts_with(STATUS) {
-            return Ok(());
-        }
+        self.teller.observe(change);
         let exists = change.value.is_some();
         match Key::parse(&change.key) {
             Some(Key::Unit(name)) => {
@@ -87,6 +117,22 @@ impl Mirror {
                     Some(hold) => self.holds.insert(id, (hold, change.revision)),
                     None => self.holds.remove(&id),
                 };
+            }
+            Some(Key::Status(name, id)) => {
+                let status: Option<Status> = read(change).unwrap_or(None);
+                self.cluster.set_status(&id, &name, status.as_ref());
+            }
+            Some(Key::Rollout(name)) => {
+                self.cluster.set_rollout(&name, read(change)?);
+                match exists {
+                    true => self.rollouts.insert(name, change.revision),
+                    false => self.rollouts.remove(&name),
+                };
+            }
+            // One that cannot be read counts as one with no moves, and so is deleted.
+            Some(Key::Rebalance) => {
+                self.cluster.set_rebalance(read(change).unwrap_or(Some(Default::default())));
+                self.rebalance = change.revision;
             }
             Some(Key::Open(id)) => set(&mut self.open, id, exists),
             Some(Key::Commit(batch)) => set(&mut self.commits, batch, exists),

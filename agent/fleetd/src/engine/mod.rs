@@ -1,5 +1,6 @@
 //! The engine: one elected agent mirrors the store, calls `place`, and stores its decisions.
 
+pub mod chronicle;
 mod mirror;
 mod pack;
 mod term;
@@ -32,6 +33,11 @@ pub struct Engine {
     session: Option<Lease>,
     watches: u64,
     stopped: bool,
+}
+
+/// The cluster as the leader would see it now, for asking the planner "what if".
+pub fn preview(shared: &Shared) -> store::Result<fleet_planner::place::Cluster> {
+    Ok(mirror::Mirror::load(shared)?.0.cluster)
 }
 
 /// Why a term or a wait for one has ended.

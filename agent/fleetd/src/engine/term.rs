@@ -1,15 +1,16 @@
 //! One term as the leader.
 
+use super::chronicle::Chronicle;
 use super::mirror::Mirror;
 use super::pack::{Packer, Packet};
 use super::{End, Engine};
 use crate::batch;
 use crate::inbox::now;
 use crate::log::{self, Topic};
-use crate::schema::{COMMITS, Key, MACHINES, NODES, OVERRIDES, PLANS, UNITS};
-use crate::store::{self, Change, Guard, Lease, Op, Outcome, Range, Revision};
+use crate::schema::Key;
+use crate::store::{self, Guard, Lease, Op, Outcome, Revision};
 use fleet_model::{Hold, HoldStage};
-use fleet_planner::place::{Clock, Decision, Placement, Settings};
+use fleet_planner::place::{Clock, Decision, Placement};
 use fleet_planner::{Time, place};
 use std::time::Duration;
 
@@ -21,8 +22,11 @@ const ECHO_PATIENCE: Duration = Duration::from_secs(10);
 struct Term<'a> {
     engine: &'a mut Engine,
     mirror: Mirror,
+    chronicle: Chronicle,
     leading: Guard,
     read_at: Revision,
+    /// Keeps the agent from going idle during a rollout.
+    rolling: Option<crate::shared::Busy>,
     /// The engine's last write. It does not place again until its mirror has it.
     written: Revision,
 }
@@ -30,28 +34,14 @@ struct Term<'a> {
 pub(super) fn lead(engine: &mut Engine, lease: Lease) -> Result<(), End> {
     let config = engine.shared.config();
     let _watch = engine.watch("")?;
-    // Units before assignments, so that the two share their texts.
-    let prefixes = [MACHINES, OVERRIDES, UNITS, NODES, PLANS, COMMITS];
-    let mut ranges = vec![Range::Key(Key::Leader.to_string())];
-    ranges.extend(prefixes.map(|prefix| Range::Prefix(prefix.to_owned())));
-    let listing = engine.shared.store.read(&ranges)?;
-    if listing.entries.first().is_none_or(|leader| {
-        Key::parse(&leader.key) != Some(Key::Leader) || leader.lease != Some(lease)
-    }) {
+    let (mut mirror, leader) = Mirror::load(&engine.shared)?;
+    if leader != Some(lease) {
         return Ok(());
     }
-    let mut mirror = Mirror::new(Settings {
-        alone: config.etcd.is_none(),
-        agent_ttl: config.agent_ttl,
-        fence_grace: config.fence_grace,
-    });
-    for entry in listing.entries {
-        mirror.apply(&Change {
-            key: entry.key,
-            value: Some(entry.value),
-            revision: entry.revision,
-        })?;
-    }
+    let read_at = mirror.revision;
+    let (chronicle, history) = Chronicle::open(&*engine.shared.store)?;
+    mirror.teller.resume(&history, config.etcd.is_none(), wall_ms());
+    drop(history);
     engine.shared.metrics.became_leader();
     if config.etcd.is_some() {
         log::info(
@@ -64,14 +54,23 @@ pub(super) fn lead(engine: &mut Engine, lease: Lease) -> Result<(), End> {
     let mut term = Term {
         engine,
         mirror,
+        chronicle,
         leading,
-        read_at: listing.revision,
+        read_at,
+        rolling: None,
         written: 0,
     };
     loop {
+        term.mirror.teller.set_time(wall_ms());
         let wake_at = term.pass()?;
+        let events = term.mirror.teller.take();
+        term.chronicle.write(&*term.engine.shared.store, &term.leading, events);
         term.follow(wake_at)?;
     }
+}
+
+fn wall_ms() -> u64 {
+    crate::inbox::wall_clock().as_millis().try_into().unwrap_or(0)
 }
 
 impl Term<'_> {
@@ -93,6 +92,7 @@ impl Term<'_> {
                 if change.key == Key::Leader.to_string() {
                     return Err(End::Changed);
                 }
+                self.mirror.teller.set_time(wall_ms());
                 self.mirror.apply(change)?;
             }
             if self.mirror.revision >= self.written {
@@ -130,7 +130,12 @@ impl Term<'_> {
                 .any(|name| *name == decision.name)
         });
         shared.metrics.set_pending(self.mirror.cluster.pending());
-        if placement.decisions.is_empty()
+        self.rolling = self.mirror.cluster.is_rolling().then(|| shared.activity.begin());
+        for (name, units) in &placement.rollouts.go_back {
+            crate::api::go_back(&*shared.store, name, units, &self.leading)?;
+        }
+        if placement.decisions.is_empty() && placement.rollouts.records.is_empty()
+            && !placement.rebalanced
             && placement.release.is_empty()
             && self.mirror.open.is_empty()
         {
@@ -144,6 +149,7 @@ impl Term<'_> {
             .decisions
             .split_at(unstored.unwrap_or(placement.decisions.len()));
         stored.iter().for_each(|decision| self.announce(decision));
+        stored.iter().for_each(|decision| self.mirror.teller.decided(decision));
         shared.metrics.reconciled(now().saturating_sub(began));
         if unstored.is_none() {
             return Ok(placement.wake_at);
@@ -189,6 +195,18 @@ impl Term<'_> {
                 &[Guard::WrittenAt(key.to_string(), *revision)],
                 vec![key.put(&released)],
             );
+        }
+        if placement.rebalanced {
+            let unchanged = Guard::WrittenAt(Key::Rebalance.to_string(), self.mirror.rebalance);
+            closing.add(end, &[unchanged], vec![Key::Rebalance.delete()]);
+        }
+        for (name, rollout) in &placement.rollouts.records {
+            let (key, mut rollout) = (Key::Rollout(name.clone()), rollout.clone());
+            if let Some(failure) = rollout.failure.as_mut().filter(|failure| failure.at_ms == 0) {
+                failure.at_ms = crate::inbox::wall_clock().as_millis().try_into().unwrap_or(0);
+            }
+            let written_at = self.mirror.rollouts.get(name).copied().unwrap_or(0);
+            closing.add(end, &[Guard::WrittenAt(key.to_string(), written_at)], vec![key.put(&rollout)]);
         }
         for Packet { txn, first, .. } in [opening, body, closing]
             .into_iter()

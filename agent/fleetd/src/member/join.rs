@@ -28,6 +28,7 @@ impl Member {
                 .or_else(config::default_ip)
                 .unwrap_or_default();
             self.machine.metadata = settings.metadata.clone();
+            self.machine.capacity = settings.effective_capacity();
             self.described_at = Some(now());
             self.shared.local().machine = self.machine.clone();
         }
@@ -100,6 +101,7 @@ impl Member {
             if let Some(Key::Receipt(_)) = Key::parse(&key) {
                 session.receipt = Some(decode(&key, &value)?);
             }
+            crate::ask::notice(&shared, &key, Some(&value));
             session.apply(
                 Change {
                     key,

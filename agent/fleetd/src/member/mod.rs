@@ -173,6 +173,7 @@ impl Member {
                             .filter(|change| change.revision > read_at)
                         {
                             self.revision = self.revision.max(change.revision);
+                            crate::ask::notice(&self.shared, &change.key, change.value.as_deref());
                             session.apply(change, self.sequence + 1)?;
                         }
                     }

@@ -89,6 +89,16 @@ impl NodeLoop {
     }
 
     fn save(&mut self, changes: &[(UnitName, Option<Entry>)]) {
+        let mut ready = Vec::new();
+        for change @ (name, entry) in changes {
+            let had = self.node.entry(name).map(|old| &old.files).filter(|files| !files.is_empty());
+            let differs = |entry: &&Entry| had != Some(&entry.files).filter(|files| !files.is_empty());
+            match entry.as_ref().filter(differs).map(|entry| self.disk.set_credentials(name, Some(entry))) {
+                Some(failed @ Err(_)) => self.tell_of_disk(name, Task::Save, &failed, Event::Saved(None)),
+                _ => ready.push(change),
+            }
+        }
+        let changes = ready;
         if changes.is_empty() {
             return;
         }
@@ -97,7 +107,7 @@ impl NodeLoop {
             .entries()
             .map(|entry| (&entry.name, entry))
             .collect();
-        for (name, entry) in changes {
+        for (name, entry) in &changes {
             match entry {
                 Some(entry) => entries.insert(name, entry),
                 None => entries.remove(name),
@@ -105,6 +115,9 @@ impl NodeLoop {
         }
         let done = self.disk.save(entries.into_values());
         for (name, entry) in changes {
+            if entry.is_none() && done.is_ok() {
+                let _ = self.disk.set_credentials(name, None);
+            }
             self.tell_of_disk(name, Task::Save, &done, Event::Saved(entry.clone()));
         }
     }

@@ -1,9 +1,11 @@
 //! The snapshot and the unit directory.
 
+use super::credentials;
 use crate::log::{self, Topic};
 use fleet_generator::{
     Damage, Entry, LATE_DIR, Link, MachineUnits, add_entry, snapshot, write_atomically,
 };
+use fleet_model::UnitName;
 use std::fs::{self, File};
 use std::io::{self, ErrorKind};
 use std::os::unix::fs::MetadataExt;
@@ -34,7 +36,10 @@ impl Disk {
                 return Err(io::Error::new(ErrorKind::Unsupported, newer.to_string()));
             }
             Some(damage) => log::warning(Topic::Agent, damage).send(),
-            None => disk.stamp = stamp,
+            None => {
+                disk.stamp = stamp;
+                credentials::sweep(root, loaded.entries.iter());
+            }
         }
         Ok((disk, loaded.entries))
     }
@@ -49,6 +54,17 @@ impl Disk {
         write_atomically(&path, &snapshot::encode(entries), 0o600).map_err(at(&path))?;
         self.stamp = self.stamp();
         Ok(())
+    }
+
+    /// Comes before the snapshot names the entry's files, and with `None` after it no longer does.
+    pub fn set_credentials(&self, name: &UnitName, entry: Option<&Entry>) -> io::Result<()> {
+        match entry {
+            Some(entry) => credentials::write(&self.root, entry),
+            None => {
+                credentials::remove(&self.root, name);
+                Ok(())
+            }
+        }
     }
 
     /// Adds a unit's files. [`Self::announce`] must follow.

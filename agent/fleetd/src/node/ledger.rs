@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
 use std::io::{self, ErrorKind};
+use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 
 const DIRECTORY: &str = "/run/fleet/ledger";
@@ -38,6 +39,9 @@ impl LedgerFiles {
             stopping: Gate::open(under(root, STOPPING_DIR))?,
             confirmed: Gate::open(under(root, CONFIRMED_DIR))?,
         };
+        // A unit's version is a hash over its secrets too.
+        let private = fs::DirBuilder::new().recursive(true).mode(0o700).create(&files.directory);
+        private.map_err(at(&files.directory))?;
         let mut ledgers = BTreeMap::new();
         for name in names_in(&files.directory)? {
             let path = files.directory.join(&name);
@@ -70,7 +74,7 @@ impl LedgerFiles {
         let path = self.directory.join(name);
         match ledger {
             Some(ledger) => {
-                let temporary = self.directory.with_extension("new");
+                let temporary = self.directory.join(".new");
                 let page = serde_json::to_vec(&Page {
                     format: FORMAT,
                     ledger,

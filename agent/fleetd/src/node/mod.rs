@@ -1,6 +1,7 @@
 //! The loop that makes this machine's systemd follow its assignments, through `converge`.
 
 mod act;
+mod credentials;
 mod disk;
 mod ledger;
 
@@ -61,6 +62,8 @@ pub struct NodeLoop {
     systemd: Box<dyn Systemd>,
     disk: Disk,
     ledger: LedgerFiles,
+    /// Where one-off commands leave their output.
+    runs: std::path::PathBuf,
     node: Node,
 
     connection: u64,
@@ -102,6 +105,7 @@ impl NodeLoop {
             systemd,
             disk,
             ledger,
+            runs: under(root, fleet_model::run::DIRECTORY),
             connection: 0,
             connected: false,
             reloaded: false,
@@ -273,6 +277,11 @@ impl NodeLoop {
     }
 
     fn signal(&mut self, signal: Signal) {
+        if let Signal::Changed { unit, .. } | Signal::JobEnded { unit, .. } = &signal
+            && let Some(template) = systemd::affected_by(unit)
+        {
+            self.node.observe(&template, Event::InstanceChanged, now());
+        }
         match signal {
             Signal::Changed { unit, active, .. } if unit.as_str() == LEASE_UNIT => {
                 if has_tripped(&active) {
@@ -313,6 +322,10 @@ impl NodeLoop {
         self.busy = (report.busy || !at_rest).then(|| self.shared.activity.begin());
         if (self.sequence, &report) == (self.reported.0, &self.reported.1) && !self.restless {
             return;
+        }
+        // Without orders, a unit that is not here may be about to come back.
+        if self.sequence != 0 {
+            crate::ask::sweep(&self.runs, |name| report.units.contains_key(name));
         }
         for (name, status) in &report.units {
             let before = self

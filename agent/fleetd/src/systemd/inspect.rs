@@ -1,9 +1,9 @@
 //! Questions about units, and what the answers mean.
 
-use super::Result;
 use super::bus::{Bus, SERVICE, UNIT, answered, pipeline, unit_path};
+use super::{Result, template};
 use crate::fleet1;
-use fleet_generator::LATE_DIR;
+use fleet_generator::{LATE_DIR, MachineUnits};
 use fleet_model::UnitName;
 use fleet_planner::converge::{DROP_IN, History, Inquiry, Job, JobKind, Origin, Seen, Source};
 use std::path::Path;
@@ -33,13 +33,45 @@ pub async fn inspect(
     inquiries: &[Inquiry],
     legacy: &Path,
 ) -> Result<Vec<(Seen, Option<Source>)>> {
-    let names: Vec<&str> = inquiries
+    let names: Vec<UnitName> = inquiries
         .iter()
-        .map(|inquiry| inquiry.name.as_str())
+        .map(|inquiry| template::loadable(&inquiry.name))
         .collect();
+    let names: Vec<&str> = names.iter().map(UnitName::as_str).collect();
     let rows = inquiries.iter().zip(list(bus, &names).await?);
-    let details = pipeline(rows.map(|(inquiry, seen)| detail(bus, inquiry, seen, legacy)));
+    let added = |inquiry: &Inquiry| inquiry.source && inquiry.outdated;
+    let own = (inquiries.iter().any(added)).then(|| MachineUnits::scan(Path::new("/")));
+    let details = pipeline(rows.map(|(inquiry, seen)| {
+        let own = own.as_ref().filter(|_| added(inquiry));
+        detail(bus, inquiry, seen, legacy, own)
+    }));
     details.await.into_iter().collect()
+}
+
+/// The source of a unit whose files were just added, where it follows without asking. For each
+/// question about an inactive unit, systemd loads and drops it, and announces all its neighbours.
+///
+/// Files are added only for a name that had none, and a service cannot be loaded without one. So
+/// a service that is loaded now has just been read, and from our file unless another has come.
+fn evident_source(name: &UnitName, seen: &Seen, own: &MachineUnits) -> Option<Source> {
+    let evident = name.kind() == "service"
+        && !name.is_template()
+        && seen.load == "loaded"
+        && !seen.is_busy()
+        && own.find(name).is_none()
+        && has_gates(name);
+    evident.then(|| Source {
+        origin: Origin::Ours,
+        outdated: false,
+        error: String::new(),
+    })
+}
+
+fn has_gates(name: &UnitName) -> bool {
+    Path::new(LATE_DIR)
+        .join(format!("{name}.d"))
+        .join(DROP_IN)
+        .exists()
 }
 
 /// One item for each name; `None` where systemd does not take the name.
@@ -63,23 +95,30 @@ async fn list_once(bus: &Bus, names: &[&str]) -> Result<Vec<Seen>> {
     let Some(reply) = answered(bus.manager("ListUnitsByNames", &(names,)).await)? else {
         return Ok(Vec::new());
     };
+    Ok(rows(&reply)?.into_iter().map(|(_, seen)| seen).collect())
+}
+
+/// The units in the reply to one of the `ListUnits` calls.
+pub fn rows(reply: &zbus::Message) -> Result<Vec<(String, Seen)>> {
     let body = reply.body();
     let rows: Vec<Row> = body.deserialize()?;
     let seen = rows
         .into_iter()
-        .map(|(_, _, load, active, sub, _, _, id, job, _)| {
+        .map(|(name, _, load, active, sub, _, _, id, job, _)| {
             let kind = match job {
                 "start" | "restart" => JobKind::Start,
                 "stop" => JobKind::Stop,
                 _ => JobKind::Other,
             };
-            Seen {
+            let seen = Seen {
                 load,
                 active,
                 sub,
                 job: (id != 0).then_some(Job { id, kind }),
                 failure: None,
-            }
+                restarts: 0,
+            };
+            (name.to_owned(), seen)
         });
     Ok(seen.collect())
 }
@@ -89,6 +128,7 @@ async fn detail(
     inquiry: &Inquiry,
     seen: Option<Seen>,
     legacy: &Path,
+    own: Option<&MachineUnits>,
 ) -> Result<(Seen, Option<Source>)> {
     let Some(mut seen) = seen else {
         let (load, active, sub) = ("error".into(), "inactive".into(), "dead".into());
@@ -108,13 +148,21 @@ async fn detail(
             Some(source),
         ));
     };
+    if inquiry.name.is_template() {
+        template::sum_up(&mut seen, &template::running(bus, &inquiry.name).await?);
+    }
     if seen.active == "failed" || seen.sub.contains("auto-restart") {
         let account = answered(failure(bus, &inquiry.name).await)?.flatten();
         seen.failure = account.or_else(|| (seen.active == "failed").then(|| "failed".into()));
     }
-    let source = match inquiry.source {
-        true => Some(source(bus, inquiry, &seen, legacy).await?),
-        false => None,
+    // A service that has just been added, or is at rest, has no restarts to speak of.
+    if inquiry.name.kind() == "service" && seen.active != "inactive" && seen.job.is_none() {
+        let path = unit_path(inquiry.name.as_str());
+        seen.restarts = answered(bus.get(&path, SERVICE_UNIT, "NRestarts").await)?.unwrap_or(0);
+    }
+    let source = match own.and_then(|own| evident_source(&inquiry.name, &seen, own)) {
+        None if inquiry.source => Some(source(bus, inquiry, &seen, legacy).await?),
+        evident => evident,
     };
     Ok((seen, source))
 }
@@ -130,15 +178,12 @@ async fn source(bus: &Bus, inquiry: &Inquiry, seen: &Seen, legacy: &Path) -> Res
         source.error = "systemd finds no file for it, even after a reload".into();
         return Ok(source);
     }
-    let path = unit_path(name.as_str());
+    let path = unit_path(template::loadable(name).as_str());
     let fragment: String =
         answered(bus.get(&path, UNIT, "FragmentPath").await)?.unwrap_or_default();
     let late = Path::new(LATE_DIR);
     // Other generators write to the late directory too. The longest names have no drop-ins.
-    let gated = || {
-        name.as_str().len() + 2 > UnitName::MAX_LEN
-            || late.join(format!("{name}.d")).join(DROP_IN).exists()
-    };
+    let gated = || name.as_str().len() + 2 > UnitName::MAX_LEN || has_gates(name);
     source.origin =
         if Path::new(&fragment) == late.join(name) && (gated() || !late.join(name).exists()) {
             Origin::Ours

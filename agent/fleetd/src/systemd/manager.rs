@@ -2,7 +2,7 @@
 
 use super::bus::{Bus, MANAGER, MANAGER_PATH, answered, pipeline};
 use super::signals::{self, Flusher};
-use super::{Fault, Result, Sink, Systemd, inspect, journal};
+use super::{Fault, Result, Sink, Systemd, inspect, journal, template};
 use crate::log::{self, Topic};
 use fleet_model::UnitName;
 use fleet_planner::Time;
@@ -34,10 +34,10 @@ impl Manager {
         bus.ok_or_else(|| Fault::Lost("not connected to the system bus".into()))
     }
 
-    async fn job(&self, method: &str, name: &UnitName, mode: &str) -> Result<u32> {
+    async fn job(&self, method: &str, name: &str, mode: &str) -> Result<u32> {
         let body = self
             .bus()?
-            .manager(method, &(name.as_str(), mode))
+            .manager(method, &(name, mode))
             .await?
             .body();
         let path: ObjectPath = body.deserialize()?;
@@ -47,6 +47,18 @@ impl Manager {
             .next()
             .and_then(|id| id.parse().ok());
         id.ok_or_else(|| Fault::Lost(format!("{method} answered with {path}, which is no job")))
+    }
+
+    async fn stop_one(&self, name: &UnitName, mode: &str) -> Result<u32> {
+        if !name.is_template() {
+            return self.job("StopUnit", name.as_str(), mode).await;
+        }
+        let mut last = 0;
+        for (instance, _) in template::running(self.bus()?, name).await? {
+            // A connection may end, and its instance go, at any moment.
+            last = answered(self.job("StopUnit", &instance, mode).await)?.unwrap_or(last);
+        }
+        Ok(last)
     }
 
     /// systemd refuses this for a unit that it has dropped, which then has nothing to reset.
@@ -118,7 +130,7 @@ impl Systemd for Manager {
                 if start.reset {
                     this.reset(&start.name).await?;
                 }
-                this.job("StartUnit", &start.name, "replace").await
+                this.job("StartUnit", start.name.as_str(), "replace").await
             })))
     }
 
@@ -129,7 +141,7 @@ impl Systemd for Manager {
             } else {
                 "replace"
             };
-            self.job("StopUnit", &stop.name, mode)
+            self.stop_one(&stop.name, mode)
         })))
     }
 

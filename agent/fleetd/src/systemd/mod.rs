@@ -5,8 +5,10 @@ mod inspect;
 mod journal;
 mod manager;
 mod signals;
+mod template;
 
 pub use manager::Manager;
+pub use template::affected_by;
 
 use fleet_model::UnitName;
 use fleet_planner::Time;

@@ -1,9 +1,13 @@
 //! The scheduling rules in a unit's `[X-Fleet]` section.
 
+mod demands;
 mod metadata;
 mod section;
+mod update;
 
+pub use demands::Demands;
 pub use metadata::MetadataRules;
+pub use update::{SOFT_KEYS, UpdateRules};
 
 use crate::{Glob, MachineId, UnitFile, UnitName, limits};
 use section::{CONFLICTS, FAILOVER, GLOBAL, MACHINE_ID, MACHINE_OF, METADATA, REPLACES, Section};
@@ -22,6 +26,8 @@ pub struct Rules {
     pub global: bool,
     pub failover: Failover,
     pub metadata: MetadataRules,
+    pub update: UpdateRules,
+    pub demands: Demands,
 }
 
 /// What a `MachineOf=` item asks to be beside.
@@ -68,6 +74,14 @@ pub enum RulesError {
     TooManyPeers(usize),
     #[error("with its specifiers expanded, [X-Fleet] is over the limit of {} KiB; shorten it", limits::UNIT_TEXT / 1024)]
     TooLarge,
+    #[error(
+        "[X-Fleet] is past the limit of what can be checked quickly; use fewer and shorter patterns"
+    )]
+    TooIntricate,
+    #[error("{0}")]
+    Update(String),
+    #[error("{0}")]
+    Demand(String),
 }
 
 impl Rules {
@@ -110,6 +124,8 @@ impl Rules {
                 .collect(),
             global,
             failover,
+            demands: Demands::read(section).0,
+            update: UpdateRules::read(section).0,
             metadata: MetadataRules::of(&section.items(METADATA)),
         }
     }
@@ -124,9 +140,18 @@ impl Rules {
         if section.expanded_size() > limits::UNIT_TEXT {
             return Err(RulesError::TooLarge);
         }
+        if section.effort() > limits::UNIT_EFFORT {
+            return Err(RulesError::TooIntricate);
+        }
         let rules = Self::read(&section);
         rules.check_peers()?;
         rules.check_combinations()?;
+        if let Some(fault) = Demands::read(&section).1.or_else(|| Demands::contradiction(name, &rules)) {
+            return Err(RulesError::Demand(fault));
+        }
+        if let (_, Some(fault)) = UpdateRules::read(&section) {
+            return Err(RulesError::Update(fault));
+        }
 
         let malformed = |item: &String| !item.is_empty() && !metadata::is_well_formed(item);
         if let Some(item) = section.items(METADATA).into_iter().find(malformed) {
@@ -143,6 +168,12 @@ impl Rules {
             }
             _ => Ok(()),
         }
+    }
+
+    /// A bound on the work of [`Rules::validate`], in steps of about a nanosecond.
+    pub fn effort(name: &UnitName, file: &UnitFile) -> usize {
+        let name = Some(name).filter(|name| !name.is_template());
+        Section { file, name }.effort()
     }
 
     fn check_peers(&self) -> Result<(), RulesError> {
@@ -193,6 +224,10 @@ impl Rules {
             ((one, true), (other, true)) => Err(RulesError::Incompatible(one, other)),
             _ => Ok(()),
         })
+    }
+
+    pub(crate) fn known_keys() -> impl Iterator<Item = &'static str> {
+        section::KEYS.iter().flat_map(|key| key.iter().copied())
     }
 
     /// The keys in `[X-Fleet]` that mean nothing, sorted, each once.

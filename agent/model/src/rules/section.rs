@@ -18,9 +18,18 @@ pub const METADATA: Key = &["MachineMetadata", "X-ConditionMachineMetadata"];
 pub const GLOBAL: Key = &["Global"];
 pub const REPLACES: Key = &["Replaces"];
 pub const FAILOVER: Key = &["Failover"];
+pub const INSTANCES: Key = &["Instances"];
+pub const UPDATE_BATCH: Key = &["UpdateBatch"];
+pub const READY_SEC: Key = &["ReadySec"];
+pub const FILE: Key = &["File"];
+pub const SPREAD: Key = &["Spread"];
+pub const RESERVE_MEMORY: Key = &["ReserveMemory"];
+pub const RESERVE_CPU: Key = &["ReserveCPU"];
+pub const MOVE_AFTER_FAILURES: Key = &["MoveAfterFailures"];
 
-const KEYS: [Key; 7] = [
-    MACHINE_ID, MACHINE_OF, CONFLICTS, METADATA, GLOBAL, REPLACES, FAILOVER,
+pub const KEYS: &[Key] = &[
+    SPREAD, RESERVE_MEMORY, RESERVE_CPU, MOVE_AFTER_FAILURES,
+    MACHINE_ID, MACHINE_OF, CONFLICTS, METADATA, GLOBAL, REPLACES, FAILOVER, INSTANCES, UPDATE_BATCH, READY_SEC, FILE,
 ];
 
 /// The `[X-Fleet]` section of one unit.
@@ -42,11 +51,28 @@ impl Section<'_> {
 
     /// An upper bound on the bytes in all items, found without expanding them.
     pub fn expanded_size(&self) -> usize {
+        let values = self.file.section(SECTION);
+        values.map(|(_, value)| self.size(value)).sum()
+    }
+
+    /// Each byte is copied, each word may become a glob, and each glob is tried on each peer.
+    pub fn effort(&self) -> usize {
+        let (mut reading, mut peers, mut globs) = (0, 0, 0_usize);
+        for (key, value) in self.file.section(SECTION) {
+            let size = self.size(value);
+            reading += 16 * size + 1024 * value.split_whitespace().count().max(1);
+            if MACHINE_OF.contains(&key) {
+                peers += size;
+            } else if CONFLICTS.contains(&key) || REPLACES.contains(&key) {
+                globs += size;
+            }
+        }
+        globs.saturating_mul(peers).saturating_add(reading)
+    }
+
+    fn size(&self, value: &str) -> usize {
         let longest = self.name.map_or(0, |name| name.as_str().len());
-        let values = self.file.section(SECTION).map(|(_, value)| value);
-        values
-            .map(|value| value.len() + value.matches('%').count() * longest)
-            .sum()
+        value.len() + value.matches('%').count() * longest
     }
 
     fn expand(&self, item: String) -> String {

@@ -44,6 +44,11 @@ impl UnitFile {
         Self::within_limit(syntax::options(bytes))
     }
 
+    /// Each option or fault of a file with its line, going on after a fault.
+    pub(crate) fn located(bytes: &[u8]) -> impl Iterator<Item = (usize, Result<UnitOption, ParseError>)> {
+        syntax::located(bytes)
+    }
+
     /// Takes options from an API client, and refuses any that would not read back as sent.
     pub fn from_options(options: Vec<UnitOption>) -> Result<Self, ParseError> {
         let file = Self::within_limit(options.into_iter().map(|option| Ok(checked(option)?)))?;
@@ -129,6 +134,12 @@ impl UnitFile {
         self.values("Unit", "Description")
             .last()
             .filter(|text| !text.is_empty())
+    }
+
+    /// The same file without these keys of one section.
+    pub fn without(&self, section: &str, keys: &[&str]) -> Self {
+        let dropped = |option: &&UnitOption| option.section == section && keys.contains(&option.name.as_str());
+        Self::grouped(self.options.iter().filter(|option| !dropped(option)).cloned().collect())
     }
 
     /// The canonical text.

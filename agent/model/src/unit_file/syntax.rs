@@ -15,6 +15,11 @@ const BOM: char = '\u{feff}';
 
 /// The options of a file in order, with an error in place of each line that is wrong.
 pub(super) fn options(bytes: &[u8]) -> impl Iterator<Item = Result<UnitOption, ParseError>> {
+    located(bytes).map(|(_, option)| option)
+}
+
+/// The same, each with the line on which it begins.
+pub(super) fn located(bytes: &[u8]) -> impl Iterator<Item = (usize, Result<UnitOption, ParseError>)> {
     let mut section: Option<String> = None;
     statements(bytes).filter_map(
         move |Statement {
@@ -32,10 +37,11 @@ pub(super) fn options(bytes: &[u8]) -> impl Iterator<Item = Result<UnitOption, P
                 // systemd and fleet 1.0 both pass over whatever precedes the first section.
                 assignment(section.as_deref()?, text).map(Some)
             };
-            match not_utf8 {
+            let option = match not_utf8 {
                 Some(line) => Some(Err(Fault::NotUtf8.at(line))),
                 None => parsed.map_err(|fault| fault.at(line)).transpose(),
-            }
+            };
+            Some((line, option?))
         },
     )
 }

@@ -1,13 +1,14 @@
 //! The files that an assignment comes to: the unit, its gates and its links.
 
 use fleet_generator::Entry;
-use fleet_model::{Assignment, Hash, Peer, Rules, State, UnitName, UnitText, Wiring};
-use std::collections::BTreeMap;
+use fleet_model::{Assignment, Extras, Hash, Peer, Rules, Secret, State, UnitName, UnitText, Wiring};
 
 /// While a file with the unit's name is here, nothing can start the unit.
 pub const STOPPING_DIR: &str = "/run/fleet/stopping";
 /// A unit that may have moved starts only while a file with its name is here.
 pub const CONFIRMED_DIR: &str = "/run/fleet/confirmed";
+/// Holds the files of `File=`, for root alone.
+pub const CREDENTIALS_DIR: &str = "/var/lib/fleet/credentials";
 /// Sorts last, so that no other drop-in resets the gates.
 pub const DROP_IN: &str = "zz-fleet.conf";
 /// Fenced units are bound to it.
@@ -18,7 +19,9 @@ pub const LEASE_UNIT: &str = "fleet-lease.service";
 pub(super) struct Files {
     pub entry: Entry,
     pub text: Hash,
-    /// Covers what systemd reads besides the text. A change needs a reload, but no restart.
+    /// A change of version needs a restart.
+    pub version: Hash,
+    /// Covers all that systemd reads. A change within one version needs only a reload.
     pub extras: Hash,
     pub wiring: Wiring,
     pub peers: Vec<UnitName>,
@@ -28,7 +31,14 @@ pub(super) struct Files {
 impl Files {
     pub fn stored(entry: Entry) -> Self {
         let text = UnitText::stored(entry.text.clone());
-        let file = text.file();
+        let own = entry.drop_ins.iter().filter(|(name, _)| *name != DROP_IN);
+        let files = entry.files.iter();
+        let shipped = Extras {
+            drop_ins: own.map(|(name, text)| (name.clone(), UnitText::stored(text.as_str()))).collect(),
+            files: files.map(|(name, bytes)| (name.clone(), Secret::from_base64(bytes.clone()))).collect(),
+            ..Extras::default()
+        };
+        let file = shipped.file_over(&text);
         let rules = Rules::of(&entry.name, &file);
         let literal = |peer: Peer| match peer {
             Peer::Unit(name) => Some(name),
@@ -36,7 +46,8 @@ impl Files {
         };
         Self {
             text: text.hash(),
-            extras: extras(&entry),
+            version: shipped.version_over(&text),
+            extras: extras(text.hash(), &entry),
             wiring: Wiring::of(&entry.name, &file),
             peers: rules.peers.into_iter().filter_map(literal).collect(),
             global: rules.global,
@@ -46,10 +57,13 @@ impl Files {
 
     pub fn assigned(name: &UnitName, assignment: &Assignment) -> Self {
         let unit = &assignment.unit;
+        let drop_ins = unit.extras.drop_ins.iter();
+        let drop_ins = drop_ins.map(|(name, text)| (name.clone(), text.as_str().to_owned()));
         let mut files = Self::stored(Entry {
             name: name.clone(),
             text: unit.text.shared(),
-            drop_ins: BTreeMap::from([(DROP_IN.to_owned(), drop_in(name, assignment))]),
+            drop_ins: drop_ins.chain([(DROP_IN.to_owned(), drop_in(name, assignment))]).collect(),
+            files: unit.extras.files.iter().map(|(name, file)| (name.clone(), file.base64())).collect(),
             links: Vec::new(),
             boot: unit.desired == State::Launched && !needs_confirming(assignment),
             stopping: false,
@@ -66,20 +80,22 @@ pub(super) fn needs_confirming(assignment: &Assignment) -> bool {
     assignment.movable || assignment.fenced
 }
 
-/// The links follow from the text, so the drop-ins are all there is to cover.
-fn extras(entry: &Entry) -> Hash {
+/// The links follow from the text and the drop-ins.
+fn extras(text: Hash, entry: &Entry) -> Hash {
     let drop_ins = entry.drop_ins.iter();
     let all: String = drop_ins
         .flat_map(|(file, text)| [file, "\0", text, "\0"])
         .collect();
-    Hash::of(all.as_bytes())
+    Hash::of(format!("{text}{all}").as_bytes())
 }
 
 // Asserts, because an unmet condition would count as a successful start.
 fn drop_in(name: &UnitName, assignment: &Assignment) -> String {
-    let mut text = format!("[Unit]\nAssertPathExists=!{STOPPING_DIR}/%n\n");
+    // The instances of a socket's template all pass through the template's gates.
+    let own = if name.is_template() { "%p@.service" } else { "%n" };
+    let mut text = format!("[Unit]\nAssertPathExists=!{STOPPING_DIR}/{own}\n");
     if needs_confirming(assignment) {
-        text += &format!("AssertPathExists={CONFIRMED_DIR}/%n\n");
+        text += &format!("AssertPathExists={CONFIRMED_DIR}/{own}\n");
     }
     // The agent outlasts the unit at shutdown, and hands it over. On a socket, path or mount
     // unit this order would make a cycle.
@@ -92,5 +108,15 @@ fn drop_in(name: &UnitName, assignment: &Assignment) -> String {
             text += &format!("After={LEASE_UNIT}\n");
         }
     }
+    // Not `SetCredential=`, whose value any user can ask systemd for.
+    for file in assignment.unit.extras.files.keys() {
+        let directory = credentials_of(name);
+        text += &format!("[Service]\nLoadCredential={file}:{CREDENTIALS_DIR}/{directory}/{file}\n");
+    }
     text
+}
+
+/// The unit's directory in [`CREDENTIALS_DIR`]. A hash needs no escaping in a drop-in.
+pub fn credentials_of(name: &UnitName) -> String {
+    Hash::of(name.as_str().as_bytes()).to_string()
 }

@@ -17,6 +17,10 @@ pub(super) fn launched(order: &Assignment) -> bool {
     order.unit.desired == State::Launched
 }
 
+pub(super) fn owes_stop(order: &Assignment, ledger: &Ledger) -> bool {
+    ledger.stop != order.unit.stop || (!launched(order) && ledger.start != 0)
+}
+
 pub(super) fn next(case: &Case, order: &Assignment, files: &Files, ledger: &Ledger) -> Next {
     // Stops come before the snapshot, so that they work on a full disk.
     let next = adopt(case, order, ledger)
@@ -48,15 +52,15 @@ fn adopt(case: &Case, order: &Assignment, ledger: &Ledger) -> Option<Next> {
 }
 
 /// Notes that the unit is about to go down for a reason that is the agent's to undo.
-fn taken_down(case: &Case, ledger: &Ledger) -> Option<Next> {
+pub(super) fn taken_down(case: &Case, ledger: &Ledger) -> Option<Next> {
     let started = matches!(
         ledger.run,
-        Run::Rest | Run::Starting { .. } | Run::Failed { .. }
+        Run::Rest | Run::Owed { .. } | Run::Starting { .. } | Run::Failed { .. }
     );
     if ledger.start == 0 || !started {
         return None;
     }
-    if case.local.memo.fenced_out {
+    if case.local.memo.fenced_out && !matches!(ledger.run, Run::Owed { .. }) {
         return Some(Next::record(ledger.with(Run::Fenced)));
     }
     let by = case.links.falls_with(case.name)?;
@@ -70,7 +74,7 @@ fn taken_down(case: &Case, ledger: &Ledger) -> Option<Next> {
 }
 
 fn stop(case: &Case, order: &Assignment, ledger: &Ledger) -> Option<Next> {
-    if ledger.stop != order.unit.stop || (!launched(order) && ledger.start != 0) {
+    if owes_stop(order, ledger) {
         return Some(Next::record(Ledger {
             start: 0,
             stop: order.unit.stop,
@@ -117,6 +121,7 @@ fn load(case: &Case, files: &Files, ledger: &Ledger) -> Option<Next> {
     }
     if changed {
         return Some(Next::record(Ledger {
+            text: files.text,
             extras: Some(files.extras),
             ..ledger.clone()
         }));
@@ -183,7 +188,7 @@ fn owed_start(
         // The agent died, or lost systemd, around the moment of asking.
         match memo.history {
             _ if case.seen.has_job(JobKind::Start) => return under_way,
-            None => return Next::History(files.wiring.requires.clone()),
+            None => return Next::History(case.links.required_by(files)),
             Some(history) if history.ran_at >= Some(since) => return under_way,
             Some(_) => {}
         }
@@ -206,12 +211,16 @@ fn starting(case: &Case, files: &Files, ledger: &Ledger, since: Time) -> Next {
     let memo = &case.local.memo;
     let become_ = |run| Next::record(ledger.with(run));
     let again = Run::Owed { since: case.now };
+    // The lease unit is a dependency too, and may have recovered since it failed the job.
+    let fenced = case.local.wanted().is_some_and(|(order, _)| order.fenced);
     match memo.job_result.as_deref() {
         None if case.seen.has_job(JobKind::Start) => Next::working(Step::Starting),
         // The job ended unseen. Only a unit that cannot have run is started again.
         None if case.seen.active == "inactive" => match memo.history {
-            None => Next::History(files.wiring.requires.clone()),
-            Some(past) if past.dependency_failed && past.ran_at < Some(since) => become_(again),
+            None => Next::History(case.links.required_by(files)),
+            Some(past) if (past.dependency_failed || fenced) && past.ran_at < Some(since) => {
+                become_(again)
+            }
             Some(_) => become_(Run::Rest),
         },
         // What was seen before the job ended says nothing of how it went.

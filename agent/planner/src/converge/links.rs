@@ -65,13 +65,31 @@ impl<'a> Links<'a> {
         falling.get(name).copied().filter(|cause| *cause != name)
     }
 
+    /// All that a unit requires, also through other fleet units. Any of them can fail its start.
+    pub fn required_by(&self, files: &Files) -> Vec<UnitName> {
+        let mut all = files.wiring.requires.clone();
+        let mut visited = 0;
+        while let Some(name) = all.get(visited) {
+            let files = self.node.units.get(name).and_then(files_of);
+            for other in files.iter().flat_map(|files| &files.wiring.requires) {
+                if !all.contains(other) {
+                    all.push(other.clone());
+                }
+            }
+            visited += 1;
+        }
+        all
+    }
+
     pub fn is_going_down(&self, name: &UnitName) -> bool {
         self.node.units.get(name).is_some_and(is_going_down)
     }
 
-    /// The units that are running, or whose group has a member that is.
+    /// The units that are running or would at the next boot, and the rest of their groups.
     pub fn with_running_group(&self) -> Causes<'a> {
-        self.spread(is_busy, |files| self.group_edges(files).collect())
+        let boots = |local: &Local| local.held.as_ref().is_some_and(|held| held.entry.boot);
+        let runs = |local: &Local| is_busy(local) || boots(local);
+        self.spread(runs, |files| self.group_edges(files).collect())
     }
 
     /// A global peer is no member: its followers depend on it, but not it on them.
@@ -191,13 +209,13 @@ fn readiness(local: &Local) -> Readiness {
     };
     let current = !ledger.closed
         && !held.entry.stopping
-        && (ledger.text, ledger.extras) == (files.text, Some(files.extras))
+        && (ledger.version, ledger.extras) == (files.version, Some(files.extras))
         && (ledger.confirmed || !super::files::needs_confirming(order));
     let unseen = source.outdated || source.origin == Origin::Nobody;
     let may_appear =
         !local.memo.reloaded || (source.origin == Origin::Nobody && !local.memo.written);
     // A start now would cancel the stop half of its restart.
-    let restarting = ledger.stop != order.unit.stop || ledger.run == Run::Stopping;
+    let restarting = super::keep::owes_stop(order, ledger) || ledger.run == Run::Stopping;
     if !current || (unseen && may_appear) || restarting {
         unfinished
     } else if source.origin == Origin::Ours && seen.load == "loaded" {

@@ -14,7 +14,7 @@ mod observed;
 mod report;
 mod unit;
 
-pub use files::{CONFIRMED_DIR, DROP_IN, LEASE_UNIT, STOPPING_DIR};
+pub use files::{CONFIRMED_DIR, CREDENTIALS_DIR, DROP_IN, LEASE_UNIT, STOPPING_DIR, credentials_of};
 pub use node::{Event, Node, Task};
 pub use observed::{History, Inquiry, Job, JobKind, Ledger, Origin, Run, Seen, Source};
 pub use report::{Report, report};
@@ -95,6 +95,11 @@ pub fn converge(node: &Node, now: Time) -> Round {
             }
             Next::Rest(_, None) | Next::Gone => {}
         }
+    }
+    // A unit that a stop takes down must have noted that first, or nothing would bring it back.
+    let noting = |(name, _): &(UnitName, _)| links.falls_with(name).is_some();
+    if !round.stop.is_empty() && round.record.iter().any(noting) {
+        round.stop.clear();
     }
     // Units that are a quick step behind may need the reload too.
     if !(round.save.is_empty() && round.record.is_empty() && round.unlink.is_empty()) {

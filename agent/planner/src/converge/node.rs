@@ -91,6 +91,8 @@ pub enum Event {
         id: u32,
         result: String,
     },
+    /// Of a template: something happened to one of its instances.
+    InstanceChanged,
     History(History),
     Saved(Option<Entry>),
     Recorded(Option<Ledger>),
@@ -265,6 +267,11 @@ impl Local {
     }
 
     fn is_fenced(&self) -> bool {
+        // Until a reload, systemd has the last drop-ins, and those may have been fenced.
+        let loaded = self.ledger.as_ref().and_then(|ledger| ledger.extras);
+        if loaded.is_some() && loaded != self.held.as_ref().map(|held| held.extras) {
+            return true;
+        }
         let drop_ins = self
             .held
             .iter()
@@ -302,6 +309,7 @@ impl Local {
                 }
             }
             Event::JobEnded { id, result } => self.job_ended(id, result, now),
+            Event::InstanceChanged => self.seen_is_current = false,
             Event::History(history) => self.memo.history = Some(history),
             Event::Saved(entry) => {
                 self.held = entry.map(|entry| match &self.order {

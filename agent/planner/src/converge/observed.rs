@@ -22,6 +22,8 @@ pub struct Seen {
     pub job: Option<Job>,
     /// systemd's account, if the unit has failed or awaits a restart after failing.
     pub failure: Option<String>,
+    /// `NRestarts`, of a service.
+    pub restarts: u32,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -92,7 +94,8 @@ pub struct History {
 pub struct Ledger {
     /// The text that systemd has.
     pub text: Hash,
-    /// The drop-ins that systemd has; `None` while a reload is owed.
+    pub version: Hash,
+    /// The files that systemd has; `None` while a reload is owed.
     pub extras: Option<Hash>,
     /// The gate in [`super::STOPPING_DIR`] is closed.
     pub closed: bool,

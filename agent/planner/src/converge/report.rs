@@ -76,5 +76,6 @@ fn status(local: &Local, progress: Progress) -> Status {
         active: seen.active,
         sub: seen.sub,
         progress,
+        restarts: seen.restarts,
     }
 }

@@ -112,7 +112,7 @@ impl Case<'_> {
                 (None, None) => Next::Gone,
             };
         };
-        if let Some(held) = held.as_ref().filter(|held| held.text == ledger.text) {
+        if let Some(held) = held.as_ref().filter(|held| held.version == ledger.version) {
             match &self.source.origin {
                 Origin::Legacy(hash) if *hash == held.text && ledger.extras.is_none() => {
                     return Next::Unlink;
@@ -130,11 +130,14 @@ impl Case<'_> {
         }
         let stopping = ledger.closed || held.as_ref().is_some_and(|held| held.entry.stopping);
         match self.local.wanted() {
-            Some((order, files)) if !stopping && files.text == ledger.text => {
+            Some((order, files)) if !stopping && files.version == ledger.version => {
                 keep::next(self, order, files, ledger)
             }
-            // With no word from the store, the unit stays as it is.
-            None if !stopping && !self.node.has_orders => Next::Rest(Progress::Settled, None),
+            // With no word from the store, the unit stays as it is. A removal that was under way
+            // goes on, though, and may take it down.
+            None if !stopping && !self.node.has_orders => {
+                keep::taken_down(self, ledger).unwrap_or(Next::Rest(Progress::Settled, None))
+            }
             _ => leave::next(self, ledger),
         }
     }
@@ -182,6 +185,7 @@ impl Case<'_> {
     pub fn fresh_ledger(&self, held: &Files) -> Ledger {
         Ledger {
             text: held.text,
+            version: held.version,
             extras: Some(held.extras),
             closed: false,
             confirmed: self.node.confirmed && self.local.wanted().is_some(),

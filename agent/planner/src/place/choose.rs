@@ -1,64 +1,110 @@
-//! The best machine for some units: fewest instances of the same template, then fewest units,
-//! then smallest id. Or, if there is none, which rule excluded which machines.
+//! The best machine for some units, in the order of a ranking. Or, if there is none, which rule
+//! excluded which machines.
 
 use super::cluster::Cluster;
 use super::host::Host;
-use fleet_model::{Exclusion, MachineId, MetadataRules, Reason, Rule, Rules, UnitName};
-use std::collections::{BTreeMap, BTreeSet};
+use super::ranking::TooLong;
+use fleet_model::{Exclusion, MachineId, Reason, Resources, Rule, Rules, UnitName};
+use std::collections::BTreeMap;
 
 /// How many machines a search may pass over before it is worth ranking them for this kind of unit.
 const SHORT_SEARCH: usize = 48;
 /// How many rules a reason lists, and machines for each, however large the cluster.
 const LISTED: usize = 6;
 
-/// The machines that suit one kind of unit, best first. Units come in order of name, so one
-/// ranking serves all instances of a template.
-#[derive(Debug)]
-pub(super) struct Ranking {
-    template: Option<UnitName>,
-    metadata: MetadataRules,
-    order: BTreeSet<(usize, usize, MachineId)>,
-}
-
 impl Cluster {
     /// A machine where all of `names` fit. One where `Replaces=` would chase one of them away is
     /// a last resort, and with `calm` none at all.
     pub(super) fn choose(&mut self, names: &[UnitName], calm: bool) -> Option<MachineId> {
-        let lead = names.first()?;
+        self.choose_avoiding(names, calm, &[])
+    }
+
+    pub(super) fn choose_avoiding(
+        &mut self,
+        names: &[UnitName],
+        calm: bool,
+        avoid: &[MachineId],
+    ) -> Option<MachineId> {
+        let spreads = |name: &&UnitName| {
+            self.units
+                .get(*name)
+                .is_some_and(|spec| spec.rules.demands.spread.is_some())
+        };
+        let lead = names.iter().find(spreads).or(names.first())?;
         let rules = self.units.get(lead)?.rules.clone();
         let template = lead.template();
-        let ranked =
-            |ranking: &Ranking| ranking.template == template && ranking.metadata == rules.metadata;
-        if !self.ranking.as_ref().is_some_and(ranked) {
+        let suits = |cluster: &Self, id: &MachineId| {
+            cluster.suits(id, names).filter(|_| !avoid.contains(id))
+        };
+        if rules.demands.spread.is_none() && !self.is_ranked(template.as_ref(), &rules) {
             let mut least_loaded = self.by_load.iter().take(SHORT_SEARCH).map(|(_, id)| id);
             let ideal = |id: &&MachineId| {
-                self.count(template.as_ref(), id) == 0 && self.suits(id, names) == Some(true)
+                self.count(template.as_ref(), id) == 0 && suits(self, id) == Some(true)
             };
             if let Some(id) = least_loaded.find(ideal) {
                 return Some(id.clone());
             }
-            self.ranking = Some(self.rank(template, &rules));
         }
-        let mut last_resort = None;
-        for (_, _, id) in &self.ranking.as_ref()?.order {
-            match self.suits(id, names) {
-                Some(true) => return Some(id.clone()),
-                Some(false) if !calm => last_resort = last_resort.or(Some(id)),
-                _ => {}
+        // Units of all sizes share one ranking, until it has too many full machines in front.
+        let reserve = self.reserve_of(names);
+        let shared = (!reserve.is_zero()).then_some((Resources::default(), SHORT_SEARCH));
+        for (room, patience) in shared.into_iter().chain([(reserve, usize::MAX)]) {
+            self.rank(template.as_ref(), &rules, room);
+            let ranking = self.rankings.last()?;
+            let mut last_resort = false;
+            let best = ranking.best(patience, |id| {
+                let verdict = suits(self, id);
+                last_resort |= verdict.is_some() && !calm;
+                verdict == Some(true)
+            });
+            match best {
+                Ok(None) if last_resort => {
+                    return ranking
+                        .best(usize::MAX, |id| suits(self, id).is_some())
+                        .ok()?;
+                }
+                Ok(best) => return best,
+                Err(TooLong) => {}
             }
         }
-        last_resort.cloned()
+        None
+    }
+
+    fn reserve_of(&self, names: &[UnitName]) -> Resources {
+        let specs = names.iter().filter_map(|name| self.units.get(name));
+        specs.fold(Resources::default(), |sum, spec| {
+            sum + spec.rules.demands.reserve
+        })
+    }
+
+    /// Why the machine does not take these units together.
+    pub(super) fn group_refusal(
+        &self,
+        id: &MachineId,
+        host: &Host,
+        names: &[UnitName],
+    ) -> Option<Rule> {
+        let refused = |name| refusal(id, host, name, &self.units.get(name)?.rules, names);
+        let own = |rule: &Rule| !matches!(rule, Rule::NoRoom { .. });
+        names.iter().filter_map(refused).find(own).or_else(|| {
+            let reserve = Some(self.reserve_of(names)).filter(|sum| !sum.is_zero())?;
+            let held = names.iter().map(|name| host.held_by(name));
+            host.shortage(
+                reserve,
+                held.fold(Resources::default(), |sum, held| sum + held),
+            )
+        })
     }
 
     /// `None` if the units do not fit, and otherwise whether `Replaces=` leaves them in peace.
     pub(super) fn suits(&self, id: &MachineId, names: &[UnitName]) -> Option<bool> {
         let host = self.hosts.get(id)?;
+        if self.group_refusal(id, host, names).is_some() {
+            return None;
+        }
         let mut calm = true;
         for name in names {
             let rules = &self.units.get(name)?.rules;
-            if refusal(id, host, name, rules, names).is_some() {
-                return None;
-            }
             calm &= host.replacer(name, rules).is_none();
             // Units that are chased and chase others in turn could go round for ever.
             calm &= !(host.has_quarry(name, rules) && self.is_named_in_replaces(names));
@@ -75,32 +121,46 @@ impl Cluster {
 
     /// Why no machine takes the unit.
     pub(super) fn exclusions(&self, name: &UnitName, rules: &Rules) -> Reason {
-        let mut by_rule: BTreeMap<Rule, (Vec<MachineId>, usize)> = BTreeMap::new();
+        self.tally(|id, host| refusal(id, host, name, rules, &[]))
+    }
+
+    /// Sorts the present machines by the rule that excludes each.
+    pub(super) fn tally(&self, excludes: impl Fn(&MachineId, &Host) -> Option<Rule>) -> Reason {
+        let mut by_rule: BTreeMap<Rule, Exclusion> = BTreeMap::new();
         for (id, host) in self
             .hosts
             .iter()
             .filter(|(_, host)| host.presence.is_some())
         {
-            if let Some(rule) = refusal(id, host, name, rules, &[]) {
-                let (machines, count) = by_rule.entry(rule).or_default();
-                machines.extend((machines.len() < LISTED).then(|| id.clone()));
-                *count += 1;
+            let Some(rule) = excludes(id, host) else {
+                continue;
+            };
+            // Machines that are short by different amounts count as one kind.
+            let mut kind = rule.clone();
+            if let Rule::NoRoom { short, .. } = &mut kind {
+                *short = 0;
             }
+            let exclusion = by_rule.entry(kind).or_insert_with(|| Exclusion {
+                rule: rule.clone(),
+                machines: Vec::new(),
+                count: 0,
+            });
+            if rule < exclusion.rule {
+                exclusion.rule = rule;
+            }
+            exclusion
+                .machines
+                .extend((exclusion.count < LISTED).then(|| id.clone()));
+            exclusion.count += 1;
         }
-        let mut excluded: Vec<Exclusion> = by_rule
-            .into_iter()
-            .map(|(rule, (machines, count))| Exclusion {
-                rule,
-                machines,
-                count,
-            })
-            .collect();
+        let mut excluded: Vec<Exclusion> = by_rule.into_values().collect();
         // The nearest misses come first: they say what to wait for.
         excluded.sort_by_key(|exclusion| match exclusion.rule {
-            Rule::ConflictStopping { .. } => 0,
+            _ if exclusion.rule.is_passing() => 0,
             Rule::Peer { .. } => 1,
-            Rule::Conflict { .. } => 2,
-            _ => 3,
+            Rule::NoRoom { .. } | Rule::FailedThere => 2,
+            Rule::Conflict { .. } => 3,
+            _ => 4,
         });
         excluded.truncate(LISTED);
         match excluded.is_empty() {
@@ -114,11 +174,7 @@ impl Cluster {
         if self.by_load.remove(&(old, id.clone())) {
             self.by_load.insert((new, id.clone()));
         }
-        let ranked = self
-            .ranking
-            .as_ref()
-            .and_then(|ranking| ranking.template.clone());
-        let old_count = self.count(ranked.as_ref(), id);
+        self.rerank(id);
         if let Some(template) = name.template() {
             let counts = self.instances.entry(template.clone()).or_default();
             let count = counts.entry(id.clone()).or_default();
@@ -127,33 +183,14 @@ impl Cluster {
                 self.instances.remove(&template);
             }
         }
-        let new_count = self.count(ranked.as_ref(), id);
-        if let Some(ranking) = &mut self.ranking
-            && ranking.order.remove(&(old_count, old, id.clone()))
-        {
-            ranking.order.insert((new_count, new, id.clone()));
-        }
     }
 
-    fn count(&self, template: Option<&UnitName>, id: &MachineId) -> usize {
+    pub(super) fn count(&self, template: Option<&UnitName>, id: &MachineId) -> usize {
         let counts = template.and_then(|template| self.instances.get(template));
         counts
             .and_then(|counts| counts.get(id))
             .copied()
             .unwrap_or(0)
-    }
-
-    fn rank(&self, template: Option<UnitName>, rules: &Rules) -> Ranking {
-        let suited = self.hosts.iter().filter(|(_, host)| {
-            host.closed().is_none() && rules.metadata.unmet(&host.metadata).is_none()
-        });
-        let order =
-            suited.map(|(id, host)| (self.count(template.as_ref(), id), host.load, id.clone()));
-        Ranking {
-            order: order.collect(),
-            template,
-            metadata: rules.metadata.clone(),
-        }
     }
 }
 
@@ -166,5 +203,6 @@ pub(super) fn refusal(
     arriving: &[UnitName],
 ) -> Option<Rule> {
     host.closed()
+        .or_else(|| host.room.booked_conflict(name, rules))
         .or_else(|| host.objection(id, name, rules, arriving))
 }

@@ -1,6 +1,9 @@
 //! The engine's picture of units and assignments, and what each change to it may affect.
 
-use super::choose::Ranking;
+use super::ranking::Ranking;
+use super::traffic::Traffic;
+use super::health::Health;
+use super::roll::Rollouts;
 use super::host::{Host, Resident};
 use super::{Decision, Edit, Settings};
 use crate::Time;
@@ -27,7 +30,9 @@ pub struct Cluster {
     pub(super) absent: BTreeSet<MachineId>,
     /// Present machines, the least loaded first.
     pub(super) by_load: BTreeSet<(usize, MachineId)>,
-    pub(super) ranking: Option<Ranking>,
+    /// The one that was used last comes last.
+    pub(super) rankings: Vec<Ranking>,
+    pub(super) traffic: Traffic,
     /// For each unit, the machines that have an assignment for it, sorted.
     homes: HashMap<UnitName, Vec<MachineId>>,
     /// For each template, how many live instances each machine has.
@@ -39,6 +44,13 @@ pub struct Cluster {
     /// The holds that the last pass released, as the store still has them.
     pub(super) releasing: BTreeMap<MachineId, Hold>,
     pub(super) settling: Settling,
+
+    /// The time of the pass in hand, or of the last.
+    pub(super) now: Time,
+    pub(super) health: HashMap<(UnitName, MachineId), Health>,
+    /// Statuses that have come since the last pass.
+    pub(super) untimed: Vec<(UnitName, MachineId)>,
+    pub(super) rollouts: Rollouts,
 
     pub(super) dirty: BTreeSet<UnitName>,
     pub(super) waiting: Waiting,
@@ -72,16 +84,17 @@ pub(super) struct Waiting {
 #[derive(Clone, Copy, Debug, Default)]
 pub(super) struct News {
     pub machines_changed: bool,
-    room_made: bool,
-    company_came: bool,
+    pub room_made: bool,
+    pub company_came: bool,
 }
 
 /// A unit's records as they were when this pass first touched them.
 #[derive(Debug)]
-struct Before {
+pub(super) struct Before {
     order: usize,
     plan: Option<Plan>,
-    assignments: BTreeMap<MachineId, Option<Assignment>>,
+    /// Sorted. Most units have one, and a tree would make room for eleven.
+    assignments: Vec<(MachineId, Option<Assignment>)>,
 }
 
 impl Cluster {
@@ -96,13 +109,18 @@ impl Cluster {
             hosts: BTreeMap::new(),
             absent: BTreeSet::new(),
             by_load: BTreeSet::new(),
-            ranking: None,
+            rankings: Vec::new(),
+            traffic: Traffic::default(),
             homes: HashMap::new(),
             instances: HashMap::new(),
             on_hold: HashMap::new(),
             accepted: BTreeSet::new(),
             releasing: BTreeMap::new(),
             settling: Settling::No,
+            now: Time::ZERO,
+            health: HashMap::new(),
+            untimed: Vec::new(),
+            rollouts: Rollouts::default(),
             dirty: BTreeSet::new(),
             waiting: Waiting::default(),
             journal: HashMap::new(),
@@ -115,6 +133,7 @@ impl Cluster {
         self.dirty
             .extend(self.followers.get(name).into_iter().flatten().cloned());
         let old = self.units.remove(name);
+        self.rollouts.index(name, old.as_ref().map(|old| &old.unit), unit.as_ref());
         for peer in old.iter().flat_map(|old| literal_peers(&old.rules)) {
             self.dirty.insert(peer.clone());
             let emptied = self
@@ -129,9 +148,9 @@ impl Cluster {
         self.replacers.remove(name);
         self.waiting.news.company_came = true;
         let Some(unit) = unit else { return };
-        let rules = match old.filter(|old| old.unit.text == unit.text) {
+        let rules = match old.filter(|old| old.unit.has_content_of(&unit)) {
             Some(old) => old.rules,
-            None => Arc::new(Rules::of(name, &unit.text.file())),
+            None => Arc::new(Rules::of(name, &unit.file())),
         };
         for peer in literal_peers(&rules) {
             self.followers
@@ -146,6 +165,7 @@ impl Cluster {
             self.replacers.insert(name.clone());
         }
         self.units.insert(name.clone(), Spec { unit, rules });
+        self.rebook(name);
     }
 
     pub fn set_plan(&mut self, name: &UnitName, plan: Option<Plan>) {
@@ -184,10 +204,15 @@ impl Cluster {
         self.waiting.for_machines.len()
     }
 
-    /// The unit, if it should be on some machine.
+    pub fn plan(&self, name: &UnitName) -> Option<&Plan> {
+        self.plans.get(name)
+    }
+
+    /// The unit, if it should be on some machine. Of templates, only that of a socket with
+    /// `Accept=yes` ever is.
     pub(super) fn wanted(&self, name: &UnitName) -> Option<&Spec> {
         let spec = self.units.get(name)?;
-        (spec.unit.desired != State::Inactive && !name.is_template()).then_some(spec)
+        (spec.unit.desired != State::Inactive).then_some(spec)
     }
 
     pub(super) fn assignment(&self, id: &MachineId, name: &UnitName) -> Option<&Assignment> {
@@ -225,10 +250,11 @@ impl Cluster {
     ) {
         if self.assignment(id, name) != assignment.as_ref() {
             let old = self.replace_assignment(id, name, assignment);
-            self.before(name)
-                .assignments
-                .entry(id.clone())
-                .or_insert(old);
+            let touched = &mut self.before(name).assignments;
+            if let Err(at) = touched.binary_search_by(|(other, _)| other.cmp(id)) {
+                touched.reserve_exact(usize::from(touched.is_empty()));
+                touched.insert(at, (id.clone(), old));
+            }
         }
     }
 
@@ -263,6 +289,7 @@ impl Cluster {
         let mut plan = Plan {
             serial: self.units.get(name).map_or(0, |spec| spec.unit.serial),
             pending,
+            travel: self.travel_of(name),
             ..Plan::default()
         };
         for (id, _, assignment) in self.homes(name) {
@@ -271,7 +298,19 @@ impl Cluster {
                 Some(_) => plan.leaving.push(id.clone()),
             }
         }
-        self.waiting.note(name, plan.pending.as_ref());
+        let stuck = match plan.stays() {
+            Some(fleet_model::moves::Stay::Nowhere { reason }) => Some(reason),
+            _ => None,
+        };
+        self.waiting.note(name, plan.pending.as_ref().or(stuck));
+        // A global peer is in no group, so its followers are not settled along with it.
+        if let Some(Reason::AwaitingStop { unit, .. }) = &plan.pending
+            && unit != name
+            && self.globals.contains(unit)
+        {
+            self.waiting.for_room.insert(name.clone());
+            self.waiting.for_company.insert(name.clone());
+        }
         let plan = (self.wanted(name).is_some() || !plan.leaving.is_empty()).then_some(plan);
         if self.plans.get(name) != plan.as_ref() {
             self.before(name);
@@ -298,8 +337,8 @@ impl Cluster {
     pub(super) fn take_decisions(&mut self) -> Vec<Decision> {
         let mut journal: Vec<(UnitName, Before)> =
             std::mem::take(&mut self.journal).into_iter().collect();
-        journal.sort_by_key(|(_, before)| before.order);
-        let mut decisions = Vec::new();
+        journal.sort_by_cached_key(|(_, before)| before.order);
+        let mut decisions = Vec::with_capacity(journal.len());
         for (name, before) in journal {
             let edits = before.assignments.into_iter().map(|(id, before)| {
                 let after = self.assignment(&id, &name).cloned();
@@ -324,20 +363,21 @@ impl Cluster {
         decisions
     }
 
-    fn before(&mut self, name: &UnitName) -> &mut Before {
+    pub(super) fn before(&mut self, name: &UnitName) -> &mut Before {
         let order = self.journal.len();
         self.journal.entry(name.clone()).or_insert_with(|| Before {
             order,
             plan: self.plans.get(name).cloned(),
-            assignments: BTreeMap::new(),
+            assignments: Vec::new(),
         })
     }
 
-    fn replace_plan(&mut self, name: &UnitName, plan: Option<Plan>) {
-        match plan {
+    pub(super) fn replace_plan(&mut self, name: &UnitName, plan: Option<Plan>) {
+        let old = match plan {
             Some(plan) => self.plans.insert(name.clone(), plan),
             None => self.plans.remove(name),
         };
+        self.index_travel(name, old.and_then(|old| old.travel));
     }
 
     /// The one place where an assignment changes, so that every index follows.
@@ -351,13 +391,13 @@ impl Cluster {
             let rules = match self
                 .units
                 .get(name)
-                .filter(|spec| spec.unit.text == assignment.unit.text)
+                .filter(|spec| spec.unit.has_content_of(&assignment.unit))
             {
                 Some(spec) => {
                     assignment.unit.text = spec.unit.text.clone();
                     spec.rules.clone()
                 }
-                None => Arc::new(Rules::of(name, &assignment.unit.text.file())),
+                None => Arc::new(Rules::of(name, &assignment.unit.file())),
             };
             Resident { assignment, rules }
         });
@@ -369,6 +409,7 @@ impl Cluster {
             .as_ref()
             .zip(new.as_ref())
             .is_some_and(|(a, b)| a.rules == b.rules);
+        let reserves = new.as_ref().is_some_and(|new| !new.rules.demands.reserve.is_zero());
         let mut affected: Vec<UnitName> = Vec::new();
         if let Some(new) = new {
             if live && !new.rules.replaces.is_empty() && !(was_live && same_rules) {
@@ -390,6 +431,9 @@ impl Cluster {
         let load = host.load;
         self.dirty.extend(affected);
         self.waiting.news.room_made |= old.is_some() && !(same_rules && live == was_live);
+        // Units that do not fit say by how much, and an arrival changes that too.
+        self.waiting.news.room_made |= reserves && old.is_none();
+        self.rerank(id);
         self.waiting.news.company_came |= live && !was_live;
         self.index_home(id, name, assigned);
         if live != was_live {
@@ -418,8 +462,7 @@ impl Waiting {
             _ => &[],
         };
         let any = |test: fn(&Rule) -> bool| excluded.iter().any(|exclusion| test(&exclusion.rule));
-        let room =
-            any(|rule| matches!(rule, Rule::Conflict { .. } | Rule::ConflictStopping { .. }));
+        let room = any(Rule::is_crowding);
         let company = any(|rule| matches!(rule, Rule::Peer { .. }))
             || matches!(
                 reason,

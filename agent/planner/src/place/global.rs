@@ -11,7 +11,7 @@ impl Cluster {
         };
         let rules = spec.rules.clone();
         let wanted = Assignment {
-            unit: spec.unit.clone(),
+            unit: spec.unit.without_book(),
             movable: false,
             fenced: rules.failover == Failover::Fenced && !self.settings.alone,
             withdrawn: None,
@@ -27,6 +27,7 @@ impl Cluster {
                     self.assign(&id, name, None);
                     continue;
                 }
+                Some(_) if self.held_back(&id, name) => continue,
                 Some(resident) if resident.is_live() => {
                     let objection = host.objection(&id, name, &rules, &[]);
                     objection.filter(|rule| {
@@ -44,8 +45,7 @@ impl Cluster {
             match objection {
                 None => self.assign(&id, name, Some(wanted.clone())),
                 Some(rule) => {
-                    crowded |=
-                        matches!(rule, Rule::Conflict { .. } | Rule::ConflictStopping { .. });
+                    crowded |= rule.is_crowding();
                     self.withdraw(&id, name, Cause::Ineligible { rule });
                 }
             }

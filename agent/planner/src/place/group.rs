@@ -1,26 +1,25 @@
 //! `MachineOf` groups, which are placed and moved whole. A unit with no peers is a group of one.
 
 use super::cluster::{Cluster, Settling, literal_peers};
-use super::host::Host;
 use fleet_model::{
     Assignment, Cause, Failover, MachineId, Peer, Reason, Rule, Rules, UnitName, limits,
 };
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-struct Group {
+pub(super) struct Group {
     /// The members that could be placed, each peer before its followers.
-    order: Vec<UnitName>,
+    pub order: Vec<UnitName>,
     /// The members that wait whatever machines there are.
-    hopeless: BTreeMap<UnitName, Reason>,
-    movable: bool,
+    pub hopeless: BTreeMap<UnitName, Reason>,
+    pub movable: bool,
     fenced: bool,
 }
 
 impl Cluster {
     /// Decides everything about the unit's group, and returns its members.
     pub(super) fn settle(&mut self, name: &UnitName) -> BTreeSet<UnitName> {
-        if self.globals.contains(name) && !name.is_template() {
+        if self.globals.contains(name) {
             self.settle_global(name);
             return BTreeSet::new();
         }
@@ -46,7 +45,11 @@ impl Cluster {
         for name in &members {
             self.drop_unconfirmed(name);
         }
+        let stays = self.migrate(&group);
         let mut reasons = self.rehome(&group);
+        if let Some(stays) = stays {
+            self.oversee(&group, stays, &reasons);
+        }
         reasons.extend(group.hopeless);
         for name in &members {
             let reason = reasons.remove(name).or_else(|| self.standstill(name));
@@ -63,7 +66,14 @@ impl Cluster {
         self.homes(name).map(|(id, _, _)| id.clone()).collect()
     }
 
-    fn rules(&self, name: &UnitName) -> Arc<Rules> {
+    /// A unit that waits for its turn in a rollout still goes by its old rules.
+    pub(super) fn rules(&self, name: &UnitName) -> Arc<Rules> {
+        if self.is_rolling()
+            && let Some(id) = self.home(name).filter(|id| self.held_back(id, name))
+            && let Some(resident) = self.hosts.get(id).and_then(|host| host.units.get(name))
+        {
+            return resident.rules.clone();
+        }
         self.units
             .get(name)
             .map(|spec| spec.rules.clone())
@@ -75,7 +85,7 @@ impl Cluster {
         self.wanted(name).is_some_and(|spec| !spec.rules.global)
     }
 
-    fn members(&self, first: &UnitName) -> BTreeSet<UnitName> {
+    pub(super) fn members(&self, first: &UnitName) -> BTreeSet<UnitName> {
         let mut members = BTreeSet::from([first.clone()]);
         let mut unvisited = vec![first];
         while let Some(name) = unvisited.pop() {
@@ -99,10 +109,13 @@ impl Cluster {
                 .iter()
                 .any(|name| self.rules(name).failover == failover)
         };
+        let pinned = members
+            .iter()
+            .any(|name| self.rules(name).machine_id.is_some());
         let mut group = Group {
             order: Vec::new(),
             hopeless: BTreeMap::new(),
-            movable: !self.settings.alone && !any(Failover::No),
+            movable: !self.settings.alone && !pinned && !any(Failover::No),
             fenced: !self.settings.alone && any(Failover::Fenced),
         };
         let mut open: Vec<&UnitName> = members.iter().collect();
@@ -146,9 +159,9 @@ impl Cluster {
         }
     }
 
-    fn order_for(&self, name: &UnitName, group: &Group) -> Option<Assignment> {
+    pub(super) fn order_for(&self, name: &UnitName, group: &Group) -> Option<Assignment> {
         Some(Assignment {
-            unit: self.units.get(name)?.unit.clone(),
+            unit: self.units.get(name)?.unit.without_book(),
             movable: group.movable,
             fenced: group.fenced,
             withdrawn: None,
@@ -159,9 +172,8 @@ impl Cluster {
     fn review(&mut self, name: &UnitName, group: &Group) {
         let rules = self.rules(name);
         let mut kept = false;
-        let mut homes = self.all_homes(name);
-        // Of the copies of a unit that was global, one that can be seen is the one to keep.
-        homes.sort_by_key(|id| !self.hosts.get(id).is_some_and(Host::can_judge));
+        let homes = self.all_homes(name);
+        let several = homes.len() > 1;
         for id in homes {
             let Some((host, old)) = self.hosts.get(&id).zip(self.assignment(&id, name)) else {
                 continue;
@@ -169,17 +181,20 @@ impl Cluster {
             if old.withdrawn.is_some() {
                 continue;
             }
+            let was_global = host.units.get(name).is_some_and(|old| old.rules.global);
             let objection = match group.hopeless.contains_key(name) {
                 true => rules.peers.first().map(|peer| Rule::Peer {
                     peer: peer.to_string(),
                 }),
                 false if host.can_judge() => host.objection(&id, name, &rules, &[]),
-                false => None,
+                false if host.is_on_hold() => None,
+                false => host.objection_while_away(&id, &rules),
             };
             match objection.filter(|rule| !matches!(rule, Rule::ConflictStopping { .. })) {
                 Some(rule) => self.withdraw(&id, name, Cause::Ineligible { rule }),
-                // The unit was global until now.
-                None if kept => self.withdraw(&id, name, Cause::Replaced),
+                None if self.held_back(&id, name) => {}
+                // The one copy of a unit that was global until now starts once all have stopped.
+                None if kept || (several && was_global) => self.withdraw(&id, name, Cause::Replaced),
                 None => {
                     // An absent machine goes by the terms that it last saw.
                     let unheard = host.presence.is_none().then_some((old.movable, old.fenced));
@@ -307,7 +322,7 @@ impl Cluster {
     }
 
     /// What keeps a unit from being placed anywhere for now.
-    fn bar(&self, name: &UnitName, group: &Group) -> Option<Reason> {
+    pub(super) fn bar(&self, name: &UnitName, group: &Group) -> Option<Reason> {
         let size = group.order.len();
         if let Some(machine) = self.on_hold.get(name).and_then(BTreeSet::first) {
             Some(Reason::MachineOnHold {
@@ -326,7 +341,7 @@ impl Cluster {
         }
     }
 
-    fn fits_together(&self, names: &[UnitName]) -> bool {
+    pub(super) fn fits_together(&self, names: &[UnitName]) -> bool {
         names.iter().all(|name| {
             let rules = self.rules(name);
             names

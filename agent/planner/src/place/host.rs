@@ -1,5 +1,7 @@
 //! One machine as the engine sees it, and whether a unit suits it.
 
+use super::cluster::literal_peers;
+use super::room::Room;
 use crate::Time;
 use fleet_model::{
     Assignment, Hold, HoldStage, Machine, MachineId, Metadata, Overrides, Peer, Rule, Rules,
@@ -21,8 +23,9 @@ pub(super) struct Host {
     pub units: BTreeMap<UnitName, Resident>,
     /// Residents with `Conflicts=` or `Replaces=`: the only ones that can object to a newcomer.
     objectors: BTreeSet<UnitName>,
-    /// Residents that are not withdrawn.
+    /// Residents that are not withdrawn, and units that have room booked.
     pub load: usize,
+    pub room: Room,
 }
 
 #[derive(Debug)]
@@ -50,6 +53,7 @@ impl Resident {
 impl Host {
     pub fn insert(&mut self, name: &UnitName, resident: Resident) {
         self.load += usize::from(resident.is_live());
+        self.room.take(&resident);
         if !(resident.rules.conflicts.is_empty() && resident.rules.replaces.is_empty()) {
             self.objectors.insert(name.clone());
         }
@@ -59,6 +63,7 @@ impl Host {
     pub fn remove(&mut self, name: &UnitName) -> Option<Resident> {
         let resident = self.units.remove(name)?;
         self.load -= usize::from(resident.is_live());
+        self.room.give_back(&resident);
         self.objectors.remove(name);
         Some(resident)
     }
@@ -74,6 +79,7 @@ impl Host {
         match &self.presence {
             None => Some(Rule::Away),
             Some(_) if self.is_on_hold() => Some(Rule::OnHold),
+            Some(_) if self.overrides.drained => Some(Rule::Drained),
             Some(machine) if machine.leaving => Some(Rule::ShuttingDown),
             Some(_) => None,
         }
@@ -130,7 +136,20 @@ impl Host {
                 });
             }
         }
-        stopping
+        let reserve = rules.demands.reserve;
+        let shortage = (!reserve.is_zero()).then(|| self.shortage(reserve, self.held_by(name)));
+        shortage.flatten().or(stopping)
+    }
+
+    /// The rules that can be judged with no word from the machine. A unit that is pinned elsewhere
+    /// would otherwise wait for a machine that it may not use.
+    pub fn objection_while_away(&self, id: &MachineId, rules: &Rules) -> Option<Rule> {
+        if !rules.names_machine(id) {
+            return self.unfit(id, rules);
+        }
+        let withdrawn = |peer: &&UnitName| self.units.get(*peer).is_some_and(|it| !it.is_live());
+        let peer = literal_peers(rules).find(withdrawn)?.to_string();
+        Some(Rule::Peer { peer })
     }
 
     /// The rules that depend on the machine alone, and not on what it holds.

@@ -30,6 +30,7 @@ impl Cluster {
 
     pub fn set_overrides(&mut self, id: &MachineId, overrides: Overrides) {
         self.host(id).overrides = overrides;
+        self.heed_overrides();
         self.machine_changed(id);
     }
 
@@ -81,7 +82,7 @@ impl Cluster {
             }
             self.dirty.extend(host.units.keys().cloned());
         }
-        self.ranking = None;
+        self.rankings.clear();
         self.waiting.news.machines_changed = true;
     }
 
@@ -136,7 +137,9 @@ impl Cluster {
             let Some(hold) = host.hold.clone() else {
                 continue;
             };
-            let stale = host.units.keys().filter(|name| !hold.units.contains(*name));
+            // An import lists only what it adds, where a machine lists all that it has.
+            let complete = hold.cause != HoldCause::Imported;
+            let stale = (host.units.keys()).filter(|name| complete && !hold.units.contains(*name));
             for name in stale.cloned().collect::<Vec<_>>() {
                 self.dirty.insert(name.clone());
                 self.assign(id, &name, None);
@@ -168,7 +171,7 @@ impl Cluster {
         // A tombstone, rather than nothing, so that a later start waits for this stop.
         let stays = self.wanted(name).is_some() && (spec.rules.global || self.home(name).is_none());
         let assignment = Assignment {
-            unit: spec.unit.clone(),
+            unit: spec.unit.without_book(),
             movable: false,
             fenced: false,
             withdrawn: (!stays).then_some(Cause::NotInStore),

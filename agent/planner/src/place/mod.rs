@@ -6,12 +6,27 @@
 
 mod choose;
 mod cluster;
+mod failures;
+mod forecast;
 mod global;
 mod group;
+mod health;
 mod host;
 mod machines;
+mod migrate;
+mod ranking;
+mod rebalance;
+mod roll;
+mod room;
+mod traffic;
+mod verdicts;
 
 pub use cluster::Cluster;
+pub use verdicts::Verdict;
+pub use forecast::forecast;
+pub use rebalance::rebalance;
+pub use health::Readiness;
+pub use roll::RolloutNews;
 
 use crate::Time;
 use fleet_model::{Assignment, MachineId, Plan, UnitName};
@@ -39,6 +54,9 @@ pub struct Placement {
     pub decisions: Vec<Decision>,
     /// Machines whose hold is over once every decision is stored.
     pub release: Vec<MachineId>,
+    pub rollouts: RolloutNews,
+    /// The rebalance is over once every decision is stored, and its record is to be deleted.
+    pub rebalanced: bool,
     /// When to place again even if nothing changes.
     pub wake_at: Option<Time>,
 }
@@ -59,9 +77,28 @@ pub struct Edit<T> {
 }
 
 pub fn place(cluster: &mut Cluster, clock: Clock) -> Placement {
+    cluster.set_time(clock.now);
+    cluster.ring_alarms();
     let wake_at = cluster.advance(clock);
     let release = cluster.accept_holds();
-    // A unit that arrives or leaves may unblock others, so this goes on until nothing does.
+    let rollouts = loop {
+        settle_all(cluster);
+        let news = cluster.roll();
+        if cluster.dirty.is_empty() {
+            break news;
+        }
+    };
+    Placement {
+        decisions: cluster.take_decisions(),
+        release,
+        wake_at: wake_at.into_iter().chain(rollouts.wake_at).chain(cluster.traffic.alarms.values().copied()).min(),
+        rebalanced: cluster.is_rebalanced(),
+        rollouts,
+    }
+}
+
+/// A unit that arrives or leaves may unblock others, so this goes on until nothing does.
+fn settle_all(cluster: &mut Cluster) {
     while cluster.wake_waiting() {
         let globals: Vec<UnitName> = cluster
             .dirty
@@ -79,9 +116,21 @@ pub fn place(cluster: &mut Cluster, clock: Clock) -> Placement {
             }
         }
     }
-    Placement {
-        decisions: cluster.take_decisions(),
-        release,
-        wake_at,
+}
+
+/// Where units would end up: places, lets every machine confirm its stops, and places again.
+pub fn foresee(cluster: &mut Cluster) {
+    let clock = Clock { now: cluster.now, contact_since: None };
+    loop {
+        place(cluster, clock);
+        let residents = cluster.hosts.iter().flat_map(|(id, host)| host.units.iter().map(move |unit| (id, unit)));
+        let leaving = residents.filter(|(_, (_, resident))| !resident.is_live());
+        let leaving: Vec<_> = leaving.map(|(id, (name, _))| (id.clone(), name.clone())).collect();
+        if leaving.is_empty() {
+            return;
+        }
+        for (id, name) in leaving {
+            cluster.set_assignment(&id, &name, None);
+        }
     }
 }

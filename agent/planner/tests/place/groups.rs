@@ -140,6 +140,22 @@ fn a_global_peer_or_a_glob_only_narrows_the_choice() {
 }
 
 #[test]
+fn a_follower_goes_ahead_once_its_global_peer_is_back() {
+    let mut rig = Rig::new(1);
+    rig.start("log", "Global=true");
+    rig.place();
+    rig.destroy("log");
+    rig.place();
+    rig.start("log", "Global=true");
+    rig.start("a", "MachineOf=log.service");
+    rig.place();
+    assert!(rig.why("a").unwrap().is_passing());
+    rig.confirm();
+    assert_eq!(rig.on("a"), ["m1"]);
+    rig.finish();
+}
+
+#[test]
 fn one_member_decides_how_the_group_fails_over() {
     let mut rig = Rig::new(1);
     rig.start("main", "");

@@ -99,3 +99,16 @@ fn a_release_is_taken_back_with_the_decisions_before_it() {
     assert_eq!(rig.on("a"), ["m2"]);
     rig.finish();
 }
+
+#[test]
+fn an_import_leaves_a_machine_the_units_that_it_had() {
+    let mut rig = Rig::new(2);
+    rig.start("old", "");
+    rig.place();
+    rig.hold("m1", fleet_model::HoldCause::Imported, &["new"]);
+    rig.start("new", "");
+    rig.accept("m1");
+    rig.place();
+    assert_eq!([rig.on("old"), rig.on("new")], [["m1"], ["m1"]]);
+    rig.finish();
+}

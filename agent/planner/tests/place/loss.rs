@@ -80,17 +80,35 @@ fn a_group_with_nowhere_to_go_stays_assigned() {
 
 #[test]
 fn units_that_cannot_move_wait_for_their_machine() {
-    for rules in ["Failover=no", "MachineID=m1"] {
+    for rules in [
+        "Failover=no",
+        "MachineID=m1",
+        "MachineID=m1\nFailover=fenced",
+    ] {
         let mut rig = pair(2, rules);
         rig.lapse("m1");
+        rig.place();
         rig.wait(TTL * 9);
         assert_eq!(both(&rig), [["m1"]; 2]);
         assert_eq!(
             rig.why("side"),
             Some(Reason::MachineAway { machine: id("m1") })
         );
+        rig.join("m1", "");
+        rig.place();
+        assert_eq!(rig.why("side"), None);
         rig.finish();
     }
+}
+
+#[test]
+fn a_group_can_be_pinned_away_from_a_lost_machine() {
+    let mut rig = pair(2, "MachineID=m1");
+    rig.lapse("m1");
+    rig.start("main", "MachineID=m2");
+    rig.place();
+    assert_eq!(both(&rig), [["m2"]; 2]);
+    rig.finish();
 }
 
 #[test]

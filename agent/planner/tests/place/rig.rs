@@ -1,9 +1,10 @@
 //! A store in memory and an engine on it. Machines are named `m1`, `m2` and so on, and units
 //! without their `.service`.
 
+use fleet_model::moves::Rebalance;
 use fleet_model::{
-    Assignment, Cause, Hold, HoldCause, HoldStage, Machine, MachineId, Plan, Reason, Rule, State,
-    Unit, UnitName, UnitText,
+    Assignment, Cause, Hold, HoldCause, HoldStage, Machine, MachineId, Overrides, Plan, Reason,
+    Rule, State, Status, Unit, UnitName, UnitText,
 };
 use fleet_planner::place::{Clock, Cluster, Placement, Settings, place};
 use std::collections::BTreeMap;
@@ -29,6 +30,9 @@ pub struct Rig {
     units: BTreeMap<UnitName, Unit>,
     machines: BTreeMap<MachineId, Machine>,
     holds: BTreeMap<MachineId, Hold>,
+    pub overrides: BTreeMap<MachineId, Overrides>,
+    pub statuses: BTreeMap<(MachineId, UnitName), Status>,
+    pub rebalance: Option<Rebalance>,
     pub plans: BTreeMap<UnitName, Plan>,
     pub assignments: BTreeMap<(MachineId, UnitName), Assignment>,
 }
@@ -60,6 +64,9 @@ impl Rig {
             units: BTreeMap::new(),
             machines: BTreeMap::new(),
             holds: BTreeMap::new(),
+            overrides: BTreeMap::new(),
+            statuses: BTreeMap::new(),
+            rebalance: None,
             plans: BTreeMap::new(),
             assignments: BTreeMap::new(),
         }
@@ -137,6 +144,13 @@ impl Rig {
         self.cluster.set_unit(&name(unit), Some(record));
     }
 
+    pub fn start_again(&mut self, unit: &str) {
+        self.serial += 1;
+        let record = self.units[&name(unit)].started(self.serial);
+        self.units.insert(name(unit), record.clone());
+        self.cluster.set_unit(&name(unit), Some(record));
+    }
+
     pub fn destroy(&mut self, unit: &str) {
         self.units.remove(&name(unit));
         self.cluster.set_unit(&name(unit), None);
@@ -159,6 +173,10 @@ impl Rig {
         for id in &placement.release {
             self.set_stage(id.clone(), HoldStage::Released);
         }
+        if placement.rebalanced {
+            self.rebalance = None;
+            self.cluster.set_rebalance(None);
+        }
         placement
     }
 
@@ -171,6 +189,8 @@ impl Rig {
     pub fn give_back(&mut self, machine: &str, unit: &str) {
         self.assignments.remove(&(id(machine), name(unit))).unwrap();
         self.cluster.set_assignment(&id(machine), &name(unit), None);
+        self.statuses.remove(&(id(machine), name(unit)));
+        self.cluster.set_status(&id(machine), &name(unit), None);
     }
 
     /// Every machine confirms its stops, and the engine places again.
@@ -227,24 +247,36 @@ impl Rig {
     /// Nothing is left to do: not for this engine, and not for one that takes over.
     pub fn finish(mut self) {
         assert_eq!(self.place().decisions, []);
+        let placement = place(&mut self.reload(), self.clock);
+        assert_eq!((placement.decisions, placement.release), (vec![], vec![]));
+    }
+
+    /// What a new leader reads from the store.
+    pub fn reload(&self) -> Cluster {
         let mut next = Cluster::new(self.settings);
-        for ((id, name), assignment) in self.assignments {
+        for ((id, name), assignment) in self.assignments.clone() {
             next.set_assignment(&id, &name, Some(assignment));
         }
-        for (name, plan) in self.plans {
+        for (name, plan) in self.plans.clone() {
             next.set_plan(&name, Some(plan));
         }
-        for (name, unit) in self.units {
+        for (name, unit) in self.units.clone() {
             next.set_unit(&name, Some(unit));
         }
-        for (id, machine) in self.machines {
+        for (id, machine) in self.machines.clone() {
             next.set_machine(&id, Some(machine));
         }
-        for (id, hold) in self.holds {
+        for (id, hold) in self.holds.clone() {
             next.set_hold(&id, Some(hold));
         }
-        let placement = place(&mut next, self.clock);
-        assert_eq!((placement.decisions, placement.release), (vec![], vec![]));
+        for (id, overrides) in &self.overrides {
+            next.set_overrides(id, overrides.clone());
+        }
+        for ((id, name), status) in &self.statuses {
+            next.set_status(id, name, Some(status));
+        }
+        next.set_rebalance(self.rebalance.clone());
+        next
     }
 }
 

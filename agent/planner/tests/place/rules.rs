@@ -75,7 +75,13 @@ fn a_change_of_metadata_moves_a_unit_once_it_has_stopped() {
     rig.start("a", "MachineMetadata=role=web");
     rig.place();
     let metadata = [("role".to_owned(), None)].into();
-    rig.cluster.set_overrides(&id("m1"), Overrides { metadata });
+    rig.cluster.set_overrides(
+        &id("m1"),
+        Overrides {
+            metadata,
+            ..Overrides::default()
+        },
+    );
     rig.place();
     let rule = Rule::Metadata {
         wanted: "role=web".into(),
@@ -187,13 +193,14 @@ fn a_global_unit_yields_to_what_is_there_and_then_to_the_smaller_name() {
 }
 
 #[test]
-fn a_unit_that_stops_being_global_stays_on_a_machine_that_is_there() {
+fn a_unit_that_stops_being_global_waits_for_every_copy_to_stop() {
     let mut rig = Rig::new(3);
     rig.start("a", "Global=true");
     rig.place();
     rig.lapse("m1");
     rig.start("a", "");
     rig.place();
+    assert_eq!(rig.on("a"), NOWHERE);
     rig.confirm();
     assert_eq!((rig.on("a"), rig.why("a")), (vec!["m2"], None));
     rig.finish();
@@ -250,7 +257,6 @@ fn only_loaded_and_launched_units_are_placed() {
     let mut rig = Rig::new(1);
     rig.want("a", "Global=true\nConflicts=*", State::Inactive);
     rig.want("b", "", State::Loaded);
-    rig.start("template@", "Global=true");
     rig.place();
     assert_eq!(rig.plans.keys().collect::<Vec<_>>(), [&name("b")]);
     rig.want("b", "", State::Inactive);

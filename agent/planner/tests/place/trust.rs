@@ -124,3 +124,16 @@ fn an_import_holds_a_machine_before_it_has_joined() {
         Trust::Adopt
     );
 }
+
+#[test]
+fn an_import_does_not_speak_for_a_unit_that_it_lacks() {
+    let released = hold(Imported, Released);
+    let store = Showing {
+        hold: Some(&released),
+        ..OTHER
+    };
+    let units = [name("a"), name("newer")].into();
+    let trust = judge(&member(), store, &units);
+    let own = hold(OtherCluster, Held);
+    assert_eq!(trust, Trust::Publish(Hold { units, ..own }));
+}

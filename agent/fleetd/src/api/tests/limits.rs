@@ -7,6 +7,15 @@ use serde_json::json;
 use std::io::{BufReader, Write};
 
 #[test]
+fn a_batch_that_would_be_slow_to_check_is_refused() {
+    let option = json!({"section": "X-Fleet", "name": "Conflicts", "value": "x ".repeat(7000)});
+    let change =
+        |n| json!({"name": format!("u{n}.service"), "verb": "submit", "options": [option]});
+    let batch = json!({"changes": (0..40).map(change).collect::<Vec<_>>()});
+    Rig::new().ask("POST /batch", batch).fails(400, "in parts");
+}
+
+#[test]
 fn a_body_of_any_shape_is_refused_with_its_limit() {
     let rig = Rig::new();
     let fill = |open: &str, item: &str| open.to_owned() + &item.repeat(1_500_000 / item.len());

@@ -1,6 +1,7 @@
 //! The API over real sockets and the embedded store. The tests play the engine and the machines.
 
 mod access;
+mod backup;
 mod batches;
 mod fleet1;
 mod limits;

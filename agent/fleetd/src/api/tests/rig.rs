@@ -231,6 +231,7 @@ pub fn status(serial: u64, current: State, progress: Progress) -> Status {
         load: "loaded".into(),
         active: "active".into(),
         sub: "running".into(),
+        restarts: 0,
         progress,
     }
 }

@@ -50,7 +50,7 @@ impl Case {
             serial,
             machines: ids(machines),
             leaving: ids(leaving),
-            pending: None,
+            ..Plan::default()
         });
         self
     }

@@ -1,0 +1,86 @@
+//! Saved JSON, and the keys in a dump of etcd v2, however it was saved.
+
+use anyhow::{Context, Result, bail, ensure};
+use serde_json::Value;
+use std::collections::BTreeMap;
+
+/// Values by key. Every key starts with a slash.
+pub type Keys = BTreeMap<String, String>;
+
+/// The JSON values in a file, of which there are several if answers were appended to it.
+pub fn values(bytes: &[u8]) -> Result<Vec<Value>> {
+    let text = text(bytes)?;
+    let (mut rest, mut values) = (text.as_str(), Vec::new());
+    loop {
+        rest = rest.trim_start_matches(|c: char| c.is_whitespace() || c == '\u{feff}');
+        if rest.starts_with("HTTP/") {
+            // `curl -i` keeps the headers.
+            let head = rest.split_inclusive('\n');
+            let head = head.take_while(|line| !line.trim().is_empty());
+            rest = rest.get(head.map(str::len).sum()..).unwrap_or_default();
+            continue;
+        }
+        let mut stream = serde_json::Deserializer::from_str(rest).into_iter();
+        match stream.next() {
+            Some(Ok(value)) => values.push(value),
+            Some(Err(error)) if error.is_eof() => bail!("it is cut short ({error}); save it again"),
+            Some(Err(error)) => bail!(
+                "it is not JSON ({error}); give a file from `fleetctl export`, or etcd's answer to \
+                 /v2/keys/_coreos.com/fleet?recursive=true"
+            ),
+            None => break,
+        }
+        rest = rest.get(stream.byte_offset()..).unwrap_or_default();
+    }
+    ensure!(!values.is_empty(), "it is empty; save it again");
+    Ok(values)
+}
+
+fn text(bytes: &[u8]) -> Result<String> {
+    let utf16 = |unit: fn([u8; 2]) -> u16| {
+        let units: Vec<u16> = bytes.as_chunks().0.iter().copied().map(unit).collect();
+        String::from_utf16(&units).context("it is damaged UTF-16; save it again")
+    };
+    match bytes {
+        [0xff, 0xfe, ..] | [1..0x80, 0, ..] => utf16(u16::from_le_bytes),
+        [0xfe, 0xff, ..] | [0, 1..0x80, ..] => utf16(u16::from_be_bytes),
+        [0x1f, 0x8b, ..] => bail!("it is compressed; use `zcat FILE | fleetctl import -`"),
+        _ => String::from_utf8(bytes.into()).context("it is not JSON in UTF-8 or UTF-16"),
+    }
+}
+
+pub fn keys(values: &[Value]) -> Result<Keys> {
+    let mut keys = Keys::new();
+    for value in values {
+        if let (Some(_), Some(message)) = (value.get("errorCode"), value["message"].as_str()) {
+            bail!(
+                "it holds etcd's error {message:?} in place of keys; check the URL and save it again"
+            );
+        }
+        gather(value, "", &mut keys);
+    }
+    Ok(keys)
+}
+
+/// Takes etcd's own nodes, lists of them, and objects that are keyed by whole or partial paths.
+fn gather(value: &Value, path: &str, keys: &mut Keys) {
+    let below = |name: &str| format!("{path}/{}", name.trim_start_matches('/'));
+    match value {
+        Value::String(text) => drop(keys.insert(path.to_owned(), text.clone())),
+        Value::Array(nodes) => nodes.iter().for_each(|node| gather(node, path, keys)),
+        Value::Object(fields) => {
+            let children = fields.get("node").or(fields.get("nodes"));
+            match (value["key"].as_str(), children) {
+                (_, Some(children)) if !children.is_string() => gather(children, "", keys),
+                (Some(_), _) if value["dir"] == true => {}
+                // etcd leaves out a value that is empty.
+                (Some(key), _) if key.contains('/') => {
+                    let text = value["value"].as_str().unwrap_or_default();
+                    keys.insert(below(key), text.to_owned());
+                }
+                _ => (fields.iter()).for_each(|(name, value)| gather(value, &below(name), keys)),
+            }
+        }
+        _ => {}
+    }
+}

@@ -1,0 +1,102 @@
+//! What an import reads, whichever kind of source it is.
+
+use super::{dump, etcd2, fleet1};
+use crate::cli::{Etcd2, Limit};
+use anyhow::{Context, Result, bail, ensure};
+use fleet_model::State;
+use fleet_model::backup::{self, Backup, Header};
+use serde_json::Value;
+use std::collections::BTreeSet;
+use std::io::Read;
+
+#[derive(Debug, Default, PartialEq, Eq)]
+pub struct Source {
+    pub units: Vec<backup::Unit>,
+    pub machines: Vec<backup::Machine>,
+    pub skipped: Vec<Skipped>,
+    /// It is a live fleet 1.0 that has machines, and has not been frozen.
+    pub engine_runs: bool,
+}
+
+#[derive(Debug, PartialEq, Eq)]
+pub struct Skipped {
+    pub what: String,
+    pub why: String,
+    /// Something is lost that the source had in force.
+    pub matters: bool,
+}
+
+impl Source {
+    /// `place` is a URL, a file, or `-`.
+    pub fn open(place: &str, etcd: &Etcd2, timeout: Limit) -> Result<Self> {
+        if place.contains("://") {
+            let registry = etcd2::Registry::new(place, etcd, timeout)?;
+            let keys = dump::keys(&dump::values(&registry.read()?)?)?;
+            return Ok(fleet1::read(&keys, Some(&registry.prefix))?.checked());
+        }
+        let mut bytes = Vec::new();
+        match place {
+            "-" => std::io::stdin().read_to_end(&mut bytes),
+            path => std::fs::File::open(path).and_then(|mut file| file.read_to_end(&mut bytes)),
+        }
+        .with_context(|| format!("cannot read {place}; give a file, or etcd's http(s):// URL"))?;
+        Self::saved(&bytes, etcd.source_prefix.as_deref()).context(place.to_owned())
+    }
+
+    pub fn saved(bytes: &[u8], prefix: Option<&str>) -> Result<Self> {
+        let mut values = dump::values(bytes)?;
+        let is_export = |value: &Value| value["kind"] == backup::KIND;
+        let mut source = match values.pop_if(|value| is_export(value)) {
+            Some(export) if values.is_empty() => Self::exported(export)?,
+            None if !values.iter().any(is_export) => fleet1::read(&dump::keys(&values)?, prefix)?,
+            _ => bail!("it has more than one export's JSON; save each export in a file of its own"),
+        };
+        source.engine_runs = false;
+        Ok(source.checked())
+    }
+
+    fn exported(export: Value) -> Result<Self> {
+        let damaged = "the export is damaged";
+        let Header { format, .. } = serde::Deserialize::deserialize(&export).context(damaged)?;
+        ensure!(
+            format <= backup::FORMAT,
+            "it is an export of the newer format {format}, and this release reads format {}; \
+             upgrade fleet-node",
+            backup::FORMAT
+        );
+        let backup: Backup = serde_json::from_value(export).context(damaged)?;
+        let mut names = BTreeSet::new();
+        if let Some(twice) = backup.units.iter().find(|unit| !names.insert(&unit.name)) {
+            bail!("it has {} twice; remove one", twice.name);
+        }
+        Ok(Self {
+            units: backup.units,
+            machines: backup.machines,
+            ..Self::default()
+        })
+    }
+
+    pub fn skip(&mut self, what: impl ToString, why: impl ToString, matters: bool) {
+        self.skipped.push(Skipped {
+            what: what.to_string(),
+            why: why.to_string(),
+            matters,
+        });
+    }
+
+    /// Without the units that the agent would refuse, and without places that no unit needs.
+    fn checked(mut self) -> Self {
+        for unit in std::mem::take(&mut self.units) {
+            match unit.check() {
+                Ok(()) => self.units.push(unit),
+                Err(why) => self.skip(&unit.name, why, true),
+            }
+        }
+        let wanted = |unit: &&backup::Unit| unit.desired_state != State::Inactive;
+        let wanted: BTreeSet<_> = self.units.iter().filter(wanted).map(|u| &u.name).collect();
+        for machine in &mut self.machines {
+            machine.units.retain(|name| wanted.contains(name));
+        }
+        self
+    }
+}

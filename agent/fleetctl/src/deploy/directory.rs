@@ -1,0 +1,294 @@
+//! Reads a directory of systemd files into the contents of its units.
+
+use crate::change::read_unit_file;
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use fleet_model::{
+    Content, DropIns, Extras, Rules, Secret, UnitName, UnitText, UpdateRules, limits,
+};
+use std::collections::{BTreeMap, BTreeSet};
+use std::fs::{self, File};
+use std::io::Read;
+use std::path::{Path, PathBuf};
+
+const TYPES: [&str; 11] = [
+    "service",
+    "socket",
+    "timer",
+    "path",
+    "target",
+    "mount",
+    "automount",
+    "swap",
+    "slice",
+    "device",
+    "scope",
+];
+
+#[derive(Debug)]
+pub struct Directory {
+    pub units: BTreeMap<UnitName, Content>,
+    pub warnings: Vec<String>,
+}
+
+/// Fails with a line for each file that is invalid.
+pub fn read(path: &Path) -> Result<Directory> {
+    let (mut texts, mut drop_ins) = (BTreeMap::new(), BTreeMap::new());
+    let (mut faults, mut warnings) = (Vec::new(), Vec::new());
+    for (name, path) in entries(path)? {
+        let (stem, kind) = name.rsplit_once('.').unwrap_or_default();
+        let has_type = |name: &str| {
+            name.rsplit('.')
+                .next()
+                .is_some_and(|kind| TYPES.contains(&kind))
+        };
+        let read = if TYPES.contains(&kind) {
+            let name = name
+                .parse::<UnitName>()
+                .with_context(|| path.display().to_string());
+            name.and_then(|name| Ok(drop(texts.insert(name, text(&path)?))))
+        } else if kind == "d" && has_type(stem) {
+            read_drop_ins(&path).map(|found| drop(drop_ins.insert(stem.to_owned(), found)))
+        } else {
+            if matches!(kind, "wants" | "requires" | "upholds") && has_type(stem) {
+                warnings.push(format!(
+                    "{} is ignored; use Wants= or Requires= in the unit, or [Install]",
+                    path.display()
+                ));
+            }
+            Ok(())
+        };
+        faults.extend(read.err());
+    }
+    let (mut units, mut used) = (BTreeMap::new(), BTreeSet::new());
+    for (name, text) in &texts {
+        let extras = extras_of(name, &drop_ins, &mut used);
+        let content = with_files(
+            path,
+            name,
+            Content {
+                text: text.clone(),
+                extras,
+            },
+        );
+        match content.and_then(|content| content.checked(name).map_err(|why| anyhow!(why))) {
+            Ok(content) => {
+                let unknown = Rules::unknown_keys(&content.file()).into_iter();
+                warnings.extend(unknown.map(|key| {
+                    format!("{name}: [X-Fleet] has no key {key:?}; see `fleetctl lint`")
+                }));
+                units.insert(name.clone(), content);
+            }
+            Err(error) => faults.push(error.context(path.join(name).display().to_string())),
+        }
+    }
+    if !faults.is_empty() {
+        bail!(Invalid(
+            faults.iter().map(|fault| format!("{fault:#}")).collect()
+        ));
+    }
+    let unused = drop_ins.keys().filter(|stem| !used.contains(*stem));
+    warnings.extend(
+        unused.map(|stem| {
+            format!("{stem}.d is ignored: the directory has no unit that it applies to")
+        }),
+    );
+    Ok(Directory { units, warnings })
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("{}", .0.join("; "))]
+pub struct Invalid(pub Vec<String>);
+
+/// By name, without hidden files.
+fn entries(path: &Path) -> Result<BTreeMap<String, PathBuf>> {
+    let listing = fs::read_dir(path).and_then(Iterator::collect::<std::io::Result<Vec<_>>>);
+    let listing =
+        listing.with_context(|| format!("cannot read the directory {}", path.display()))?;
+    let named = listing.iter().map(|entry| {
+        (
+            entry.file_name().to_string_lossy().into_owned(),
+            entry.path(),
+        )
+    });
+    Ok(named.filter(|(name, _)| !name.starts_with('.')).collect())
+}
+
+fn text(path: &Path) -> Result<UnitText> {
+    ensure!(
+        path.is_file(),
+        "{} is not a file, or is a link that leads to none",
+        path.display()
+    );
+    let shown = path.display().to_string();
+    let file =
+        read_unit_file(path).map_err(|error| match error.to_string().starts_with(&shown) {
+            true => error,
+            false => error.context(shown.clone()),
+        })?;
+    Ok(file
+        .with_context(|| format!("{shown} has vanished"))?
+        .text())
+}
+
+fn read_drop_ins(path: &Path) -> Result<DropIns> {
+    let files = entries(path)?
+        .into_iter()
+        .filter(|(name, _)| name.ends_with(".conf"));
+    files.map(|(name, path)| Ok((name, text(&path)?))).collect()
+}
+
+/// The directories that systemd would search for the unit's drop-ins, the weakest first.
+fn stems(name: &UnitName) -> Vec<String> {
+    let (prefix, kind) = (name.prefix(), name.kind());
+    let dashes = prefix.match_indices('-').filter(|(at, _)| *at > 0);
+    let families = dashes.filter_map(|(at, _)| Some(format!("{}.{kind}", prefix.get(..=at)?)));
+    let own = name
+        .template()
+        .into_iter()
+        .chain([name.clone()])
+        .map(|name| name.to_string());
+    [kind.to_owned()]
+        .into_iter()
+        .chain(families)
+        .chain(own)
+        .collect()
+}
+
+fn extras_of(
+    name: &UnitName,
+    all: &BTreeMap<String, DropIns>,
+    used: &mut BTreeSet<String>,
+) -> Extras {
+    let mut extras = Extras::default();
+    for (stem, drop_ins) in stems(name)
+        .iter()
+        .filter_map(|stem| all.get_key_value(stem))
+    {
+        extras.drop_ins.extend(drop_ins.clone());
+        used.insert(stem.clone());
+    }
+    for (stem, drop_ins) in all {
+        let other = stem
+            .parse::<UnitName>()
+            .ok()
+            .filter(|other| other.template().as_ref() == Some(name));
+        if let Some(instance) = other.as_ref().and_then(UnitName::instance) {
+            extras
+                .instance_drop_ins
+                .insert(instance.to_owned(), drop_ins.clone());
+            used.insert(stem.clone());
+        }
+    }
+    extras
+}
+
+/// Adds the files that `File=` names, in the unit or in a drop-in of one of its instances.
+fn with_files(directory: &Path, name: &UnitName, mut content: Content) -> Result<Content> {
+    let mut files = vec![content.file()];
+    let instances = content.extras.instance_drop_ins.keys();
+    files.extend(instances.map(|instance| {
+        content
+            .extras
+            .for_instance(instance)
+            .file_over(&content.text)
+    }));
+    let paths: BTreeSet<String> = files
+        .iter()
+        .flat_map(|file| Rules::of(name, file).update.files)
+        .collect();
+    for path in paths {
+        let (full, mut bytes) = (directory.join(&path), Vec::new());
+        ensure!(
+            full.is_file(),
+            "File={path}: {} is not a file",
+            full.display()
+        );
+        let read = File::open(&full)
+            .and_then(|file| file.take(limits::FILE as u64 + 1).read_to_end(&mut bytes));
+        read.with_context(|| format!("File={path}"))?;
+        let twin = content.extras.files.insert(
+            UpdateRules::credential(&path).to_owned(),
+            Secret::new(&bytes),
+        );
+        ensure!(
+            twin.is_none(),
+            "File={path}: another file has the same name; rename one"
+        );
+    }
+    Ok(content)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const UNIT: &str = "[Service]\nExecStart=/bin/true\n";
+
+    fn read_tree(files: &[(&str, &str)]) -> Result<Directory> {
+        let root = tempfile::tempdir().unwrap();
+        for (path, text) in files {
+            let path = root.path().join(path);
+            fs::create_dir_all(path.parent().unwrap()).unwrap();
+            fs::write(path, text).unwrap();
+        }
+        read(root.path())
+    }
+
+    #[test]
+    fn drop_ins_are_found_where_systemd_looks() {
+        let directory = read_tree(&[
+            ("a-b@.service", UNIT),
+            ("service.d/x.conf", "[Service]\nNice=1\n"),
+            ("a-.service.d/y.conf", "\u{feff}[Service]\r\nNice = 2"),
+            ("a-b@.service.d/x.conf", "[Service]\nNice=3\n"),
+            ("a-b@2.service.d/y.conf", "[Service]\nNice=4\n"),
+            ("a-b@.service.d/notes.txt", "no settings"),
+            ("other.timer.d/z.conf", "[Timer]\n"),
+            ("README.md", "# Not a unit"),
+            ("a-b@.service~", "a backup"),
+        ])
+        .unwrap();
+        let [content] = &Vec::from_iter(directory.units.into_values())[..] else {
+            panic!()
+        };
+        let nice = |instance| {
+            let file = content
+                .extras
+                .for_instance(instance)
+                .file_over(&content.text);
+            file.values("Service", "Nice").collect::<String>()
+        };
+        assert_eq!([nice("1"), nice("2")], ["32", "34"]);
+        assert_eq!(directory.warnings.len(), 1);
+        assert!(directory.warnings[0].starts_with("other.timer.d is ignored"));
+    }
+
+    #[test]
+    fn every_invalid_file_is_named() {
+        let with = |line: &str| format!("{UNIT}[X-Fleet]\n{line}\n");
+        let error = read_tree(&[
+            ("good.service", UNIT),
+            ("broken.service", "[Service\n"),
+            ("empty.service", ""),
+            ("absent.service", &with("File=key.pem")),
+            ("outside.service", &with("File=../key.pem")),
+            ("plain.service", &with("Instances=2")),
+            ("big.service", &with("File=big")),
+            ("big", &"x".repeat(limits::FILE + 1)),
+        ])
+        .unwrap_err();
+        let Invalid(lines) = error.downcast_ref().unwrap();
+        let expected = [
+            "broken.service:1:",
+            "is not a file",
+            "64 KiB",
+            "no settings",
+            "within the directory",
+            "needs a template",
+        ];
+        assert_eq!(lines.len(), expected.len(), "{lines:#?}");
+        for (line, expected) in lines.iter().zip(expected) {
+            assert!(line.contains(expected), "{line}");
+        }
+    }
+}

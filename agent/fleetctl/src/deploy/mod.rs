@@ -1,0 +1,186 @@
+//! `apply`, `scale`, `rollback` and `history`.
+
+mod directory;
+mod rollout;
+mod show;
+
+pub use show::history;
+
+use crate::cli::Block;
+use crate::client::Client;
+use crate::units::Argument;
+use crate::{change, out, verdict};
+use anyhow::{Context, Result, bail, ensure};
+use clap::{Args, ValueHint};
+use fleet_model::api::{Receipt, Verb};
+use fleet_model::deploy::{self, Deployed};
+use fleet_model::{State, UnitName};
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+#[derive(Clone, Copy, Debug, Args)]
+pub struct How {
+    /// Show what would change, where each unit would go and what would restart, and change nothing
+    #[arg(long)]
+    dry_run: bool,
+    /// Return once the change is stored; the cluster carries it out
+    #[arg(long)]
+    no_block: bool,
+}
+
+#[derive(Debug, Args)]
+pub struct Apply {
+    /// A directory of unit files, templates and drop-in directories
+    #[arg(value_hint = ValueHint::DirPath)]
+    directory: PathBuf,
+    /// Destroy the units that an earlier apply of this name made, and the directory no longer has
+    #[arg(long)]
+    prune: bool,
+    /// The name that owns the units [default: the directory's]
+    #[arg(long)]
+    name: Option<String>,
+    #[command(flatten)]
+    how: How,
+}
+
+#[derive(Debug, Args)]
+pub struct Scale {
+    /// A template in the cluster, such as web@.service or just web
+    template: String,
+    count: u32,
+    #[command(flatten)]
+    how: How,
+}
+
+#[derive(Debug, Args)]
+pub struct Rollback {
+    unit: String,
+    /// A version from `fleetctl history` [default: the last good one that differs]
+    #[arg(long, value_name = "VERSION")]
+    to: Option<u32>,
+    #[command(flatten)]
+    how: How,
+}
+
+pub fn apply(
+    client: &Client,
+    Apply {
+        directory,
+        prune,
+        name,
+        how,
+    }: Apply,
+) -> Result<ExitCode> {
+    let read = directory::read(&directory).map_err(|error| match error.downcast() {
+        Ok(directory::Invalid(lines)) => {
+            lines.iter().for_each(out::note);
+            anyhow::anyhow!("Nothing was applied; correct the files named above")
+        }
+        Err(other) => other,
+    })?;
+    read.warnings.iter().for_each(out::warn);
+    let shown = directory.display();
+    ensure!(
+        prune || !read.units.is_empty(),
+        "{shown} has no unit files; apply does not look in its subdirectories"
+    );
+    // Links are not followed, so that `current -> release-7` keeps one name.
+    let own = directory
+        .file_name()
+        .map(Into::into)
+        .or_else(|| Some(directory.canonicalize().ok()?.file_name()?.to_owned()));
+    let name = name.or_else(|| own?.into_string().ok());
+    let name = name.with_context(|| format!("{shown} has no usable name; give one with --name"))?;
+    let request = deploy::Apply {
+        name,
+        units: read.units,
+        prune,
+        dry_run: how.dry_run,
+    };
+    let deployed = client
+        .deploy("/apply", &request)
+        .context("Error applying the directory")?;
+    carry_out(client, &deployed, how)
+}
+
+pub fn scale(
+    client: &Client,
+    Scale {
+        template,
+        count,
+        how,
+    }: Scale,
+) -> Result<ExitCode> {
+    let template = known(client, &template)?;
+    let request = deploy::Scale {
+        template,
+        count,
+        dry_run: how.dry_run,
+    };
+    carry_out(
+        client,
+        &client.deploy("/scale", &request).context("Error scaling")?,
+        how,
+    )
+}
+
+pub fn rollback(client: &Client, Rollback { unit, to, how }: Rollback) -> Result<ExitCode> {
+    let request = deploy::Rollback {
+        unit: known(client, &unit)?,
+        version: to,
+        dry_run: how.dry_run,
+    };
+    carry_out(
+        client,
+        &client
+            .deploy("/rollback", &request)
+            .context("Error rolling back")?,
+        how,
+    )
+}
+
+/// The unit that was typed. `web` also stands for `web@.service`, if there is no `web.service`.
+fn known(client: &Client, typed: &str) -> Result<UnitName> {
+    let as_template = |name: UnitName| format!("{}@.{}", name.stem(), name.kind()).parse().ok();
+    let readings: Vec<UnitName> = Argument::parse(typed)?.readings().collect();
+    let templates = readings
+        .iter()
+        .filter(|name| !name.as_str().contains('@'))
+        .cloned()
+        .filter_map(as_template);
+    let names: Vec<UnitName> = readings.iter().cloned().chain(templates).collect();
+    let found = client.lookup(names.clone())?;
+    match names.into_iter().find(|name| found.contains_key(name)) {
+        Some(name) => Ok(name),
+        None => bail!("Unit {typed} not found; `fleetctl list-unit-files` shows the units"),
+    }
+}
+
+fn carry_out(client: &Client, deployed: &Deployed, how: How) -> Result<ExitCode> {
+    show::changes(client, deployed, how.dry_run)?;
+    if how.dry_run || how.no_block {
+        return Ok(ExitCode::SUCCESS);
+    }
+    if let Some(name) = &deployed.rollout
+        && !rollout::follow(client, name)?
+    {
+        return Ok(ExitCode::FAILURE);
+    }
+    let mut success = true;
+    for (verb, state) in [
+        (Verb::Destroy, None),
+        (Verb::Load, Some(State::Loaded)),
+        (Verb::Start, Some(State::Launched)),
+    ] {
+        let receipts = deployed
+            .receipts
+            .iter()
+            .filter(|receipt| receipt.goal.state == state);
+        let receipts: Vec<Receipt> = receipts.cloned().collect();
+        if let Err(error) = change::follow(client, verb, &receipts, Block::default()) {
+            out::note(format_args!("Error: {error:#}"));
+            success = false;
+        }
+    }
+    Ok(verdict(success))
+}

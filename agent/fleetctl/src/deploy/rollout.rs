@@ -1,0 +1,125 @@
+//! Follows a rollout to its end. The cluster runs it, so leaving changes nothing.
+
+use crate::change::Outage;
+use crate::client::Client;
+use crate::{machines, out};
+use anyhow::{Result, bail};
+use fleet_model::deploy::{Copy, Failure, Rollout, Stage};
+use fleet_model::{Reason, logs};
+use std::time::Instant;
+
+const LOG_LINES: usize = 20;
+const SILENCES_WITHOUT_ENGINE: usize = 1;
+
+/// Whether it succeeded.
+pub fn follow(client: &Client, name: &str) -> Result<bool> {
+    let (mut revision, mut outage, mut shown) = (None, Outage::default(), None::<Rollout>);
+    let mut silences = 0;
+    loop {
+        let state = match client.rollout(name, revision) {
+            Ok(state) => state,
+            Err(error) => match outage.pause(Instant::now()).filter(|_| error.may_pass()) {
+                Some(pause) => {
+                    std::thread::sleep(pause);
+                    continue;
+                }
+                None => bail!(
+                    "lost sight of the rollout: {error}. It goes on; run the command again to follow it"
+                ),
+            },
+        };
+        // A change of leader takes a moment, so only whole long polls without one count.
+        silences = if state.engine {
+            0
+        } else {
+            silences + usize::from(revision == Some(state.revision))
+        };
+        if silences > SILENCES_WITHOUT_ENGINE {
+            bail!(
+                "the rollout of {name} is stored, but {}; it goes on when one does",
+                Reason::NoEngine
+            );
+        }
+        revision = Some(state.revision);
+        outage = Outage::default();
+        let now = state.rollout;
+        if let Some(failure) = now
+            .failure
+            .as_ref()
+            .filter(|_| shown.as_ref().is_none_or(|shown| shown.failure.is_none()))
+        {
+            explain(client, failure);
+        }
+        let known = |copy: &&Copy| {
+            shown
+                .as_ref()
+                .is_some_and(|shown| shown.stage == now.stage && shown.current.contains(copy))
+        };
+        let verb = if now.failure.is_some() {
+            "Restoring"
+        } else {
+            "Updating"
+        };
+        for copy in now
+            .current
+            .iter()
+            .filter(|copy| now.stage != Stage::Failed && !known(copy))
+        {
+            out::line(format_args!(
+                "{verb} {} ({} of {} done)",
+                label(copy),
+                now.done,
+                now.total
+            ));
+        }
+        match now.stage {
+            Stage::Done => out::line(format_args!(
+                "Rolled out: {} of {} updated",
+                now.done, now.total
+            )),
+            Stage::RolledBack => {
+                out::note("The rollout failed, and the units are back on their earlier version")
+            }
+            _ => {
+                shown = Some(now);
+                continue;
+            }
+        }
+        return Ok(now.stage == Stage::Done);
+    }
+}
+
+fn label(copy: &Copy) -> String {
+    match &copy.machine {
+        Some(machine) => format!("{} on {}", copy.unit, machines::id_label(machine, false)),
+        None => copy.unit.to_string(),
+    }
+}
+
+fn explain(
+    client: &Client,
+    Failure {
+        copy,
+        reason,
+        at_ms,
+    }: &Failure,
+) {
+    out::note(format_args!(
+        "The new version failed: {}: {reason}",
+        label(copy)
+    ));
+    let Some(machine) = copy.machine.clone() else {
+        return;
+    };
+    let request = logs::Request {
+        until_ms: Some(*at_ms),
+        ..logs::Request::last(copy.unit.clone(), machine, LOG_LINES)
+    };
+    match client.logs(&request) {
+        Ok(logs) => logs
+            .lines
+            .iter()
+            .for_each(|line| out::note(format_args!("  {line}"))),
+        Err(error) => out::warn(format_args!("cannot fetch its journal: {error}")),
+    }
+}

@@ -1,0 +1,150 @@
+//! Prints what a deployment changes, and a unit's history.
+
+use crate::client::Client;
+use crate::{machines, out, table};
+use anyhow::Result;
+use fleet_model::State;
+use fleet_model::api::Machine;
+use fleet_model::deploy::{Action, Change, Deployed, TextChange, Version};
+use similar::TextDiff;
+
+/// More machines than this are counted, not named.
+const NAMED: usize = 3;
+
+pub fn changes(client: &Client, deployed: &Deployed, dry_run: bool) -> Result<()> {
+    let machines = if dry_run {
+        client.machines()?
+    } else {
+        Vec::new()
+    };
+    for change in &deployed.changes {
+        change
+            .texts
+            .iter()
+            .for_each(|text| out::document(&diff(text)));
+    }
+    for change in &deployed.changes {
+        out::line(line(change, &machines));
+    }
+    match (deployed.changes.is_empty(), dry_run) {
+        (true, _) if deployed.rollout.is_some() => {
+            out::line("Nothing to change; a rollout is under way")
+        }
+        (true, _) => out::line("Nothing to change"),
+        (false, true) => out::note("This was a dry run: nothing was changed"),
+        (false, false) => {}
+    }
+    Ok(())
+}
+
+fn diff(
+    TextChange {
+        path,
+        before,
+        after,
+    }: &TextChange,
+) -> String {
+    let side = |place: &str, text: &str| {
+        if text.is_empty() {
+            "/dev/null".into()
+        } else {
+            format!("{place}/{path}")
+        }
+    };
+    let diff = TextDiff::from_lines(before.as_str(), after.as_str());
+    diff.unified_diff()
+        .header(&side("cluster", before), &side("new", after))
+        .to_string()
+}
+
+fn line(change: &Change, machines: &[Machine]) -> String {
+    let verb = match change.action {
+        Action::Create => "create",
+        Action::Restart => "restart",
+        Action::Update => "update",
+        Action::Start => "start",
+        Action::Load => "load",
+        Action::Destroy => "destroy",
+    };
+    let mut line = format!("{verb:<8} {}", change.name);
+    let label =
+        |id: &fleet_model::MachineId| match machines.iter().find(|machine| machine.id == *id) {
+            Some(machine) => machines::label(machine, false),
+            None => machines::id_label(id, false),
+        };
+    match change.machines.len() {
+        0 => {}
+        1..=NAMED => {
+            line += &format!(
+                " on {}",
+                change
+                    .machines
+                    .iter()
+                    .map(label)
+                    .collect::<Vec<_>>()
+                    .join(", ")
+            )
+        }
+        many => line += &format!(" on {many} machines"),
+    }
+    let mut notes = Vec::new();
+    if change.action == Action::Create && change.state == Some(State::Loaded) {
+        notes.push("loaded, for its trigger".to_owned());
+    }
+    notes.extend(change.files.iter().map(|file| format!("file {file}")));
+    notes.extend(
+        change
+            .pending
+            .iter()
+            .map(|why| format!("would wait: {}", why.message)),
+    );
+    match notes.is_empty() {
+        true => line,
+        false => format!("{line} ({})", notes.join("; ")),
+    }
+}
+
+pub fn history(client: &Client, typed: &str, format: crate::format::Format) -> Result<()> {
+    let name = super::known(client, typed)?;
+    let history = client.history(&name)?;
+    if format.is_json() {
+        return crate::format::json(&history);
+    }
+    if history.unit != name {
+        out::note(format_args!(
+            "{name} takes its versions from {}",
+            history.unit
+        ));
+    }
+    let header = ["VERSION", "HASH", "STORED", "NOTE", "WITH"]
+        .map(String::from)
+        .to_vec();
+    let rows: Vec<Vec<String>> = [header]
+        .into_iter()
+        .chain(history.versions.iter().map(row))
+        .collect();
+    out::document(&table::render(&rows));
+    Ok(())
+}
+
+fn row(version: &Version) -> Vec<String> {
+    let note = match version {
+        Version { current: true, .. } => "current",
+        Version { failed: true, .. } => "failed",
+        _ => "-",
+    };
+    let with = [&version.drop_ins[..], &version.files].concat().join(",");
+    vec![
+        version.version.to_string(),
+        version.hash.short(),
+        version.stored_at.map_or("-".into(), date),
+        note.into(),
+        if with.is_empty() { "-".into() } else { with },
+    ]
+}
+
+fn date(seconds: u64) -> String {
+    // The last second of the year 9999, past which there is no way to write it.
+    let time = std::time::UNIX_EPOCH + std::time::Duration::from_secs(seconds.min(253_402_300_799));
+    humantime::format_rfc3339_seconds(time).to_string()
+}

@@ -1,0 +1,144 @@
+//! Follows a drain or a rebalance until nothing more moves, across restarts of the agent.
+
+use super::Names;
+use crate::change::{Outage, Progress};
+use crate::client::{self, Client};
+use crate::out;
+use anyhow::{Result, bail};
+use fleet_model::Reason;
+use fleet_model::moves::{Follow, News, Origin, Stage, Stay};
+use std::collections::BTreeMap;
+use std::time::Instant;
+
+/// What came of the moves.
+#[derive(Default)]
+pub struct Outcome {
+    pub moved: usize,
+    /// Units that could have moved, and did not.
+    pub stuck: usize,
+    pub failed: usize,
+    pub paused: bool,
+}
+
+/// Reports each move as it ends, and then the units that did not make it.
+pub fn follow(client: &Client, mut follow: Follow, names: &Names) -> Result<Outcome> {
+    let mut follower = Follower {
+        progress: Progress::new(follow.units.iter().map(|origin| origin.name.clone())),
+        stages: BTreeMap::new(),
+        outage: Outage::default(),
+        names,
+    };
+    let end = loop {
+        let error = match follower.read(client, &follow) {
+            Ok(end) => break end,
+            Err(error) => error,
+        };
+        follower.progress.above(|| out::debug(&error));
+        match follower
+            .outage
+            .pause(Instant::now())
+            .filter(|_| error.may_pass())
+        {
+            Some(pause) => std::thread::sleep(pause),
+            None => bail!(
+                "Gave up waiting: {error}. The cluster carries on; run the command again to follow it"
+            ),
+        }
+        follow.units.extend(follower.stages.keys().cloned());
+        follow.units.sort();
+        follow.units.dedup();
+    };
+    drop(follower.progress);
+    match end {
+        News::Undrained { machine } => bail!(
+            "The drain of {} was ended by `fleetctl undrain`",
+            names.of(&machine)
+        ),
+        News::NoEngine => bail!(
+            "Gave up waiting: {}. The request stays in force; check `systemctl status fleet` and \
+             disable_engine on the machines",
+            Reason::NoEngine
+        ),
+        _ => Ok(report(follower.stages, names)),
+    }
+}
+
+struct Follower<'a> {
+    progress: Progress,
+    stages: BTreeMap<Origin, Stage>,
+    outage: Outage,
+    names: &'a Names,
+}
+
+impl Follower<'_> {
+    /// Reads one stream up to its last line, and returns that.
+    fn read(&mut self, client: &Client, follow: &Follow) -> Result<News, client::Error> {
+        for news in client.moves(follow)? {
+            match news? {
+                Some(News::Unit { origin, stage }) => self.take(origin, stage),
+                Some(end) => return Ok(end),
+                None => self.progress.refresh(),
+            }
+        }
+        Err(client::Error::Broken("the stream ended early".into()))
+    }
+
+    fn take(&mut self, origin: Origin, stage: Stage) {
+        self.outage = Outage::default();
+        let Origin { name, from } = &origin;
+        let from = self.names.of(from);
+        if self.stages.get(&origin) == Some(&stage) {
+            return;
+        }
+        match &stage {
+            Stage::Waiting => self.progress.set(name, "waiting for its turn".into()),
+            Stage::Stopping => self.progress.set(name, format!("stopping on {from}")),
+            Stage::Starting { to } => self
+                .progress
+                .set(name, format!("not yet ready on {}", self.names.of(to))),
+            Stage::Moved { to } => {
+                let to = self.names.of(to);
+                self.progress
+                    .above(|| out::line(format_args!("Unit {name} moved from {from} to {to}")));
+                self.progress.done(name);
+            }
+            _ => self.progress.done(name),
+        }
+        self.stages.insert(origin, stage);
+    }
+}
+
+fn report(stages: BTreeMap<Origin, Stage>, names: &Names) -> Outcome {
+    let mut outcome = Outcome::default();
+    for (Origin { name, from }, stage) in stages {
+        let from = names.of(&from);
+        match stage {
+            Stage::Moved { .. } => outcome.moved += 1,
+            Stage::Stays { why, message } if why.is_by_design() => {
+                out::line(format_args!("Unit {name} stays on {from}: {message}"));
+            }
+            Stage::Stays { why, message } => {
+                outcome.stuck += 1;
+                outcome.paused |= matches!(why, Stay::Paused { .. });
+                out::note(format_args!(
+                    "Unit {name} could not leave {from}: {message}"
+                ));
+            }
+            Stage::Failed { why } => {
+                outcome.failed += 1;
+                outcome.paused = true;
+                let on = why
+                    .machine
+                    .map(|id| format!(" on {}", names.of(&id)))
+                    .unwrap_or_default();
+                out::note(format_args!(
+                    "Unit {name} left {from}, and is not ready{on}: {}",
+                    why.message
+                ));
+                out::note(format_args!("What to do: {}", why.advice));
+            }
+            _ => {}
+        }
+    }
+    outcome
+}

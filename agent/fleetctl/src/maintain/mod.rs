@@ -1,0 +1,262 @@
+//! `drain`, `undrain`, `rebalance` and `set-metadata`.
+
+mod follow;
+
+use crate::client::Client;
+use crate::{machines, out};
+use anyhow::{Context, Result, bail, ensure};
+use clap::Args;
+use fleet_model::moves::{Follow, Origin, SetMetadata, Shift, Transfer};
+use fleet_model::{MachineId, api::Machine, limits};
+use std::collections::BTreeMap;
+
+#[derive(Debug, Args)]
+pub struct Drain {
+    /// Hostnames, machine ids, or the starts of ids
+    #[arg(value_name = "MACHINE", required = true)]
+    machines: Vec<String>,
+    /// Return once the drain is stored
+    #[arg(long)]
+    no_block: bool,
+}
+
+#[derive(Debug, Args)]
+pub struct Undrain {
+    /// Hostnames, machine ids, or the starts of ids
+    #[arg(value_name = "MACHINE", required = true)]
+    machines: Vec<String>,
+}
+
+#[derive(Debug, Args)]
+pub struct Rebalance {
+    /// Show the moves, and make none
+    #[arg(long)]
+    dry_run: bool,
+    /// Return once the moves are stored
+    #[arg(long)]
+    no_block: bool,
+}
+
+#[derive(Debug, Args)]
+pub struct Metadata {
+    /// A hostname, a machine id, or the start of one
+    machine: String,
+    /// What to set; KEY= removes the key
+    #[arg(value_name = "KEY=VALUE", required = true, value_parser = pair)]
+    pairs: Vec<(String, Option<String>)>,
+    /// Show what would move, and change nothing
+    #[arg(long)]
+    dry_run: bool,
+}
+
+fn pair(text: &str) -> Result<(String, Option<String>), &'static str> {
+    let (key, value) = text
+        .split_once('=')
+        .ok_or("write KEY=VALUE, or KEY= to remove the key")?;
+    if value.contains(',') && value.contains('=') {
+        return Err("give each KEY=VALUE as a word of its own, without commas between them");
+    }
+    let value = Some(value.trim()).filter(|value| !value.is_empty());
+    Ok((key.trim().to_owned(), value.map(String::from)))
+}
+
+/// The machines that are present, for finding them and for showing them.
+pub struct Names(BTreeMap<MachineId, Machine>);
+
+impl Names {
+    fn read(client: &Client) -> Result<Self> {
+        let all = client.machines().context("Error retrieving the machines")?;
+        if let Some(why) = client.stale() {
+            bail!("Error retrieving the machines: {why}");
+        }
+        Ok(Self(
+            all.into_iter()
+                .map(|machine| (machine.id.clone(), machine))
+                .collect(),
+        ))
+    }
+
+    /// `absent` are machines that may be meant too.
+    fn find(&self, typed: &str, absent: &[MachineId]) -> Result<MachineId> {
+        let found = match machines::called(typed, self.0.values()) {
+            Err(machines::NoMatch::Unknown) => {
+                machines::resolve(typed, self.0.keys().chain(absent))
+            }
+            named => named,
+        };
+        let found = found.cloned();
+        // The agent knows of more absent machines than any list shows.
+        let whole = typed.len() == 32 && typed.chars().all(|c| c.is_ascii_hexdigit());
+        let found = found.or_else(|error| typed.parse().ok().filter(|_| whole).ok_or(error));
+        found.map_err(|error| {
+            anyhow::anyhow!(
+                "Unable to find machine {typed:?}: {error}. See `fleetctl list-machines`; one \
+                 that is away needs its whole id"
+            )
+        })
+    }
+
+    fn of(&self, id: &MachineId) -> String {
+        let present = self
+            .0
+            .get(id)
+            .map(|machine| machines::label(machine, false));
+        present.unwrap_or_else(|| machines::id_label(id, false))
+    }
+
+    fn list(&self, ids: &[MachineId]) -> String {
+        ids.iter()
+            .map(|id| self.of(id))
+            .collect::<Vec<_>>()
+            .join(", ")
+    }
+}
+
+fn units(count: usize) -> String {
+    format!("{count} unit{}", if count == 1 { "" } else { "s" })
+}
+
+/// The machines that were typed, which may be drained and away, and all that are drained.
+fn find_all(
+    client: &Client,
+    names: &Names,
+    typed: &[String],
+) -> Result<(Vec<MachineId>, Vec<MachineId>)> {
+    let drained = client
+        .drained()
+        .context("Error retrieving the drained machines")?;
+    let ids = typed
+        .iter()
+        .map(|typed| names.find(client, typed, &drained));
+    Ok((ids.collect::<Result<_>>()?, drained))
+}
+
+pub fn drain(client: &Client, args: &Drain) -> Result<()> {
+    let names = Names::read(client)?;
+    let (ids, _) = find_all(client, &names, &args.machines)?;
+    let follow = client.drain(ids).context("Error draining")?;
+    let machines = names.list(&follow.machines);
+    if args.no_block {
+        out::line(format_args!("Triggered the drain of {machines}"));
+        return Ok(());
+    }
+    let outcome = follow::follow(client, follow, &names)?;
+    ensure!(
+        !outcome.paused,
+        "The drain of {machines} is paused, because a unit failed after it moved. It goes on by \
+         itself once that unit is ready or stopped; `fleetctl undrain` ends it"
+    );
+    ensure!(
+        outcome.stuck == 0,
+        "The drain of {machines} is not complete: {} could not leave. It stays in force, and \
+         goes on when a machine suits them; `fleetctl undrain` ends it",
+        units(outcome.stuck)
+    );
+    out::line(format_args!("Drained {machines}"));
+    Ok(())
+}
+
+pub fn undrain(client: &Client, args: &Undrain) -> Result<()> {
+    let names = Names::read(client)?;
+    let (ids, drained) = find_all(client, &names, &args.machines)?;
+    client
+        .undrain(ids.clone())
+        .context("Error ending the drain")?;
+    for id in ids {
+        let state = if drained.contains(&id) {
+            "takes units again"
+        } else {
+            "was not drained"
+        };
+        out::line(format_args!("Machine {} {state}", names.of(&id)));
+    }
+    Ok(())
+}
+
+pub fn rebalance(client: &Client, args: &Rebalance) -> Result<()> {
+    let names = Names::read(client)?;
+    let plan = client
+        .rebalance(args.dry_run)
+        .context("Error rebalancing")?;
+    if plan.running {
+        out::note("A rebalance is already under way, and these are its moves.");
+    } else if plan.partial {
+        out::warn(format_args!(
+            "one rebalance moves at most {} units; run it again afterwards",
+            limits::TRANSFERS
+        ));
+    } else if plan.transfers.is_empty() {
+        out::line("No move would make the load more even");
+        return Ok(());
+    }
+    if args.dry_run || args.no_block {
+        let will = if args.dry_run && !plan.running {
+            "would"
+        } else {
+            "will"
+        };
+        for Transfer { name, from, to } in &plan.transfers {
+            out::line(format_args!(
+                "Unit {name} {will} move from {} to {}",
+                names.of(from),
+                names.of(to)
+            ));
+        }
+        return Ok(());
+    }
+    let origin = |Transfer { name, from, .. }| Origin { name, from };
+    let follow = Follow {
+        machines: Vec::new(),
+        units: plan.transfers.into_iter().map(origin).collect(),
+    };
+    let outcome = follow::follow(client, follow, &names)?;
+    ensure!(
+        outcome.stuck + outcome.failed == 0,
+        "The rebalance ended after moving {}. Once the cause is removed, run `fleetctl rebalance` again",
+        units(outcome.moved + outcome.failed)
+    );
+    out::line(format_args!(
+        "Rebalanced by moving {}",
+        units(outcome.moved)
+    ));
+    Ok(())
+}
+
+pub fn set_metadata(client: &Client, args: &Metadata) -> Result<()> {
+    let names = Names::read(client)?;
+    let request = SetMetadata {
+        machine: names.find(client, &args.machine, &[])?,
+        metadata: args.pairs.iter().cloned().collect(),
+    };
+    let forecast = client
+        .set_metadata(&request, args.dry_run)
+        .context("Error setting metadata")?;
+    if !args.dry_run {
+        out::line(format_args!(
+            "Set the metadata of {}",
+            names.of(&request.machine)
+        ));
+    } else if forecast.shifts.is_empty() {
+        out::line("No unit would move");
+    }
+    let will = if args.dry_run { "would" } else { "will" };
+    for Shift {
+        name,
+        from,
+        to,
+        pending,
+    } in forecast.shifts
+    {
+        let what = match (names.list(&from), names.list(&to)) {
+            (from, to) if from.is_empty() => format!("go to {to}"),
+            (from, to) if to.is_empty() => format!("leave {from}"),
+            (from, to) => format!("move from {from} to {to}"),
+        };
+        let then = pending.map(|why| format!(", and run nowhere: {}", why.message));
+        out::line(format_args!(
+            "Unit {name} {will} {what}{}",
+            then.unwrap_or_default()
+        ));
+    }
+    Ok(())
+}

@@ -1,0 +1,236 @@
+//! `run`: one command, once, as a unit that is destroyed afterwards.
+
+use crate::client::{self, Client};
+use crate::why::Patience;
+use crate::{machines, out};
+use anyhow::{Context, Result, anyhow, bail};
+use fleet_model::api::{Change, Goal, Verb, Verdict};
+use fleet_model::run::{self, End};
+use fleet_model::{MachineId, UnitName, UnitOption};
+use nix::sys::signal::{SigSet, Signal};
+use std::ffi::OsString;
+use std::hash::{BuildHasher, RandomState};
+use std::io::{self, ErrorKind, Write};
+use std::process::ExitCode;
+use std::sync::{Arc, mpsc};
+
+/// As with ssh, the exit code for a failure that is not the command's.
+const TROUBLE: u8 = 255;
+/// Short, so that a machine that has died is soon noticed.
+const WAIT_MS: u64 = 5000;
+
+#[derive(Debug, clap::Args)]
+pub struct Run {
+    /// Run it on this machine: a hostname, an id, or the start of an id
+    #[arg(long, value_name = "MACHINE")]
+    machine: Option<String>,
+    /// The program and its arguments, which no shell sees
+    #[arg(value_name = "COMMAND", required = true, trailing_var_arg = true)]
+    command: Vec<OsString>,
+}
+
+pub fn run(client: Client, args: &Run) -> ExitCode {
+    let code = attempt(Arc::new(client), args).unwrap_or_else(|error| {
+        out::note(format_args!("{error:#}"));
+        TROUBLE
+    });
+    code.into()
+}
+
+fn attempt(client: Arc<Client>, args: &Run) -> Result<u8> {
+    let machine = args
+        .machine
+        .as_deref()
+        .map(|typed| present(&client, typed))
+        .transpose()?;
+    let words: Vec<&[u8]> = args
+        .command
+        .iter()
+        .map(|word| word.as_encoded_bytes())
+        .collect();
+    let file = run::unit(&words, machine.as_ref()).context("The command is too long")?;
+    let name: UnitName = format!(
+        "{}{:016x}.service",
+        run::PREFIX,
+        RandomState::new().hash_one(())
+    )
+    .parse()?;
+
+    let (sender, ends) = mpsc::channel();
+    catch_signals(name.clone(), sender.clone())?;
+    let end = match change(&client, &name, Verb::Start, Some(file.options().to_vec())) {
+        Ok(goal) => {
+            let client = client.clone();
+            std::thread::spawn(move || sender.send(relay(&client, goal)));
+            ends.recv()?
+        }
+        // After a 503, as after a lost connection, the unit may be stored all the same.
+        Err(error)
+            if error.outcome_is_unknown()
+                || matches!(error, client::Error::Refused { code: 503, .. }) =>
+        {
+            Err(anyhow!("Error starting the command: {error}"))
+        }
+        Err(error) => bail!("Error starting the command: {error}"),
+    };
+    if let Err(error) = clean_up(&client, &name) {
+        out::warn(format_args!(
+            "{error:#}; run `fleetctl destroy {name}` to be sure that it is gone"
+        ));
+    }
+    end
+}
+
+fn present(client: &Client, typed: &str) -> Result<MachineId> {
+    let all = client
+        .machines()
+        .context("Error retrieving list of machines")?;
+    let found = machines::find(typed, &all).map_err(|error| {
+        anyhow!("Cannot run on {typed:?}: {error}; see `fleetctl list-machines --fields machine,hostname`")
+    });
+    found.cloned()
+}
+
+/// The first signal ends the command, and the second the wait for that.
+fn catch_signals(name: UnitName, sender: mpsc::Sender<Result<u8>>) -> Result<()> {
+    let mut signals = SigSet::from_iter([Signal::SIGINT, Signal::SIGTERM]);
+    if !ignores_hangup() {
+        signals.add(Signal::SIGHUP);
+    }
+    signals.thread_block()?;
+    std::thread::spawn(move || {
+        if let Ok(signal) = signals.wait() {
+            let _ = sender.send(Ok(killed_by(signal as u8)));
+        }
+        if let Ok(signal) = signals.wait() {
+            out::warn(format_args!(
+                "run `fleetctl destroy {name}` to be sure that it is gone"
+            ));
+            std::process::exit(killed_by(signal as u8).into());
+        }
+    });
+    Ok(())
+}
+
+/// As under nohup. A signal that is blocked is delivered even if it is ignored.
+fn ignores_hangup() -> bool {
+    let status = std::fs::read_to_string("/proc/self/status").unwrap_or_default();
+    let mask = status.lines().find_map(|line| line.strip_prefix("SigIgn:"));
+    mask.and_then(|mask| u64::from_str_radix(mask.trim(), 16).ok())
+        .is_some_and(|mask| mask & 1 == 1)
+}
+
+fn killed_by(signal: u8) -> u8 {
+    signal.saturating_add(128)
+}
+
+fn change(
+    client: &Client,
+    name: &UnitName,
+    verb: Verb,
+    options: Option<Vec<UnitOption>>,
+) -> Result<Goal, client::Error> {
+    let receipt = client
+        .batch(vec![Change {
+            name: name.clone(),
+            verb,
+            options,
+        }])?
+        .pop();
+    receipt
+        .map(|receipt| receipt.goal)
+        .ok_or(client::Error::Garbled("no receipt".into()))
+}
+
+fn final_verdict(client: &Client, goal: &Goal) -> Result<Verdict> {
+    let mut patience = Patience::default();
+    loop {
+        let mut ended = client::Error::Broken("the wait ended early".into());
+        match client.wait(vec![goal.clone()], None) {
+            Err(error) => ended = error,
+            Ok(updates) => {
+                for update in updates.map_while(Result::ok) {
+                    patience.restore();
+                    match update.map(|update| update.verdict) {
+                        None | Some(Verdict::Waiting { .. }) => {}
+                        Some(verdict) => return Ok(verdict),
+                    }
+                }
+            }
+        }
+        patience.bear(ended)?;
+    }
+}
+
+/// Passes the output on, byte for byte, and returns the exit code.
+fn relay(client: &Client, goal: Goal) -> Result<u8> {
+    let machine = match final_verdict(client, &goal)? {
+        Verdict::Reached { mut machines, .. } => {
+            machines.pop().context("The command's machine is lost")?
+        }
+        Verdict::Blocked { why } => bail!("Cannot run the command: {}", why.message),
+        _ => bail!("Someone else stopped or destroyed {}", goal.name),
+    };
+    let label = machines::label(&machine, false);
+    let mut request = run::Request {
+        unit: goal.name,
+        machine: machine.id,
+        stdout: 0,
+        stderr: 0,
+        wait_ms: Some(WAIT_MS),
+    };
+    let mut patience = Patience::default();
+    loop {
+        let output = match client.output(&request) {
+            Ok(output) => output,
+            Err(error) => {
+                patience
+                    .bear(error)
+                    .context("Lost touch with the command, which may have run")?;
+                continue;
+            }
+        };
+        patience.restore();
+        request.stdout += output.stdout.0.len() as u64;
+        request.stderr += output.stderr.0.len() as u64;
+        let written = pass_on(io::stdout(), &output.stdout.0)
+            .and_then(|()| pass_on(io::stderr(), &output.stderr.0));
+        match (written, output.end) {
+            (Err(error), _) if error.kind() == ErrorKind::BrokenPipe => {
+                return Ok(killed_by(Signal::SIGPIPE as u8));
+            }
+            (Err(error), _) => bail!("Error writing the command's output: {error}"),
+            (_, None) => {}
+            (_, Some(End::Exited(code))) => return Ok(code),
+            (_, Some(End::Killed(signal))) => return Ok(killed_by(signal)),
+            (_, Some(End::Lost)) => bail!(
+                "The command on {label} ended with no exit status: the machine rebooted, its disk is \
+                 full, or the unit was destroyed. It is not run again"
+            ),
+        }
+    }
+}
+
+fn pass_on(mut stream: impl Write, bytes: &[u8]) -> io::Result<()> {
+    stream.write_all(bytes).and_then(|()| stream.flush())
+}
+
+fn clean_up(client: &Client, name: &UnitName) -> Result<()> {
+    let mut patience = Patience::default();
+    let goal = loop {
+        match change(client, name, Verb::Destroy, None) {
+            Ok(goal) => break goal,
+            Err(error) => patience.bear(error)?,
+        }
+    };
+    match final_verdict(client, &goal)? {
+        Verdict::Blocked { why } => bail!("{}", why.message),
+        Verdict::Reached { unconfirmed, .. } if !unconfirmed.is_empty() => {
+            out::warn(
+                "the machine is lost; if the command still runs, it is stopped when the machine is back",
+            );
+        }
+        _ => {}
+    }
+    Ok(())
+}

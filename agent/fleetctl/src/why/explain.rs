@@ -1,0 +1,239 @@
+//! `explain`: where a unit is and why, or what keeps it from running.
+
+use super::{events, timestamp, unit_named};
+use crate::client::{self, Client};
+use crate::format::{self, Format, Tone, field, fields};
+use crate::out;
+use anyhow::{Context, Result, bail};
+use fleet_model::logs::{self, Line};
+use fleet_model::why::{Copy, EventKind, Explanation};
+use fleet_model::{Reason, State};
+use serde_json::json;
+use std::process::ExitCode;
+use std::time::Duration;
+
+/// Copies whose logs are fetched, the troubled ones first.
+const WITH_LOGS: usize = 3;
+/// A unit that has a machine does not need the verdicts of a large cluster in full.
+const MACHINES_SHOWN: usize = 10;
+
+#[derive(Debug, clap::Args)]
+pub struct Explain {
+    /// A unit, or a template for all of its instances
+    unit: String,
+    /// How many recent log lines to show
+    #[arg(short = 'n', long, value_name = "N", default_value_t = 10)]
+    #[arg(value_parser = clap::value_parser!(u16).range(..=logs::LINES as i64))]
+    lines: u16,
+    #[command(flatten)]
+    format: Format,
+}
+
+type Log = Option<Result<Vec<Line>, client::Error>>;
+
+pub fn explain(client: &Client, args: &Explain) -> Result<()> {
+    let unit = fetch(client, &args.unit)?;
+    let logs = logs(client, &unit.copies, args.lines.into());
+    if !args.format.is_json() {
+        print(&unit, &logs);
+        return Ok(());
+    }
+    let mut value = serde_json::to_value(&unit)?;
+    let copies = value
+        .get_mut("copies")
+        .and_then(|copies| copies.as_array_mut());
+    for (copy, log) in copies.into_iter().flatten().zip(logs) {
+        match log {
+            Some(Ok(lines)) => copy["log"] = json!(lines),
+            Some(Err(error)) => copy["logError"] = json!(error.to_string()),
+            None => {}
+        }
+    }
+    format::json(&value)
+}
+
+/// `status -o json`, which exits as `systemctl status` would.
+pub fn status_as_json(client: &Client, typed: &[String]) -> Result<ExitCode> {
+    const NOT_RUNNING: u8 = 3;
+    let units = typed.iter().map(|typed| fetch(client, typed));
+    let units: Vec<Explanation> = units.collect::<Result<_>>()?;
+    format::json(&units)?;
+    let active = |copy: &Copy| copy.active_state == "active";
+    let runs = |unit: &Explanation| !unit.copies.is_empty() && unit.copies.iter().all(active);
+    Ok(if units.iter().all(runs) {
+        0
+    } else {
+        NOT_RUNNING
+    }
+    .into())
+}
+
+fn fetch(client: &Client, typed: &str) -> Result<Explanation> {
+    let name = unit_named(client, typed)?;
+    match client.explain(&name) {
+        Err(client::Error::Refused { code: 404, message }) if message == "unit does not exist" => {
+            bail!("Unit {name} does not exist. `fleetctl events {name}` shows whether it once did")
+        }
+        other => other.context("Error retrieving the explanation"),
+    }
+}
+
+fn is_troubled(copy: &Copy) -> bool {
+    copy.why.is_some() || copy.restarts > 0 || copy.active_state != "active"
+}
+
+/// One for each copy. Of several copies, only the troubled ones have logs worth the room.
+fn logs(client: &Client, copies: &[Copy], lines: usize) -> Vec<Log> {
+    let mut room = 0..WITH_LOGS;
+    std::thread::scope(|scope| {
+        let ask = |copy: &Copy| {
+            let wanted = lines > 0 && copy.present && (copies.len() == 1 || is_troubled(copy));
+            let request = logs::Request::last(copy.unit.clone(), copy.machine.id.clone(), lines);
+            (wanted && room.next().is_some())
+                .then(|| scope.spawn(move || Ok(client.logs(&request)?.lines)))
+        };
+        let asked: Vec<_> = copies.iter().map(ask).collect();
+        asked
+            .into_iter()
+            .map(|thread| thread?.join().ok())
+            .collect()
+    })
+}
+
+fn print(unit: &Explanation, logs: &[Log]) {
+    let (name, is_template) = (&unit.name, unit.name.is_template());
+    format::line("", Tone::Strong, name, "");
+    match unit.desired_state {
+        _ if is_template => fields(
+            "Wanted",
+            [format!(
+                "a template; its instances are in {} places",
+                unit.copies.len()
+            )],
+        ),
+        State::Inactive => fields(
+            "Wanted",
+            [format!("only submitted; `fleetctl start {name}` runs it")],
+        ),
+        state if unit.global => fields("Wanted", [format!("{state} on every eligible machine")]),
+        state => fields("Wanted", [state]),
+    }
+    for pending in &unit.pending {
+        let why = match &pending.why.reason {
+            _ if is_template => format!("{}: {}", pending.name, pending.why.message),
+            Reason::NoEligibleMachine { .. } => "no machine is eligible".into(),
+            _ => pending.why.message.clone(),
+        };
+        field("Pending", Tone::Warning, why);
+        fields("What to do", [&pending.why.advice]);
+    }
+    machines(unit);
+    for (copy, log) in unit.copies.iter().zip(logs) {
+        out::line("");
+        self::copy(unit, copy);
+        match log {
+            Some(Ok(lines)) => fields("Log", lines.iter().flat_map(log_lines)),
+            Some(Err(error)) => field("Log", Tone::Warning, format_args!("not available: {error}")),
+            None => {}
+        }
+    }
+    if !unit.events.is_empty() {
+        out::line("");
+    }
+    let told = unit.events.iter();
+    fields(
+        "Events",
+        told.map(|event| format!("{} {}: {}", events::time(event), event.message, event.cause)),
+    );
+}
+
+fn machines(unit: &Explanation) {
+    let whole = unit.copies.is_empty() || !unit.pending.is_empty();
+    let shown = if whole { usize::MAX } else { MACHINES_SHOWN };
+    let hosts = unit
+        .machines
+        .iter()
+        .map(|candidate| candidate.machine.to_string());
+    let width = hosts.map(|host| host.chars().count()).max().unwrap_or(0);
+    let lines = unit.machines.iter().take(shown).map(|candidate| {
+        let (host, message) = (candidate.machine.to_string(), &candidate.message);
+        match (&candidate.excluded_by, candidate.units) {
+            (Some(_), _) => format!("{host:width$}  {message}"),
+            (None, 1) => format!("{host:width$}  {message}; 1 unit"),
+            (None, units) => format!("{host:width$}  {message}; {units} units"),
+        }
+    });
+    let more = unit.machines.len().saturating_sub(shown);
+    fields(
+        "Machines",
+        lines.chain((more > 0).then(|| format!("and {more} more, which -o json lists"))),
+    );
+}
+
+fn copy(unit: &Explanation, copy: &Copy) {
+    match unit.name.is_template() {
+        true => field(
+            "Instance",
+            Tone::Strong,
+            format_args!("{} on {}", copy.unit, copy.machine),
+        ),
+        false => field("On", Tone::Strong, &copy.machine),
+    }
+    if !unit.name.is_template() && !unit.global && copy.leaving.is_none() {
+        fields("Why here", [why_here(unit, copy)]);
+    }
+    fields("Leaving", &copy.leaving);
+    let doing: String = copy.step.iter().map(|step| format!("; {step}")).collect();
+    let tone = match copy.active_state.as_str() {
+        _ if copy.why.is_some() => Tone::Bad,
+        "active" => Tone::Good,
+        "failed" => Tone::Bad,
+        _ => Tone::Warning,
+    };
+    match copy.active_state.as_str() {
+        _ if !copy.present => field("State", Tone::Bad, "unknown, since the machine is absent"),
+        "" => field("State", tone, format_args!("not loaded{doing}")),
+        active => field(
+            "State",
+            tone,
+            format_args!("{active} ({}){doing}", copy.sub_state),
+        ),
+    }
+    fields("Reason", copy.why.iter().map(|why| &why.message));
+    if let Some(exit) = &copy.exit {
+        fields("Result", [&exit.result]);
+        fields("Exit code", exit.code);
+        fields("Signal", &exit.signal);
+    }
+    fields(
+        "Restarts",
+        (copy.restarts > 0 || copy.exit.is_some()).then_some(copy.restarts),
+    );
+    fields("What to do", copy.why.iter().map(|why| &why.advice));
+}
+
+fn why_here(unit: &Explanation, copy: &Copy) -> String {
+    let eligible = unit
+        .machines
+        .iter()
+        .filter(|candidate| candidate.excluded_by.is_none());
+    let choice = match eligible.count() {
+        0 | 1 if copy.present => "no other machine is eligible",
+        _ => {
+            "it was the best of the eligible machines when the unit was placed, and a unit stays put"
+        }
+    };
+    let mut past = unit.events.iter().rev();
+    match past.find(|event| matches!(event.kind, EventKind::Placed | EventKind::Moved)) {
+        Some(event) if event.kind == EventKind::Moved => {
+            format!("it moved because {}; {choice}", event.cause)
+        }
+        _ => choice.into(),
+    }
+}
+
+fn log_lines(line: &Line) -> Vec<String> {
+    let time = timestamp(Duration::from_micros(line.time_us), false);
+    let text = format!("{time} {line}").replace('\t', " ");
+    text.lines().map(String::from).collect()
+}

@@ -1,0 +1,54 @@
+//! `health`: the cluster on one screen.
+
+use crate::client::Client;
+use crate::format::{self, Format, Tone, field, fields};
+use crate::out;
+use anyhow::{Context, Result};
+use std::process::ExitCode;
+
+/// At two lines each, these fill what is left of 24 lines.
+const SHOWN: usize = 8;
+
+pub fn health(client: &Client, format: Format) -> Result<ExitCode> {
+    let health = client.health().context("Error retrieving health")?;
+    let code = crate::verdict(health.healthy);
+    if format.is_json() {
+        return format::json(&health).map(|()| code);
+    }
+    match health.problems.len() {
+        0 => field("Health", Tone::Good, "all is well"),
+        1 => field("Health", Tone::Bad, "1 thing needs attention"),
+        count => field(
+            "Health",
+            Tone::Bad,
+            format_args!("{count} things need attention"),
+        ),
+    }
+    fields("Store", [&health.store]);
+    match &health.engine {
+        Some(host) => fields("Engine", [host]),
+        None => field("Engine", Tone::Bad, "none"),
+    }
+    fields("Machines", [format!("{} present", health.machines)]);
+    let (units, launched, active) = (health.units, health.launched, health.active);
+    fields(
+        "Units",
+        [format!(
+            "{units} stored, {launched} launched, {active} active"
+        )],
+    );
+    fields("Rollouts", &health.rollouts);
+    for (index, problem) in health.problems.iter().take(SHOWN).enumerate() {
+        if index == 0 {
+            out::line("");
+        }
+        format::line("", Tone::Bad, "* ", &problem.message);
+        out::line(format_args!("  What to do: {}", problem.advice));
+    }
+    if let more @ 1.. = health.problems.len().saturating_sub(SHOWN) {
+        out::line(format_args!(
+            "... and {more} more; `fleetctl health -o json` lists them all"
+        ));
+    }
+    Ok(code)
+}

@@ -1,0 +1,152 @@
+//! What a deployment changes, for its client. File contents never go into it.
+
+use super::change::Changed;
+use crate::shared::Shared;
+use crate::{engine, store};
+use fleet_model::api::{Explained, Goal, Receipt};
+use fleet_model::deploy::{Action, Change, Deployed, TextChange};
+use fleet_model::{State, Unit, UnitName};
+use fleet_planner::deploy::{Deployment, Stored, TRIGGER_DROP_IN};
+use std::collections::{BTreeMap, BTreeSet};
+
+pub fn report(
+    stored: &Stored,
+    deployment: &Deployment,
+    changed: &BTreeMap<UnitName, Changed>,
+    diff: bool,
+) -> Deployed {
+    let mut report = Deployed {
+        rollout: deployment
+            .rollout
+            .as_ref()
+            .map(|_| stored.rollout_name.clone()),
+        ..Deployed::default()
+    };
+    for (name, unit) in changed {
+        let (before, after) = (stored.units.get(name), unit.after.as_ref());
+        if let Some(action) = action(before, after, stored.placed.contains(name)) {
+            let own_file = after.is_some_and(|after| !after.book.derived);
+            report.changes.push(Change {
+                name: name.clone(),
+                action,
+                state: after.map(|after| after.desired),
+                texts: if diff && own_file {
+                    texts(name, before, after)
+                } else {
+                    Vec::new()
+                },
+                files: if own_file {
+                    files(before, after)
+                } else {
+                    Vec::new()
+                },
+                machines: Vec::new(),
+                pending: None,
+            });
+        }
+        let paced = after
+            .zip(deployment.rollout.as_ref())
+            .is_some_and(|(unit, rollout)| {
+                unit.is_in(&stored.rollout_name, rollout)
+                    && unit
+                        .book
+                        .rolling
+                        .as_ref()
+                        .is_some_and(|rolling| rolling.paced)
+            });
+        if !paced {
+            report.receipts.push(Receipt {
+                goal: Goal {
+                    name: name.clone(),
+                    serial: after.map_or(stored.serial, |after| after.serial),
+                    state: after.map(|after| after.desired),
+                    from: unit.machines(),
+                    stop: false,
+                },
+                previous: before.map(|before| before.desired),
+                created: unit.has_new_text(),
+                global: unit.ties.global,
+            });
+        }
+    }
+    report
+}
+
+fn action(before: Option<&Unit>, after: Option<&Unit>, placed: bool) -> Option<Action> {
+    let (before, after) = match (before, after) {
+        (None, None) => return None,
+        (None, Some(_)) => return Some(Action::Create),
+        (Some(_), None) => return Some(Action::Destroy),
+        (Some(before), Some(after)) => (before, after),
+    };
+    match after.desired {
+        _ if placed && before.version() != after.version() => Some(Action::Restart),
+        State::Launched if before.desired != State::Launched => Some(Action::Start),
+        State::Loaded if before.desired != State::Loaded => Some(Action::Load),
+        _ => (before != after).then_some(Action::Update),
+    }
+}
+
+fn texts(name: &UnitName, before: Option<&Unit>, after: Option<&Unit>) -> Vec<TextChange> {
+    let by_path = |unit: Option<&Unit>| {
+        let mut texts = BTreeMap::new();
+        if let Some(Unit { text, extras, .. }) = unit {
+            texts.insert(name.to_string(), text.as_str().to_owned());
+            let instances = extras.instance_drop_ins.iter();
+            let instances = instances.filter_map(|(instance, drop_ins)| {
+                Some((name.with_instance(instance).ok()?, drop_ins))
+            });
+            for (name, drop_ins) in instances.chain([(name.clone(), &extras.drop_ins)]) {
+                let own = drop_ins.iter().filter(|(file, _)| *file != TRIGGER_DROP_IN);
+                texts.extend(
+                    own.map(|(file, text)| (format!("{name}.d/{file}"), text.as_str().to_owned())),
+                );
+            }
+        }
+        texts
+    };
+    let (mut before, mut after) = (by_path(before), by_path(after));
+    let paths: BTreeSet<String> = before.keys().chain(after.keys()).cloned().collect();
+    let changes = paths.into_iter().map(|path| TextChange {
+        before: before.remove(&path).unwrap_or_default(),
+        after: after.remove(&path).unwrap_or_default(),
+        path,
+    });
+    changes
+        .filter(|change| change.before != change.after)
+        .collect()
+}
+
+fn files(before: Option<&Unit>, after: Option<&Unit>) -> Vec<String> {
+    let names: BTreeSet<&String> = before
+        .into_iter()
+        .chain(after)
+        .flat_map(|unit| unit.extras.files.keys())
+        .collect();
+    let differs = |name: &&String| {
+        before.and_then(|unit| unit.extras.files.get(*name))
+            != after.and_then(|unit| unit.extras.files.get(*name))
+    };
+    names.into_iter().filter(differs).cloned().collect()
+}
+
+/// Fills in where the planner would put each changed unit.
+pub fn foresee(
+    shared: &Shared,
+    units: BTreeMap<UnitName, Option<Unit>>,
+    report: &mut Deployed,
+) -> store::Result<()> {
+    let mut cluster = engine::preview(shared)?;
+    for (name, unit) in units {
+        cluster.set_unit(&name, unit.as_ref().map(Unit::without_book));
+    }
+    fleet_planner::place::foresee(&mut cluster);
+    for change in &mut report.changes {
+        let plan = cluster.plan(&change.name).cloned().unwrap_or_default();
+        change.machines = plan.machines;
+        change.pending = plan
+            .pending
+            .map(|reason| Explained::new(&change.name, reason, None));
+    }
+    Ok(())
+}

@@ -1,0 +1,204 @@
+//! The versions that a unit has had, and the progress of rollouts.
+
+use super::Api;
+use super::reply::{self, Failure, Response, Result};
+use super::view::{View, at, under};
+use crate::inbox::wall_clock;
+use crate::schema::{HISTORY, Key};
+use crate::store::{Op, Range, Store};
+use fleet_model::deploy::{History, Past, RolloutState, VERSIONS_KEPT, Version};
+use fleet_model::{Content, Unit, UnitName};
+use fleet_planner::deploy::TRIGGER_DROP_IN;
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+use tokio::sync::Notify;
+
+/// How long `?after=` waits for a change. Well under a client's timeout.
+const LONG_POLL: Duration = Duration::from_secs(10);
+
+/// Numbers and dates the version in `after`, and returns the writes that keep the history.
+pub fn keep(
+    name: &UnitName,
+    before: Option<&Unit>,
+    after: Option<&mut Unit>,
+    failed: bool,
+) -> Vec<Op> {
+    let earlier = before.map_or(0, |before| before.book.earlier);
+    let oldest = (earlier + 2).saturating_sub(VERSIONS_KEPT).max(1);
+    let Some(after) = after else {
+        return (oldest..=earlier)
+            .map(|version| Key::Past(name.clone(), version).delete())
+            .collect();
+    };
+    after.book.earlier = earlier;
+    if before.is_some_and(|before| before.has_content_of(after)) {
+        return Vec::new();
+    }
+    after.book.stored_at = Some(wall_clock().as_secs());
+    let Some(before) = before.filter(|_| !after.book.derived) else {
+        return Vec::new();
+    };
+    after.book.earlier += 1;
+    let past = Past {
+        content: before.content(),
+        stored_at: before.book.stored_at,
+        failed,
+    };
+    let forgotten =
+        (after.book.earlier >= VERSIONS_KEPT).then(|| Key::Past(name.clone(), oldest).delete());
+    [Key::Past(name.clone(), after.book.earlier).put(&past)]
+        .into_iter()
+        .chain(forgotten)
+        .collect()
+}
+
+pub struct Versions {
+    /// The unit that was asked for, or the template that it takes its content from.
+    pub name: UnitName,
+    pub unit: Unit,
+    past: BTreeMap<u32, Past>,
+}
+
+impl Versions {
+    pub fn read(store: &dyn Store, name: &UnitName) -> Result<Self> {
+        let view = View::read(
+            store,
+            [
+                at(Key::Unit(name.clone())),
+                under(format!("{HISTORY}{name}/")),
+            ],
+        )?;
+        let unit: Unit = view
+            .get(&Key::Unit(name.clone()))?
+            .ok_or_else(|| no_such_unit(name))?;
+        if let Some(template) = name.template().filter(|_| unit.book.derived) {
+            return Self::read(store, &template);
+        }
+        let mut past = BTreeMap::new();
+        for key in view.keys(HISTORY) {
+            if let (Some(record), Key::Past(_, version)) = (view.get(&key)?, key) {
+                past.insert(version, record);
+            }
+        }
+        Ok(Self {
+            name: name.clone(),
+            unit,
+            past,
+        })
+    }
+
+    /// The version asked for, or else the last good one that differs from the current.
+    pub fn pick(&self, version: Option<u32>) -> Result<(u32, Content)> {
+        let (name, current) = (&self.name, self.unit.content());
+        let found = match version {
+            Some(version) if version == self.unit.book.earlier + 1 => {
+                return Ok((version, current));
+            }
+            Some(version) => self.past.get_key_value(&version),
+            None => self
+                .past
+                .iter()
+                .rfind(|(_, past)| !past.failed && past.content != current),
+        };
+        let missing = version.map_or("no earlier version to go back to".into(), |version| {
+            format!("no version {version}")
+        });
+        let (version, past) = found.ok_or_else(|| {
+            Failure::conflict(format!(
+                "{name} has {missing}; see `fleetctl history {name}`"
+            ))
+        })?;
+        Ok((*version, past.content.clone()))
+    }
+}
+
+pub fn no_such_unit(name: &UnitName) -> Failure {
+    Failure::not_found(format!(
+        "unit {name} does not exist; see `fleetctl list-unit-files`"
+    ))
+}
+
+pub fn list(api: &Api, name: &str) -> Result<Response> {
+    let Versions {
+        name,
+        unit,
+        mut past,
+    } = Versions::read(&*api.shared.store, &name.parse().map_err(Failure::bad)?)?;
+    let current = unit.book.earlier + 1;
+    past.insert(
+        current,
+        Past {
+            content: unit.content(),
+            stored_at: unit.book.stored_at,
+            failed: false,
+        },
+    );
+    let versions = past.into_iter().rev().map(
+        |(
+            version,
+            Past {
+                content,
+                stored_at,
+                failed,
+            },
+        )| Version {
+            version,
+            hash: content.text.hash(),
+            stored_at,
+            current: version == current,
+            failed,
+            drop_ins: content
+                .extras
+                .drop_ins
+                .into_keys()
+                .filter(|file| file != TRIGGER_DROP_IN)
+                .collect(),
+            files: content.extras.files.into_keys().collect(),
+        },
+    );
+    Ok(reply::json(&History {
+        unit: name,
+        versions: versions.collect(),
+    }))
+}
+
+pub async fn rollout(api: &Arc<Api>, name: String, after: Option<u64>) -> Result<Response> {
+    let key = Key::Rollout(name.clone()).to_string();
+    let changed = Arc::new(Notify::new());
+    let (prefix, notify) = (key.clone(), changed.clone());
+    let watch = move |api: &Api| {
+        Ok(api
+            .shared
+            .store
+            .watch(&prefix, Box::new(move |_| notify.notify_one()))?)
+    };
+    let _watch = api.work(watch).await?;
+    let read = || {
+        let (key, name) = (key.clone(), name.clone());
+        api.work(move |api| {
+            let mut entries = api
+                .shared
+                .store
+                .read(&[at(Key::Leader), Range::Key(key.clone())])?
+                .entries;
+            let entry = entries.pop_if(|entry| entry.key == key);
+            let entry =
+                entry.ok_or_else(|| Failure::not_found(format!("{name:?} has had no rollout")))?;
+            Ok(RolloutState {
+                revision: entry.revision,
+                engine: !entries.is_empty(),
+                rollout: crate::schema::decode(&entry.key, &entry.value)?,
+            })
+        })
+    };
+    let mut state = read().await?;
+    if Some(state.revision) == after {
+        tokio::select! {
+            () = changed.notified() => state = read().await?,
+            () = tokio::time::sleep(LONG_POLL) => {}
+            () = api.stopping() => {}
+        }
+    }
+    Ok(reply::json(&state))
+}

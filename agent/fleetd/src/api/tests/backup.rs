@@ -1,0 +1,129 @@
+//! Exports and imports.
+
+use super::rig::*;
+use crate::schema::{Key, Receipt};
+use crate::store::EtcdSettings;
+use fleet_model::{Hold, HoldCause, HoldStage};
+use serde_json::{Value, json};
+
+/// Written by release 2.0.0. Every later release must read all of it; never edit it.
+const FORMAT_1: &str = include_str!("format-1.json");
+
+fn backup() -> Value {
+    serde_json::from_str(FORMAT_1).unwrap()
+}
+
+fn import(rig: &Rig, step: Value) -> Value {
+    rig.ask("POST /import", step).ok()
+}
+
+fn whole(dry_run: bool) -> Value {
+    let backup = backup();
+    let (machines, units) = (&backup["machines"], &backup["units"]);
+    json!({"dryRun": dry_run, "machines": machines, "units": units, "release": ["m1", "m2"]})
+}
+
+fn stage(rig: &Rig) -> Value {
+    rig.get("/reasons")["holds"][0]["stage"].take()
+}
+
+#[test]
+fn an_export_of_format_1_opens_whole() {
+    let rig = Rig::new();
+    import(&rig, whole(false));
+    let export = rig.get("/export");
+    assert_eq!(export["units"], backup()["units"]);
+    assert_eq!(export["machines"], backup()["machines"]);
+    assert_eq!(rig.keys("peers/"), ["peers/web@1.service/side.service"]);
+}
+
+#[test]
+fn a_dry_run_and_a_repeat_write_nothing() {
+    let rig = Rig::new();
+    let empty = rig.revision();
+    assert_eq!(import(&rig, whole(true))["units"]["db.service"], "created");
+    assert_eq!(rig.revision(), empty);
+
+    import(&rig, whole(false));
+    rig.change("stop", "side.service", &[]);
+    let patch = json!([{"op": "add", "path": "/m1/metadata/disk", "value": "tape"}]);
+    rig.ask("PATCH /machines", patch).is(204);
+    let changed = rig.revision();
+    let again = import(&rig, whole(false));
+    assert_eq!(again["units"]["db.service"], "same");
+    assert_eq!(again["units"]["side.service"], "other-state");
+    assert_eq!(again["machines"]["m1"]["keptMetadata"], json!(["disk"]));
+    assert_eq!(rig.revision(), changed);
+}
+
+#[test]
+fn an_interrupted_import_keeps_its_hold_until_the_next_one_ends() {
+    let (rig, backup) = (Rig::new(), backup());
+    rig.join("m1");
+    import(
+        &rig,
+        json!({"machines": backup["machines"], "units": [backup["units"][0]]}),
+    );
+    assert_eq!(stage(&rig), "held");
+
+    import(&rig, whole(false));
+    assert_eq!(stage(&rig), "accepted");
+    let hold = &rig.get("/reasons")["holds"][0];
+    assert_eq!(hold["units"], backup["machines"][0]["units"]);
+}
+
+#[test]
+fn a_machines_own_hold_is_accepted_only_if_nothing_would_stop() {
+    for (cause, unit, expected) in [
+        (HoldCause::OtherCluster, "db.service", "accepted"),
+        (HoldCause::OtherCluster, "newer.service", "held"),
+        (HoldCause::OlderStore, "db.service", "held"),
+    ] {
+        let rig = Rig::new();
+        let hold = Hold {
+            cause,
+            stage: HoldStage::Held,
+            units: [name(unit)].into(),
+            receipt: 7,
+        };
+        rig.write([Key::Hold(id("m1")).put(&hold)]);
+        let answer = import(&rig, whole(false));
+        assert_eq!(stage(&rig), expected, "{cause:?} {unit}");
+        assert_eq!(answer["held"] == json!(["m1"]), expected == "held");
+    }
+}
+
+#[test]
+fn units_wait_only_for_a_machine_that_may_still_come() {
+    let rig = Rig::new();
+    rig.configure(|config| config.etcd = Some(EtcdSettings::default()));
+    rig.join("retired");
+    rig.write([Key::Receipt(id("away")).put(&Receipt::default())]);
+    for (machine, lost, placement) in [
+        ("coming", false, "awaited"),
+        ("retired", true, "kept"),
+        ("dead", true, "dropped"),
+        ("away", false, "dropped"),
+    ] {
+        let machines = json!([{"id": machine, "lost": lost, "units": ["a.service"]}]);
+        let answer = import(&rig, json!({"machines": machines}));
+        assert_eq!(answer["machines"][machine]["placement"], placement);
+        let hold = rig.keys(&format!("node/{machine}/hold"));
+        assert_eq!(hold.is_empty(), placement == "dropped");
+    }
+}
+
+#[test]
+fn a_bad_unit_stores_nothing() {
+    let (rig, mut step) = (Rig::new(), whole(false));
+    step["units"][3]["extras"]["dropIns"] = json!({"../a.conf": "[Unit]\nA=b\n"});
+    rig.ask("POST /import", step).fails(400, "web@1.service");
+    assert_eq!([rig.keys("units/"), rig.keys("node/")], [[""; 0]; 2]);
+}
+
+#[test]
+fn an_export_takes_write_access() {
+    let rig = Rig::new();
+    let answer = exchange(rig.connect("readonly"), &request("GET /export", "", ""));
+    answer.unwrap().is(403);
+}

@@ -1,0 +1,98 @@
+//! What an administrator runs to put the agent on a machine: `install`, `uninstall` and
+//! `retire-fleet1`.
+
+mod files;
+mod install;
+mod retire;
+
+pub use install::{install, uninstall};
+pub use retire::retire_fleet1;
+
+use anyhow::{Context, Result, ensure};
+use std::fmt::Display;
+use std::io::{self, ErrorKind, Write};
+use std::path::Path;
+use std::process::Command;
+
+const SERVICE: &str = "fleet.service";
+const SOCKET: &str = "fleet.socket";
+/// Only the .deb and the .rpm have this.
+const PACKAGE: &str = "/usr/libexec/fleet-node";
+
+fn require_root_and_systemd(command: &str) -> Result<()> {
+    let root = nix::unistd::geteuid().is_root();
+    ensure!(root, "`fleetd {command}` needs root; run it with sudo");
+    ensure!(
+        Path::new("/run/systemd/system").is_dir(),
+        "systemd is not running here; run `fleetd {command}` on the booted machine"
+    );
+    Ok(())
+}
+
+/// Runs a program, and returns what it printed.
+fn run(program: &str, arguments: &[&str]) -> Result<String> {
+    let output = Command::new(program).args(arguments).output();
+    let output = output.with_context(|| format!("cannot run {program}"))?;
+    ensure!(
+        output.status.success(),
+        "`{program} {}` failed: {}",
+        arguments.join(" "),
+        String::from_utf8_lossy(&output.stderr).trim()
+    );
+    Ok(String::from_utf8_lossy(&output.stdout).trim().to_owned())
+}
+
+fn systemctl(arguments: &[&str]) -> Result<String> {
+    run("systemctl", arguments)
+}
+
+fn property(unit: &str, name: &str) -> Result<String> {
+    systemctl(&["show", "--value", "--property", name, unit])
+}
+
+/// Runs one of the packages' scripts, so that both ways to install behave alike.
+fn script(name: &str, text: &str) -> Result<bool> {
+    let status = Command::new("sh").args(["-c", text, name]).status();
+    Ok(status.context("cannot run sh")?.success())
+}
+
+fn fleet1_is_here() -> Result<bool> {
+    let text = include_str!("../../../../packaging/libexec/fleet1-is-here");
+    script("fleet1-is-here", text)
+}
+
+fn remove(path: &Path) -> Result<()> {
+    let removed = match path.symlink_metadata() {
+        Ok(found) if found.is_dir() => std::fs::remove_dir_all(path),
+        _ => std::fs::remove_file(path),
+    };
+    match removed {
+        Err(error) if error.kind() == ErrorKind::NotFound => Ok(()),
+        other => other.with_context(|| format!("cannot remove {}", path.display())),
+    }
+}
+
+fn write(path: &Path, contents: &[u8], mode: u32) -> Result<()> {
+    fleet_generator::write_atomically(path, contents, mode)
+        .with_context(|| format!("cannot write {}", path.display()))
+}
+
+/// Renames a file of fleet 1.0's to a name that systemd ignores.
+fn set_aside(path: &Path) -> Result<()> {
+    let aside = path.with_file_name(format!(
+        "{}.fleet1",
+        path.file_name().unwrap_or_default().display()
+    ));
+    std::fs::rename(path, &aside).with_context(|| format!("cannot rename {}", path.display()))?;
+    say(format_args!(
+        "Moved {} to {}",
+        path.display(),
+        aside.display()
+    ));
+    Ok(())
+}
+
+/// The work goes on if nobody is listening.
+fn say(line: impl Display) {
+    let _ = writeln!(io::stdout(), "{line}");
+}

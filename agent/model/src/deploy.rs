@@ -1,0 +1,256 @@
+//! Applying a directory: what the store keeps of it, and what goes over HTTP for it.
+
+use crate::api::{Explained, Receipt};
+use crate::{Content, Hash, MachineId, Reason, Serial, State, UnitName};
+use serde::{Deserialize, Serialize};
+use std::collections::BTreeMap;
+
+/// How many versions of a unit are kept, the current one included.
+pub const VERSIONS_KEPT: u32 = 10;
+
+/// What is noted about a unit that its machine need not know.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Book {
+    /// The name of the directory that `apply` made it from.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub owner: Option<String>,
+    /// How many versions came before this one.
+    #[serde(skip_serializing_if = "is_zero")]
+    pub earlier: u32,
+    /// When this version was stored, in seconds since the epoch.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub stored_at: Option<u64>,
+    /// Of a template: how many numbered instances are kept.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub count: Option<u32>,
+    /// An instance that takes its content, and so its history, from its template.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub derived: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub rolling: Option<Box<Rolling>>,
+}
+
+fn is_zero(number: &u32) -> bool {
+    *number == 0
+}
+
+impl Book {
+    pub fn is_empty(&self) -> bool {
+        *self == Self::default()
+    }
+}
+
+/// A unit's part in a rollout.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Rolling {
+    pub rollout: String,
+    /// The rollout's [`Rollout::since`].
+    pub since: Serial,
+    /// The unit's serial then. A later write, other than a start, takes it out of the rollout.
+    pub serial: Serial,
+    /// It had a machine, so it waits for its turn, and its failure stops the rollout.
+    pub paced: bool,
+    /// What it goes back to; `None` once it has.
+    pub previous: Option<Previous>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Previous {
+    pub content: Content,
+    /// With its old counters back, a copy that was never updated is not restarted.
+    pub start: Serial,
+    pub stop: Serial,
+}
+
+/// A version that a unit has had.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Past {
+    pub content: Content,
+    pub stored_at: Option<u64>,
+    /// Its rollout failed.
+    pub failed: bool,
+}
+
+/// The latest rollout of one directory, or of one unit that no directory owns.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Rollout {
+    /// The write that began it, which tells it from earlier ones of the same name.
+    pub since: Serial,
+    pub stage: Stage,
+    /// Counts instances with their sidekicks, and for a global unit machines.
+    #[serde(default)]
+    pub total: usize,
+    #[serde(default)]
+    pub done: usize,
+    /// The first few that are being changed now.
+    #[serde(default)]
+    pub current: Vec<Copy>,
+    #[serde(default)]
+    pub failure: Option<Failure>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Stage {
+    Rolling,
+    Done,
+    /// Nothing more is updated, and the units are about to get their old versions back.
+    Failed,
+    GoingBack,
+    RolledBack,
+}
+
+impl Stage {
+    pub fn is_over(self) -> bool {
+        matches!(self, Self::Done | Self::RolledBack)
+    }
+}
+
+/// A unit on a machine, or on none.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Copy {
+    pub unit: UnitName,
+    pub machine: Option<MachineId>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Failure {
+    #[serde(flatten)]
+    pub copy: Copy,
+    pub reason: Reason,
+    /// When the engine stored it, in milliseconds since the epoch.
+    #[serde(default)]
+    pub at_ms: u64,
+}
+
+impl Rollout {
+    pub fn new(since: Serial) -> Self {
+        Self {
+            since,
+            stage: Stage::Rolling,
+            total: 0,
+            done: 0,
+            current: Vec::new(),
+            failure: None,
+        }
+    }
+}
+
+/// `POST /apply`.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Apply {
+    /// The directory's name.
+    pub name: String,
+    pub units: BTreeMap<UnitName, Content>,
+    #[serde(default)]
+    pub prune: bool,
+    #[serde(default)]
+    pub dry_run: bool,
+}
+
+/// `POST /scale`.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Scale {
+    pub template: UnitName,
+    pub count: u32,
+    #[serde(default)]
+    pub dry_run: bool,
+}
+
+/// `POST /rollback`.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Rollback {
+    pub unit: UnitName,
+    /// Without it, the latest version that differs from the current one and did not fail.
+    #[serde(default)]
+    pub version: Option<u32>,
+    #[serde(default)]
+    pub dry_run: bool,
+}
+
+/// The answer to all three.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Deployed {
+    pub changes: Vec<Change>,
+    /// For `POST /wait`: the units that no rollout paces, changed or not.
+    pub receipts: Vec<Receipt>,
+    /// The rollout to follow, which an earlier request may have begun.
+    pub rollout: Option<String>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Change {
+    pub name: UnitName,
+    pub action: Action,
+    /// The desired state afterwards.
+    pub state: Option<State>,
+    /// In a dry run: the text and drop-ins that differ, for a unit that has a file of its own.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub texts: Vec<TextChange>,
+    /// The names of the `File=` files that differ.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub files: Vec<String>,
+    /// In a dry run: where it would be.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub machines: Vec<MachineId>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub pending: Option<Explained>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Action {
+    Create,
+    /// A new version, and so a restart wherever it runs.
+    Restart,
+    /// A change that restarts nothing.
+    Update,
+    Start,
+    Load,
+    Destroy,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct TextChange {
+    /// Relative to the directory.
+    pub path: String,
+    pub before: String,
+    pub after: String,
+}
+
+/// `GET /history/NAME`, newest first.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct History {
+    /// The template, if an instance was asked about that takes its content from one.
+    pub unit: UnitName,
+    pub versions: Vec<Version>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Version {
+    pub version: u32,
+    pub hash: Hash,
+    pub stored_at: Option<u64>,
+    pub current: bool,
+    pub failed: bool,
+    pub drop_ins: Vec<String>,
+    pub files: Vec<String>,
+}
+
+/// `GET /rollouts/NAME`. With `?after=REVISION`, the answer waits some seconds for a change.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct RolloutState {
+    pub revision: u64,
+    /// Some machine runs the engine, without which the rollout stands still.
+    pub engine: bool,
+    #[serde(flatten)]
+    pub rollout: Rollout,
+}

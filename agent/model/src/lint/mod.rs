@@ -1,0 +1,49 @@
+//! Mistakes in unit files that systemd and fleet accept in silence, or refuse only later.
+
+mod file;
+mod units;
+
+use crate::UnitName;
+use serde::Serialize;
+
+/// A unit file or a drop-in.
+pub struct Source {
+    /// What findings call it. A unit's drop-ins apply in the order of these.
+    pub file: String,
+    pub unit: UnitName,
+    pub is_drop_in: bool,
+    pub bytes: Vec<u8>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+pub struct Finding {
+    pub file: String,
+    pub line: Option<usize>,
+    /// A name for the kind of mistake, which stays the same from release to release.
+    pub check: &'static str,
+    pub message: String,
+}
+
+/// Judges the files of one directory, which are taken to be all of fleet's units.
+pub fn check(sources: &[Source]) -> Vec<Finding> {
+    let mut findings = Vec::new();
+    let files: Vec<_> = sources
+        .iter()
+        .map(|source| file::check(source, &mut findings))
+        .collect();
+    units::check(&files, &mut findings);
+    findings.sort();
+    findings.dedup();
+    findings
+}
+
+impl Source {
+    fn finding(&self, line: Option<usize>, check: &'static str, message: String) -> Finding {
+        Finding {
+            file: self.file.clone(),
+            line,
+            check,
+            message,
+        }
+    }
+}

@@ -1,0 +1,284 @@
+//! Planned moves, for a drain, a rebalance or `MoveAfterFailures=`: what the store records of
+//! them, and what goes over HTTP.
+
+use crate::api::Explained;
+use crate::{MachineId, Plan, Reason, Rule, Serial, UnitName};
+use serde::{Deserialize, Serialize};
+use std::collections::BTreeMap;
+use std::fmt::{self, Display, Formatter};
+
+/// The part of a [`Plan`] that a new leader needs to carry on where the last one stopped.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Travel {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub moving: Option<Move>,
+    /// Why it is still on a machine that it should leave.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub stays: Option<Stay>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub failures: Option<Failures>,
+}
+
+/// Lasts from the order to stop until the unit's group is ready at its new place.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Move {
+    pub motive: Motive,
+    pub from: MachineId,
+    /// The machine that keeps room for the unit while it stops.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub booked: Option<MachineId>,
+    /// It had failed before it left, so that failing again is no fault of the move.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub was_failing: bool,
+    /// How it failed after it left. This lasts until it is ready.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub failed: Option<Reason>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Motive {
+    Drain,
+    Rebalance,
+    Failures,
+    #[serde(other)]
+    Unknown,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(tag = "kind", rename_all = "kebab-case")]
+pub enum Stay {
+    Global,
+    /// `by` is the setting of `unit`, a member of its group, that ties it to the machine.
+    Pinned {
+        unit: UnitName,
+        by: String,
+    },
+    /// The store is the machine's own.
+    Alone,
+    /// Its turn will come without anyone's help.
+    Queued,
+    /// `unit` failed after it moved.
+    Paused {
+        unit: UnitName,
+    },
+    Nowhere {
+        reason: Reason,
+    },
+    /// It has moved as often as `MoveAfterFailures=` ever moves a unit.
+    Exhausted,
+    /// The cluster changed after the rebalance was worked out.
+    Overtaken,
+    #[serde(other)]
+    Unknown,
+}
+
+impl Stay {
+    /// Whether a drain or a rebalance can go no further with the unit. What keeps a unit from
+    /// moving for its failures does not keep it from those.
+    fn is_final(&self) -> bool {
+        match self {
+            Self::Queued | Self::Exhausted => false,
+            Self::Nowhere {
+                reason: Reason::NoEligibleMachine { excluded },
+            } => !excluded
+                .iter()
+                .any(|it| it.rule.is_passing() || it.rule == Rule::FailedThere),
+            _ => true,
+        }
+    }
+
+    /// Whether the unit is one that never moves.
+    pub fn is_by_design(&self) -> bool {
+        matches!(self, Self::Global | Self::Pinned { .. } | Self::Alone)
+    }
+}
+
+impl Display for Stay {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Global => write!(f, "it is global"),
+            Self::Pinned { unit, by } => write!(f, "{by} in {unit} ties it to the machine"),
+            Self::Alone => write!(f, "without etcd there is no other machine"),
+            Self::Queued => write!(f, "it waits for its turn"),
+            Self::Paused { unit } => write!(f, "{unit} failed after it moved"),
+            Self::Nowhere { reason } => reason.fmt(f),
+            Self::Exhausted => write!(f, "it has failed on too many machines to try another"),
+            Self::Overtaken => write!(
+                f,
+                "the rebalance ended, or the cluster changed, before its turn"
+            ),
+            Self::Unknown => write!(f, "a newer agent gave a reason that this one cannot read"),
+        }
+    }
+}
+
+/// The count behind `MoveAfterFailures=`.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Failures {
+    /// The [`crate::Unit::stop`] that it belongs to. A stop, a restart or a new version ends it.
+    pub stop: Serial,
+    /// The machines that the unit has left for failing.
+    pub tried: Vec<MachineId>,
+    pub machine: MachineId,
+    /// Failures on `machine`.
+    pub count: u32,
+    /// systemd counts afresh from each start on request. This is the latest such start, how many
+    /// of `count` came after it, and whether systemd has given up since.
+    pub start: Serial,
+    pub since_start: u32,
+    pub given_up: bool,
+}
+
+/// The moves that one `rebalance` asked for. The engine deletes the record when they are over.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Rebalance {
+    pub transfers: Vec<Transfer>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Transfer {
+    pub name: UnitName,
+    pub from: MachineId,
+    pub to: MachineId,
+}
+
+/// The answer to `GET` and `POST /rebalance`.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Rebalancing {
+    pub transfers: Vec<Transfer>,
+    /// These are the moves of an earlier request, which is still under way.
+    pub running: bool,
+    /// One rebalance holds no more, and another would find more to move.
+    pub partial: bool,
+}
+
+/// `POST /moves`, and the answer to `POST /drain`: the moves to follow.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Follow {
+    /// The machines whose drains to follow. With none, it is the rebalance.
+    pub machines: Vec<MachineId>,
+    /// Units to report on even if they have moved already, with the machines that they were on.
+    pub units: Vec<Origin>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Origin {
+    pub name: UnitName,
+    pub from: MachineId,
+}
+
+/// One line of the answer to `POST /moves`.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(tag = "event", rename_all = "kebab-case")]
+pub enum News {
+    Unit {
+        #[serde(flatten)]
+        origin: Origin,
+        #[serde(flatten)]
+        stage: Stage,
+    },
+    /// The last line: nothing more moves without someone's help.
+    Rest,
+    /// The last line, if the drain was called off.
+    Undrained { machine: MachineId },
+    /// The last line, if no machine runs the engine.
+    NoEngine,
+}
+
+/// How far a unit has come in leaving a machine.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(tag = "stage", rename_all = "kebab-case")]
+pub enum Stage {
+    Waiting,
+    Stopping,
+    Starting {
+        to: MachineId,
+    },
+    Moved {
+        to: MachineId,
+    },
+    Stays {
+        why: Stay,
+        message: String,
+    },
+    Failed {
+        why: Explained,
+    },
+    /// It was unloaded or destroyed.
+    Gone,
+}
+
+impl Stage {
+    pub fn of(Origin { name, from }: &Origin, plan: Option<&Plan>) -> Self {
+        let Some(plan) = plan else {
+            return Self::Gone;
+        };
+        let travel = plan.travel.as_deref();
+        if plan.machines.contains(from) {
+            return match travel.and_then(|travel| travel.stays.clone()) {
+                Some(why) if why.is_final() => Self::stays(why),
+                _ => Self::Waiting,
+            };
+        }
+        let (to, moving) = (plan.machines.first().cloned(), plan.moving());
+        let lasting = plan.pending.clone().filter(|reason| !reason.is_passing());
+        match (moving.map_or(lasting, |moving| moving.failed.clone()), to) {
+            (Some(reason), to) => Self::Failed {
+                why: Explained::new(name, reason, to),
+            },
+            _ if plan.leaving.contains(from) => Self::Stopping,
+            (None, None) => Self::Stopping,
+            (None, Some(to)) if moving.is_some() => Self::Starting { to },
+            (None, Some(to)) => Self::Moved { to },
+        }
+    }
+
+    pub fn stays(why: Stay) -> Self {
+        let message = why.to_string();
+        Self::Stays { why, message }
+    }
+
+    /// Whether waiting will change it.
+    pub fn is_passing(&self) -> bool {
+        matches!(self, Self::Waiting | Self::Stopping | Self::Starting { .. })
+    }
+}
+
+/// `POST /set-metadata` and `POST /preview-metadata`.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct SetMetadata {
+    pub machine: MachineId,
+    /// `None` removes the key.
+    pub metadata: BTreeMap<String, Option<String>>,
+}
+
+/// What a change does to placement.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Forecast {
+    pub shifts: Vec<Shift>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Shift {
+    pub name: UnitName,
+    /// The machines that it leaves.
+    pub from: Vec<MachineId>,
+    /// The machines that it comes to.
+    pub to: Vec<MachineId>,
+    /// Why it then runs nowhere, if so.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub pending: Option<Explained>,
+}
+
+impl Plan {
+    pub fn moving(&self) -> Option<&Move> {
+        self.travel.as_ref()?.moving.as_ref()
+    }
+
+    pub fn stays(&self) -> Option<&Stay> {
+        self.travel.as_ref()?.stays.as_ref()
+    }
+}

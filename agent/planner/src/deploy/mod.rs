@@ -1,0 +1,219 @@
+//! What `apply`, `scale` and `rollback` do to the units' records.
+
+mod expand;
+
+pub use expand::{TRIGGER_DROP_IN, family};
+
+use expand::Want;
+use fleet_model::deploy::{Previous, Rolling, Rollout, Stage};
+use fleet_model::{Content, Serial, State, Unit, UnitName};
+use std::collections::{BTreeMap, BTreeSet};
+
+pub enum Ask {
+    Apply {
+        owner: String,
+        sources: BTreeMap<UnitName, Content>,
+        prune: bool,
+    },
+    Scale {
+        template: UnitName,
+        count: u32,
+    },
+    Rollback {
+        unit: UnitName,
+        content: Content,
+    },
+}
+
+/// The part of the store that a request bears on.
+pub struct Stored {
+    /// The units that it names, every instance of its templates, for a scale the template's
+    /// [`family`], and for a prune all that the directory owns.
+    pub units: BTreeMap<UnitName, Unit>,
+    /// Those of them that have a machine.
+    pub placed: BTreeSet<UnitName>,
+    pub rollout_name: String,
+    pub rollout: Option<Rollout>,
+    pub serial: Serial,
+}
+
+#[derive(Debug, Default)]
+pub struct Deployment {
+    /// Every unit that the request covers, changed or not; `None` if it is destroyed.
+    pub units: BTreeMap<UnitName, Option<Unit>>,
+    /// The rollout that is under way afterwards.
+    pub rollout: Option<Rollout>,
+}
+
+pub fn deploy(stored: &Stored, ask: &Ask) -> Result<Deployment, String> {
+    let wants = expand::wants(&stored.units, ask)?;
+    let running = stored
+        .rollout
+        .as_ref()
+        .filter(|rollout| !rollout.stage.is_over());
+    let since = running.map_or(stored.serial, |rollout| rollout.since);
+    let case = Case {
+        stored,
+        running,
+        since,
+        wants: &wants,
+    };
+    let next = |(name, want): (&UnitName, &Option<Want>)| {
+        (
+            name.clone(),
+            want.as_ref().map(|want| case.unit(name, want)),
+        )
+    };
+    let mut units: BTreeMap<UnitName, Option<Unit>> = wants.iter().map(next).collect();
+
+    let joins = |unit: &Unit| {
+        unit.serial == stored.serial
+            && unit
+                .book
+                .rolling
+                .as_ref()
+                .is_some_and(|rolling| rolling.paced)
+    };
+    if units.values().flatten().any(joins) {
+        return Ok(Deployment {
+            units,
+            rollout: Some(Rollout::new(since)),
+        });
+    }
+    if running.is_none() {
+        // With nothing to pace there is no rollout, and so no going back.
+        for unit in units
+            .values_mut()
+            .flatten()
+            .filter(|unit| unit.serial == stored.serial)
+        {
+            unit.book.rolling = None;
+        }
+    }
+    Ok(Deployment {
+        units,
+        rollout: running.cloned(),
+    })
+}
+
+struct Case<'a> {
+    stored: &'a Stored,
+    running: Option<&'a Rollout>,
+    since: Serial,
+    wants: &'a BTreeMap<UnitName, Option<Want>>,
+}
+
+impl Case<'_> {
+    fn unit(&self, name: &UnitName, want: &Want) -> Unit {
+        let (old, serial) = (self.stored.units.get(name), self.stored.serial);
+        let state = want
+            .state
+            .or(old.map(|old| old.desired))
+            .unwrap_or_default();
+        let mut unit = match old {
+            Some(old) => old.set_content(want.content.clone(), state, serial),
+            None => Unit {
+                extras: want.content.extras.clone(),
+                ..Unit::new(want.content.text.clone(), state, serial)
+            },
+        };
+        unit.book.owner = want.owner.clone().or(unit.book.owner);
+        (unit.book.count, unit.book.derived) = (want.count, want.derived);
+        if unit.serial != serial {
+            return unit;
+        }
+        let part = old.and_then(|old| self.part(old));
+        let new_version = old.is_none_or(|old| old.version() != unit.version());
+        let previous = match (part.and_then(|part| part.previous.clone()), old) {
+            (Some(previous), _) => Some(previous),
+            (None, Some(old)) => new_version.then(|| Previous {
+                content: old.content(),
+                start: old.start,
+                stop: old.stop,
+            }),
+            (None, None) => self.previous_of_template(name, &unit),
+        };
+        if let Some(previous) = &previous
+            && old.is_some_and(|old| old.desired == state)
+            && new_version
+            && previous.content.version() == unit.version()
+        {
+            (unit.start, unit.stop) = (previous.start, previous.stop);
+        }
+        let paced = (new_version && self.stored.placed.contains(name))
+            || part.is_some_and(|part| part.paced);
+        unit.book.rolling = (previous.is_some() || paced).then(|| {
+            let rollout = self.stored.rollout_name.clone();
+            Box::new(Rolling {
+                rollout,
+                since: self.since,
+                serial,
+                paced: paced && state != State::Inactive,
+                previous,
+            })
+        });
+        unit
+    }
+
+    fn part<'u>(&self, unit: &'u Unit) -> Option<&'u Rolling> {
+        unit.book.rolling.as_deref().filter(|_| {
+            self.running
+                .is_some_and(|rollout| unit.is_in(&self.stored.rollout_name, rollout))
+        })
+    }
+
+    /// An instance that is born during a rollout goes back with the others.
+    fn previous_of_template(&self, name: &UnitName, unit: &Unit) -> Option<Previous> {
+        let template = name.template().filter(|_| unit.book.derived)?;
+        let old = self.stored.units.get(&template)?;
+        let good = self.part(old).and_then(|part| part.previous.as_ref());
+        let good = good.map_or_else(|| old.content(), |previous| previous.content.clone());
+        let new = self.wants.get(&template)?.as_ref()?;
+        (good.version() != new.content.version()).then(|| Previous {
+            content: expand::instance_of(&good, name, Some(unit)),
+            start: unit.start,
+            stop: unit.stop,
+        })
+    }
+}
+
+/// The units of a failed rollout with their old versions back, and its record afterwards.
+pub fn go_back(
+    name: &str,
+    rollout: &Rollout,
+    units: &BTreeMap<UnitName, Unit>,
+    serial: Serial,
+) -> (BTreeMap<UnitName, Unit>, Rollout) {
+    let restored = units
+        .iter()
+        .filter(|(_, unit)| unit.is_in(name, rollout))
+        .filter_map(|(name, unit)| {
+            let mut unit = unit.clone();
+            let rolling = unit.book.rolling.as_mut()?;
+            let Previous {
+                content,
+                start,
+                stop,
+            } = rolling.previous.take()?;
+            rolling.serial = serial;
+            let Content { text, extras } = content;
+            Some((
+                name.clone(),
+                Unit {
+                    text,
+                    extras,
+                    serial,
+                    start,
+                    stop,
+                    ..unit
+                },
+            ))
+        });
+    (
+        restored.collect(),
+        Rollout {
+            stage: Stage::GoingBack,
+            ..rollout.clone()
+        },
+    )
+}

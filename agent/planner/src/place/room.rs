@@ -1,0 +1,86 @@
+//! What is reserved on a machine, and what it keeps free for units that are on their way to it.
+
+use super::host::{Host, Resident};
+use fleet_model::{Resource, Resources, Rule, Rules, UnitName};
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+#[derive(Debug, Default)]
+pub(super) struct Room {
+    /// By residents and bookings. A unit that is stopping still has its memory.
+    reserved: Resources,
+    /// The part of that which stopping units will give back.
+    leaving: Resources,
+    booked: BTreeMap<UnitName, Arc<Rules>>,
+}
+
+impl Room {
+    pub fn take(&mut self, resident: &Resident) {
+        let reserve = resident.rules.demands.reserve;
+        self.reserved = self.reserved + reserve;
+        if !resident.is_live() {
+            self.leaving = self.leaving + reserve;
+        }
+    }
+
+    pub fn give_back(&mut self, resident: &Resident) {
+        let reserve = resident.rules.demands.reserve;
+        self.reserved = self.reserved - reserve;
+        if !resident.is_live() {
+            self.leaving = self.leaving - reserve;
+        }
+    }
+
+    /// Makes, changes or with `None` ends a booking.
+    pub fn book(&mut self, name: &UnitName, rules: Option<Arc<Rules>>) {
+        if let Some(old) = self.booked.remove(name) {
+            self.reserved = self.reserved - old.demands.reserve;
+        }
+        if let Some(rules) = rules {
+            self.reserved = self.reserved + rules.demands.reserve;
+            self.booked.insert(name.clone(), rules);
+        }
+    }
+
+    pub fn booked_conflict(&self, name: &UnitName, rules: &Rules) -> Option<Rule> {
+        let (with, _) = self.booked.iter().find(|(other, theirs)| {
+            *other != name && (rules.conflicts_with(other) || theirs.conflicts_with(name))
+        })?;
+        Some(Rule::Conflict { with: with.clone() })
+    }
+}
+
+impl Host {
+    /// What the unit has reserved here already.
+    pub fn held_by(&self, name: &UnitName) -> Resources {
+        let resident = self.units.get(name).map(|resident| &resident.rules);
+        let rules = resident.or_else(|| self.room.booked.get(name));
+        rules.map(|rules| rules.demands.reserve).unwrap_or_default()
+    }
+
+    /// By how much `wanted` does not fit, for units that already have `held`. They keep what they
+    /// have even if the machine shrinks.
+    pub fn shortage(&self, wanted: Resources, held: Resources) -> Option<Rule> {
+        let capacity = self.presence.as_ref()?.capacity;
+        let short = self.room.reserved - held + wanted - capacity;
+        let lasting = short - self.room.leaving;
+        // A machine that publishes no capacity takes anything.
+        let lacks = |short: Resources| {
+            Resource::ALL.into_iter().find(|&resource| {
+                [short, wanted - held, capacity]
+                    .iter()
+                    .all(|it| it.of(resource) > 0)
+            })
+        };
+        let (resource, short, stopping) = match lacks(lasting) {
+            Some(resource) => (resource, lasting, false),
+            None => (lacks(short)?, short, true),
+        };
+        Some(Rule::NoRoom {
+            resource,
+            wanted: wanted.of(resource),
+            stopping,
+            short: short.of(resource),
+        })
+    }
+}

@@ -1,0 +1,172 @@
+//! Evening the load on request, and forecasts of a change.
+
+use crate::rig::{Rig, id, name};
+use fleet_model::Overrides;
+use fleet_model::moves::Stay;
+use fleet_planner::place::{forecast, rebalance};
+use proptest::prelude::*;
+
+#[test]
+fn it_is_paced_like_a_drain_and_then_forgotten() {
+    let mut rig = Rig::new(1);
+    rig.crowd(&["web@1", "web@2", "web@3"], "");
+    rig.join("m2", "");
+    rig.join("m3", "");
+    assert_eq!(rig.rebalance(), ["web@1 m1 m2", "web@2 m1 m3"]);
+    rig.place();
+    assert_eq!(rig.moving(), ["web@1"]);
+    rig.change_leader();
+    rig.arrive(&["web@1"]);
+    assert_eq!(
+        (rig.moving(), rig.rebalance.is_some()),
+        (vec!["web@2"], true)
+    );
+    rig.arrive(&["web@2"]);
+    assert_eq!(rig.rebalance, None);
+    assert_eq!(
+        ["web@1", "web@2", "web@3"].map(|unit| rig.on(unit)),
+        [["m2"], ["m3"], ["m1"]]
+    );
+    assert!(rig.rebalance().is_empty());
+    rig.finish();
+}
+
+#[test]
+fn a_failure_ends_it() {
+    let mut rig = Rig::new(1);
+    rig.crowd(&["web@1", "web@2", "web@3", "web@4"], "");
+    rig.join("m2", "");
+    assert_eq!(rig.rebalance().len(), 2);
+    rig.place();
+    rig.confirm();
+    rig.fails("web@1", 0, false);
+    assert_eq!(
+        rig.stays("web@2"),
+        Some(Stay::Paused {
+            unit: name("web@1")
+        })
+    );
+    assert_eq!(rig.rebalance, None);
+    rig.arrive(&["web@1"]);
+    assert_eq!((rig.on("web@2"), rig.moving()), (vec!["m1"], vec![]));
+    rig.finish();
+}
+
+#[test]
+fn a_unit_whose_target_has_gone_stays() {
+    let mut rig = Rig::new(1);
+    rig.crowd(&["a", "b"], "");
+    rig.join("m2", "");
+    assert_eq!(rig.rebalance(), ["a m1 m2"]);
+    rig.drain("m2", true);
+    assert!(rig.place().rebalanced);
+    rig.place();
+    assert_eq!(rig.on("a"), ["m1"]);
+    rig.finish();
+}
+
+#[test]
+fn groups_move_whole_and_only_if_that_helps() {
+    let mut rig = Rig::new(1);
+    rig.crowd(&["a"], "");
+    rig.crowd(&["a-side"], "MachineOf=a.service");
+    rig.join("m2", "");
+    assert!(rebalance(rig.reload(), 9).0.is_empty());
+    rig.crowd(&["x", "y"], "MachineID=m1");
+    assert_eq!(rebalance(rig.reload(), 1), (vec![], true));
+    assert_eq!(rig.rebalance(), ["a-side m1 m2", "a m1 m2"]);
+    rig.finish_moves(&["a", "a-side"]);
+}
+
+impl Rig {
+    fn finish_moves(mut self, units: &[&str]) {
+        self.place();
+        self.arrive(units);
+        assert_eq!((self.moving(), &self.rebalance), (vec![], &None));
+        self.finish();
+    }
+}
+
+#[test]
+fn instances_are_not_brought_together_on_a_machine_or_in_a_zone() {
+    let mut rig = Rig::empty(false);
+    rig.join("m1", "zone=a");
+    rig.join("m2", "zone=b");
+    rig.start("web@1", "Spread=zone");
+    rig.start("web@2", "Spread=zone");
+    rig.place();
+    rig.crowd(&["x", "y", "z"], "MachineID=m1");
+    rig.join("m3", "zone=b");
+    rig.join("m4", "");
+    assert!(rebalance(rig.reload(), 9).0.is_empty());
+    rig.join("m5", "zone=a");
+    assert_eq!(rig.rebalance(), ["web@1 m1 m5"]);
+    rig.finish_moves(&["web@1"]);
+}
+
+#[test]
+fn a_forecast_lists_what_moves_stops_and_starts() {
+    let mut rig = Rig::empty(false);
+    rig.join("m1", "role=web");
+    rig.crowd(&["moves"], "MachineMetadata=role=web");
+    rig.crowd(&["stops"], "MachineMetadata=role=web\nMachineID=m1");
+    rig.crowd(&["keeps"], "");
+    rig.start("starts", "MachineMetadata=role=db");
+    rig.join("m2", "role=web");
+    rig.place();
+    let overrides = Overrides {
+        metadata: [("role".into(), Some("db".into()))].into(),
+        drained: false,
+    };
+    let shifts = forecast(rig.reload(), |cluster| {
+        cluster.set_overrides(&id("m1"), overrides)
+    });
+    let shifts = shifts.iter().map(|it| {
+        (
+            it.name.stem(),
+            it.from.clone(),
+            it.to.clone(),
+            it.pending.is_some(),
+        )
+    });
+    assert_eq!(
+        shifts.collect::<Vec<_>>(),
+        [
+            ("moves", vec![id("m1")], vec![id("m2")], false),
+            ("starts", vec![], vec![id("m1")], false),
+            ("stops", vec![id("m1")], vec![], true),
+        ]
+    );
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig { failure_persistence: None, ..ProptestConfig::with_cases(64) })]
+
+    #[test]
+    fn free_units_end_even_with_the_fewest_moves(mut loads in prop::collection::vec(0..12usize, 1..7)) {
+        let mut rig = Rig::empty(false);
+        for (machine, &load) in loads.iter().enumerate() {
+            let machine = format!("m{machine}");
+            rig.join(&machine, "");
+            (0..load).for_each(|unit| rig.start(&format!("{machine}-{unit}"), ""));
+            rig.place();
+            rig.lapse(&machine);
+            rig.clock.contact_since = None;
+        }
+        (0..loads.len()).for_each(|machine| rig.join(&format!("m{machine}"), ""));
+        let (transfers, _) = rebalance(rig.reload(), usize::MAX);
+
+        let (total, count) = (loads.iter().sum::<usize>(), loads.len());
+        let mut sorted = loads.clone();
+        sorted.sort_by(|a, b| b.cmp(a));
+        let share = |rank| total / count + usize::from(rank < total % count);
+        let fewest: usize = sorted.iter().enumerate().map(|(rank, load)| load.saturating_sub(share(rank))).sum();
+        prop_assert_eq!(transfers.len(), fewest);
+        for transfer in transfers {
+            let index = |id: &str| id[1..].parse::<usize>().unwrap();
+            loads[index(transfer.from.as_str())] -= 1;
+            loads[index(transfer.to.as_str())] += 1;
+        }
+        prop_assert!(loads.iter().max().unwrap() - loads.iter().min().unwrap() <= 1);
+    }
+}

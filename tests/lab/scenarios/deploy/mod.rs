@@ -1,0 +1,10 @@
+//! `apply`, rollouts, and the tutorial.
+
+mod apply;
+mod rollout;
+mod tutorial;
+
+/// A service that does nothing but run. `more` continues its `[Service]` section.
+fn sleeper(more: &str) -> String {
+    format!("[Service]\nExecStart=/bin/sleep infinity\n{more}\n")
+}
