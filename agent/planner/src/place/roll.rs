@@ -287,7 +287,13 @@ impl Cluster {
 
     /// A new sidekick may take its lead down with it, so that must be ready again too.
     fn updated_readiness(&self, id: &MachineId, name: &UnitName, lead: &UnitName) -> Readiness {
-        let restarts = self.health(id, name).map_or(0, |health| health.restarts);
+        // A copy that kept running all along may have restarts from long ago.
+        let is_new = self.units.get(name).is_some_and(|spec| {
+            let rolling = spec.unit.book.rolling.as_ref();
+            rolling.is_some_and(|rolling| spec.unit.stop >= rolling.since)
+        });
+        let health = self.health(id, name).filter(|_| is_new);
+        let restarts = health.map_or(0, |health| health.restarts);
         match self.readiness(id, name) {
             Readiness::Ready | Readiness::ReadyAt(_) if restarts > 0 => {
                 Readiness::Failed(Reason::Failed {
