@@ -1,7 +1,7 @@
 //! The agent as a service: start-up, notifications, signals, and the exit when idle.
 
-mod reload;
 mod heap;
+mod reload;
 mod sockets;
 mod start;
 mod status;
@@ -54,10 +54,13 @@ pub fn run(config_path: Option<&Path>) -> ExitCode {
     let _ = reload::deferred_signals().thread_block();
     let failure = match (ending, program) {
         (Ok(Ending::Stopped | Ending::Idle), _) => return ExitCode::SUCCESS,
-        (Ok(Ending::Reexecute), Ok(program)) => Command::new(program)
-            .args(std::env::args_os().skip(1))
-            .exec()
-            .into(),
+        (Ok(Ending::Reexecute), Ok(program)) => match sockets.keep_across_exec() {
+            Ok(()) => Command::new(program)
+                .args(std::env::args_os().skip(1))
+                .exec()
+                .into(),
+            Err(error) => error.into(),
+        },
         (Ok(Ending::Reexecute), Err(error)) => error.into(),
         (Err(failure), _) => failure,
     };

@@ -32,6 +32,14 @@ impl Sockets {
             .collect()
     }
 
+    /// Receiving them has marked them close-on-exec.
+    pub fn keep_across_exec(&self) -> io::Result<()> {
+        for (socket, _) in &self.0 {
+            nix::fcntl::fcntl(socket, nix::fcntl::F_SETFD(nix::fcntl::FdFlag::empty()))?;
+        }
+        Ok(())
+    }
+
     /// Tells the clients that are waiting why the agent cannot start. Left in the queue, they
     /// would hang, and have systemd start it again and again.
     pub fn turn_away(&self, message: &str) {
