@@ -206,6 +206,12 @@ pub fn peer() -> PathBuf {
     path_from("FLEET_PEER")
 }
 
+/// The folder with PyPI's fleet clients, for scenarios with `pypi` in their names.
+#[track_caller]
+pub fn pypi() -> PathBuf {
+    path_from("FLEET_PYPI")
+}
+
 #[track_caller]
 fn path_from(variable: &str) -> PathBuf {
     let Some(path) = std::env::var_os(variable) else {
