@@ -77,17 +77,13 @@ impl Names {
     }
 
     /// `absent` are machines that may be meant too.
-    fn find(&self, typed: &str, absent: &[MachineId]) -> Result<MachineId> {
-        let found = match machines::called(typed, self.0.values()) {
-            Err(machines::NoMatch::Unknown) => {
-                machines::resolve(typed, self.0.keys().chain(absent))
-            }
-            named => named,
-        };
-        let found = found.cloned();
-        // The agent knows of more absent machines than any list shows.
-        let whole = typed.len() == 32 && typed.chars().all(|c| c.is_ascii_hexdigit());
-        let found = found.or_else(|error| typed.parse().ok().filter(|_| whole).ok_or(error));
+    fn find(&self, client: &Client, typed: &str, absent: &[MachineId]) -> Result<MachineId> {
+        let found = machines::id_for(client, typed).and_then(|id| {
+            // The agent knows of more absent machines than any list shows.
+            let whole = id.len() == 32 && id.chars().all(|c| c.is_ascii_hexdigit());
+            let listed = machines::resolve(&id, self.0.keys().chain(absent)).cloned();
+            listed.or_else(|error| id.parse().ok().filter(|_| whole).ok_or(error))
+        });
         found.map_err(|error| {
             anyhow::anyhow!(
                 "Unable to find machine {typed:?}: {error}. See `fleetctl list-machines`; one \

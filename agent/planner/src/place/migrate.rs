@@ -8,8 +8,9 @@ use super::cluster::Cluster;
 use super::group::Group;
 use super::health::Readiness;
 use fleet_model::moves::{Motive, Move, Stay};
-use fleet_model::{Cause, Exclusion, Failover, MachineId, Plan, Reason, Rule, UnitName};
+use fleet_model::{Cause, Exclusion, Failover, MachineId, Plan, Reason, Rule, Rules, UnitName};
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 /// For each member that should leave and has not, its machine and why.
 pub(super) type Stays = BTreeMap<UnitName, (MachineId, Stay)>;
@@ -183,7 +184,8 @@ impl Cluster {
 
     fn tie(&self, group: &Group) -> Stay {
         let mut members = group.order.iter().chain(group.hopeless.keys());
-        let Some(unit) = members.find(|name| self.rules(name).failover == Failover::No) else {
+        let ties = |rules: Arc<Rules>| rules.machine_id.is_some() || rules.failover == Failover::No;
+        let Some(unit) = members.find(|name| ties(self.rules(name))) else {
             return Stay::Alone;
         };
         let by = match self.rules(unit).machine_id {

@@ -95,7 +95,7 @@ fn what_cannot_move_stays_and_says_why() {
     let mut rig = Rig::empty(false);
     rig.join("m1", "disk=ssd");
     rig.crowd(&["log"], "Global=true");
-    rig.crowd(&["by-id"], "MachineID=m1");
+    rig.crowd(&["by-id"], "MachineID=m1\nFailover=fenced");
     rig.crowd(&["db"], "Failover=no");
     rig.crowd(&["backup"], "MachineOf=db.service");
     rig.crowd(&["cache"], "MachineMetadata=disk=ssd");

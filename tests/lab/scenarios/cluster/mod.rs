@@ -4,6 +4,7 @@ mod evidence;
 mod failover;
 mod fencing;
 mod holds;
+mod maintenance;
 mod membership;
 mod outages;
 mod placement;
