@@ -30,6 +30,12 @@ pub struct Traits {
     pub zone: Option<&'static str>,
     pub global: bool,
     pub failover: Failover,
+    /// `Spread=zone`.
+    pub spread: bool,
+    /// `ReserveMemory=`, in GiB.
+    pub reserve: u64,
+    /// `MoveAfterFailures=`.
+    pub patience: Option<u32>,
 }
 
 pub struct Recipe {
@@ -79,6 +85,11 @@ impl Recipe {
     }
 }
 
+/// A machine's memory, in GiB.
+pub fn capacity(machine: usize) -> u64 {
+    [4, 3][machine % 2]
+}
+
 /// The editions of one name.
 pub type Editions = Vec<Recipe>;
 /// Units that belong together, and that a client may send in one command.
@@ -108,6 +119,7 @@ const GLOBAL: Change = |unit| unit.global = true;
 const ZONE_A: Change = |unit| unit.zone = Some("a");
 const ON_0: Change = |unit| unit.pinned = Some(0);
 const ON_1: Change = |unit| unit.pinned = Some(1);
+const CRASHES: Change = |unit| unit.program = Program::Crasher;
 const NOTIFY: Change = |unit| unit.program = Program::Notify;
 
 fn families() -> Vec<Family> {
@@ -141,7 +153,36 @@ fn families() -> Vec<Family> {
         replaces: Some(name("old")),
         ..plain()
     };
+    let api = Traits {
+        spread: true,
+        reserve: 1,
+        ..plain()
+    };
+    let restless = Traits {
+        patience: Some(1),
+        ..runs(Program::Crasher)
+    };
+    let rolled = |stem: &str, base| editions(stem, base, &[SAME, SAME, SAME, CRASHES]);
+    let mut shop = Vec::from(["shop@1", "shop@2", "shop@3"].map(|unit| rolled(unit, plain())));
+    shop[2] = editions("shop@3", plain(), &[SAME, CRASHES, SAME, SAME]);
+    shop.push(editions("aide@1", beside("shop@1"), &[SAME, SAME, SAME]));
     vec![
+        shop,
+        vec![rolled("everywhere", global.clone())],
+        ["api@1", "api@2", "api@3", "api@4"]
+            .map(|unit| {
+                editions(
+                    unit,
+                    api.clone(),
+                    &[SAME, SAME, ZONE_A, |unit| unit.reserve = 3],
+                )
+            })
+            .into(),
+        vec![editions(
+            "rover",
+            restless,
+            &[SAME, ZONE_A, NOTIFY, |unit| unit.patience = Some(2)],
+        )],
         vec![
             editions("app", needs("side"), &[SAME, NOTIFY, ZONE_A, ON_1]),
             editions("side", beside("app"), &[SAME, NOTIFY]),
@@ -225,6 +266,11 @@ fn render(stem: &str, edition: usize, traits: &Traits) -> String {
         traits
             .zone
             .map(|zone| format!("MachineMetadata=zone={zone}")),
+        traits.spread.then(|| "Spread=zone".into()),
+        (traits.reserve > 0).then(|| format!("ReserveMemory={}G", traits.reserve)),
+        traits
+            .patience
+            .map(|count| format!("MoveAfterFailures={count}")),
         traits.global.then(|| "Global=true".into()),
         (traits.failover == Failover::No).then(|| "Failover=no".into()),
         (traits.failover == Failover::Fenced).then(|| "Failover=fenced".into()),

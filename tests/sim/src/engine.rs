@@ -1,10 +1,11 @@
 //! The shell around `place`: it leads, mirrors the store, and writes decisions in order.
 
+use crate::catalog::capacity;
 use crate::history::Writer;
 use crate::store::{Key, Records, Revision, Txn, Value, Write};
 use crate::world::{FENCE_GRACE, M, Ms, TTL, World};
-use crate::{agent, member};
-use fleet_model::{Hold, HoldStage, Machine, MachineId, Overrides};
+use crate::{agent, deploy, member};
+use fleet_model::{Hold, HoldStage, Machine, MachineId, Overrides, Resources};
 use fleet_planner::place::{Clock, Cluster, Decision, Settings, place};
 use std::collections::{BTreeSet, VecDeque};
 use std::time::Duration;
@@ -68,16 +69,20 @@ pub fn campaign(world: &mut World, m: M, vacant: bool) {
     });
 }
 
-fn begin(world: &mut World, m: M, mirror: Records, cursor: (u64, usize)) {
+pub fn load(mirror: &Records) -> Cluster {
     let mut cluster = Cluster::new(Settings {
         alone: false,
         agent_ttl: Duration::from_millis(TTL),
         fence_grace: Duration::from_millis(FENCE_GRACE),
     });
     for (key, (_, value)) in &mirror.entries {
-        reflect(&mut cluster, (key.clone(), Some(value.clone())));
+        reflect(&mut cluster, mirror, (key.clone(), Some(value.clone())));
     }
-    let term = world.unique();
+    cluster
+}
+
+fn begin(world: &mut World, m: M, mirror: Records, cursor: (u64, usize)) {
+    let (term, cluster) = (world.unique(), load(&mirror));
     agent::of(world, m).engine = Some(Engine {
         term,
         cluster,
@@ -90,7 +95,8 @@ fn begin(world: &mut World, m: M, mirror: Records, cursor: (u64, usize)) {
     notify(world, m);
 }
 
-fn reflect(cluster: &mut Cluster, write: Write) {
+/// `mirror` already has the write.
+fn reflect(cluster: &mut Cluster, mirror: &Records, write: Write) {
     match write {
         (Key::Unit(name), Some(Value::Unit(unit))) => cluster.set_unit(&name, Some(unit)),
         (Key::Unit(name), _) => cluster.set_unit(&name, None),
@@ -105,6 +111,10 @@ fn reflect(cluster: &mut Cluster, write: Write) {
                 &id(m),
                 Some(Machine {
                     leaving,
+                    capacity: Resources {
+                        memory: capacity(m) << 30,
+                        cpu: 0,
+                    },
                     ..Machine::default()
                 }),
             );
@@ -112,16 +122,20 @@ fn reflect(cluster: &mut Cluster, write: Write) {
         (Key::Presence(m), _) => cluster.set_machine(&id(m), None),
         (Key::Hold(m), Some(Value::Hold(hold))) => cluster.set_hold(&id(m), Some(hold)),
         (Key::Hold(m), _) => cluster.set_hold(&id(m), None),
-        (Key::Zone(m), Some(Value::Zone(zone))) => {
-            let metadata = [("zone".into(), Some(zone.into()))].into();
-            cluster.set_overrides(
-                &id(m),
-                Overrides {
-                    metadata,
-                    ..Overrides::default()
-                },
-            );
+        (Key::Zone(m) | Key::Drain(m), _) => {
+            let mut overrides = Overrides {
+                drained: mirror.number(&Key::Drain(m)) == 1,
+                ..Overrides::default()
+            };
+            if let Some(&Value::Zone(zone)) = mirror.get(&Key::Zone(m)) {
+                overrides.metadata.insert("zone".into(), Some(zone.into()));
+            }
+            cluster.set_overrides(&id(m), overrides);
         }
+        (Key::Status(m, name), _) => cluster.set_status(&id(m), &name, mirror.status(m, &name)),
+        (Key::Rebalance, Some(Value::Rebalance(moves))) => cluster.set_rebalance(Some(moves)),
+        (Key::Rebalance, _) => cluster.set_rebalance(None),
+        (Key::Rollout, _) => cluster.set_rollout(deploy::NAME, deploy::rollout(mirror).cloned()),
         _ => {}
     }
 }
@@ -174,7 +188,7 @@ fn catch_up(world: &mut World, m: M) {
             engine.cursor.1 += changes.len();
             for (revision, write) in changes {
                 engine.mirror.apply(revision, write.clone());
-                reflect(&mut engine.cluster, write);
+                reflect(&mut engine.cluster, &engine.mirror, write);
             }
             decide(world, m);
         },
@@ -193,12 +207,27 @@ fn decide(world: &mut World, m: M) {
     };
     let Some(engine) = of(world, m) else { return };
     let placement = place(&mut engine.cluster, clock);
-    let pass = pack(
+    let mut pass = pack(
         &engine.mirror,
         &placement.decisions,
         &placement.release,
         size,
     );
+    if placement.rebalanced {
+        let guards = [Key::Leader, Key::Rebalance]
+            .map(|key| engine.mirror.unchanged(key))
+            .into();
+        let writes = vec![(Key::Rebalance, None)];
+        pass.push_back((Txn { guards, writes }, Vec::new()));
+    }
+    for (_, record) in placement.rollouts.records {
+        let guards = [Key::Leader, Key::Rollout].map(|key| engine.mirror.unchanged(key)).into();
+        let writes = vec![(Key::Rollout, Some(Value::Rollout(record)))];
+        pass.push_back((Txn { guards, writes }, Vec::new()));
+    }
+    if !placement.rollouts.go_back.is_empty() {
+        pass.extend(deploy::go_back(&engine.mirror, number).map(|txn| (txn, Vec::new())));
+    }
     let writer = Writer::Engine {
         pass: number,
         seen: engine.mirror.revision,

@@ -2,6 +2,7 @@
 
 use crate::catalog::recipe;
 use crate::world::{M, Ms, TTL};
+use fleet_model::moves::Rebalance;
 use fleet_model::{Assignment, Hold, Plan, Status, Unit, UnitName};
 use std::collections::BTreeMap;
 use std::fmt;
@@ -17,6 +18,10 @@ pub enum Key {
     Plan(UnitName),
     Presence(M),
     Zone(M),
+    /// 1 if the machine is drained.
+    Drain(M),
+    Rebalance,
+    Rollout,
     Assignment(M, UnitName),
     Status(M, UnitName),
     Open(M),
@@ -31,6 +36,8 @@ pub enum Value {
     Unit(Unit),
     Plan(Plan),
     Zone(&'static str),
+    Rebalance(Rebalance),
+    Rollout(fleet_model::Rollout),
     Assignment(Assignment),
     Status(Status),
     Hold(Hold),
@@ -214,7 +221,9 @@ impl fmt::Debug for Value {
             Self::Number(number) => write!(f, "{number}"),
             Self::Leased { lease, leaving } => write!(f, "lease {lease}, leaving {leaving}"),
             Self::Unit(record) => f.write_str(&unit(record)),
-            Self::Plan(plan) => write!(f, "{:?}", plan.pending),
+            Self::Plan(plan) => write!(f, "{:?} {:?}", plan.pending, plan.travel),
+            Self::Rebalance(rebalance) => rebalance.fmt(f),
+            Self::Rollout(rollout) => rollout.fmt(f),
             Self::Zone(zone) => f.write_str(zone),
             Self::Assignment(Assignment {
                 unit: record,

@@ -3,7 +3,7 @@
 use crate::history::{Fact, History, Local, Writer};
 use crate::machine::Machine;
 use crate::store::{Key, Store, Txn, Write};
-use crate::{client, engine, faults, machine, member};
+use crate::{client, engine, faults, machine, maintain, member};
 use fastrand::Rng;
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -55,6 +55,8 @@ pub fn simulate(seed: u64) -> History {
     (0..machines).for_each(|m| machine::boot(&mut world, m));
     client::schedule(&mut world);
     faults::schedule(&mut world);
+    maintain::schedule(&mut world);
+    crate::deploy::schedule(&mut world);
     world.expire_leases();
     world.after(REST, |world| world.note(Fact::Rest));
     while let Some(((at, _), action)) = world.queue.pop_first().filter(|((at, _), _)| *at < END) {
@@ -154,7 +156,7 @@ impl World {
             self.store.records.apply(revision, write.clone());
             self.store.log.push((revision, write.clone()));
         }
-        let for_engine = |(key, _): &Write| !matches!(key, Key::Status(..) | Key::Receipt(_));
+        let for_engine = |(key, _): &Write| !matches!(key, Key::Receipt(_));
         for m in 0..self.machines.len() {
             if self.machines[m].agent.is_none() {
                 continue;

@@ -1,7 +1,7 @@
 //! Times the planner alone on a very large cluster. Build it with `--release`.
 
-use fleet_model::{Machine, State, Unit, UnitName, UnitText};
-use fleet_planner::place::{Clock, Cluster, Settings, place};
+use fleet_model::{Machine, Overrides, Resources, State, Unit, UnitName, UnitText};
+use fleet_planner::place::{Clock, Cluster, Settings, place, rebalance};
 use std::error::Error;
 use std::time::{Duration, Instant};
 
@@ -15,12 +15,13 @@ const CLOCK: Clock = Clock {
     contact_since: Some(Duration::ZERO),
 };
 
-/// A third of the units are plain, a third have a `Conflicts=` glob, and a third are in pairs.
+/// A third of the units are plain, a third have a `Conflicts=` glob, and a third are in pairs. One
+/// kind is spread over zones, and two reserve memory.
 fn unit(number: usize) -> Result<(UnitName, Unit), Box<dyn Error>> {
     let (template, instance) = (number / 6 / INSTANCES, number / 6 % INSTANCES);
     let (kind, rules) = match number % 6 {
-        0 => ("api", String::new()),
-        1 => ("worker", String::new()),
+        0 => ("api", "Spread=zone\nReserveMemory=1G".into()),
+        1 => ("worker", format!("ReserveMemory={}M", 100 + template)),
         2 => ("db", "Conflicts=%p@*.service".into()),
         3 => ("cache", format!("Conflicts=%p@* db{template}@*")),
         4 => ("main", String::new()),
@@ -65,7 +66,15 @@ fn main() -> Result<(), Box<dyn Error>> {
         fence_grace: Duration::from_secs(10),
     });
     for number in 0..MACHINES {
-        cluster.set_machine(&format!("{number:032x}").parse()?, Some(Machine::default()));
+        let machine = Machine {
+            metadata: [("zone".into(), (number % 7).to_string())].into(),
+            capacity: Resources {
+                memory: (4 << 30) << (number % 4),
+                cpu: 0,
+            },
+            ..Machine::default()
+        };
+        cluster.set_machine(&format!("{number:032x}").parse()?, Some(machine));
     }
     let units = (0..UNITS).map(unit).collect::<Result<_, _>>()?;
     let before = time_on_cpu()?;
@@ -82,5 +91,29 @@ fn main() -> Result<(), Box<dyn Error>> {
     times.sort();
     let (median, slowest) = (times[CHANGES / 2], times[CHANGES - 1]);
     println!("one more unit, {CHANGES} times: median {median:.2?}, slowest {slowest:.2?}");
+
+    let (drained, before) = (
+        Overrides {
+            drained: true,
+            ..Overrides::default()
+        },
+        time_on_cpu()?,
+    );
+    cluster.set_overrides(&format!("{:032x}", 0).parse()?, drained);
+    let count = place(&mut cluster, CLOCK).decisions.len();
+    println!(
+        "a drain of {count} units begins: {:.2?} CPU",
+        time_on_cpu()? - before
+    );
+
+    for number in MACHINES..MACHINES + 100 {
+        cluster.set_machine(&format!("{number:032x}").parse()?, Some(Machine::default()));
+    }
+    let before = time_on_cpu()?;
+    let count = rebalance(cluster, usize::MAX).0.len();
+    println!(
+        "a rebalance of {count} units onto 100 new machines: {:.2?} CPU",
+        time_on_cpu()? - before
+    );
     Ok(())
 }

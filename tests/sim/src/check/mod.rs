@@ -2,6 +2,8 @@
 //! nothing of the planner's.
 
 mod machine;
+mod moves;
+mod rollout;
 mod settled;
 mod store;
 
@@ -31,6 +33,10 @@ pub enum Promise {
     P7,
     /// Quiet at rest.
     P8,
+    /// Drains, rebalances and reservations do what they say.
+    Moves,
+    /// Rollouts are paced, and end.
+    Rollouts,
 }
 
 #[derive(Debug)]
@@ -61,6 +67,8 @@ struct Picture {
     /// For each unit, a serial of the last command that asked for a stop.
     stop_asked: BTreeMap<UnitName, Serial>,
     at_rest: bool,
+    road: moves::Road,
+    turns: Vec<rollout::Turn>,
 }
 
 #[derive(Default)]
@@ -72,6 +80,7 @@ struct Host {
     /// The store was rewound, and the machine has cause to follow it all the same: it could not
     /// tell, or an operator said so.
     may_follow: bool,
+    was_held: bool,
 }
 
 /// One unit on one machine.
@@ -128,6 +137,8 @@ impl Picture {
         match fact {
             Fact::Wrote(writer, revision, writes) => {
                 for write in writes {
+                    self.moved(*writer, write)?;
+                    self.rolled(*writer, write)?;
                     self.wrote(*writer, write)?;
                     self.store.apply(*revision, write.clone());
                 }
@@ -137,7 +148,9 @@ impl Picture {
             Fact::Livelock => self.require(false, Promise::P5, || "a node never rests".into())?,
             Fact::Rest => {
                 self.at_rest = true;
+                self.rollouts_settled()?;
                 self.settled()?;
+                self.moves_settled()?;
             }
             Fact::Outage { .. } => {}
         }

@@ -18,7 +18,7 @@ impl Picture {
                     if self.hosts[*m].is_up {
                         self.carried_out(*m, name, order)?;
                     }
-                    order.withdrawn.is_some() || self.wanted(name) != Some(&order.unit)
+                    order.withdrawn.is_some() || self.wanted(name).map(Unit::without_book).as_ref() != Some(&order.unit)
                 }
                 (Key::Plan(name), _) => self.wanted(name).is_none(),
                 (Key::Status(m, name), _) => self.store.assignment(*m, name).is_none(),
@@ -39,17 +39,18 @@ impl Picture {
         self.require(holds, Promise::P5, what)
     }
 
-    fn wanted(&self, name: &UnitName) -> Option<&Unit> {
+    pub(super) fn wanted(&self, name: &UnitName) -> Option<&Unit> {
         self.store
             .unit(name)
             .filter(|unit| unit.desired != State::Inactive)
     }
 
-    fn suits(&self, m: M, unit: &Recipe) -> bool {
+    pub(super) fn suits(&self, m: M, unit: &Recipe) -> bool {
         let mut here = self.store.assignments().filter(|(at, ..)| *at == m);
         let zone = |zone| self.store.get(&Key::Zone(m)) == Some(&Value::Zone(zone));
         self.hosts[m].is_up
             && unit.traits.pinned.is_none_or(|pinned| pinned == m)
+            && self.admits(m, unit)
             && unit.traits.zone.is_none_or(zone)
             && unit
                 .traits

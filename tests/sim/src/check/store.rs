@@ -5,7 +5,7 @@ use crate::catalog::{Recipe, family, recipe};
 use crate::history::Writer;
 use crate::store::{Key, Records, Revision, Value, Write};
 use crate::world::{M, Ms, TTL};
-use fleet_model::{Assignment, HoldStage, Serial, State, UnitName};
+use fleet_model::{Assignment, Cause, HoldStage, Serial, State, UnitName};
 
 /// A machine whose own fault has ended is present again within this time.
 const REJOIN: Ms = TTL / 2;
@@ -17,11 +17,16 @@ impl Picture {
             (_, (Key::Unit(name), new)) => self.commanded(name, new.as_ref()),
             (_, (Key::Hold(m), Some(Value::Hold(hold)))) if hold.stage == HoldStage::Released => {
                 self.hosts[*m].may_follow = true;
+                self.hosts[*m].was_held = true;
             }
             (Writer::Engine { pass, seen }, (Key::Assignment(m, name), new)) => match new {
                 Some(Value::Assignment(order)) if order.withdrawn.is_none() => {
                     self.assigned(*m, name, order, pass, seen)?;
                 }
+                Some(Value::Assignment(Assignment {
+                    withdrawn: Some(Cause::Drained | Cause::Rebalanced | Cause::KeptFailing { .. }),
+                    ..
+                })) => self.spot(*m, name).dismissed = true,
                 Some(_) => self.withdrawn(*m, name)?,
                 None => self.taken(*m, name)?,
             },
@@ -34,7 +39,8 @@ impl Picture {
     fn commanded(&mut self, name: &UnitName, new: Option<&Value>) {
         let serial = match (self.store.unit(name), new) {
             (Some(old), Some(Value::Unit(new))) if old.stop == new.stop => return,
-            (_, Some(Value::Unit(new))) => new.stop,
+            // Going back from a rollout restores an older stop counter.
+            (_, Some(Value::Unit(new))) => new.serial,
             (old, _) => old.map_or(0, |old| old.serial + 1),
         };
         let asked: &mut Serial = self.stop_asked.entry(name.clone()).or_default();
@@ -141,6 +147,8 @@ impl Picture {
 
     pub(super) fn rewound(&mut self, records: &Records) {
         let old = std::mem::replace(&mut self.store, records.clone());
+        self.turns.clear();
+        self.road = Default::default();
         let same_cluster = old.get(&Key::Cluster) == records.get(&Key::Cluster);
         for (m, host) in self.hosts.iter_mut().enumerate() {
             let blind = host.receipt <= records.number(&Key::Receipt(m));
