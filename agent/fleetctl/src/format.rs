@@ -8,15 +8,16 @@ use std::fmt::Display;
 use std::io::{self, IsTerminal};
 use std::sync::LazyLock;
 
-#[derive(Clone, Copy, Debug, Args)]
+#[derive(Clone, Copy, Debug, Default, Args)]
 pub struct Format {
     /// Print text for people, or JSON for programs
     #[arg(short, long, value_name = "FORMAT", default_value = "text")]
     output: Output,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, ValueEnum)]
 enum Output {
+    #[default]
     Text,
     Json,
 }

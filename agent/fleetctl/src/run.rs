@@ -203,6 +203,11 @@ fn relay(client: &Client, goal: Goal) -> Result<u8> {
             (_, None) => {}
             (_, Some(End::Exited(code))) => return Ok(code),
             (_, Some(End::Killed(signal))) => return Ok(killed_by(signal)),
+            (_, Some(End::Flooded)) => bail!(
+                "The command's output is over the limit of {} MiB, so it is stopped; send the \
+                 output to a file on the machine",
+                run::OUTPUT_BYTES >> 20
+            ),
             (_, Some(End::Lost)) => bail!(
                 "The command on {label} ended with no exit status: the machine rebooted, its disk is \
                  full, or the unit was destroyed. It is not run again"

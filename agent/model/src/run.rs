@@ -9,6 +9,8 @@ use serde::{Deserialize, Serialize};
 /// blank ones, mixes the two streams and limits their rate.
 pub const DIRECTORY: &str = "/var/lib/fleet/runs";
 pub const PREFIX: &str = "fleet-run-";
+/// Output past this would endanger the machine's disk and etcd's quota.
+pub const OUTPUT_BYTES: u64 = 64 << 20;
 
 pub fn is_run(name: &UnitName) -> bool {
     name.as_str().starts_with(PREFIX)
@@ -81,6 +83,8 @@ pub enum End {
     Killed(u8),
     /// It no longer runs and left no status, as after a power cut.
     Lost,
+    /// It wrote more than [`OUTPUT_BYTES`], and may still be running.
+    Flooded,
 }
 
 /// In JSON, base64.

@@ -1,7 +1,7 @@
 //! The files in which a one-off command leaves its output and its exit status.
 
 use crate::shared::Shared;
-use fleet_model::run::{Bytes, DIRECTORY, End, Output, Request};
+use fleet_model::run::{Bytes, DIRECTORY, End, OUTPUT_BYTES, Output, Request};
 use fleet_model::{Progress, UnitName};
 use nix::sys::signal::Signal;
 use std::fs::{self, File};
@@ -30,6 +30,14 @@ pub fn read(shared: &Shared, request: &Request, wait: Duration) -> Result<Output
 /// Reads in the reverse of the order of writing, so that an end never hides output.
 fn look(shared: &Shared, request: &Request) -> io::Result<Output> {
     let path = |suffix| PathBuf::from(format!("{DIRECTORY}/{}.{suffix}", request.unit));
+    let size = |suffix| fs::metadata(path(suffix)).map_or(0, |file| file.len());
+    if size("out") + size("err") > OUTPUT_BYTES {
+        let end = Some(End::Flooded);
+        return Ok(Output {
+            end,
+            ..Output::default()
+        });
+    }
     let status = shared.local().units.get(&request.unit).cloned();
     let over = match status {
         Some(status) => {

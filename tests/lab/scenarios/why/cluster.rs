@@ -107,6 +107,12 @@ fn events_and_health_follow_the_loss_of_the_leader(lab: &Lab) {
         ))
         .says(leader.machine_id());
     other.run("fleetctl health");
+    other
+        .configure(&cluster.etcd, "disable_engine=true")
+        .run("systemctl restart fleet");
+    other
+        .fails("fleetctl health")
+        .says("no machine runs the engine");
 }
 
 fn journal_merges_machines_by_time(lab: &Lab) {
@@ -136,12 +142,16 @@ fn journal_merges_machines_by_time(lab: &Lab) {
     a.run("fleetctl journal --lines 1 web@")
         .says(&format!(" b {} sh[", b.active_units("web@*")[0]));
 
-    let follower = a.spawn("fleetctl journal -f --lines 1 -o cat web@");
-    wait_eq("what it has shown", "three\n", || follower.stdout());
+    let follower = a.spawn("fleetctl journal -f --lines 3 -o cat web@");
+    wait_eq("what it has shown", "one\ntwo\nthree\n", || {
+        follower.stdout()
+    });
     say(b, "web", "four");
-    wait_eq("what it has shown", "three\nfour\n", || follower.stdout());
+    wait_eq("what it has shown", "one\ntwo\nthree\nfour\n", || {
+        follower.stdout()
+    });
     say(a, "web", "five");
-    wait_eq("what it has shown", "three\nfour\nfive\n", || {
+    wait_eq("what it has shown", "one\ntwo\nthree\nfour\nfive\n", || {
         follower.stdout()
     });
 }

@@ -55,6 +55,16 @@ fn health_and_events_tell_of_stops_crashes_and_rollouts(lab: &Lab) {
     host.wait_for("fleetctl events | grep 'rollout site was rolled back: api.service: it failed'");
     host.fails("fleetctl health")
         .says("rollout site failed at api.service");
+    host.put("site/api.service", SLEEPER)
+        .run("fleetctl apply site; fleetctl health");
+
+    host.put(
+        "tick.service",
+        "[Service]\nType=oneshot\nExecStart=/bin/false\n",
+    );
+    host.run("fleetctl load tick; ! systemctl start tick");
+    host.wait_for("! fleetctl health")
+        .says("its last run failed");
 }
 
 fn reading_commands_print_json_and_colour_only_a_terminal(lab: &Lab) {

@@ -54,11 +54,20 @@ fn run_passes_arguments_output_and_exit_code_and_leaves_nothing(lab: &Lab) {
     job.signal(Signal::SIGINT);
     assert_eq!(job.wait().code, 130);
     cluster.hosts.iter().for_each(is_clean);
+
+    assert_eq!(a.out("{ fleetctl run --machine b -- sh -c 'while echo y; do sleep 0.1; done' || true; } | head -n 1"), "y");
+    let job = a.spawn(format!("fleetctl run --machine b -- {FOREVER}"));
+    wait_until("it has begun", || job.stdout() == "begun\n");
+    b.power_cut().boot();
+    assert_eq!(job.wait().says("It is not run again").code, 255);
+    cluster.hosts.iter().for_each(is_clean);
 }
 
 fn run_does_not_begin_again_after_a_power_cut(lab: &Lab) {
     let host = lab.host("a");
     assert_eq!(host.out("fleetctl run echo alone"), "alone");
+    host.fails("fleetctl run -- head -c 70M /dev/zero >/dev/null")
+        .says("over the limit of 64 MiB");
     is_clean(&host);
     let job = host.spawn(format!("fleetctl run -- {FOREVER}"));
     wait_until("it has begun", || job.stdout() == "begun\n");
