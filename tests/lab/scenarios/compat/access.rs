@@ -85,6 +85,12 @@ fn refuses_writes(host: &Host, options: &str) {
         ("PATCH", "fleet/v1/machines", &patch),
         ("POST", "fleet/v1/accept-store", &machines),
         ("POST", "fleet/v1/forget-machines", &machines),
+        ("POST", "fleet/v1/apply", "{}"),
+        ("POST", "fleet/v1/drain", "{}"),
+        ("POST", "fleet/v1/import", "{}"),
+        // These two can show secrets, so they count as writes.
+        ("GET", "fleet/v1/export", ""),
+        ("POST", "fleet/v1/logs", "{}"),
     ] {
         let request = format!("-H Content-Type:application/json -X {method} -d '{body}'");
         let (status, answer) = curl(host, &format!("{request} {options}/{path}"));
