@@ -78,6 +78,9 @@ pub struct Past {
 pub struct Rollout {
     /// The write that began it, which tells it from earlier ones of the same name.
     pub since: Serial,
+    /// The last request that gave it a version to roll out.
+    #[serde(default)]
+    pub asked: Serial,
     pub stage: Stage,
     /// Counts instances with their sidekicks, and for a global unit machines.
     #[serde(default)]
@@ -127,9 +130,10 @@ pub struct Failure {
 }
 
 impl Rollout {
-    pub fn new(since: Serial) -> Self {
+    pub fn new(since: Serial, asked: Serial) -> Self {
         Self {
             since,
+            asked,
             stage: Stage::Rolling,
             total: 0,
             done: 0,
@@ -178,10 +182,16 @@ pub struct Rollback {
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Deployed {
     pub changes: Vec<Change>,
-    /// For `POST /wait`: the units that no rollout paces, changed or not.
+    /// For `POST /wait`: every unit that the request covers, changed or not.
     pub receipts: Vec<Receipt>,
     /// The rollout to follow, which an earlier request may have begun.
     pub rollout: Option<String>,
+    /// If the rollout's own comes to differ from this, a later request has taken it over.
+    pub asked: Option<Serial>,
+    /// Units that were not pruned yet, because a version that is being replaced needs them. The
+    /// same request prunes them once the rollout is done.
+    #[serde(default)]
+    pub spared: Vec<UnitName>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

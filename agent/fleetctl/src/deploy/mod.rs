@@ -97,10 +97,13 @@ pub fn apply(
         prune,
         dry_run: how.dry_run,
     };
-    let deployed = client
-        .deploy("/apply", &request)
-        .context("Error applying the directory")?;
-    carry_out(client, &deployed, how)
+    let send = || client.deploy("/apply", &request).context("Error applying the directory");
+    let deployed = send()?;
+    let code = carry_out(client, &deployed, how)?;
+    if code == ExitCode::SUCCESS && !deployed.spared.is_empty() && !how.dry_run && !how.no_block {
+        return carry_out(client, &send()?, how);
+    }
+    Ok(code)
 }
 
 pub fn scale(
@@ -162,7 +165,7 @@ fn carry_out(client: &Client, deployed: &Deployed, how: How) -> Result<ExitCode>
         return Ok(ExitCode::SUCCESS);
     }
     if let Some(name) = &deployed.rollout
-        && !rollout::follow(client, name)?
+        && !rollout::follow(client, name, deployed.asked)?
     {
         return Ok(ExitCode::FAILURE);
     }

@@ -5,14 +5,14 @@ use crate::client::Client;
 use crate::{machines, out};
 use anyhow::{Result, bail};
 use fleet_model::deploy::{Copy, Failure, Rollout, Stage};
-use fleet_model::{Reason, logs};
+use fleet_model::{Reason, Serial, logs};
 use std::time::Instant;
 
 const LOG_LINES: usize = 20;
 const SILENCES_WITHOUT_ENGINE: usize = 1;
 
 /// Whether it succeeded.
-pub fn follow(client: &Client, name: &str) -> Result<bool> {
+pub fn follow(client: &Client, name: &str, asked: Option<Serial>) -> Result<bool> {
     let (mut revision, mut outage, mut shown) = (None, Outage::default(), None::<Rollout>);
     let mut silences = 0;
     loop {
@@ -43,6 +43,11 @@ pub fn follow(client: &Client, name: &str) -> Result<bool> {
         revision = Some(state.revision);
         outage = Outage::default();
         let now = state.rollout;
+        if Some(now.asked) != asked {
+            bail!(
+                "a later apply or rollback of {name} has taken the rollout over; see `fleetctl events`"
+            );
+        }
         if let Some(failure) = now
             .failure
             .as_ref()

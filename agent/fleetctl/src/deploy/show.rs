@@ -26,6 +26,9 @@ pub fn changes(client: &Client, deployed: &Deployed, dry_run: bool) -> Result<()
     for change in &deployed.changes {
         out::line(line(change, &machines));
     }
+    for name in &deployed.spared {
+        out::line(format_args!("keep     {name} (until the rollout is done)"));
+    }
     match (deployed.changes.is_empty(), dry_run) {
         (true, _) if deployed.rollout.is_some() => {
             out::line("Nothing to change; a rollout is under way")

@@ -202,6 +202,14 @@ fn run(api: &Api, caller: &Caller, request: &Request) -> Result<Response> {
         let view = View::from(listing);
         let stored = stored(&view, &request.rollout)?;
         let deployment = deploy::deploy(&stored, &request.ask).map_err(Failure::conflict)?;
+        // A template also goes to the instances that it already has.
+        let written = deployment
+            .units
+            .values()
+            .flatten()
+            .filter(|unit| unit.serial == stored.serial);
+        let contents: Vec<Content> = written.map(Unit::content).collect();
+        check_size(contents.iter().map(|content| (content, 0)))?;
         let changed = changes(&view, deployment.units.clone(), false)?;
         groups::check(store, &changed)?;
         let report = deploy_report::report(&stored, &deployment, &changed, request.dry_run);
@@ -217,6 +225,12 @@ fn run(api: &Api, caller: &Caller, request: &Request) -> Result<Response> {
             && !deployment.units.is_empty()
             && deployment.units.values().all(Option::is_none)
         {
+            txn.ops.push(key.delete());
+        } else if matches!(request.ask, Ask::Apply { .. })
+            && deployment.rollout.is_none()
+            && (stored.rollout.as_ref()).is_some_and(|old| old.stage == Stage::RolledBack)
+        {
+            // The files no longer ask for what failed, so `health` has nothing to report.
             txn.ops.push(key.delete());
         }
         let txn = if request.dry_run { Txn::default() } else { txn };

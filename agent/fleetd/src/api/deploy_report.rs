@@ -20,6 +20,8 @@ pub fn report(
             .rollout
             .as_ref()
             .map(|_| stored.rollout_name.clone()),
+        asked: deployment.rollout.as_ref().map(|rollout| rollout.asked),
+        spared: deployment.spared.clone(),
         ..Deployed::default()
     };
     for (name, unit) in changed {
@@ -54,20 +56,18 @@ pub fn report(
                         .as_ref()
                         .is_some_and(|rolling| rolling.paced)
             });
-        if !paced {
-            report.receipts.push(Receipt {
-                goal: Goal {
-                    name: name.clone(),
-                    serial: after.map_or(stored.serial, |after| after.serial),
-                    state: after.map(|after| after.desired),
-                    from: unit.machines(),
-                    stop: false,
-                },
-                previous: before.map(|before| before.desired),
-                created: unit.has_new_text(),
-                global: unit.ties.global,
-            });
-        }
+        report.receipts.push(Receipt {
+            goal: Goal {
+                name: name.clone(),
+                serial: after.map_or(stored.serial, |after| after.serial),
+                state: after.map(|after| after.desired),
+                from: unit.machines(),
+                stop: false,
+            },
+            previous: before.map(|before| before.desired),
+            created: unit.has_new_text() && !paced,
+            global: unit.ties.global,
+        });
     }
     report
 }

@@ -138,6 +138,10 @@ impl Case<'_> {
             Progress::Blocked(Reason::Failed { .. }) if self.goal.state == Some(State::Loaded) => {
                 None
             }
+            // fleet does not stop a unit that another file hides, so it may still be running.
+            Progress::Blocked(reason @ Reason::Shadowed { .. }) => {
+                Some(self.because(reason, Some(id)))
+            }
             Progress::Blocked(_) if self.goal.stop && status.current != State::Launched => None,
             Progress::Blocked(reason) => Some(self.because(reason, Some(id))),
         }

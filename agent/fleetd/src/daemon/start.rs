@@ -105,8 +105,7 @@ pub fn identity() -> Result<(MachineId, Machine), Failure> {
     Ok((id, machine))
 }
 
-/// Drawn once in each boot. The kernel's own will not do: a container is given one by a mount that
-/// the agent's sandbox leaves out, and so all containers of a host would show the same.
+/// Drawn once in each boot. The kernel's own will not do: containers may share their host's.
 fn boot_id() -> io::Result<String> {
     let path = Path::new(RUNTIME).join("boot-id");
     let read_or_draw = || {

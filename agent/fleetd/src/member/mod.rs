@@ -262,8 +262,11 @@ impl Member {
         let hold = match trust {
             Trust::Wait(cause) => {
                 self.wiring.node.send(node::Message::NoContact);
-                // Nothing stops on hold, and nothing that the machine has starts elsewhere.
-                self.wiring.contact.arming(session.lease).arm();
+                // The store that has the hold starts no second copy. But if it is another
+                // cluster's, the machine's own cluster may, so fenced units must stop.
+                if cause != fleet_model::HoldCause::OtherCluster {
+                    self.wiring.contact.arming(session.lease).arm();
+                }
                 Some(cause)
             }
             _ => {

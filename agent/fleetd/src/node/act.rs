@@ -7,7 +7,7 @@ use crate::log::{self, Topic};
 use crate::systemd::{self, Fault};
 use fleet_generator::Entry;
 use fleet_model::{Reason, UnitName};
-use fleet_planner::converge::{Event, Round, Task};
+use fleet_planner::converge::{Event, LEASE_UNIT, Round, Start, Task};
 use std::collections::BTreeMap;
 use std::io;
 
@@ -91,10 +91,20 @@ impl NodeLoop {
     fn save(&mut self, changes: &[(UnitName, Option<Entry>)]) {
         let mut ready = Vec::new();
         for change @ (name, entry) in changes {
-            let had = self.node.entry(name).map(|old| &old.files).filter(|files| !files.is_empty());
-            let differs = |entry: &&Entry| had != Some(&entry.files).filter(|files| !files.is_empty());
-            match entry.as_ref().filter(differs).map(|entry| self.disk.set_credentials(name, Some(entry))) {
-                Some(failed @ Err(_)) => self.tell_of_disk(name, Task::Save, &failed, Event::Saved(None)),
+            // A replacement that was cut short may have left the files of another version.
+            let old = self.node.entry(name);
+            let differs = |new: &&Entry| match old {
+                Some(old) => old.files != new.files || (old.stopping && !new.stopping),
+                None => !new.files.is_empty(),
+            };
+            match entry
+                .as_ref()
+                .filter(differs)
+                .map(|entry| self.disk.set_credentials(name, Some(entry)))
+            {
+                Some(failed @ Err(_)) => {
+                    self.tell_of_disk(name, Task::Save, &failed, Event::Saved(None))
+                }
                 _ => ready.push(change),
             }
         }
@@ -206,6 +216,9 @@ impl NodeLoop {
         if waiting.is_empty() {
             return Ok(());
         }
+        if waiting.iter().any(|name| self.node.binds_running(name)) {
+            self.start_lease_unit()?;
+        }
         // A reload from a damaged snapshot would take the files of other units away.
         let reason = match self.mend_snapshot().then(|| self.systemd.reload()) {
             Some(Ok(())) => {
@@ -229,6 +242,15 @@ impl NodeLoop {
             self.tell(name, Event::Failed(Task::Reload, reason.clone()));
         }
         Ok(())
+    }
+
+    /// If it cannot start, the units that are bound to it stop, as fenced units must.
+    fn start_lease_unit(&mut self) -> systemd::Result<()> {
+        let start = LEASE_UNIT.parse().map(|name| Start { name, reset: false });
+        match self.systemd.start(Vec::from_iter(start).as_slice()).pop() {
+            None | Some(Ok(_) | Err(Fault::Refused { .. })) => Ok(()),
+            Some(Err(lost)) => Err(lost),
+        }
     }
 
     fn tell(&mut self, name: &UnitName, event: Event) {

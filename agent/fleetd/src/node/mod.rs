@@ -27,6 +27,9 @@ const REPORT_AT_LEAST_EVERY: Duration = Duration::from_millis(500);
 /// Units that change together are reported together.
 const REPORT_AT_MOST_EVERY: Duration = Duration::from_millis(10);
 
+/// A re-execution of systemd or a restart of D-Bus is over well within this.
+const SYSTEMD_PATIENCE: Duration = Duration::from_secs(10);
+
 pub enum Message {
     Orders(Orders),
     /// The lease may have lapsed, or the store cannot be trusted.
@@ -46,7 +49,7 @@ pub struct Orders {
 }
 
 pub struct Account {
-    pub report: Report,
+    pub report: Arc<Report>,
     /// 0 before any orders.
     pub sequence: u64,
     pub holdings: BTreeSet<UnitName>,
@@ -75,7 +78,7 @@ pub struct NodeLoop {
     arming: Option<Arming>,
     /// The agent's own jobs: their kind, and when they were queued.
     jobs: HashMap<u32, (&'static str, Time)>,
-    reported: (u64, Report),
+    reported: (u64, Arc<Report>),
     reported_at: Time,
     /// The last report was made in the middle of work.
     restless: bool,
@@ -114,7 +117,7 @@ impl NodeLoop {
             sequence: 0,
             arming: None,
             jobs: HashMap::new(),
-            reported: (u64::MAX, Report::default()),
+            reported: (u64::MAX, Arc::default()),
             reported_at: now(),
             restless: false,
             deferred: Vec::new(),
@@ -126,17 +129,20 @@ impl NodeLoop {
     }
 
     pub fn run(mut self) {
-        let mut backoff = Backoff::default();
+        let (mut backoff, mut failing_since) = (Backoff::default(), None);
         loop {
             let wake_at = match self.turn() {
                 Ok(wake_at) => {
-                    backoff = Backoff::default();
+                    (backoff, failing_since) = (Backoff::default(), None);
                     self.set_trouble(None);
                     wake_at
                 }
                 Err(fault) => {
                     self.connected = false;
                     self.set_trouble(Some(fault.to_string()));
+                    if now() > *failing_since.get_or_insert(now()) + SYSTEMD_PATIENCE {
+                        self.report_stuck(&fault);
+                    }
                     Some(backoff.next_try())
                 }
             };
@@ -317,7 +323,20 @@ impl NodeLoop {
     }
 
     fn report(&mut self, at_rest: bool) {
-        let report = converge::report(&self.node, now());
+        self.send_report(converge::report(&self.node, now()), at_rest);
+    }
+
+    /// Tells those who wait for unfinished units that waiting will not help.
+    fn report_stuck(&mut self, fault: &systemd::Fault) {
+        let mut report = converge::report(&self.node, now());
+        for status in report.units.values_mut().filter(|status| matches!(status.progress, Progress::Working(_))) {
+            status.progress = Progress::Blocked(Reason::SystemdTrouble { error: fault.to_string() });
+        }
+        self.send_report(report, false);
+    }
+
+    fn send_report(&mut self, report: Report, at_rest: bool) {
+        let report = Arc::new(report);
         self.reported_at = now();
         self.busy = (report.busy || !at_rest).then(|| self.shared.activity.begin());
         if (self.sequence, &report) == (self.reported.0, &self.reported.1) && !self.restless {

@@ -1,7 +1,9 @@
 //! The files that an assignment comes to: the unit, its gates and its links.
 
 use fleet_generator::Entry;
-use fleet_model::{Assignment, Extras, Hash, Peer, Rules, Secret, State, UnitName, UnitText, Wiring};
+use fleet_model::{
+    Assignment, Extras, Hash, Peer, Rules, Secret, State, UnitFile, UnitName, UnitText, Wiring,
+};
 
 /// While a file with the unit's name is here, nothing can start the unit.
 pub const STOPPING_DIR: &str = "/run/fleet/stopping";
@@ -34,8 +36,12 @@ impl Files {
         let own = entry.drop_ins.iter().filter(|(name, _)| *name != DROP_IN);
         let files = entry.files.iter();
         let shipped = Extras {
-            drop_ins: own.map(|(name, text)| (name.clone(), UnitText::stored(text.as_str()))).collect(),
-            files: files.map(|(name, bytes)| (name.clone(), Secret::from_base64(bytes.clone()))).collect(),
+            drop_ins: own
+                .map(|(name, text)| (name.clone(), UnitText::stored(text.as_str())))
+                .collect(),
+            files: files
+                .map(|(name, bytes)| (name.clone(), Secret::from_base64(bytes.clone())))
+                .collect(),
             ..Extras::default()
         };
         let file = shipped.file_over(&text);
@@ -55,6 +61,14 @@ impl Files {
         }
     }
 
+    pub fn file(&self) -> UnitFile {
+        let drop_ins = self.entry.drop_ins.values().map(String::as_str);
+        UnitText::stored(
+            Vec::from_iter([&*self.entry.text].into_iter().chain(drop_ins)).join("\n\n"),
+        )
+        .file()
+    }
+
     pub fn assigned(name: &UnitName, assignment: &Assignment) -> Self {
         let unit = &assignment.unit;
         let drop_ins = unit.extras.drop_ins.iter();
@@ -62,8 +76,15 @@ impl Files {
         let mut files = Self::stored(Entry {
             name: name.clone(),
             text: unit.text.shared(),
-            drop_ins: drop_ins.chain([(DROP_IN.to_owned(), drop_in(name, assignment))]).collect(),
-            files: unit.extras.files.iter().map(|(name, file)| (name.clone(), file.base64())).collect(),
+            drop_ins: drop_ins
+                .chain([(DROP_IN.to_owned(), drop_in(name, assignment))])
+                .collect(),
+            files: unit
+                .extras
+                .files
+                .iter()
+                .map(|(name, file)| (name.clone(), file.base64()))
+                .collect(),
             links: Vec::new(),
             boot: unit.desired == State::Launched && !needs_confirming(assignment),
             stopping: false,
@@ -92,7 +113,11 @@ fn extras(text: Hash, entry: &Entry) -> Hash {
 // Asserts, because an unmet condition would count as a successful start.
 fn drop_in(name: &UnitName, assignment: &Assignment) -> String {
     // The instances of a socket's template all pass through the template's gates.
-    let own = if name.is_template() { "%p@.service" } else { "%n" };
+    let own = if name.is_template() {
+        "%p@.service"
+    } else {
+        "%n"
+    };
     let mut text = format!("[Unit]\nAssertPathExists=!{STOPPING_DIR}/{own}\n");
     if needs_confirming(assignment) {
         text += &format!("AssertPathExists={CONFIRMED_DIR}/{own}\n");

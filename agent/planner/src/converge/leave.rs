@@ -1,5 +1,6 @@
 //! Removing or replacing a unit. Its old text stays until the last stop command has run.
 
+use super::node::Task;
 use super::observed::{JobKind, Ledger, Run};
 use super::unit::{Case, Next, shadow};
 use fleet_generator::Entry;
@@ -9,8 +10,14 @@ pub(super) fn next(case: &Case, ledger: &Ledger) -> Next {
     let held = case.local.held.as_ref();
     let marked = held.is_some_and(|held| held.entry.stopping);
     if !ledger.closed {
+        // A full disk must not keep a unit running that may already run elsewhere.
+        let cannot_save = case
+            .local
+            .trouble
+            .as_ref()
+            .is_some_and(|trouble| trouble.task == Task::Save);
         return match held {
-            Some(held) if !marked => Next::Save(Some(Entry {
+            Some(held) if !marked && !cannot_save => Next::Save(Some(Entry {
                 stopping: true,
                 ..held.entry.clone()
             })),
@@ -28,7 +35,8 @@ pub(super) fn next(case: &Case, ledger: &Ledger) -> Next {
             false => Next::Stop(Some(cause(case))),
         };
     }
-    if marked {
+    let wanted = case.local.wanted().map(|(_, files)| files.version);
+    if marked || (case.node.has_orders && held.is_some_and(|held| Some(held.version) != wanted)) {
         return match case.local.wanted() {
             Some((_, files)) => Next::Save(Some(files.entry.clone())),
             None if case.node.has_orders => Next::Save(None),

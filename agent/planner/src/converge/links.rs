@@ -137,7 +137,7 @@ impl<'a> Links<'a> {
 
 fn files_of(local: &Local) -> Option<&Files> {
     let wanted = local.wanted().map(|(_, files)| files);
-    wanted.or(local.held.as_ref())
+    wanted.or(local.held.as_ref()).map(AsRef::as_ref)
 }
 
 fn required(files: &Files) -> impl Iterator<Item = Edge<'_>> {

@@ -6,6 +6,7 @@ use crate::Time;
 use fleet_generator::Entry;
 use fleet_model::{Assignment, Reason, UnitName};
 use std::collections::BTreeMap;
+use std::sync::Arc;
 use std::time::Duration;
 
 const FIRST_RETRY: Duration = Duration::from_millis(500);
@@ -26,9 +27,9 @@ pub struct Node {
 
 #[derive(Debug, Default)]
 pub(super) struct Local {
-    pub order: Option<(Assignment, Files)>,
+    pub order: Option<(Assignment, Arc<Files>)>,
     /// As in the snapshot.
-    pub held: Option<Files>,
+    pub held: Option<Arc<Files>>,
     pub ledger: Option<Ledger>,
     pub seen: Option<Seen>,
     pub source: Option<Source>,
@@ -118,7 +119,7 @@ impl Node {
         let mut node = Self::default();
         for entry in snapshot {
             let local = node.units.entry(entry.name.clone()).or_default();
-            local.held = Some(Files::stored(entry));
+            local.held = Some(Files::stored(entry).into());
         }
         for (name, ledger) in ledger {
             node.units.entry(name).or_default().ledger = Some(ledger);
@@ -142,6 +143,17 @@ impl Node {
         matches!(run, Some(Run::Owed { .. } | Run::Starting { .. }))
     }
 
+    /// Whether the next reload may bind this unit to the lease unit while it runs. Only a start
+    /// pulls that in, and systemd stops whatever is bound to an inactive unit.
+    pub fn binds_running(&self, name: &UnitName) -> bool {
+        self.units.get(name).is_some_and(|local| {
+            let loaded = local.ledger.as_ref().and_then(|ledger| ledger.extras);
+            let changed = loaded != local.held.as_ref().map(|held| held.extras);
+            let runs = |seen: &Seen| seen.is_busy() && !seen.is_going_down();
+            local.is_fenced() && changed && local.seen.as_ref().is_some_and(runs)
+        })
+    }
+
     /// The units that are on the machine.
     pub fn holdings(&self) -> impl Iterator<Item = &UnitName> {
         let here = self.units.iter().filter(|(_, local)| local.is_here());
@@ -163,7 +175,7 @@ impl Node {
                 .as_ref()
                 .is_none_or(|(old, _)| old != assignment)
             {
-                local.order = Some((assignment.clone(), Files::assigned(name, assignment)));
+                local.order = Some((assignment.clone(), Files::assigned(name, assignment).into()));
                 local.trouble = None;
                 // A name that was taken a moment ago may be free now, or the other way round.
                 if !local.is_here() {
@@ -212,8 +224,11 @@ impl Node {
     /// The lease unit is ending, or has failed.
     pub fn fence_tripped(&mut self) {
         for local in self.units.values_mut() {
-            local.memo.fenced_out |=
-                local.is_fenced() && local.seen.as_ref().is_none_or(Seen::is_busy);
+            let was_running = local
+                .seen
+                .as_ref()
+                .map_or_else(|| !local.has_finished(), Seen::is_busy);
+            local.memo.fenced_out |= local.is_fenced() && was_running;
         }
     }
 
@@ -260,7 +275,7 @@ impl Local {
     }
 
     /// The assignment, unless it is withdrawn.
-    pub fn wanted(&self) -> Option<&(Assignment, Files)> {
+    pub fn wanted(&self) -> Option<&(Assignment, Arc<Files>)> {
         self.order
             .as_ref()
             .filter(|(order, _)| order.withdrawn.is_none())
@@ -279,6 +294,19 @@ impl Local {
         drop_ins
             .into_iter()
             .any(|text| text.contains(super::LEASE_UNIT))
+    }
+
+    /// A oneshot whose start job is over, and that does not stay active.
+    fn has_finished(&self) -> bool {
+        let ends = |held: &Files| {
+            let file = held.file();
+            let last = |key| file.values("Service", key).last();
+            last("Type") == Some("oneshot")
+                && last("RemainAfterExit")
+                    .is_none_or(|word| ["no", "false", "off", "0"].contains(&word))
+        };
+        matches!(self.run(), Some(Run::Rest | Run::Failed { .. }))
+            && self.held.as_deref().is_some_and(ends)
     }
 
     fn outdate(&mut self) {
@@ -314,7 +342,7 @@ impl Local {
             Event::Saved(entry) => {
                 self.held = entry.map(|entry| match &self.order {
                     Some((_, files)) if files.entry == entry => files.clone(),
-                    _ => Files::stored(entry),
+                    _ => Files::stored(entry).into(),
                 });
                 (self.memo.saved, self.memo.reloaded) = (true, false);
                 self.succeeded(Task::Save);

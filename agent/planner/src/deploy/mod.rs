@@ -6,7 +6,7 @@ pub use expand::{TRIGGER_DROP_IN, family};
 
 use expand::Want;
 use fleet_model::deploy::{Previous, Rolling, Rollout, Stage};
-use fleet_model::{Content, Serial, State, Unit, UnitName};
+use fleet_model::{Peer, Rules, Wiring, Content, Serial, State, Unit, UnitName};
 use std::collections::{BTreeMap, BTreeSet};
 
 pub enum Ask {
@@ -43,6 +43,8 @@ pub struct Deployment {
     pub units: BTreeMap<UnitName, Option<Unit>>,
     /// The rollout that is under way afterwards.
     pub rollout: Option<Rollout>,
+    /// Units that are not pruned while the rollout lasts.
+    pub spared: Vec<UnitName>,
 }
 
 pub fn deploy(stored: &Stored, ask: &Ask) -> Result<Deployment, String> {
@@ -74,13 +76,16 @@ pub fn deploy(stored: &Stored, ask: &Ask) -> Result<Deployment, String> {
                 .as_ref()
                 .is_some_and(|rolling| rolling.paced)
     };
-    if units.values().flatten().any(joins) {
-        return Ok(Deployment {
-            units,
-            rollout: Some(Rollout::new(since)),
-        });
+    let rollout = match units.values().flatten().any(joins) {
+        true => Some(Rollout::new(since, stored.serial)),
+        false => running.cloned(),
+    };
+    let mut spared = Vec::new();
+    if let (Some(rollout), Ask::Apply { prune: true, .. }) = (&rollout, ask) {
+        spared = still_needed(stored, &units, rollout);
+        units.retain(|name, _| !spared.contains(name));
     }
-    if running.is_none() {
+    if rollout.is_none() {
         // With nothing to pace there is no rollout, and so no going back.
         for unit in units
             .values_mut()
@@ -90,10 +95,33 @@ pub fn deploy(stored: &Stored, ask: &Ask) -> Result<Deployment, String> {
             unit.book.rolling = None;
         }
     }
-    Ok(Deployment {
-        units,
-        rollout: running.cloned(),
-    })
+    Ok(Deployment { units, rollout, spared })
+}
+
+/// The doomed units that an outgoing version depends on. Without them its instances would all
+/// fall at once, and there would be nothing to go back to.
+fn still_needed(stored: &Stored, units: &BTreeMap<UnitName, Option<Unit>>, rollout: &Rollout) -> Vec<UnitName> {
+    let outgoing = units.iter().filter_map(|(name, unit)| {
+        let unit = unit.as_ref().filter(|unit| unit.is_in(&stored.rollout_name, rollout))?;
+        Some((name.clone(), unit.book.rolling.as_ref()?.previous.as_ref()?.content.file()))
+    });
+    let (mut unvisited, mut spared) = (Vec::from_iter(outgoing), BTreeSet::new());
+    while let Some((name, file)) = unvisited.pop() {
+        let Wiring { requires, wants, stops_with, .. } = Wiring::of(&name, &file);
+        let peers = Rules::of(&name, &file).peers.into_iter().filter_map(|peer| match peer {
+            Peer::Unit(peer) => Some(peer),
+            Peer::Matching(_) => None,
+        });
+        let needed = [requires, wants, stops_with].into_iter().flatten().chain(peers);
+        for other in needed.flat_map(|other| other.template().into_iter().chain([other])) {
+            if let (Some(None), Some(unit)) = (units.get(&other), stored.units.get(&other))
+                && spared.insert(other.clone())
+            {
+                unvisited.push((other, unit.file()));
+            }
+        }
+    }
+    spared.into_iter().collect()
 }
 
 struct Case<'a> {

@@ -27,12 +27,19 @@ pub(super) struct Health {
 #[derive(Debug, PartialEq)]
 enum Condition {
     Changing,
+    /// The machine has done its part, and systemd is restarting or stopping the unit.
+    Between,
     Up,
     Down,
     Failed(Box<Reason>),
 }
 
 impl Health {
+    /// Until then, `restarts` may be those of an earlier version.
+    pub fn is_started(&self) -> bool {
+        self.state != Condition::Changing
+    }
+
     /// Failures since the unit was last started on request, and whether systemd has given up.
     /// `None` while the machine is at work on it.
     pub fn failures(&self) -> Option<(u32, bool)> {
@@ -103,7 +110,7 @@ impl Cluster {
         let unit = &resident.assignment.unit;
         let ready_at = health.since.saturating_add(resident.rules.update.ready);
         match &health.state {
-            Condition::Changing => Readiness::Pending,
+            Condition::Changing | Condition::Between => Readiness::Pending,
             Condition::Failed(reason) => Readiness::Failed((**reason).clone()),
             _ if unit.desired != State::Launched => Readiness::Ready,
             Condition::Up if self.now < ready_at => Readiness::ReadyAt(ready_at),
@@ -135,6 +142,6 @@ fn condition(status: &Status) -> Condition {
             detail: "systemd has it as failed".into(),
             restarting: false,
         })),
-        (Progress::Settled, _) => Condition::Changing,
+        (Progress::Settled, _) => Condition::Between,
     }
 }

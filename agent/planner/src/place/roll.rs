@@ -6,7 +6,7 @@
 
 use super::cluster::{Cluster, literal_peers};
 use super::health::Readiness;
-use super::host::Absence;
+use super::host::{Absence, Host};
 use crate::Time;
 use fleet_model::deploy::{Copy, Failure, Rolling, Rollout, Stage};
 use fleet_model::{MachineId, Reason, Unit, UnitName, limits};
@@ -168,6 +168,11 @@ impl Cluster {
             if homes.is_empty() {
                 homes.push(None);
             }
+            // A machine that is lost or on hold gets the version when the rollout is over.
+            let is_out = |host: &Host| {
+                host.is_on_hold() || (host.presence.is_none() && host.absence >= Absence::Lost)
+            };
+            homes.retain(|home| !home.is_some_and(|(_, host)| is_out(host)));
             for home in homes {
                 let machine = home.map(|(id, _)| id.clone());
                 let copy = Copy {
@@ -182,10 +187,6 @@ impl Cluster {
                     .or_default();
                 let readiness = match home {
                     None => self.homeless_readiness(name),
-                    // A lost machine gets the version when the rollout is over.
-                    Some((_, host)) if host.presence.is_none() && host.absence >= Absence::Lost => {
-                        continue;
-                    }
                     Some((_, host)) if !host.can_judge() => Readiness::Pending,
                     Some((id, _)) if self.is_outdated(id, name, &spec.unit) => {
                         slot.outdated.push((name.clone(), id.clone()));
@@ -292,10 +293,12 @@ impl Cluster {
             let rolling = spec.unit.book.rolling.as_ref();
             rolling.is_some_and(|rolling| spec.unit.stop >= rolling.since)
         });
-        let health = self.health(id, name).filter(|_| is_new);
+        let health = self
+            .health(id, name)
+            .filter(|health| is_new && health.is_started());
         let restarts = health.map_or(0, |health| health.restarts);
         match self.readiness(id, name) {
-            Readiness::Ready | Readiness::ReadyAt(_) if restarts > 0 => {
+            Readiness::Ready | Readiness::ReadyAt(_) | Readiness::Pending if restarts > 0 => {
                 Readiness::Failed(Reason::Failed {
                     detail: "it did not stay active".into(),
                     restarting: true,

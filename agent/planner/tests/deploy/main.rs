@@ -139,6 +139,27 @@ fn an_instance_born_during_a_failed_rollout_goes_back_too() {
 }
 
 #[test]
+fn what_the_outgoing_version_needs_is_pruned_only_after_the_rollout() {
+    let side = (
+        "side@.service",
+        "[Service]\nExecStart=/side\n[X-Fleet]\nMachineOf=web@%i.service".into(),
+    );
+    let spare = ("spare.service", "[Service]\nExecStart=/spare".into());
+    let mut rig = Rig::new(3);
+    rig.apply(&[web(1, "[Unit]\nRequires=side@%i.service"), side, spare]);
+    rig.run(10);
+    let has = |rig: &Rig, unit| rig.units.contains_key(&name(unit));
+
+    rig.apply(&[web(2, "")]);
+    rig.run(30);
+    assert!(has(&rig, "side@3.service") && !has(&rig, "spare.service"));
+    rig.apply(&[web(2, "")]);
+    rig.run(5);
+    assert_eq!(rig.units.len(), 4);
+    rig.finish();
+}
+
+#[test]
 fn a_global_unit_goes_machine_by_machine() {
     let all = |version| {
         [(

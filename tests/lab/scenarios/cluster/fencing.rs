@@ -10,6 +10,7 @@ scenarios![
     a_fenced_unit_never_runs_twice_though_all_else_hangs,
     #[main]
     fenced_units_stop_without_etcd_and_return_with_it,
+    another_cluster_keeps_no_fenced_unit_alive,
     a_shutdown_does_not_wait_for_the_fence,
 ];
 
@@ -91,6 +92,19 @@ fn fenced_units_stop_without_etcd_and_return_with_it(lab: &Lab) {
 
     ran_on(&cluster, "db.service", &[a, a]);
     undisturbed(&cluster, "web.service", &web, secs(0));
+}
+
+fn another_cluster_keeps_no_fenced_unit_alive(lab: &Lab) {
+    let cluster = cluster(lab, 2, "agent_ttl=12s\nfence_grace=2s");
+    let [a, b] = cluster.hosts();
+    b.put("db.service", placed("Failover=fenced"));
+    b.run("fleetctl start db");
+    ran_on(&cluster, "db.service", &[a]);
+
+    a.run("echo etcd_key_prefix=/mistyped/ >>/etc/fleet/fleet.conf; systemctl restart fleet");
+
+    ran_on(&cluster, "db.service", &[a, b]);
+    never_twice(&cluster, 1);
 }
 
 fn a_shutdown_does_not_wait_for_the_fence(lab: &Lab) {

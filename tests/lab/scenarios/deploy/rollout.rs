@@ -6,6 +6,8 @@ scenarios![
     #[main]
     a_rollout_goes_one_at_a_time_and_back_when_one_fails,
     a_rollout_outlives_its_client_and_its_leader,
+    a_version_that_exits_cleanly_fails_its_rollout,
+    an_apply_that_is_taken_over_does_not_succeed,
     ten_versions_are_kept_and_can_be_gone_back_to,
 ];
 
@@ -144,6 +146,34 @@ fn a_rollout_outlives_its_client_and_its_leader(lab: &Lab) {
         .failed()
         .says("version 3 is doomed");
     assert_eq!(paced_versions(hosts, "web"), ["1232"; 3]);
+}
+
+fn a_version_that_exits_cleanly_fails_its_rollout(lab: &Lab) {
+    let a = lab.host("a");
+    a.put("app/one.service", super::sleeper("[X-Fleet]\nReadySec=1"));
+    a.run("fleetctl apply app");
+    a.put(
+        "app/one.service",
+        "[Service]\nExecStart=/bin/true\nRestart=always\nRestartSec=3\n",
+    );
+    a.fails("fleetctl apply app").says("did not stay active");
+    assert!(a.property("one.service", "ExecStart").contains("sleep"));
+}
+
+fn an_apply_that_is_taken_over_does_not_succeed(lab: &Lab) {
+    let a = lab.host("a");
+    a.put("app/one.service", super::sleeper("[X-Fleet]\nReadySec=0"));
+    a.run("fleetctl apply app");
+    a.put(
+        "app/one.service",
+        super::sleeper("Nice=1\n[X-Fleet]\nReadySec=1h"),
+    );
+    let apply = a.spawn("fleetctl apply app");
+    a.wait_property("one.service", "Nice", "1");
+
+    a.run("fleetctl rollback one");
+    apply.wait().failed().says("taken the rollout over");
+    assert_eq!(a.property("one.service", "Nice"), "0");
 }
 
 fn ten_versions_are_kept_and_can_be_gone_back_to(lab: &Lab) {

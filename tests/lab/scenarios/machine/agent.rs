@@ -16,6 +16,7 @@ scenarios![
     it_exits_when_idle_and_wakes_with_nothing_lost,
     #[main]
     its_restarts_restart_nothing,
+    without_the_bus_a_command_says_so,
     interleaved_sections_have_one_hash,
 ];
 
@@ -153,6 +154,18 @@ fn it_outlives_a_reexec_and_a_bus_restart(lab: &Lab) {
     }
     assert_eq!(host.agent_pid(), agent);
     assert_eq!(host.invocation_id("web@steady.service"), steady);
+}
+
+fn without_the_bus_a_command_says_so(lab: &Lab) {
+    let host = awake_host(lab);
+    host.put("web.service", SLEEPER);
+    host.run("systemctl mask --runtime --now dbus.socket dbus.service");
+
+    host.fails("fleetctl start web")
+        .says("systemd did not answer");
+
+    host.run("systemctl unmask --runtime dbus.socket dbus.service; systemctl start dbus");
+    host.wait_active("web.service");
 }
 
 fn it_exits_when_idle_and_wakes_with_nothing_lost(lab: &Lab) {

@@ -62,6 +62,7 @@ fn shadowing_from_etc_is_reported(lab: &Lab) {
     host.wait_listed("web.service", "reason", "-");
 
     shadow();
+    host.fails("fleetctl stop web").says("hides fleet's unit");
     host.run("fleetctl destroy web");
     assert!(host.is_active("web.service"));
     assert_eq!(host.invocation_id("web.service"), run);
