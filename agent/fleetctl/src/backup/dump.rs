@@ -67,14 +67,14 @@ fn gather(value: &Value, path: &str, keys: &mut Keys) {
     let below = |name: &str| format!("{path}/{}", name.trim_start_matches('/'));
     match value {
         Value::String(text) => drop(keys.insert(path.to_owned(), text.clone())),
-        Value::Array(nodes) => nodes.iter().for_each(|node| gather(node, path, keys)),
+        Value::Array(nodes) => nodes.iter().for_each(|node| gather(node, "", keys)),
         Value::Object(fields) => {
             let children = fields.get("node").or(fields.get("nodes"));
             match (value["key"].as_str(), children) {
                 (_, Some(children)) if !children.is_string() => gather(children, "", keys),
                 (Some(_), _) if value["dir"] == true => {}
                 // etcd leaves out a value that is empty.
-                (Some(key), _) if key.contains('/') => {
+                (Some(key), _) if path.is_empty() => {
                     let text = value["value"].as_str().unwrap_or_default();
                     keys.insert(below(key), text.to_owned());
                 }

@@ -13,7 +13,7 @@ use crate::{cli, out, verdict};
 use anyhow::{Context, Result, ensure};
 use fleet_model::backup::{self, Import, Imported};
 use fleet_model::{HoldStage, limits};
-use source::Source;
+pub use source::Source;
 use std::io::Write;
 use std::path::Path;
 use std::process::ExitCode;

@@ -8,7 +8,7 @@ pub const PREFIX: &str = "/_coreos.com/fleet";
 /// As the old daemon did, it stops every unit when it is asked to end.
 const DAEMON: &str = "\
 #!/bin/sh
-trap 'cd /run/fleet/units && systemctl stop -- *; exit' TERM
+trap 'trap \"\" TERM; cd /run/fleet/units && systemctl stop -- *; exit' TERM
 while :; do sleep 1 & wait; done
 ";
 

@@ -146,6 +146,7 @@ fn leaves_the_old_daemon_alone(lab: &Lab, file: std::path::PathBuf, commands: [&
         host.upload(&file, "package");
         for command in commands {
             host.run(command);
+            assert!(host.is_active("fleet.service"), "{command}");
             assert_eq!(host.invocation_id("fleet.service"), daemon, "{command}");
         }
         assert_undisturbed(&hosts, &before);
