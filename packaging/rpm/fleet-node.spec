@@ -57,22 +57,33 @@ if [ "$1" -eq 1 ]; then
 fi
 if [ -d /run/systemd/system ]; then
     systemctl daemon-reload || :
-    if [ "$1" -eq 1 ] && systemctl -q is-enabled fleet.socket; then
+    if /usr/libexec/fleet-node/fleet1-is-here; then
+        echo "fleet 1.0 is left as it is; 'fleetd retire-fleet1' hands over from it"
+    elif [ "$1" -eq 1 ] && systemctl -q is-enabled fleet.socket; then
         systemctl start fleet.socket fleet.service || :
     fi
 fi
 
 %preun
+! /usr/libexec/fleet-node/fleet1-is-here || exit 0
 if [ "$1" -eq 0 ]; then
     /usr/libexec/fleet-node/stop-units || exit
 fi
 %systemd_preun fleet.socket fleet.service
 
 %postun
+if [ "$1" -ge 1 ] && /usr/libexec/fleet-node/fleet1-is-here; then
+    exit 0
+fi
 %systemd_postun_with_restart fleet.service
 if [ "$1" -eq 0 ] && [ -d /run/systemd/system ]; then
     # The record of what has been started. Without it, a reinstall starts the units again.
-    rm -rf /run/fleet /run/fleet.sock
+    if [ -d /run/fleet ]; then
+        # fleet 1.0's units may still run from /run/fleet/units, and its daemon on the socket.
+        find /run/fleet -mindepth 1 -maxdepth 1 ! -name units -exec rm -rf {} +
+        find /run/fleet -type d -empty -delete
+    fi
+    systemctl -q is-active fleet.socket 2>/dev/null || rm -f /run/fleet.sock
     systemctl daemon-reload || :
 fi
 

@@ -3,9 +3,11 @@
 mod cluster;
 mod compat;
 mod deploy;
+mod formats;
 mod lab;
 mod machine;
 mod migration;
+mod nemesis;
 mod package;
 mod why;
 
