@@ -1,0 +1,288 @@
+//! Holds a history to the promises. It knows nothing of the lab, and blames the product only for
+//! what no timing can explain.
+
+use std::collections::BTreeSet;
+
+use super::clients::{FENCED, GLOBAL, PINNED};
+use super::history::{HOSTS, History, Order, Run, Span, Verb, Write};
+
+/// How late a busy machine may write a note, or see a change in etcd.
+const LATE: f64 = 10.0;
+/// Time enough, between faults, for a machine to stop a copy that it should not have.
+const RECOVERY: f64 = 45.0;
+/// No fault lasts for a quarter of this, so no command has a reason to.
+const LONGEST_COMMAND: f64 = 240.0;
+/// How long the store must go without a write at the end: more than a lease and a fence.
+const QUIET: f64 = 15.0;
+
+#[derive(Debug)]
+pub struct Violation {
+    pub promise: &'static str,
+    pub what: String,
+}
+
+#[derive(Default)]
+struct Findings(Vec<Violation>);
+
+impl Findings {
+    fn add(&mut self, promise: &'static str, what: String) {
+        self.0.push(Violation { promise, what });
+    }
+}
+
+/// What must never happen.
+pub fn safety(history: &History) -> Vec<Violation> {
+    let mut found = Findings::default();
+    for write in &history.writes {
+        history.check_write(write, &mut found);
+    }
+    for unit in history.units() {
+        history.check_orders(unit, &mut found);
+    }
+    for (index, run) in history.runs.iter().enumerate() {
+        history.check_run(run, &mut found);
+        let later = history.runs[index + 1..].iter();
+        for next in later.filter(|next| next.unit == run.unit) {
+            history.check_pair(run, next, &mut found);
+        }
+    }
+    history.check_boots(&mut found);
+    found.0
+}
+
+/// What must hold some time after the last fault.
+pub fn rest(history: &History) -> Vec<Violation> {
+    let mut found = Findings::default();
+    for write in history.writes.iter().filter(|w| w.returned.is_none()) {
+        found.add("P5", format!("a command still waits: {write:?}"));
+    }
+    for span in history.absences.iter().filter(|span| span.to > history.end) {
+        found.add("P5", format!("a machine has not come back: {span:?}"));
+    }
+    let alive = |run: &&Run| run.ends.is_empty() && run.last > history.end - LATE;
+    let alive: Vec<_> = history.runs.iter().filter(alive).collect();
+    for unit in history.units() {
+        let order = history.orders_for(unit).last();
+        let copies = if unit == GLOBAL { HOSTS } else { 1 };
+        let wanted = order.filter(|o| o.launched).and_then(|o| o.version);
+        let wanted = wanted.map_or(Vec::new(), |version| vec![version; copies]);
+        let runs: Vec<_> = alive.iter().filter(|run| run.unit == unit).collect();
+        if !runs.iter().map(|run| run.version).eq(wanted) {
+            found.add("P5", format!("after {order:?} there are {runs:?}"));
+        }
+    }
+    let running: BTreeSet<_> = alive.iter().map(|r| (r.unit.clone(), r.host)).collect();
+    let listed = &history.listed;
+    if running != *listed {
+        found.add("P5", format!("{running:?} run, but {listed:?} are listed"));
+    }
+    if history.last_change > history.end - QUIET {
+        let at = history.last_change;
+        found.add("P8", format!("etcd is still written to, last at {at}"));
+    }
+    found.0
+}
+
+fn may_move(unit: &str) -> bool {
+    unit != GLOBAL && unit != PINNED
+}
+
+impl Order {
+    fn wants(&self, version: u32) -> bool {
+        self.launched && self.version == Some(version)
+    }
+}
+
+impl Span {
+    fn meets(&self, from: f64, to: f64) -> bool {
+        self.from <= to && from <= self.to
+    }
+}
+
+impl History {
+    fn units(&self) -> BTreeSet<&str> {
+        self.orders.iter().map(|order| &*order.unit).collect()
+    }
+
+    fn orders_for<'a>(&'a self, unit: &'a str) -> impl Iterator<Item = &'a Order> {
+        self.orders.iter().filter(move |order| order.unit == unit)
+    }
+
+    /// The orders for a run's unit, from the first that asked for its version.
+    fn orders_since<'a>(&'a self, run: &'a Run) -> impl Iterator<Item = &'a Order> {
+        let orders = self.orders_for(&run.unit);
+        orders.skip_while(|order| !order.wants(run.version))
+    }
+
+    /// Whether, by `time`, the store may have asked for something other than this run.
+    fn withdrawn(&self, run: &Run, time: f64) -> bool {
+        let mut orders = self.orders_since(run);
+        orders.any(|order| !order.wants(run.version) && order.seen <= time + LATE)
+    }
+
+    /// Whether its machine may have been lost, between the order for this run and `time`.
+    fn lost(&self, run: &Run, time: f64) -> bool {
+        let ordered = self.orders_since(run).next().map_or(run.first, |o| o.seen);
+        let mut spans = self.absences.iter().filter(|span| span.host == run.host);
+        spans.any(|span| span.meets(ordered.min(run.first) - LATE, time + LATE))
+    }
+
+    /// The first power cut that this run can have met.
+    fn power_cut(&self, run: &Run) -> Option<Span> {
+        let cuts = self.faults.iter().filter(|fault| fault.kind.cuts_power());
+        let mut spans = cuts.map(|fault| fault.span);
+        spans.find(|span| span.host == run.host && span.meets(run.last, run.last + LATE))
+    }
+
+    /// An acknowledged write was stored, and had the effect that its command reported.
+    fn check_write(&self, write: &Write, found: &mut Findings) {
+        let returned = write.returned.unwrap_or(self.end);
+        if returned - write.sent > LONGEST_COMMAND {
+            found.add("P5", format!("a command was stuck: {write:?}"));
+        }
+        for unit in write.units.iter().filter(|_| write.acknowledged) {
+            let (before, during): (Vec<_>, Vec<_>) = self
+                .orders_for(unit)
+                .filter(|order| order.seen <= returned + LATE)
+                .partition(|order| order.seen < write.sent);
+            let before = before.last().copied();
+            let mut states = during.into_iter().map(Some).chain([before]);
+            let stored = states.any(|order| match write.verb {
+                Verb::Submit => order.is_some_and(|order| order.version.is_some()),
+                Verb::Start | Verb::Apply => order.is_some_and(|order| order.wants(write.version)),
+                Verb::Destroy => order.is_none_or(|order| order.version.is_none()),
+            });
+            if !stored {
+                found.add("writes", format!("{unit} never had {write:?}"));
+            }
+            let mut runs = self.runs.iter().filter(|run| run.unit == *unit);
+            let confirmed = !write.said.contains("unconfirmed");
+            if write.said.contains(&format!("Destroyed {unit}")) && confirmed {
+                let outlives = |run: &&Run| run.first < write.sent && run.last > returned;
+                for run in runs.filter(outlives).filter(|r| !self.lost(r, returned)) {
+                    found.add("P7", format!("{run:?} outlived {write:?}"));
+                }
+            } else if write.said.contains(&format!("{unit} launched on"))
+                && confirmed
+                && !runs.any(|run| run.version == write.version && run.first <= returned + LATE)
+            {
+                found.add("P5", format!("{unit} had not run after {write:?}"));
+            }
+        }
+    }
+
+    /// Each change of a unit's text has a command of its own behind it, so none comes back.
+    fn check_orders(&self, unit: &str, found: &mut Findings) {
+        let for_unit = |write: &&Write| write.units.contains(&unit);
+        let mut unused: Vec<_> = self.writes.iter().filter(for_unit).collect();
+        let mut had = vec![None];
+        for order in self.orders_for(unit) {
+            if had.last() == Some(&order.version) {
+                continue;
+            }
+            let asks = |write: &&Write| {
+                let version = (write.verb != Verb::Destroy).then_some(write.version);
+                version == order.version && write.sent <= order.seen
+            };
+            if order.by_rollout && order.version.is_some() && had.contains(&order.version) {
+                // A rollout went back.
+            } else if let Some(index) = unused.iter().position(asks) {
+                unused.remove(index);
+            } else {
+                found.add("writes", format!("nobody asked for {order:?}"));
+            }
+            had.push(order.version);
+        }
+    }
+
+    fn check_run(&self, run: &Run, found: &mut Findings) {
+        let order = self.orders_since(run).next();
+        if order.is_none_or(|order| order.seen > run.first + LATE) {
+            found.add("writes", format!("nobody started {run:?}"));
+        }
+        // A group that is already leaving may lose one unit before the other has looked.
+        if run.alone.is_some_and(|time| run.last > time + LATE) {
+            found.add("P1", format!("its group was incomplete: {run:?}"));
+        }
+
+        let commands = || run.stops.iter().chain(&run.ends);
+        let over = !run.ends.is_empty() || run.last < self.end - RECOVERY;
+        // The fence kills what is too slow.
+        let cut_short = run.unit == FENCED || self.power_cut(run).is_some();
+        let counts = [run.stops.len(), run.ends.len()];
+        if commands().any(|(_, version)| *version != run.version)
+            || counts.iter().any(|count| *count > 1)
+            || (over && !cut_short && counts != [1, 1])
+        {
+            found.add("P2", format!("not its own stop commands, once: {run:?}"));
+        }
+
+        // A fenced unit stops whenever a renewal is late, which load alone can cause.
+        if let Some(&(time, _)) = commands().next().filter(|_| run.unit != FENCED)
+            && !self.withdrawn(run, time)
+            && !(may_move(&run.unit) && self.lost(run, time))
+        {
+            let resent = self.writes.iter().any(|write| {
+                write.units.contains(&&*run.unit) && (run.first..time).contains(&write.sent)
+            });
+            let promise = if resent { "P4" } else { "P3" };
+            found.add(promise, format!("stopped without an order: {run:?}"));
+        }
+    }
+
+    /// `old` and `new` are runs of one unit, and began in that order.
+    fn check_pair(&self, old: &Run, new: &Run, found: &mut Findings) {
+        if old.unit == GLOBAL && old.host != new.host {
+            return;
+        }
+        let both = || format!("{old:?} and {new:?}");
+        let moved = old.host != new.host && old.version == new.version;
+        if old.unit == PINNED && moved && !self.withdrawn(old, new.first) {
+            found.add("P3", format!("Failover=no moved: {}", both()));
+        }
+        if old.last <= new.first {
+            return;
+        }
+        let lost = self.lost(old, new.first) || self.lost(new, new.first);
+        if old.unit == FENCED || old.host == new.host || !lost {
+            found.add("P7", format!("two at once: {}", both()));
+        } else if self.longest_calm([old.host, new.host], new.first, old.last.min(new.last))
+            > RECOVERY
+        {
+            found.add("P3", format!("an old copy stayed: {}", both()));
+        }
+    }
+
+    /// The longest time within `from..to` in which these hosts were present and left in peace.
+    fn longest_calm(&self, hosts: [usize; 2], from: f64, to: f64) -> f64 {
+        let spans = self.faults.iter().map(|f| &f.span).chain(&self.absences);
+        let troubles = |span: &&Span| hosts.contains(&span.host) && span.meets(from, to);
+        let mut spans: Vec<_> = spans.filter(troubles).collect();
+        spans.sort_by(|a, b| a.from.total_cmp(&b.from));
+        let (mut longest, mut since) = (0.0_f64, from);
+        for span in spans {
+            longest = longest.max(span.from - since);
+            since = since.max(span.to);
+        }
+        longest.max(to - since)
+    }
+
+    /// Without a network, a boot starts the units that cannot have moved, and no others.
+    fn check_boots(&self, found: &mut Findings) {
+        for boot in &self.boots {
+            if boot.active.iter().any(|unit| may_move(unit)) {
+                found.add("P6", format!("a unit may have moved: {boot:?}"));
+            }
+            let Span { host, from, .. } = boot.span;
+            for run in self.runs.iter().filter(|run| run.host == host) {
+                if !may_move(&run.unit)
+                    && (run.first..run.last + LATE).contains(&from)
+                    && !self.withdrawn(run, from)
+                    && !boot.active.contains(&run.unit)
+                {
+                    found.add("P6", format!("{run:?} was not back after {boot:?}"));
+                }
+            }
+        }
+    }
+}

@@ -1,0 +1,168 @@
+//! The units, and the clients that keep changing them.
+
+use fleet_lab::{Host, Job, quote};
+
+use super::dice::Dice;
+use super::history::{HOSTS, Verb, Write, now};
+
+pub const GLOBAL: &str = "global.service";
+pub const PINNED: &str = "pinned.service";
+pub const FENCED: &str = "fenced.service";
+
+/// Units that one client changes together.
+struct Family {
+    name: &'static str,
+    units: &'static [&'static str],
+    /// Each file's name, the partner that it looks for, and its further sections.
+    files: &'static [(&'static str, &'static str, &'static str)],
+}
+
+const FAMILIES: [Family; 6] = [
+    Family {
+        name: "plain",
+        units: &["plain.service"],
+        files: &[("plain.service", "", "[X-Fleet]")],
+    },
+    Family {
+        name: "pair",
+        units: &["app.service", "side.service"],
+        files: &[
+            ("app.service", "side.service", "[X-Fleet]"),
+            (
+                "side.service",
+                "app.service",
+                "[Unit]\nBindsTo=app.service\nAfter=app.service\n[X-Fleet]\nMachineOf=app.service",
+            ),
+        ],
+    },
+    Family {
+        name: "global",
+        units: &[GLOBAL],
+        files: &[(GLOBAL, "", "[X-Fleet]\nGlobal=true")],
+    },
+    Family {
+        name: "pinned",
+        units: &[PINNED],
+        files: &[(PINNED, "", "[X-Fleet]\nFailover=no")],
+    },
+    Family {
+        name: "fenced",
+        units: &[FENCED],
+        files: &[(FENCED, "", "[X-Fleet]\nFailover=fenced")],
+    },
+    Family {
+        name: "web",
+        units: &["web@1.service", "web@2.service"],
+        files: &[("web@.service", "", "[X-Fleet]\nInstances=2")],
+    },
+];
+
+pub fn is_ours(unit: &str) -> bool {
+    FAMILIES.iter().any(|family| family.units.contains(&unit))
+}
+
+impl Family {
+    fn script(&self, verb: Verb, version: u32) -> String {
+        let (name, units) = (self.name, self.units.join(" "));
+        let mut script = format!("set -e; mkdir -p {name}; cd {name}\n");
+        for (file, partner, more) in self.files {
+            let witness = |step| format!("/usr/local/bin/witness {step} %n version-{version}");
+            let [start, stop, end] = ["start", "stop", "end"].map(witness);
+            let text = format!(
+                "[Service]\nExecStart={start} {partner}\nExecStop={stop}\nExecStopPost={end}\n\
+                 {more}\nReadySec=1\n"
+            );
+            script += &format!("printf %s {} >{file}\n", quote(&text));
+        }
+        script
+            + &match verb {
+                Verb::Submit => format!("fleetctl submit {units}"),
+                Verb::Start => format!("fleetctl start --replace {units}"),
+                Verb::Apply => format!("fleetctl apply ../{name}"),
+                Verb::Destroy => format!("fleetctl destroy {units}"),
+            }
+    }
+}
+
+/// Runs one command at a time on its family.
+pub struct Client {
+    family: &'static Family,
+    dice: Dice,
+    last: Option<Verb>,
+    version: u32,
+    due: f64,
+    /// The command under way, and its place among the writes.
+    busy: Option<(Job, usize)>,
+}
+
+impl Client {
+    pub fn all(seed: u64) -> Vec<Self> {
+        let client = |family: &'static Family| Self {
+            family,
+            dice: Dice::new(seed, family.name),
+            last: None,
+            version: 0,
+            due: 0.0,
+            busy: None,
+        };
+        FAMILIES.iter().map(client).collect()
+    }
+
+    /// Notes the end of its command, if that has come.
+    pub fn collect(&mut self, writes: &mut [Write]) {
+        let Some((job, index)) = self.busy.take_if(|(job, _)| !job.is_running()) else {
+            return;
+        };
+        let (output, write) = (job.wait(), &mut writes[index]);
+        write.returned = Some(now());
+        write.acknowledged = output.ok();
+        write.said = output.stdout + &output.stderr;
+        // Units must mostly be running, and some for long enough to meet a whole fault.
+        let rest = match write.verb {
+            Verb::Destroy | Verb::Submit => 0..3,
+            Verb::Start | Verb::Apply => 2..35,
+        };
+        self.due = now() + self.dice.within(rest) as f64;
+    }
+
+    /// Sends its next command, if that is due, through any host that is on.
+    pub fn send(&mut self, hosts: &[Host], writes: &mut Vec<Write>) {
+        if self.busy.is_some() || now() < self.due {
+            return;
+        }
+        let verb = self.choose();
+        let from = hosts.iter().cycle().skip(self.dice.within(0..HOSTS));
+        let host = from.take(HOSTS).find(|host| host.is_on());
+        let host = host.expect("one host is always on");
+        writes.push(Write {
+            verb,
+            units: self.family.units,
+            version: self.version,
+            sent: now(),
+            returned: None,
+            acknowledged: false,
+            said: String::new(),
+        });
+        let job = host.spawn(self.family.script(verb, self.version));
+        (self.last, self.busy) = (Some(verb), Some((job, writes.len() - 1)));
+    }
+
+    fn choose(&mut self) -> Verb {
+        let by_hand = self.family.files.len() == self.family.units.len();
+        let launch = if by_hand && !self.dice.one_in(3) {
+            Verb::Start
+        } else {
+            Verb::Apply
+        };
+        let (verb, new_text) = match (self.last, self.dice.within(0..4)) {
+            (Some(Verb::Submit), _) => (Verb::Start, false),
+            (None | Some(Verb::Destroy), 0 | 1) if by_hand => (Verb::Submit, true),
+            (None | Some(Verb::Destroy), _) => (launch, true),
+            (Some(_), 0) => (Verb::Destroy, false),
+            (Some(same), 1) => (same, false),
+            (Some(_), _) => (launch, true),
+        };
+        self.version += u32::from(new_text);
+        verb
+    }
+}

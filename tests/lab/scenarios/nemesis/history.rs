@@ -1,0 +1,208 @@
+//! What happened, as plain data for the checker. Times are seconds of the shared uptime.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::faults::Kind;
+
+pub const HOSTS: usize = 3;
+
+pub fn now() -> f64 {
+    let uptime = std::fs::read_to_string("/proc/uptime").expect("Linux has an uptime");
+    number(uptime.split(' ').next().unwrap_or_default())
+}
+
+#[track_caller]
+fn number<T: std::str::FromStr<Err: std::fmt::Debug>>(text: &str) -> T {
+    text.parse().expect("the logs have a number here")
+}
+
+/// The number in the first `version-N` of a text.
+fn version_in(text: &str) -> Option<u32> {
+    let (_, rest) = text.split_once("version-")?;
+    let mut digits = rest.split(|c: char| !c.is_ascii_digit());
+    digits.next()?.parse().ok()
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct History {
+    pub writes: Vec<Write>,
+    /// In the store's order.
+    pub orders: Vec<Order>,
+    pub runs: Vec<Run>,
+    pub faults: Vec<Fault>,
+    /// When etcd lacked a machine's record, whether a fault or mere load was the cause.
+    pub absences: Vec<Span>,
+    pub boots: Vec<Boot>,
+    /// The units that `fleetctl list-units` calls active at the end, with their hosts.
+    pub listed: BTreeSet<(String, usize)>,
+    pub last_change: f64,
+    pub end: f64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Verb {
+    Submit,
+    Start,
+    Apply,
+    Destroy,
+}
+
+/// A client's command. Unless it is acknowledged, it may take effect at any later time, or never.
+#[derive(Clone, Debug)]
+pub struct Write {
+    pub verb: Verb,
+    pub units: &'static [&'static str],
+    pub version: u32,
+    pub sent: f64,
+    pub returned: Option<f64>,
+    pub acknowledged: bool,
+    pub said: String,
+}
+
+/// A change to a unit's record in etcd. It was made some time before it was `seen`.
+#[derive(Clone, Debug)]
+pub struct Order {
+    pub unit: String,
+    /// `None` if the unit was destroyed.
+    pub version: Option<u32>,
+    pub launched: bool,
+    /// A rollout may put an earlier version back by itself.
+    pub by_rollout: bool,
+    pub seen: f64,
+}
+
+/// One invocation of a unit, by its own log.
+#[derive(Clone, Debug, Default)]
+pub struct Run {
+    pub unit: String,
+    pub host: usize,
+    pub version: u32,
+    pub first: f64,
+    pub last: f64,
+    /// When it found that systemd lacked the other unit of its group.
+    pub alone: Option<f64>,
+    /// When its `ExecStop=` ran, and the version of that command.
+    pub stops: Vec<(f64, u32)>,
+    /// The same for `ExecStopPost=`.
+    pub ends: Vec<(f64, u32)>,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Span {
+    pub host: usize,
+    pub from: f64,
+    pub to: f64,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Fault {
+    pub kind: Kind,
+    pub span: Span,
+}
+
+/// The time from a power cut to the end of a boot without a network, and what was active then.
+#[derive(Clone, Debug)]
+pub struct Boot {
+    pub span: Span,
+    pub active: Vec<String>,
+}
+
+/// A last line without its end is still being written.
+fn whole_lines(log: &str) -> impl Iterator<Item = &str> {
+    let lines = log.split_inclusive('\n');
+    lines.filter_map(|line| line.strip_suffix('\n'))
+}
+
+/// One line from `watch.sh`.
+pub struct Change<'a> {
+    pub revision: u64,
+    seen: f64,
+    key: &'a str,
+    value: Option<&'a str>,
+}
+
+/// Each change once, from the member that reported it first, in the store's order.
+pub fn changes(log: &str) -> Vec<Change<'_>> {
+    let mut all = BTreeMap::new();
+    for line in whole_lines(log) {
+        let [seen, revision, kind, key, value] = line.splitn(5, ' ').collect::<Vec<_>>()[..] else {
+            panic!("{line:?} is not a change");
+        };
+        let key = key.trim_matches('"');
+        let change = Change {
+            revision: number(revision),
+            seen: number(seen),
+            key: key.split_once("/fleet/").map_or(key, |(_, key)| key),
+            value: (kind == "PUT").then_some(value),
+        };
+        all.entry((change.revision, key)).or_insert(change);
+    }
+    all.into_values().collect()
+}
+
+impl History {
+    /// Adds the runs in one host's log from `witness.sh`.
+    pub fn read_runs(&mut self, host: usize, log: &str) {
+        let mut runs = BTreeMap::new();
+        for line in whole_lines(log) {
+            let [step, unit, id, version, time] = line.split(' ').collect::<Vec<_>>()[..] else {
+                panic!("{line:?} is not a unit's note");
+            };
+            let version = version_in(version).expect("each note has a version");
+            let time = number(time);
+            let run = runs.entry((unit, id)).or_insert_with(|| Run {
+                unit: unit.to_owned(),
+                host,
+                version,
+                first: time,
+                ..Run::default()
+            });
+            run.last = run.last.max(time);
+            match step {
+                "alone" => run.alone = Some(time),
+                "stop" => run.stops.push((time, version)),
+                "end" => run.ends.push((time, version)),
+                _ => {}
+            }
+        }
+        self.runs.extend(runs.into_values());
+        self.runs.sort_by(|a, b| a.first.total_cmp(&b.first));
+    }
+
+    /// Adds the orders and absences in etcd's changes. `machines` are the hosts' ids.
+    pub fn read_store(&mut self, changes: &[Change], machines: &[&str]) {
+        let mut gone = BTreeMap::new();
+        let revisions = changes.chunk_by(|a, b| a.revision == b.revision);
+        for (revision, together) in (2..).zip(revisions) {
+            assert_eq!(together[0].revision, revision, "the watch missed a change");
+            let by_rollout = together.iter().any(|c| c.key.starts_with("rollouts/"));
+            for change in together {
+                let (seen, value) = (change.seen, change.value);
+                self.last_change = seen;
+                match change.key.split_once('/') {
+                    Some(("units", unit)) if !unit.contains("@.") => self.orders.push(Order {
+                        unit: unit.to_owned(),
+                        version: value.and_then(version_in),
+                        launched: value.is_some_and(|value| value.contains("launched")),
+                        by_rollout,
+                        seen,
+                    }),
+                    Some(("machines", id)) => {
+                        let host = machines.iter().position(|machine| *machine == id);
+                        let host = host.expect("only the lab's hosts join");
+                        if value.is_none() {
+                            gone.insert(host, seen);
+                        } else if let Some(from) = gone.remove(&host) {
+                            let to = seen;
+                            self.absences.push(Span { host, from, to });
+                        }
+                    }
+                    _ => {}
+                }
+            }
+        }
+        let to = f64::INFINITY;
+        let open = gone.into_iter().map(|(host, from)| Span { host, from, to });
+        self.absences.extend(open);
+    }
+}

@@ -1,0 +1,152 @@
+//! The checker passes histories that only look bad, and names the promise that a bad one breaks.
+
+use fleet_lab::{Lab, scenarios};
+
+use super::check;
+use super::clients::{FENCED, PINNED};
+use super::faults::Kind;
+use super::history::{Boot, Fault, History, Order, Run, Span, Verb, Write};
+
+scenarios![the_checker_tells_good_histories_from_bad];
+
+const PLAIN: &[&str] = &["plain.service"];
+const END: f64 = 1000.0;
+
+/// A unit is started on host 0 at 100, and replaced at 200.
+fn good(units: &'static [&'static str]) -> History {
+    let mut history = History {
+        listed: [(units[0].to_owned(), 0)].into(),
+        last_change: 205.0,
+        end: END,
+        ..History::default()
+    };
+    for (version, sent) in [(1, 100.0), (2, 200.0)] {
+        history.writes.push(Write {
+            verb: Verb::Start,
+            units,
+            version,
+            sent,
+            returned: Some(sent + 5.0),
+            acknowledged: true,
+            said: format!("Unit {} launched on a", units[0]),
+        });
+        history.orders.push(Order {
+            unit: units[0].to_owned(),
+            version: Some(version),
+            launched: true,
+            by_rollout: false,
+            seen: sent + 1.0,
+        });
+        history.runs.push(Run {
+            unit: units[0].to_owned(),
+            version,
+            first: sent + 4.0,
+            last: END,
+            ..Run::default()
+        });
+    }
+    stop(&mut history.runs[0], 202.0);
+    history
+}
+
+fn stop(run: &mut Run, time: f64) {
+    run.stops = vec![(time, run.version)];
+    run.ends = vec![(time + 1.0, run.version)];
+    run.last = time + 1.0;
+}
+
+fn span(from: f64, to: f64) -> Span {
+    Span { host: 0, from, to }
+}
+
+/// The last run stops at `stopped`, and has a successor on `host` from 500.
+fn succeed(history: &mut History, host: usize, stopped: f64) {
+    let mut next = history.runs[1].clone();
+    (next.host, next.first) = (host, 500.0);
+    stop(&mut history.runs[1], stopped);
+    history.listed = [(next.unit.clone(), host)].into();
+    history.runs.push(next);
+}
+
+/// Host 0 is absent from 490 to 520, with no fault to explain it.
+fn fail_over(history: &mut History, stopped: f64) {
+    history.absences.push(span(490.0, 520.0));
+    succeed(history, 1, stopped);
+}
+
+/// Host 0 loses power at 495, and has `active` units after a boot without a network.
+fn boot(history: &mut History, active: &[&str]) {
+    succeed(history, 0, 494.0);
+    (history.runs[1].stops, history.runs[1].ends) = (Vec::new(), Vec::new());
+    let (kind, span) = (Kind::LonelyBoot, span(495.0, 499.0));
+    history.faults.push(Fault { kind, span });
+    let active = active.iter().map(ToString::to_string).collect();
+    history.boots.push(Boot { span, active });
+}
+
+/// A third command, at 490, which changes nothing in the store.
+fn command(history: &mut History, verb: Verb, version: u32, acknowledged: bool) {
+    history.writes.push(Write {
+        verb,
+        version,
+        sent: 490.0,
+        returned: Some(491.0),
+        acknowledged,
+        said: String::new(),
+        ..history.writes[1]
+    });
+}
+
+#[track_caller]
+fn breaks(promises: &[&str], units: &'static [&'static str], change: impl FnOnce(&mut History)) {
+    let mut history = good(units);
+    change(&mut history);
+    let mut found = check::safety(&history);
+    found.extend(check::rest(&history));
+    let mut broken: Vec<_> = found.iter().map(|violation| violation.promise).collect();
+    broken.dedup();
+    assert_eq!(broken, promises, "{found:#?}");
+}
+
+fn the_checker_tells_good_histories_from_bad(_: &Lab) {
+    breaks(&[], PLAIN, |_| {});
+    breaks(&[], PLAIN, |h| fail_over(h, 525.0));
+    breaks(&[], &[FENCED], |h| succeed(h, 0, 400.0));
+    breaks(&[], &[PINNED], |h| boot(h, &[PINNED]));
+    breaks(&[], PLAIN, |h| command(h, Verb::Destroy, 2, false));
+    breaks(&[], PLAIN, |h| {
+        // It failed at 151, and took effect at 201.
+        let late = &mut h.writes[1];
+        (late.sent, late.returned, late.acknowledged) = (150.0, Some(151.0), false);
+    });
+
+    breaks(&["writes"], PLAIN, |h| command(h, Verb::Destroy, 2, true));
+    breaks(&["writes"], PLAIN, |h| command(h, Verb::Apply, 3, true));
+    breaks(&["writes"], PLAIN, |h| _ = h.writes.pop());
+    breaks(&["P1"], PLAIN, |h| h.runs[1].alone = Some(204.0));
+    breaks(&["P2"], PLAIN, |h| h.runs[0].ends.clear());
+    breaks(&["P2"], PLAIN, |h| h.runs[0].ends[0].1 = 2);
+    breaks(&["P2"], PLAIN, |h| h.runs[0].stops.push((202.5, 1)));
+    breaks(&["P3"], PLAIN, |h| succeed(h, 1, 495.0));
+    breaks(&["P3"], PLAIN, |h| fail_over(h, 700.0));
+    breaks(&["P3"], &[PINNED], |h| fail_over(h, 525.0));
+    breaks(&["P4"], PLAIN, |h| {
+        command(h, Verb::Start, 2, true);
+        succeed(h, 0, 495.0);
+    });
+    breaks(&["P5"], PLAIN, |h| h.listed.clear());
+    breaks(&["P5"], PLAIN, |h| h.writes[1].returned = None);
+    breaks(&["P5"], PLAIN, |h| h.runs[1].first = 300.0);
+    breaks(&["P5"], &[FENCED], |h| {
+        stop(&mut h.runs[1], 400.0);
+        h.listed.clear();
+    });
+    breaks(&["P6"], &[PINNED], |h| boot(h, &[]));
+    breaks(&["P6"], PLAIN, |h| boot(h, PLAIN));
+    breaks(&["P7"], &[FENCED], |h| fail_over(h, 525.0));
+    breaks(&["P7"], PLAIN, |h| {
+        h.runs[0].host = 1;
+        stop(&mut h.runs[0], 204.0);
+    });
+    breaks(&["P8"], PLAIN, |h| h.last_change = END - 1.0);
+}
