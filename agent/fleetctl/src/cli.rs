@@ -240,7 +240,7 @@ pub enum Command {
         sockets: Vec<PathBuf>,
     },
     /// Print the version
-    Version,
+    Version(Format),
     /// Fail: units are not signed
     #[command(hide = true)]
     Verify { units: Vec<String> },

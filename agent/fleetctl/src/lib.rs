@@ -21,6 +21,10 @@ mod table;
 mod units;
 mod why;
 
+/// For the fuzz target.
+#[doc(hidden)]
+pub use backup::Source as ImportSource;
+
 use anyhow::{Context, Result};
 use clap::FromArgMatches;
 use cli::{Block, Cli, Command, Globals};
@@ -78,7 +82,7 @@ fn run(
     }: Cli,
 ) -> Result<ExitCode> {
     out::set_debug(globals.debug);
-    let Some(command) = version.then_some(Command::Version).or(command) else {
+    let Some(command) = version.then_some(Command::Version(Default::default())).or(command) else {
         out::document(&cli::command().render_help().to_string());
         return Ok(ExitCode::SUCCESS);
     };
@@ -128,7 +132,10 @@ fn run(
         Command::FreezeFleet1(args) => backup::freeze(&args, globals.request_timeout)?,
         Command::FdForward { sockets } => fd_forward::run(&sockets, globals.request_timeout.0)?,
         Command::GenerateDocs { dir } => docs::generate(&dir)?,
-        Command::Version => out::line(concat!("fleetctl version ", env!("CARGO_PKG_VERSION"))),
+        Command::Version(format) if format.is_json() => {
+            format::json(&serde_json::json!({"version": env!("CARGO_PKG_VERSION")}))?;
+        }
+        Command::Version(_) => out::line(concat!("fleetctl version ", env!("CARGO_PKG_VERSION"))),
         Command::Verify { .. } => {
             out::note("Command \"verify\" is deprecated, DEPRECATED - No longer works");
             out::warn("The signed/verified units feature is DEPRECATED and cannot be used.");

@@ -69,6 +69,7 @@ fn every_key_is_read() {
     ];
     let expected = Config {
         verbosity: 1,
+        capacity: Default::default(),
         etcd: Some(EtcdSettings {
             endpoints: vec!["https://a:2379".into(), "https://[::1]:2379".into()],
             prefix: "/x/".into(),
