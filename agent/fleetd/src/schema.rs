@@ -159,3 +159,12 @@ pub fn decode<T: DeserializeOwned>(key: &str, value: &[u8]) -> store::Result<T> 
         ))
     })
 }
+
+/// The `format` of a JSON object, whatever shape a later release has given to the rest.
+pub fn format_of(json: &[u8]) -> Option<u32> {
+    let object: serde_json::Value = serde_json::from_slice(json).ok()?;
+    object.get("format")?.as_u64()?.try_into().ok()
+}
+
+#[cfg(test)]
+pub(crate) mod tests;

@@ -6,6 +6,9 @@
 
 mod part;
 
+#[cfg(test)]
+pub(crate) use part::decode as decode_part;
+
 use crate::schema::{COMMITS, STAGED, STAGING};
 use crate::store::{self, Entry, Error, Guard, Lease, Listing, Op, Outcome, Range, Store, Txn};
 use std::time::{Duration, Instant};

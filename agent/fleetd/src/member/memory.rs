@@ -1,6 +1,7 @@
 //! What the machine keeps on its own disk about the store that it belongs to.
 
 use crate::log::{self, Topic};
+use crate::schema::format_of;
 use crate::store::Lease;
 use fleet_generator::write_atomically;
 use fleet_model::MachineId;
@@ -30,8 +31,15 @@ pub struct Memory {
 
 impl Memory {
     pub fn open(path: PathBuf, id: &MachineId) -> io::Result<Self> {
-        let read = std::fs::read(&path)
-            .and_then(|bytes| Ok(serde_json::from_slice::<Remembered>(&bytes)?));
+        let bytes = std::fs::read(&path);
+        if let Ok(bytes) = &bytes
+            && let Some(format) = format_of(bytes).filter(|format| *format > FORMAT)
+        {
+            let path = path.display();
+            let message = format!("{path} has the newer format {format}; upgrade fleet-node");
+            return Err(io::Error::new(ErrorKind::Unsupported, message));
+        }
+        let read = bytes.and_then(|bytes| Ok(serde_json::from_slice::<Remembered>(&bytes)?));
         let on_disk = read.unwrap_or_else(|error| {
             // A machine that holds units and remembers nothing goes on hold, which is safe.
             if error.kind() != ErrorKind::NotFound {
@@ -43,11 +51,6 @@ impl Memory {
             }
             Remembered::default()
         });
-        if on_disk.format > FORMAT {
-            let (path, format) = (path.display(), on_disk.format);
-            let message = format!("{path} has the newer format {format}; upgrade fleet-node");
-            return Err(io::Error::new(ErrorKind::Unsupported, message));
-        }
         let mut now = on_disk.clone();
         // The disk was cloned, or the id changed. The receipt and the lease are another machine's.
         if now.machine.replace(id.clone()).as_ref() != Some(id) {
@@ -72,3 +75,6 @@ impl Memory {
         Ok(())
     }
 }
+
+#[cfg(test)]
+mod tests;

@@ -1,6 +1,7 @@
 //! The ledger and the gates, under `/run/fleet`: they outlive the agent, and not a boot.
 
 use super::disk::{at, under};
+use crate::schema::format_of;
 use fleet_model::UnitName;
 use fleet_planner::converge::{CONFIRMED_DIR, Ledger, STOPPING_DIR};
 use serde::{Deserialize, Serialize};
@@ -46,9 +47,7 @@ impl LedgerFiles {
         for name in names_in(&files.directory)? {
             let path = files.directory.join(&name);
             let bytes = fs::read(&path).map_err(at(&path))?;
-            let format = serde_json::from_slice::<Page<serde::de::IgnoredAny>>(&bytes)
-                .map(|page| page.format);
-            if let Some(format) = format.ok().filter(|format| *format > FORMAT) {
+            if let Some(format) = format_of(&bytes).filter(|format| *format > FORMAT) {
                 let path = path.display();
                 let message =
                     format!("{path} has the newer format {format}; upgrade fleet-node, or reboot");
@@ -132,3 +131,6 @@ fn remove(path: &Path) -> io::Result<()> {
         other => other,
     }
 }
+
+#[cfg(test)]
+mod tests;
