@@ -22,7 +22,7 @@ pub fn schedule(world: &mut World) {
         if kind > 1 {
             world.after(undo_at, move |world| drain(world, m, false));
         }
-        if kind % 3 == 0 {
+        if matches!(kind, 0 | 3) {
             world.after(undo_at, rebalance);
         }
     }

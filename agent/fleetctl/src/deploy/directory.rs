@@ -2,6 +2,7 @@
 
 use crate::change::read_unit_file;
 use anyhow::{Context, Result, anyhow, bail, ensure};
+use fleet_model::lint::KINDS;
 use fleet_model::{
     Content, DropIns, Extras, Rules, Secret, UnitName, UnitText, UpdateRules, limits,
 };
@@ -9,20 +10,6 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fs::{self, File};
 use std::io::Read;
 use std::path::{Path, PathBuf};
-
-const TYPES: [&str; 11] = [
-    "service",
-    "socket",
-    "timer",
-    "path",
-    "target",
-    "mount",
-    "automount",
-    "swap",
-    "slice",
-    "device",
-    "scope",
-];
 
 #[derive(Debug)]
 pub struct Directory {
@@ -39,13 +26,14 @@ pub fn read(path: &Path) -> Result<Directory> {
         let has_type = |name: &str| {
             name.rsplit('.')
                 .next()
-                .is_some_and(|kind| TYPES.contains(&kind))
+                .is_some_and(|kind| KINDS.contains(&kind))
         };
-        let read = if TYPES.contains(&kind) {
+        let read = if KINDS.contains(&kind) {
             let name = name
                 .parse::<UnitName>()
                 .with_context(|| path.display().to_string());
-            name.and_then(|name| Ok(drop(texts.insert(name, text(&path)?))))
+            let read = name.and_then(|name| Ok((name, text(&path)?)));
+            read.map(|unit| texts.extend([unit]))
         } else if kind == "d" && has_type(stem) {
             read_drop_ins(&path).map(|found| drop(drop_ins.insert(stem.to_owned(), found)))
         } else {

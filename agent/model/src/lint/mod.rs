@@ -3,6 +3,8 @@
 mod file;
 mod units;
 
+pub use units::KINDS;
+
 use crate::UnitName;
 use serde::Serialize;
 

@@ -5,7 +5,8 @@ use super::file::Read;
 use crate::{Glob, Peer, Rules, UnitFile, UnitName, UnitOption, Wiring};
 use std::collections::{BTreeMap, BTreeSet};
 
-const KINDS: [&str; 11] = [
+/// The types of unit that systemd has.
+pub const KINDS: [&str; 11] = [
     "service",
     "socket",
     "timer",
