@@ -15,6 +15,11 @@ use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
+use std::time::Duration;
+
+/// The default of a second assumes that etcd does not share its cores with a thousand agents.
+const REQUEST_TIMEOUT: Duration = Duration::from_secs(10);
+const JOIN_AT_ONCE: usize = 20;
 
 /// Where the first agent of a process serves the API.
 pub fn socket(folder: &Path, first: usize) -> PathBuf {
@@ -25,15 +30,18 @@ pub fn socket(folder: &Path, first: usize) -> PathBuf {
 pub fn serve(url: &str, folder: &Path, numbers: Range<usize>) -> Result<()> {
     let mut runtime = tokio::runtime::Builder::new_current_thread();
     let runtime = runtime.enable_all().build()?;
+    let handle = runtime.handle().clone();
+    std::thread::spawn(move || runtime.block_on(std::future::pending::<()>()));
     let settings = EtcdSettings {
         endpoints: vec![url.to_owned()],
+        timeout: REQUEST_TIMEOUT,
         ..EtcdSettings::default()
     };
     let (_keep_serving, stop) = tokio::sync::watch::channel(false);
     for number in numbers.clone() {
         let root = folder.join(number.to_string());
         fs::create_dir_all(root.join("run/systemd/system"))?;
-        let store = Etcd::connect(settings.clone(), runtime.handle().clone())?;
+        let store = Etcd::connect(settings.clone(), handle.clone())?;
         let config = Config {
             etcd: Some(settings.clone()),
             public_ip: Some("127.0.0.1".into()),
@@ -44,14 +52,16 @@ pub fn serve(url: &str, folder: &Path, numbers: Range<usize>) -> Result<()> {
         let shared = Arc::new(Shared::new(id, Arc::new(store), config));
         let systemd = Box::new(StandIn::new(root.clone()));
         Agent::start(&shared, &root, Machine::default(), systemd)?;
+        if number % JOIN_AT_ONCE == 0 {
+            shared.standing(REQUEST_TIMEOUT);
+        }
         if number == numbers.start {
             let listener = UnixListener::bind(socket(folder, number))?;
             let sockets = vec![(listener.into(), "fleet.socket".into())];
-            runtime.spawn(fleetd::api::serve(shared, sockets, stop.clone()));
+            handle.spawn(fleetd::api::serve(shared, sockets, stop.clone()));
         }
     }
-    let orphaned = runtime.spawn_blocking(|| std::io::stdin().read(&mut [0]));
-    runtime.block_on(orphaned)??;
+    std::io::stdin().read_to_end(&mut Vec::new())?;
     Ok(())
 }
 

@@ -59,7 +59,7 @@ fn measure(url: &str, folder: &Path, machines: usize, lost: usize) -> Result<()>
     let survivors = || leader.starts() + front.starts() + crowd.starts();
     let often = Duration::from_millis(5);
 
-    // Twenty services with an instance for each machine, as far as spreading goes.
+    // Twenty templates, each with as many instances as there are machines.
     let unit = |n| start(&format!("app{}@{n}.service", n % UNITS_EACH), "simple");
     let units: Vec<Value> = (0..machines * UNITS_EACH).map(unit).collect();
     let (began, all) = (Instant::now(), survivors() + units.len());
