@@ -7,6 +7,9 @@ use std::{fmt, iter::Peekable, ops::RangeInclusive, str::Chars, sync::Arc};
 pub struct Glob {
     text: Arc<str>,
     tokens: Option<Arc<[Token]>>,
+    /// The pattern's first plain bytes, and then zeros. They turn most names away before the
+    /// tokens are fetched from memory, which is the larger cost in a large cluster.
+    head: [u8; 8],
 }
 
 enum Token {
@@ -21,7 +24,13 @@ enum Token {
 
 impl Glob {
     pub fn new(pattern: &str) -> Self {
+        let mut head = [0; 8];
+        let plain = pattern.bytes().take_while(|byte| !b"*?[\\".contains(byte));
+        head.iter_mut()
+            .zip(plain)
+            .for_each(|(slot, byte)| *slot = byte);
         Self {
+            head,
             text: pattern.into(),
             tokens: compile(pattern).map(Arc::from),
         }
@@ -42,7 +51,9 @@ impl Glob {
 
     /// Whether the whole of `name` matches.
     pub fn matches(&self, name: &str) -> bool {
-        let Some(mut tokens) = self.tokens.as_deref() else {
+        let mut head = self.head.iter().zip(name.bytes());
+        let may_match = head.all(|(&ours, theirs)| ours == 0 || ours == theirs);
+        let Some(mut tokens) = self.tokens.as_deref().filter(|_| may_match) else {
             return false;
         };
         let mut rest = name.chars();
