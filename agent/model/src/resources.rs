@@ -42,11 +42,12 @@ impl Resources {
         }
     }
 
-    /// The lesser of each.
-    pub fn least(self, other: Self) -> Self {
+    /// Each to a power of two.
+    pub fn rounded_down(self) -> Self {
+        let round = |amount: u64| amount.checked_ilog2().map_or(0, |bits| 1 << bits);
         Self {
-            memory: self.memory.min(other.memory),
-            cpu: self.cpu.min(other.cpu),
+            memory: round(self.memory),
+            cpu: round(self.cpu),
         }
     }
 }

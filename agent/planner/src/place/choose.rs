@@ -45,9 +45,9 @@ impl Cluster {
                 return Some(id.clone());
             }
         }
-        // Units of all sizes share one ranking, until it has too many full machines in front.
+        // Units of like size share one ranking, until it has too many full machines in front.
         let reserve = self.reserve_of(names);
-        let shared = (!reserve.is_zero()).then_some((Resources::default(), SHORT_SEARCH));
+        let shared = Some((reserve.rounded_down(), SHORT_SEARCH)).filter(|(it, _)| *it != reserve);
         for (room, patience) in shared.into_iter().chain([(reserve, usize::MAX)]) {
             self.rank(template.as_ref(), &rules, room);
             let ranking = self.rankings.last()?;
@@ -85,6 +85,9 @@ impl Cluster {
         names: &[UnitName],
     ) -> Option<Rule> {
         let refused = |name| refusal(id, host, name, &self.units.get(name)?.rules, names);
+        if let [only] = names {
+            return refused(only);
+        }
         let own = |rule: &Rule| !matches!(rule, Rule::NoRoom { .. });
         names.iter().filter_map(refused).find(own).or_else(|| {
             let reserve = Some(self.reserve_of(names)).filter(|sum| !sum.is_zero())?;

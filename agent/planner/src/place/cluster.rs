@@ -10,7 +10,8 @@ use crate::Time;
 use fleet_model::{
     Assignment, Cause, Hold, MachineId, Peer, Plan, Reason, Rule, Rules, State, Unit, UnitName,
 };
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use foldhash::{HashMap, HashMapExt};
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 // Hash maps are only looked into, never walked where the order could show.
@@ -373,11 +374,12 @@ impl Cluster {
     }
 
     pub(super) fn replace_plan(&mut self, name: &UnitName, plan: Option<Plan>) {
+        let travel = plan.as_ref().and_then(|plan| plan.travel.clone());
         let old = match plan {
             Some(plan) => self.plans.insert(name.clone(), plan),
             None => self.plans.remove(name),
         };
-        self.index_travel(name, old.and_then(|old| old.travel));
+        self.index_travel(name, old.and_then(|old| old.travel), travel);
     }
 
     /// The one place where an assignment changes, so that every index follows.

@@ -3,7 +3,7 @@
 use super::cluster::Cluster;
 use super::health::Readiness;
 use fleet_model::moves::{Failures, Stay};
-use fleet_model::{Cause, MachineId, UnitName, limits};
+use fleet_model::{Cause, MachineId, State, UnitName, limits};
 
 impl Cluster {
     fn failures(&self, name: &UnitName) -> Option<&Failures> {
@@ -27,6 +27,9 @@ impl Cluster {
 
     fn recount(&self, name: &UnitName, id: &MachineId, limit: u32) -> Option<Failures> {
         let unit = &self.assignment(id, name).filter(|it| it.movable)?.unit;
+        if unit.desired != State::Launched {
+            return None;
+        }
         let old = self.failures(name).filter(|old| old.stop == unit.stop);
         let here = old.filter(|old| old.machine == *id).cloned();
         let mut new = here.unwrap_or_else(|| Failures {

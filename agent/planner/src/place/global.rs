@@ -27,7 +27,7 @@ impl Cluster {
                     self.assign(&id, name, None);
                     continue;
                 }
-                Some(_) if self.held_back(&id, name) => continue,
+                Some(_) if self.held_back(&id, name) || host.defers(name, &rules) => continue,
                 Some(resident) if resident.is_live() => {
                     let objection = host.objection(&id, name, &rules, &[]);
                     objection.filter(|rule| {

@@ -192,7 +192,7 @@ impl Cluster {
             };
             match objection.filter(|rule| !matches!(rule, Rule::ConflictStopping { .. })) {
                 Some(rule) => self.withdraw(&id, name, Cause::Ineligible { rule }),
-                None if self.held_back(&id, name) => {}
+                None if self.held_back(&id, name) || host.defers(name, &rules) => {}
                 // The one copy of a unit that was global until now starts once all have stopped.
                 None if kept || (several && was_global) => self.withdraw(&id, name, Cause::Replaced),
                 None => {

@@ -7,7 +7,7 @@ use fleet_model::{
     Assignment, Hold, HoldStage, Machine, MachineId, Metadata, Overrides, Peer, Rule, Rules,
     UnitName,
 };
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -22,7 +22,7 @@ pub(super) struct Host {
     pub absent_since: Option<Time>,
     pub units: BTreeMap<UnitName, Resident>,
     /// Residents with `Conflicts=` or `Replaces=`: the only ones that can object to a newcomer.
-    objectors: BTreeSet<UnitName>,
+    objectors: BTreeMap<UnitName, Arc<Rules>>,
     /// Residents that are not withdrawn, and units that have room booked.
     pub load: usize,
     pub room: Room,
@@ -55,7 +55,7 @@ impl Host {
         self.load += usize::from(resident.is_live());
         self.room.take(&resident);
         if !(resident.rules.conflicts.is_empty() && resident.rules.replaces.is_empty()) {
-            self.objectors.insert(name.clone());
+            self.objectors.insert(name.clone(), resident.rules.clone());
         }
         self.units.insert(name.clone(), resident);
     }
@@ -123,7 +123,8 @@ impl Host {
             });
         }
         let mut stopping = None;
-        for (other, resident) in self.opponents(!rules.conflicts.is_empty()) {
+        let objects = |theirs: &Rules| theirs.conflicts_with(name);
+        for (other, resident) in self.opponents(!rules.conflicts.is_empty(), objects) {
             let clash = rules.conflicts_with(other) || resident.rules.conflicts_with(name);
             if clash && other != name {
                 if resident.is_live() {
@@ -137,7 +138,8 @@ impl Host {
             }
         }
         let reserve = rules.demands.reserve;
-        let shortage = (!reserve.is_zero()).then(|| self.shortage(reserve, self.held_by(name)));
+        let tight = !reserve.is_zero() && self.shortage(reserve, Default::default()).is_some();
+        let shortage = tight.then(|| self.shortage(reserve, self.held_by(name)));
         shortage.flatten().or(stopping)
     }
 
@@ -165,10 +167,9 @@ impl Host {
     /// A unit here that names this one in `Replaces=`. Two that name each other cancel out.
     pub fn replacer(&self, name: &UnitName, rules: &Rules) -> Option<&UnitName> {
         let mut live = self
-            .opponents(false)
+            .opponents(false, |theirs| theirs.replaces(name))
             .filter(|(_, resident)| resident.is_live());
-        let found =
-            live.find(|(other, resident)| resident.rules.replaces(name) && !rules.replaces(other));
+        let found = live.find(|(other, _)| !rules.replaces(other));
         found.map(|(other, _)| other)
     }
 
@@ -189,9 +190,15 @@ impl Host {
         }
     }
 
-    fn opponents(&self, all: bool) -> impl Iterator<Item = (&UnitName, &Resident)> {
+    /// All residents, or just those whose rules object.
+    fn opponents(
+        &self,
+        all: bool,
+        objects: impl Fn(&Rules) -> bool,
+    ) -> impl Iterator<Item = (&UnitName, &Resident)> {
         let everyone = all.then(|| self.units.iter()).into_iter().flatten();
         let objectors = (!all).then(|| self.objectors.iter()).into_iter().flatten();
-        everyone.chain(objectors.filter_map(|name| self.units.get_key_value(name)))
+        let objectors = objectors.filter(move |(_, rules)| objects(rules));
+        everyone.chain(objectors.filter_map(|(name, _)| self.units.get_key_value(name)))
     }
 }

@@ -30,7 +30,7 @@ impl Cluster {
 
     pub fn set_overrides(&mut self, id: &MachineId, overrides: Overrides) {
         self.host(id).overrides = overrides;
-        self.heed_overrides();
+        self.heed_overrides(id);
         self.machine_changed(id);
     }
 

@@ -8,7 +8,9 @@ use super::cluster::Cluster;
 use super::group::Group;
 use super::health::Readiness;
 use fleet_model::moves::{Motive, Move, Stay};
-use fleet_model::{Cause, Exclusion, Failover, MachineId, Plan, Reason, Rule, Rules, UnitName};
+use fleet_model::{
+    Cause, Exclusion, Failover, MachineId, Plan, Reason, Rule, Rules, State, UnitName,
+};
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
@@ -46,13 +48,16 @@ impl Cluster {
     }
 
     fn may_travel(&self, name: &UnitName) -> bool {
-        self.plan(name).is_some_and(|plan| plan.travel.is_some())
-            || self.homes(name).any(|(_, host, _)| host.overrides.drained)
-            || self
-                .traffic
-                .transfers
-                .iter()
-                .any(|all| all.contains_key(name))
+        let involved = || {
+            self.plan(name).is_some_and(|plan| plan.travel.is_some())
+                || self.homes(name).any(|(_, host, _)| host.overrides.drained)
+                || self
+                    .traffic
+                    .transfers
+                    .iter()
+                    .any(|all| all.contains_key(name))
+        };
+        (!self.traffic.is_quiet() && involved())
             || self.rules(name).demands.move_after_failures.is_some()
     }
 
@@ -155,6 +160,9 @@ impl Cluster {
         for name in names {
             let failed = matches!(self.readiness(from, name), Readiness::Failed(_));
             let was_failing = failed || motive == Motive::Failures;
+            if motive != Motive::Failures {
+                self.amend(name, |travel| travel.moving = None);
+            }
             self.set_out(name, from, Some(&to), motive, was_failing);
             self.withdraw(from, name, cause.clone());
         }
@@ -221,7 +229,9 @@ impl Cluster {
         let Some(rule) = host.map_or(Some(Rule::Away), |host| {
             self.group_refusal(&to, host, names)
         }) else {
-            return Ok(to);
+            // Where `Replaces=` would chase it back, it could go to and fro for ever.
+            let calm = self.suits(&to, names) == Some(true);
+            return calm.then_some(to).ok_or(Stay::Overtaken);
         };
         let excluded = vec![Exclusion {
             rule,
@@ -267,6 +277,15 @@ impl Cluster {
             let stay = stays
                 .remove(name)
                 .filter(|(from, _)| self.home(name) == Some(from));
+            // A failover has just brought it back to the machine that it was to leave.
+            let transfer = self
+                .traffic
+                .transfers
+                .as_ref()
+                .and_then(|all| all.get(name));
+            if stay.is_none() && transfer.is_some_and(|it| self.home(name) == Some(&it.from)) {
+                self.dirty.insert(name.clone());
+            }
             let failed = failure
                 .clone()
                 .map(|(member, reason)| match member == *name {
@@ -304,6 +323,12 @@ impl Cluster {
         match self.readiness(id, name) {
             _ if host.is_on_hold() => Readiness::Failed(Reason::MachineOnHold { machine }),
             _ if host.has_lost(assignment) => Readiness::Failed(Reason::MachineSilent { machine }),
+            // systemd still has it as failed when an operator has stopped it.
+            Readiness::Failed(Reason::Failed { .. })
+                if assignment.unit.desired != State::Launched =>
+            {
+                Readiness::Ready
+            }
             // The crash itself may have been too brief for any status to show it.
             Readiness::ReadyAt(at) if restarts > 0 => {
                 self.traffic.alarms.insert(name.clone(), at);

@@ -58,6 +58,12 @@ impl Host {
         rules.map(|rules| rules.demands.reserve).unwrap_or_default()
     }
 
+    /// Whether the unit keeps its version here for now: the new one reserves more, and only the
+    /// machine can say whether that fits.
+    pub fn defers(&self, name: &UnitName, rules: &Rules) -> bool {
+        !self.can_judge() && !(rules.demands.reserve - self.held_by(name)).is_zero()
+    }
+
     /// By how much `wanted` does not fit, for units that already have `held`. They keep what they
     /// have even if the machine shrinks.
     pub fn shortage(&self, wanted: Resources, held: Resources) -> Option<Rule> {

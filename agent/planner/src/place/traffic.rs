@@ -15,9 +15,19 @@ pub(super) struct Traffic {
     moving: Lanes,
     waiting: Lanes,
     failed: BTreeSet<UnitName>,
+    /// How many plans have a travel record.
+    travellers: usize,
+    drained: BTreeSet<MachineId>,
     /// When to look at a unit again, because it will then be ready.
     pub alarms: HashMap<UnitName, Time>,
     pub transfers: Option<BTreeMap<UnitName, Transfer>>,
+}
+
+impl Traffic {
+    /// Whether nothing moves or should, which spares every unit a few look-ups.
+    pub fn is_quiet(&self) -> bool {
+        self.travellers == 0 && self.drained.is_empty() && self.transfers.is_none()
+    }
 }
 
 fn lane(name: &UnitName) -> UnitName {
@@ -71,8 +81,12 @@ impl Cluster {
         }
     }
 
-    /// Marks the failed moves, which the end of a drain ends too.
-    pub(super) fn heed_overrides(&mut self) {
+    /// Also marks the failed moves, which the end of a drain ends too.
+    pub(super) fn heed_overrides(&mut self, id: &MachineId) {
+        match self.host(id).overrides.drained {
+            true => self.traffic.drained.insert(id.clone()),
+            false => self.traffic.drained.remove(id),
+        };
         self.dirty.extend(self.traffic.failed.iter().cloned());
     }
 
@@ -91,6 +105,9 @@ impl Cluster {
 
     /// The travel record for the plan that is being written.
     pub(super) fn travel_of(&self, name: &UnitName) -> Option<Box<Travel>> {
+        if self.traffic.is_quiet() {
+            return None;
+        }
         if !self.wanted(name)?.rules.global {
             return self.plan(name)?.travel.clone();
         }
@@ -108,12 +125,18 @@ impl Cluster {
         })
     }
 
-    /// Follows a change to the unit's plan, which had `old`.
-    pub(super) fn index_travel(&mut self, name: &UnitName, old: Option<Box<Travel>>) {
-        let new = self.plan(name).and_then(|plan| plan.travel.clone());
+    /// Follows a change to the unit's travel record.
+    pub(super) fn index_travel(
+        &mut self,
+        name: &UnitName,
+        old: Option<Box<Travel>>,
+        new: Option<Box<Travel>>,
+    ) {
         if new == old {
             return;
         }
+        self.traffic.travellers += usize::from(new.is_some());
+        self.traffic.travellers -= usize::from(old.is_some());
         let (old, new) = (old.unwrap_or_default(), new.unwrap_or_default());
         let traffic = &mut self.traffic;
         let waits = new.stays.as_ref().is_some_and(|stay| !stay.is_by_design());
@@ -148,6 +171,9 @@ impl Cluster {
 
     /// Gives the unit's booking, if it has one, the unit's present rules.
     pub(super) fn rebook(&mut self, name: &UnitName) {
+        if self.traffic.is_quiet() {
+            return;
+        }
         if let Some(id) = self
             .plan(name)
             .and_then(|plan| plan.moving()?.booked.clone())

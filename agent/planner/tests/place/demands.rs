@@ -124,6 +124,24 @@ fn a_smaller_machine_evicts_nothing_and_a_larger_wish_must_fit() {
 }
 
 #[test]
+fn a_reservation_that_grows_while_its_machine_is_away_must_fit_too() {
+    let mut rig = Rig::empty(false);
+    rig.join_sized("m1", 2, 1);
+    rig.crowd(&["a"], "ReserveMemory=1G");
+    rig.lapse("m1");
+    rig.start("a", "ReserveMemory=3G");
+    rig.place();
+    rig.join_sized("m1", 2, 1);
+    rig.place();
+    rig.confirm();
+    assert_eq!(
+        why(&rig, "a"),
+        "ReserveMemory=3G (at least 1G short) excludes m1"
+    );
+    rig.finish();
+}
+
+#[test]
 fn a_global_unit_skips_full_machines_until_they_have_room() {
     let mut rig = Rig::empty(false);
     rig.join_sized("m1", 2, 1);
@@ -223,6 +241,9 @@ fn a_unit_that_fails_everywhere_tries_each_machine_once_until_it_is_stopped() {
         "no machine is eligible: having failed there excludes m1, m2, m3"
     );
     rig.want("web", "MoveAfterFailures=1", State::Loaded);
+    rig.place();
+    rig.fails("web", 0, false);
+    assert_eq!((rig.on("web"), rig.stays("web")), (vec!["m3"], None));
     rig.start("web", "MoveAfterFailures=1");
     rig.place();
     assert_eq!(wander(&mut rig), ["m3", "m1", "m2"]);

@@ -196,7 +196,7 @@ fn a_failure_pauses_the_drain_until_the_unit_is_ready() {
 }
 
 #[test]
-fn an_undrain_or_an_unload_ends_the_pause() {
+fn an_undrain_or_a_stop_ends_the_pause() {
     let mut rig = paused();
     rig.drain("m1", false);
     rig.place();
@@ -204,8 +204,9 @@ fn an_undrain_or_an_unload_ends_the_pause() {
     rig.finish();
 
     let mut rig = paused();
-    rig.want("web@1", "", State::Inactive);
+    rig.want("web@1", "", State::Loaded);
     rig.place();
+    rig.fails("web@1", 0, false);
     assert_eq!(rig.moving(), ["db@2", "web@2"]);
     rig.finish();
 }

@@ -1,6 +1,6 @@
 //! Evening the load on request, and forecasts of a change.
 
-use crate::rig::{Rig, id, name};
+use crate::rig::{Rig, TTL, id, name};
 use fleet_model::Overrides;
 use fleet_model::moves::Stay;
 use fleet_planner::place::{forecast, rebalance};
@@ -62,6 +62,39 @@ fn a_unit_whose_target_has_gone_stays() {
     assert!(rig.place().rebalanced);
     rig.place();
     assert_eq!(rig.on("a"), ["m1"]);
+    rig.finish();
+}
+
+#[test]
+fn it_ends_when_a_failover_undoes_a_move() {
+    let mut rig = Rig::new(1);
+    rig.crowd(&["a", "b", "c", "d"], "");
+    rig.join("m2", "");
+    assert_eq!(rig.rebalance(), ["a m1 m2", "b m1 m2"]);
+    rig.place();
+    rig.arrive(&["a"]);
+    rig.lapse("m2");
+    rig.place();
+    rig.arrive(&["b"]);
+    assert_eq!((rig.on("a"), &rig.rebalance), (vec!["m1"], &None));
+    rig.place();
+    rig.finish();
+}
+
+#[test]
+fn a_unit_is_not_sent_where_it_would_be_chased_back() {
+    let mut rig = Rig::new(1);
+    rig.crowd(&["a", "b"], "");
+    rig.join("m2", "role=new");
+    rig.start("new", "Replaces=a.service\nMachineMetadata=role=new");
+    assert_eq!(rig.rebalance(), ["a m1 m2"]);
+    rig.place();
+    while rig.rebalance.is_some() && rig.clock.now < TTL * 20 {
+        rig.confirm();
+        rig.arrive(&["a"]);
+    }
+    assert_eq!((rig.on("a"), &rig.rebalance), (vec!["m1"], &None));
+    rig.place();
     rig.finish();
 }
 

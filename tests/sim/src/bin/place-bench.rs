@@ -15,13 +15,15 @@ const CLOCK: Clock = Clock {
     contact_since: Some(Duration::ZERO),
 };
 
-/// A third of the units are plain, a third have a `Conflicts=` glob, and a third are in pairs. One
-/// kind is spread over zones, and two reserve memory.
-fn unit(number: usize) -> Result<(UnitName, Unit), Box<dyn Error>> {
+/// A third of the units are plain, a third have a `Conflicts=` glob, and a third are in pairs. With
+/// `demands`, the plain ones reserve memory, and half of them are spread over zones.
+fn unit(number: usize, demands: bool) -> Result<(UnitName, Unit), Box<dyn Error>> {
     let (template, instance) = (number / 6 / INSTANCES, number / 6 % INSTANCES);
     let (kind, rules) = match number % 6 {
-        0 => ("api", "Spread=zone\nReserveMemory=1G".into()),
-        1 => ("worker", format!("ReserveMemory={}M", 100 + template)),
+        0 if demands => ("api", "Spread=zone\nReserveMemory=1G".into()),
+        1 if demands => ("worker", format!("ReserveMemory={}M", 100 + template)),
+        0 => ("api", String::new()),
+        1 => ("worker", String::new()),
         2 => ("db", "Conflicts=%p@*.service".into()),
         3 => ("cache", format!("Conflicts=%p@* db{template}@*")),
         4 => ("main", String::new()),
@@ -60,6 +62,8 @@ fn time_on_cpu() -> Result<Duration, Box<dyn Error>> {
 }
 
 fn main() -> Result<(), Box<dyn Error>> {
+    let demands = std::env::args().any(|word| word == "--demands");
+    let unit = |number| unit(number, demands);
     let mut cluster = Cluster::new(Settings {
         alone: false,
         agent_ttl: Duration::from_secs(30),
@@ -92,19 +96,16 @@ fn main() -> Result<(), Box<dyn Error>> {
     let (median, slowest) = (times[CHANGES / 2], times[CHANGES - 1]);
     println!("one more unit, {CHANGES} times: median {median:.2?}, slowest {slowest:.2?}");
 
-    let (drained, before) = (
+    let began = Instant::now();
+    cluster.set_overrides(
+        &format!("{:032x}", 0).parse()?,
         Overrides {
             drained: true,
             ..Overrides::default()
         },
-        time_on_cpu()?,
     );
-    cluster.set_overrides(&format!("{:032x}", 0).parse()?, drained);
     let count = place(&mut cluster, CLOCK).decisions.len();
-    println!(
-        "a drain of {count} units begins: {:.2?} CPU",
-        time_on_cpu()? - before
-    );
+    println!("a drain of {count} units begins: {:.2?}", began.elapsed());
 
     for number in MACHINES..MACHINES + 100 {
         cluster.set_machine(&format!("{number:032x}").parse()?, Some(Machine::default()));

@@ -18,7 +18,12 @@ impl Picture {
                     if self.hosts[*m].is_up {
                         self.carried_out(*m, name, order)?;
                     }
-                    order.withdrawn.is_some() || self.wanted(name).map(Unit::without_book).as_ref() != Some(&order.unit)
+                    let wanted = self.wanted(name).map(Unit::without_book);
+                    // A larger reservation waits for the machine's word on its capacity.
+                    let reserve = |unit: &Unit| recipe(&unit.text).traits.reserve;
+                    let grows = wanted.as_ref().map(reserve) > Some(reserve(&order.unit));
+                    let waits = grows && !self.hosts[*m].is_up;
+                    order.withdrawn.is_some() || (wanted.as_ref() != Some(&order.unit) && !waits)
                 }
                 (Key::Plan(name), _) => self.wanted(name).is_none(),
                 (Key::Status(m, name), _) => self.store.assignment(*m, name).is_none(),
