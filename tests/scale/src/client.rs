@@ -1,10 +1,12 @@
 //! Just enough of a client: HTTP/1.0 needs no framing.
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use serde_json::{Value, json};
+use std::collections::HashSet;
 use std::io::{Read, Write};
 use std::os::unix::net::UnixStream;
 use std::path::PathBuf;
+use std::time::Instant;
 
 pub struct Client(pub PathBuf);
 
@@ -19,12 +21,26 @@ impl Client {
         Ok(serde_json::from_str::<Value>(&answer)?["receipts"].take())
     }
 
-    /// Waits until the API says that every receipt's goal is reached.
+    /// Waits until the API says that every receipt's goal is reached. Like fleetctl, it sends the
+    /// remaining goals again when a stream ends early.
     pub fn wait(&self, receipts: &Value) -> Result<()> {
-        let updates = self.ask("POST", "/wait", &json!({"goals": receipts}).to_string())?;
-        let reached = updates.matches(r#""verdict":"reached""#).count();
-        let goals = receipts.as_array().map_or(0, Vec::len);
-        ensure!(reached == goals, "{reached} of {goals} goals were reached");
+        let mut goals = receipts.as_array().context("no receipts")?.clone();
+        let began = Instant::now();
+        while !goals.is_empty() {
+            let left = goals.len();
+            ensure!(began.elapsed() < crate::PATIENCE, "{left} goals remain");
+            let updates = self.ask("POST", "/wait", &json!({"goals": goals}).to_string())?;
+            let mut reached = HashSet::new();
+            for line in updates.lines().filter(|line| !line.is_empty()) {
+                let update: Value = serde_json::from_str(line)?;
+                match update["verdict"].as_str() {
+                    Some("waiting") => {}
+                    Some("reached") => drop(reached.insert(update["name"].to_string())),
+                    _ => bail!("a goal cannot be reached: {line}"),
+                }
+            }
+            goals.retain(|goal| !reached.contains(&goal["name"].to_string()));
+        }
         Ok(())
     }
 
