@@ -123,6 +123,7 @@ pub enum Command {
     Destroy(Lower),
     /// Print a unit's text as the cluster has it
     Cat {
+        /// A unit's name; the type defaults to .service
         #[arg(value_name = "UNIT")]
         units: Vec<String>,
         #[command(flatten)]
@@ -161,6 +162,7 @@ pub enum Command {
     Scale(crate::deploy::Scale),
     /// List the last ten versions of a unit
     History {
+        /// A unit or a template; the type defaults to .service
         unit: String,
         #[command(flatten)]
         format: Format,
@@ -188,6 +190,7 @@ pub enum Command {
     /// Show a unit's journal, from the machines that have it
     ///
     /// The journals of a global unit, or of a template's instances, are merged by time and need no ssh.
+    /// Any other is read over ssh, or through the agent if ssh fails.
     Journal(Journal),
     /// Open a shell or run a command on a machine
     Ssh(Ssh),
@@ -236,6 +239,7 @@ pub enum Command {
     FreezeFleet1(Freeze),
     /// Join standard input and output to a Unix socket, as --tunnel needs
     FdForward {
+        /// The path of the socket
         #[arg(value_name = "SOCKET")]
         sockets: Vec<PathBuf>,
     },
@@ -311,6 +315,7 @@ pub struct Port {
 
 #[derive(Debug, Args)]
 pub struct Status {
+    /// Unit names; the type defaults to .service
     #[arg(value_name = "UNIT")]
     pub units: Vec<String>,
     #[command(flatten)]
@@ -321,10 +326,11 @@ pub struct Status {
 
 #[derive(Debug, Args)]
 pub struct Journal {
+    /// A unit, or a template for all of its instances; the type defaults to .service
     #[arg(value_name = "UNIT")]
     pub units: Vec<String>,
     /// How many recent lines to show
-    #[arg(long, value_name = "N", default_value_t = 10)]
+    #[arg(short = 'n', long, value_name = "N", default_value_t = 10)]
     pub lines: u64,
     /// Go on printing new entries
     #[arg(short, long)]
@@ -359,6 +365,7 @@ pub struct Ssh {
 }
 
 #[derive(Debug, Args)]
+#[command(mut_arg("output", |arg| arg.conflicts_with_all(["machines", "all", "force"])))]
 pub struct AcceptStore {
     /// Hostnames, machine ids, or the starts of ids
     #[arg(value_name = "MACHINE")]
@@ -369,6 +376,8 @@ pub struct AcceptStore {
     /// Go ahead even if units would be stopped
     #[arg(long)]
     pub force: bool,
+    #[command(flatten)]
+    pub format: Format,
 }
 
 #[derive(Debug, Args)]
@@ -439,5 +448,20 @@ pub fn boolean(text: &str) -> Result<bool, &'static str> {
         "1" | "t" | "T" | "true" | "True" | "TRUE" => Ok(true),
         "0" | "f" | "F" | "false" | "False" | "FALSE" => Ok(false),
         _ => Err("expected true or false"),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn every_visible_argument_has_help() {
+        let root = super::command();
+        let mut blank = Vec::new();
+        for command in root.get_subcommands().filter(|it| !it.is_hide_set()) {
+            let visible = command.get_arguments().filter(|arg| !arg.is_hide_set());
+            let without = visible.filter(|arg| arg.get_help().is_none());
+            blank.extend(without.map(|arg| format!("{command} {}", arg.get_id())));
+        }
+        assert!(blank.is_empty(), "{blank:?}");
     }
 }

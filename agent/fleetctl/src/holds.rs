@@ -2,7 +2,7 @@
 //! gone.
 
 use crate::machines::{self, NoMatch};
-use crate::{cli::AcceptStore, client::Client, out};
+use crate::{cli::AcceptStore, client::Client, format, out};
 use anyhow::{Context, Result, bail, ensure};
 use fleet_model::api::{MachineHold, UnitReason};
 use fleet_model::{HoldStage, MachineId, Reason, UnitName};
@@ -12,7 +12,10 @@ pub fn accept_store(client: &Client, args: &AcceptStore) -> Result<()> {
     let mut named = Vec::new();
     for typed in &args.machines {
         named.push(
-            match machines::resolve(&machines::id_for(client, typed)?, holds.iter().map(|held| &held.machine)) {
+            match machines::resolve(
+                &machines::id_for(client, typed)?,
+                holds.iter().map(|held| &held.machine),
+            ) {
                 Err(NoMatch::Unknown) => bail!(
                     "No machine {typed:?} is on hold; `fleetctl accept-store` lists those that are"
                 ),
@@ -23,7 +26,11 @@ pub fn accept_store(client: &Client, args: &AcceptStore) -> Result<()> {
     let chosen = holds
         .iter()
         .filter(|held| named.is_empty() || named.contains(&&held.machine));
-    chosen.clone().flat_map(describe).for_each(out::line);
+    if args.format.is_json() {
+        format::json(&holds)?;
+    } else {
+        chosen.clone().flat_map(describe).for_each(out::line);
+    }
     let open: Vec<_> = chosen
         .filter(|held| held.hold.stage == HoldStage::Held)
         .collect();

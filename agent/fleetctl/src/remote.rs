@@ -5,7 +5,7 @@ use crate::client::Client;
 use crate::machines::{self, NoMatch};
 use crate::ssh::{self, Address, Ssh};
 use crate::units::{self, Argument};
-use crate::{change, list, out};
+use crate::{change, list, out, why};
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use fleet_model::api::{Machine, Unit};
 use fleet_model::{MachineId, State, UnitName};
@@ -59,7 +59,8 @@ impl<'a> Remote<'a> {
                 "--",
                 name.as_str(),
             ];
-            let code = self.run_on_each(&unit, &hosts, &words)?;
+            let code =
+                self.run_on_each(&unit, &hosts, &words, "`fleetctl explain` needs no ssh.")?;
             if code != 0 {
                 self.explain(&unit);
                 return Ok(code.into());
@@ -74,7 +75,7 @@ impl<'a> Remote<'a> {
         };
         let (name, unit) = self.unit(typed)?;
         if (name.is_template() || unit.as_ref().is_some_and(units::is_global))
-            && let Some(code) = crate::why::merged(self.client, &name, journal)?
+            && let Some(code) = why::merged(self.client, &name, journal)?
         {
             return Ok(code);
         }
@@ -104,7 +105,23 @@ impl<'a> Remote<'a> {
         ]);
         words.extend(["--output", &journal.output]);
         words.extend(journal.follow.then_some("-f"));
-        Ok(self.run_on_each(&unit, &hosts, &words)?.into())
+        let has_fallback = why::can_merge(&journal.output) && !units::is_global(&unit);
+        let instead = match has_fallback {
+            true => "Asking the agent instead.",
+            false => "The default --output needs no ssh.",
+        };
+        let code = self.run_on_each(&unit, &hosts, &words, instead)?;
+        if code == UNREACHABLE && has_fallback {
+            match why::merged(self.client, name, journal) {
+                Ok(Some(read)) if read == ExitCode::SUCCESS => return Ok(read),
+                Ok(Some(_)) => {}
+                Ok(None) => out::note(format_args!(
+                    "No present machine reports {name}; see `fleetctl explain {name}`."
+                )),
+                Err(error) => out::note(format_args!("{error:#}")),
+            }
+        }
+        Ok(code.into())
     }
 
     pub fn ssh(&self, args: &cli::Ssh) -> Result<ExitCode> {
@@ -137,6 +154,9 @@ impl<'a> Remote<'a> {
             &mut command.context("Failed building SSH client")?,
             "Unable to SSH to remote host",
         );
+        if code == UNREACHABLE {
+            out::note(self.ssh.failure(&address));
+        }
         // How the last command in a login shell ended says nothing about this one.
         Ok(if line.is_none() && code != UNREACHABLE {
             0
@@ -154,7 +174,8 @@ impl<'a> Remote<'a> {
         };
         // A unit comes before a hostname, which fleet 1.0 did not know.
         let machine = match unit {
-            Some(_) => machines::resolve(typed, self.machines()?.iter().map(|machine| &machine.id)).cloned(),
+            Some(_) => machines::resolve(typed, self.machines()?.iter().map(|machine| &machine.id))
+                .cloned(),
             None => self.machine(typed)?,
         };
         match (machine, unit) {
@@ -259,10 +280,17 @@ impl<'a> Remote<'a> {
         })
     }
 
-    /// Runs `words` on every host, and returns the first exit code that is not 0.
-    fn run_on_each(&self, unit: &Unit, hosts: &[MachineId], words: &[&str]) -> Result<u8> {
+    /// Runs `words` on every host, and returns the first exit code that is not 0. `instead`
+    /// is said if ssh fails.
+    fn run_on_each(
+        &self,
+        unit: &Unit,
+        hosts: &[MachineId],
+        words: &[&str],
+        instead: &str,
+    ) -> Result<u8> {
         if let ([id], false) = (hosts, units::is_global(unit)) {
-            return self.run_on(id, words);
+            return self.run_on(id, words, instead);
         }
         let mut first = 0;
         for (index, id) in hosts.iter().enumerate() {
@@ -275,7 +303,7 @@ impl<'a> Remote<'a> {
                 unit.name,
                 machines::id_label(id, false)
             ));
-            let code = self.run_on(id, words).unwrap_or_else(|error| {
+            let code = self.run_on(id, words, instead).unwrap_or_else(|error| {
                 out::note(format_args!("{error:#}"));
                 1
             });
@@ -284,7 +312,7 @@ impl<'a> Remote<'a> {
         Ok(first)
     }
 
-    fn run_on(&self, id: &MachineId, words: &[&str]) -> Result<u8> {
+    fn run_on(&self, id: &MachineId, words: &[&str], instead: &str) -> Result<u8> {
         let own_id = std::fs::read_to_string("/etc/machine-id").unwrap_or_default();
         if let (true, [program, arguments @ ..]) = (own_id.trim() == id.as_str(), words) {
             return Ok(run(
@@ -292,14 +320,22 @@ impl<'a> Remote<'a> {
                 "Error running local command",
             ));
         }
-        let mut command =
-            self.ssh
-                .to_machine(&self.address(id)?, false, Some(&ssh::shell_line(words)))?;
+        let (address, mut line) = (self.address(id)?, ssh::shell_line(words));
+        if ssh::is_interactive() && words.last() == Some(&"-f") {
+            // ssh reports death by Ctrl-C as 255, like a failure of its own, unless a shell
+            // outlives the program.
+            line.insert_str(0, "trap : INT; ");
+        }
+        let mut command = self.ssh.to_machine(&address, false, Some(&line))?;
         if !ssh::is_interactive() {
             // ssh would swallow input that is meant for the script around us.
             command.stdin(Stdio::null());
         }
-        Ok(run(&mut command, "Unable to SSH to remote host"))
+        let code = run(&mut command, "Unable to SSH to remote host");
+        if code == UNREACHABLE {
+            out::note(format_args!("{} {instead}", self.ssh.failure(&address)));
+        }
+        Ok(code)
     }
 }
 

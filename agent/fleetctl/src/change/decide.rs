@@ -112,6 +112,11 @@ impl Decider<'_> {
         self.decision.warnings.extend(Rules::unknown_keys(file).iter().map(|key| {
             format!("WARNING: Unit {shown}: {key}= in [X-Fleet] is unknown and has no effect; check its spelling.")
         }));
+        let sections = file.options().iter().map(|option| &option.section);
+        let miscased = sections.filter(|it| *it != "X-Fleet" && it.eq_ignore_ascii_case("X-Fleet"));
+        self.decision.warnings.extend(miscased.map(|section| {
+            format!("WARNING: Unit {shown}: [{section}] has no effect; write [X-Fleet].")
+        }));
         Ok(())
     }
 

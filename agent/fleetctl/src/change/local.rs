@@ -1,9 +1,11 @@
 //! Reads local unit files.
 
+use crate::units::Argument;
 use anyhow::{Result, anyhow, ensure};
 use fleet_model::{UnitFile, limits};
+use std::fs::{self, File};
 use std::io::{ErrorKind, Read};
-use std::{fs::File, path::Path};
+use std::path::{Path, PathBuf};
 
 /// Comments do not count towards the limit on a unit's text, so a file may be larger than that.
 const LARGEST_FILE: usize = 16 * limits::UNIT_TEXT;
@@ -30,4 +32,26 @@ pub fn read(path: &Path) -> Result<Option<UnitFile>> {
             Some(line) => anyhow!("{}:{line}: {error}", path.display()),
             None => error.into(),
         })
+}
+
+/// The directories of drop-ins that lie beside the unit's file or its template's.
+pub fn drop_in_directories(argument: &Argument) -> Vec<PathBuf> {
+    let names = [argument.name.clone()]
+        .into_iter()
+        .chain(argument.name.template());
+    let files: Vec<_> = names.map(|name| argument.path_of(&name)).collect();
+    if !files.iter().any(|file| file.is_file()) {
+        return Vec::new();
+    }
+    let directories = files.into_iter().map(|file| {
+        let mut path = file.into_os_string();
+        path.push(".d");
+        PathBuf::from(path)
+    });
+    directories.filter(|path| has_drop_in(path)).collect()
+}
+
+fn has_drop_in(directory: &Path) -> bool {
+    let mut entries = fs::read_dir(directory).into_iter().flatten().flatten();
+    entries.any(|entry| entry.path().extension().is_some_and(|it| it == "conf"))
 }

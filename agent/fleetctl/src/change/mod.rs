@@ -15,8 +15,8 @@ pub use wait::Outage;
 use crate::cli::{Block, Create, Lower};
 use crate::client::{Client, Units};
 use crate::units::{self, Argument};
-use crate::{out, verdict};
-use anyhow::{Context, Result, anyhow, bail};
+use crate::{out, ssh, verdict};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use fleet_model::api::{Change, Receipt, Verb};
 use fleet_model::{State, UnitName};
 use std::collections::BTreeSet;
@@ -60,7 +60,10 @@ pub fn raise(client: &Client, verb: Verb, create: &Create, block: Block) -> Resu
 }
 
 fn prepare(client: &Client, verb: Verb, create: &Create) -> Result<decide::Decision> {
-    let arguments = create.units.iter().map(|typed| Argument::parse(typed));
+    let parse = |typed: &String| {
+        Argument::parse(typed).or_else(|error| refuse_directory(typed).and(Err(error)))
+    };
+    let arguments = create.units.iter().map(parse);
     let arguments = arguments.collect::<Result<Vec<_>>>()?;
     let cluster = lookup(
         client,
@@ -68,7 +71,34 @@ fn prepare(client: &Client, verb: Verb, create: &Create) -> Result<decide::Decis
     )?;
     let settle = |argument: Argument| argument.settle(&cluster, Path::is_file);
     let arguments: Vec<_> = arguments.into_iter().map(settle).collect();
-    decide::decide(verb, create.replace, &arguments, &cluster, &local::read)
+    for (typed, argument) in create.units.iter().zip(&arguments) {
+        let exists = |name| cluster.contains_key(&name) || argument.path_of(&name).is_file();
+        if !argument.sources().any(exists) {
+            refuse_directory(typed)?;
+        }
+    }
+    let mut decision = decide::decide(verb, create.replace, &arguments, &cluster, &local::read)?;
+    // A unit that keeps the cluster's text also keeps the drop-ins that it was applied with.
+    let with_text = decision.changes.iter().filter(|it| it.options.is_some());
+    let with_text: BTreeSet<_> = with_text.map(|change| &change.name).collect();
+    let sent = arguments.iter().filter(|it| with_text.contains(&it.name));
+    let ignored: BTreeSet<_> = sent.flat_map(local::drop_in_directories).collect();
+    decision.warnings.extend(ignored.iter().map(|path| {
+        format!(
+            "WARNING: The drop-ins in {} are ignored; only `fleetctl apply DIRECTORY` reads them.",
+            path.display()
+        )
+    }));
+    Ok(decision)
+}
+
+fn refuse_directory(typed: &str) -> Result<()> {
+    ensure!(
+        !Path::new(typed).is_dir(),
+        "{typed} is a directory; run its units with `fleetctl apply {}`",
+        ssh::shell_line([typed])
+    );
+    Ok(())
 }
 
 /// `stop`, `unload` and `destroy`.

@@ -3,6 +3,7 @@
 mod follow;
 
 use crate::client::Client;
+use crate::format::{self, Format};
 use crate::{machines, out};
 use anyhow::{Context, Result, bail, ensure};
 use clap::Args;
@@ -28,6 +29,7 @@ pub struct Undrain {
 }
 
 #[derive(Debug, Args)]
+#[command(mut_arg("output", |arg| arg.requires_if("json", "dry_run")))]
 pub struct Rebalance {
     /// Show the moves, and make none
     #[arg(long)]
@@ -35,9 +37,12 @@ pub struct Rebalance {
     /// Return once the moves are stored
     #[arg(long)]
     no_block: bool,
+    #[command(flatten)]
+    format: Format,
 }
 
 #[derive(Debug, Args)]
+#[command(mut_arg("output", |arg| arg.requires_if("json", "dry_run")))]
 pub struct Metadata {
     /// A hostname, a machine id, or the start of one
     machine: String,
@@ -47,6 +52,8 @@ pub struct Metadata {
     /// Show what would move, and change nothing
     #[arg(long)]
     dry_run: bool,
+    #[command(flatten)]
+    format: Format,
 }
 
 fn pair(text: &str) -> Result<(String, Option<String>), &'static str> {
@@ -174,6 +181,9 @@ pub fn rebalance(client: &Client, args: &Rebalance) -> Result<()> {
     let plan = client
         .rebalance(args.dry_run)
         .context("Error rebalancing")?;
+    if args.format.is_json() {
+        return format::json(&plan);
+    }
     if plan.running {
         out::note("A rebalance is already under way, and these are its moves.");
     } else if plan.partial {
@@ -227,6 +237,9 @@ pub fn set_metadata(client: &Client, args: &Metadata) -> Result<()> {
     let forecast = client
         .set_metadata(&request, args.dry_run)
         .context("Error setting metadata")?;
+    if args.format.is_json() {
+        return format::json(&forecast);
+    }
     if !args.dry_run {
         out::line(format_args!(
             "Set the metadata of {}",

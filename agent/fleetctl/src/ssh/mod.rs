@@ -51,6 +51,19 @@ impl Ssh {
         self.tunnel.is_some()
     }
 
+    /// One line to follow ssh's own complaint, which does not say where the user came from.
+    pub fn failure(&self, address: &Address) -> String {
+        let user = match self.user.as_str() {
+            "" => String::new(),
+            user => format!(" as {user}"),
+        };
+        format!(
+            "ssh to {}{user} failed; if the login was refused, give --ssh-username or set \
+             FLEETCTL_SSH_USERNAME.",
+            address.host()
+        )
+    }
+
     /// How long ssh may take to log in.
     pub fn login_allowance(&self) -> Duration {
         match self.timeout {

@@ -1,4 +1,5 @@
 //! `journal` of a global unit or a template: the lines of all its copies, merged by time.
+//! It also reads a single unit's when ssh fails.
 
 use super::{Patience, timestamp};
 use crate::client::{self, Client};
@@ -36,9 +37,13 @@ struct Source {
     request: Request,
 }
 
+pub fn can_merge(mode: &str) -> bool {
+    MODES.contains(&mode)
+}
+
 /// `None` if only journalctl itself can print the mode.
 pub fn merged(client: &Client, name: &UnitName, args: &cli::Journal) -> Result<Option<ExitCode>> {
-    if !MODES.contains(&args.output.as_str()) {
+    if !can_merge(&args.output) {
         ensure!(
             !name.is_template(),
             "The journals of instances can be merged only with --output {}. For {:?}, name one instance.",

@@ -25,6 +25,7 @@ pub struct Lint {
 pub fn lint(args: &Lint) -> Result<ExitCode> {
     // Each directory of units, with the files in it that were asked about.
     let mut asked: BTreeMap<PathBuf, BTreeSet<PathBuf>> = BTreeMap::new();
+    let mut findings: Vec<Finding> = Vec::new();
     for path in &args.paths {
         let mut files = Vec::new();
         if fs::metadata(path)
@@ -33,7 +34,7 @@ pub fn lint(args: &Lint) -> Result<ExitCode> {
         {
             walk(path, &mut files)?;
         } else {
-            files.extend(unit_of(path).map(|_| path.clone()));
+            files.extend(name_in(path).map(|_| path.clone()));
         }
         ensure!(
             !files.is_empty(),
@@ -41,12 +42,15 @@ pub fn lint(args: &Lint) -> Result<ExitCode> {
             path.display()
         );
         for file in files {
+            if let Some(finding) = misnamed(&file) {
+                findings.push(finding);
+                continue;
+            }
             let depth = if is_drop_in(&file) { 2 } else { 1 };
             let directory = file.ancestors().nth(depth).unwrap_or(Path::new(""));
             asked.entry(directory.to_owned()).or_default().insert(file);
         }
     }
-    let mut findings: Vec<Finding> = Vec::new();
     for (directory, files) in &asked {
         findings.extend(judge(directory, files)?);
     }
@@ -111,7 +115,7 @@ fn judge(directory: &Path, asked: &BTreeSet<PathBuf>) -> Result<Vec<Finding>> {
 fn walk(directory: &Path, files: &mut Vec<PathBuf>) -> Result<()> {
     for path in entries(directory).with_context(|| cannot_read(directory))? {
         if !path.is_dir() {
-            files.extend(unit_of(&path).map(|_| path));
+            files.extend(name_in(&path).is_some().then_some(path));
         } else if !path.is_symlink() {
             walk(&path, files)?;
         } else if path.extension().is_some_and(|extension| extension == "d") {
@@ -143,11 +147,28 @@ fn is_drop_in(path: &Path) -> bool {
 
 /// The unit that a file is, or is a drop-in of.
 fn unit_of(path: &Path) -> Option<UnitName> {
+    name_in(path)?.parse().ok()
+}
+
+fn misnamed(path: &Path) -> Option<Finding> {
+    let name = name_in(path)?;
+    let error = name.parse::<UnitName>().err()?;
+    Some(Finding {
+        file: path.display().to_string(),
+        line: None,
+        check: "name",
+        message: format!("{name:?} cannot be a unit's name: {error}"),
+    })
+}
+
+/// The part of the path that is meant as a unit's name, valid or not.
+fn name_in(path: &Path) -> Option<&str> {
     let name = match is_drop_in(path) {
         true => path.parent()?.file_name()?.to_str()?.strip_suffix(".d")?,
         false => path.file_name()?.to_str()?,
     };
-    name.parse().ok()
+    let (_, kind) = name.rsplit_once('.')?;
+    lint::KINDS.contains(&kind).then_some(name)
 }
 
 fn read(path: &Path) -> Result<Vec<u8>> {

@@ -9,7 +9,7 @@ mod lint;
 pub use events::{Events, events};
 pub use explain::{Explain, explain, status_as_json};
 pub use health::health;
-pub use journal::merged;
+pub use journal::{can_merge, merged};
 pub use lint::{Lint, lint};
 
 use crate::client::{self, Client};

@@ -258,3 +258,50 @@ fn destroy_waits_also_for_a_name_that_is_gone() {
         .is(0, "", "Units not found in registry\n");
     assert_eq!(agent.bodies("/wait").len(), 1);
 }
+
+#[test]
+fn what_a_local_file_loses_is_warned_of() {
+    let submit = |cluster: &[Value], text: &str| {
+        let agent = Agent::new([
+            found(cluster),
+            accepted(&["a@1.service", "a@2.service"].map(|name| receipt(name, "-", "inactive"))),
+        ]);
+        std::fs::create_dir(agent.path("a@.service.d")).unwrap();
+        agent.file("a@.service.d/x.conf", "[Service]\nNice=1\n");
+        agent.file("a@.service", text).run("submit a@1 a@2")
+    };
+    let ran = submit(
+        &[],
+        &format!("{SERVICE}[X-fleet]\nGlobal=true\nConflicts=b*\n"),
+    );
+    ran.says(
+        0,
+        &[
+            "a@.service.d are ignored",
+            "fleetctl apply",
+            "[X-fleet] has no effect",
+        ],
+    );
+    assert_eq!(ran.err.lines().count(), 2, "{ran:?}");
+    let stored = ["a@1.service", "a@2.service"].map(|name| unit(name, "inactive"));
+    submit(&stored, SERVICE).is(0, "", "");
+}
+
+#[test]
+fn a_directory_is_sent_to_apply_unless_a_unit_has_its_name() {
+    let agent = Agent::new([
+        found(&[]),
+        accepted(&[receipt("site.service", "-", "inactive")]),
+    ]);
+    std::fs::create_dir(agent.path("site")).unwrap();
+    for typed in ["site", "site/", "."] {
+        agent
+            .run(&format!("start {typed}"))
+            .says(1, &[&format!("`fleetctl apply {typed}`")]);
+    }
+    agent.file("site.service", SERVICE).run("submit site").is(
+        0,
+        "Unit site.service inactive\n",
+        "",
+    );
+}

@@ -55,3 +55,20 @@ fn an_absent_machine_is_found_through_what_names_it() {
     }
     agent.run("forget-machine 77").says(1, &["whole id"]);
 }
+
+#[test]
+fn holds_are_listed_as_json_and_never_accepted_so() {
+    let agent = Agent::new([hold(&["b.service"])]);
+    let ran = agent.run("accept-store -o json");
+    let holds: serde_json::Value = serde_json::from_str(&ran.says(1, &[]).out).unwrap();
+    assert_eq!(holds[0]["unwanted"], json!(["b.service"]));
+    agent.run("accept-store -o json --all").says(2, &["--all"]);
+    let none = ("/reasons", Json(json!({"units": [], "holds": []})));
+    assert_eq!(
+        Agent::new([none])
+            .run("accept-store -o json")
+            .says(0, &[])
+            .out,
+        "[]\n"
+    );
+}

@@ -3,7 +3,9 @@
 mod changes;
 mod connection;
 mod holds;
+mod lint;
 mod listing;
+mod maintenance;
 mod mock;
 mod remote;
 mod usage;

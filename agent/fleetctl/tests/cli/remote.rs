@@ -72,7 +72,9 @@ fn a_global_unit_is_shown_from_each_machine() {
             .iter()
             .all(|hop| ssh_arguments(&agent).contains(hop))
     );
-    agent.run("journal -f -o verbose g").says(1, &["fleetctl ssh MACHINE"]);
+    agent
+        .run("journal -f -o verbose g")
+        .says(1, &["fleetctl ssh MACHINE"]);
     agent.run("ssh g").says(1, &["global units unsupported"]);
 }
 
@@ -117,7 +119,7 @@ fn a_pipe_answers_for_an_unknown_host_and_keeps_the_rest() {
     let ask = |words, input| run(agent.command(words).env("HOST_IS_UNKNOWN", "1"), input);
     let question = "Who is this?\nAre you sure you want to continue connecting (yes/no)? \n";
     ask("ssh web cat", "Y\nthe rest\n").is(0, "the rest\n", question);
-    ask("ssh web cat", "no\n").is(255, "", question);
+    assert_eq!(ask("ssh web cat", "no\n").says(255, &[question]).out, "");
     ask("--tunnel=gate cat web", "yes\n").is(0, SERVICE, question);
     ask("--tunnel=gate cat web", "").says(1, &["failed initializing SSH client"]);
 }
@@ -140,4 +142,39 @@ fn one_tunnel_carries_every_request_and_leads_on_to_the_machine() {
         arguments.contains("-W '[%h]:%p' -p 2200 -- gate"),
         "{arguments}"
     );
+}
+
+fn refused(logs: Reply, words: &str) -> (Agent, Ran) {
+    let agent = Agent::new([
+        found(&[unit("web.service", "launched")]),
+        machines(),
+        hold(&[]),
+        ("/state", Json(json!({"states": [state("web.service", A)]}))),
+        ("/logs", logs),
+    ]);
+    let ran = run(agent.command(words).env("LOGIN_IS_REFUSED", "1"), "");
+    (agent, ran)
+}
+
+#[test]
+fn a_journal_comes_from_the_agent_when_ssh_fails() {
+    let logs = Json(json!({"lines": [{"message": "hello"}]}));
+    let (agent, ran) = refused(logs.clone(), "journal -n 3 -o cat web");
+    ran.says(0, &["as core failed", "Asking the agent"]);
+    assert_eq!((&*ran.out, ran.err.lines().count()), ("hello\n", 2));
+    let request = json!({"unit": "web.service", "machine": A, "lines": 3});
+    assert_eq!(agent.bodies("/logs"), [request]);
+
+    let (_, ran) = refused(logs, "journal -o verbose web");
+    ran.says(255, &["The default --output needs no ssh"]);
+    let (_, ran) = refused(Error(403, "read-only"), "journal web");
+    ran.says(255, &["read-only"]);
+}
+
+#[test]
+fn a_failure_of_ssh_names_the_option_for_the_user() {
+    for words in ["status web", "ssh web true", "ssh web"] {
+        let (_, ran) = refused(HangUp, words);
+        ran.says(255, &["ssh to 127.0.0.1 as core failed", "--ssh-username"]);
+    }
 }

@@ -58,6 +58,10 @@ pub fn check<'a>(source: &'a Source, findings: &mut Vec<Finding>) -> Read<'a> {
         found(error.line, "syntax", error.to_string());
         return Read { source, options };
     }
+    if !source.is_drop_in && UnitFile::located(&source.bytes).next().is_none() {
+        let message = "the file has no settings; add a section such as [Service]";
+        found(None, "empty", message.into());
+    }
     // The line after a broken continuation is wrong only because of it.
     let mut cut_off = None;
     for (line, parsed) in UnitFile::located(&source.bytes) {

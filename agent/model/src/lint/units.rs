@@ -20,6 +20,8 @@ pub const KINDS: [&str; 11] = [
     "device",
 ];
 const REQUIRING: [&str; 4] = ["Requires", "BindsTo", "BindTo", "Requisite"];
+/// Any word that is not true counts as false, but only these are meant so.
+const FALSE: [&str; 7] = ["", "false", "no", "off", "0", "f", "n"];
 /// Stands for every instance of a template.
 const INSTANCE: &str = "1";
 /// Units that are looked at in search of a tie, since templates can name ever new ones.
@@ -58,6 +60,16 @@ pub fn check(files: &[Read], findings: &mut Vec<Finding>) {
                     "pattern",
                     format!("{}={}", option.name, never(message)),
                 );
+            }
+            if (&*option.section, &*option.name) == ("X-Fleet", "Global")
+                && !Rules::of(&name, &alone).global
+                && !FALSE.contains(&&*option.value.trim().trim_matches('"').to_lowercase())
+            {
+                let message = format!(
+                    "Global={} is read as false; write true or false",
+                    option.value
+                );
+                found(Some(*line), "value", message);
             }
             if option.section == "Unit" && REQUIRING.contains(&option.name.as_str()) {
                 let wiring = Wiring::of(&name, &alone);
