@@ -92,6 +92,9 @@ pub struct Rollout {
     pub current: Vec<Copy>,
     #[serde(default)]
     pub failure: Option<Failure>,
+    /// A machine on hold whose copies it cannot change. It goes on with the others, and then waits.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub held: Option<MachineId>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -139,6 +142,7 @@ impl Rollout {
             done: 0,
             current: Vec::new(),
             failure: None,
+            held: None,
         }
     }
 }

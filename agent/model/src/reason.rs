@@ -71,10 +71,19 @@ impl Reason {
                 "run `fleetctl undrain MACHINE`, or add a machine that suits it".into()
             }
             Self::MemberFailed { member } => format!("see `fleetctl journal {member}`"),
+            Self::NoEligibleMachine { excluded } if excluded.iter().all(|it| matches!(it.rule, Rule::MachineId { .. })) => {
+                format!("MachineID= takes an id from `fleetctl list-machines`, not a hostname; bring that machine back, or correct it and {edit}")
+            }
+            Self::NoEligibleMachine { excluded } if excluded.iter().all(|it| matches!(it.rule, Rule::Metadata { .. })) => format!(
+                "compare with `fleetctl list-machines`; run `fleetctl set-metadata MACHINE KEY=VALUE`, or change its [X-Fleet] section and {edit}"
+            ),
             Self::NoEligibleMachine { .. } => format!(
                 "compare with `fleetctl list-machines` and `fleetctl list-units`; add a machine \
                  that suits it, or change its [X-Fleet] section and {edit}"
             ),
+            Self::PeerAbsent { peer } if !peer.contains(['.', '*']) => {
+                format!("write the whole name, as in MachineOf={peer}.service, and {edit}")
+            }
             Self::PeerAbsent { peer } => {
                 format!("load or start {peer}, or correct MachineOf= and {edit}")
             }

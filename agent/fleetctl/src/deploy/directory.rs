@@ -64,6 +64,10 @@ pub fn read(path: &Path) -> Result<Directory> {
                 warnings.extend(unknown.map(|key| {
                     format!("{name}: [X-Fleet] has no key {key:?}; see `fleetctl lint`")
                 }));
+                let options = content.file();
+                let mut sections = options.options().iter().map(|option| &option.section);
+                let miscased = sections.find(|section| *section != "X-Fleet" && section.eq_ignore_ascii_case("X-Fleet"));
+                warnings.extend(miscased.map(|section| format!("{name}: [{section}] is ignored; write [X-Fleet]")));
                 units.insert(name.clone(), content);
             }
             Err(error) => faults.push(error.context(path.join(name).display().to_string())),

@@ -8,6 +8,7 @@ pub use show::history;
 
 use crate::cli::Block;
 use crate::client::Client;
+use crate::format::{self, Format};
 use crate::units::Argument;
 use crate::{change, out, verdict};
 use anyhow::{Context, Result, bail, ensure};
@@ -26,6 +27,16 @@ pub struct How {
     /// Return once the change is stored; the cluster carries it out
     #[arg(long)]
     no_block: bool,
+    #[command(flatten)]
+    format: Format,
+}
+
+impl How {
+    fn check(self) -> Result<()> {
+        let waits = !(self.dry_run || self.no_block);
+        ensure!(!(self.format.is_json() && waits), "-o json needs --dry-run or --no-block");
+        Ok(())
+    }
 }
 
 #[derive(Debug, Args)]
@@ -36,6 +47,9 @@ pub struct Apply {
     /// Destroy the units that an earlier apply of this name made, and the directory no longer has
     #[arg(long)]
     prune: bool,
+    /// Let --prune destroy everything when the directory has no units
+    #[arg(long, requires = "prune")]
+    force: bool,
     /// The name that owns the units [default: the directory's]
     #[arg(long)]
     name: Option<String>,
@@ -47,6 +61,7 @@ pub struct Apply {
 pub struct Scale {
     /// A template in the cluster, such as web@.service or just web
     template: String,
+    /// How many instances to keep
     count: u32,
     #[command(flatten)]
     how: How,
@@ -54,6 +69,7 @@ pub struct Scale {
 
 #[derive(Debug, Args)]
 pub struct Rollback {
+    /// A unit or a template
     unit: String,
     /// A version from `fleetctl history` [default: the last good one that differs]
     #[arg(long, value_name = "VERSION")]
@@ -67,10 +83,12 @@ pub fn apply(
     Apply {
         directory,
         prune,
+        force,
         name,
         how,
     }: Apply,
 ) -> Result<ExitCode> {
+    how.check()?;
     let read = directory::read(&directory).map_err(|error| match error.downcast() {
         Ok(directory::Invalid(lines)) => {
             lines.iter().for_each(out::note);
@@ -81,8 +99,9 @@ pub fn apply(
     read.warnings.iter().for_each(out::warn);
     let shown = directory.display();
     ensure!(
-        prune || !read.units.is_empty(),
-        "{shown} has no unit files; apply does not look in its subdirectories"
+        force || !read.units.is_empty(),
+        "{shown} has no unit files, and apply does not look in subdirectories; to destroy all that \
+         it once had, add --prune --force"
     );
     // Links are not followed, so that `current -> release-7` keeps one name.
     let own = directory
@@ -114,6 +133,7 @@ pub fn scale(
         how,
     }: Scale,
 ) -> Result<ExitCode> {
+    how.check()?;
     let template = known(client, &template)?;
     let request = deploy::Scale {
         template,
@@ -128,6 +148,7 @@ pub fn scale(
 }
 
 pub fn rollback(client: &Client, Rollback { unit, to, how }: Rollback) -> Result<ExitCode> {
+    how.check()?;
     let request = deploy::Rollback {
         unit: known(client, &unit)?,
         version: to,
@@ -160,7 +181,10 @@ fn known(client: &Client, typed: &str) -> Result<UnitName> {
 }
 
 fn carry_out(client: &Client, deployed: &Deployed, how: How) -> Result<ExitCode> {
-    show::changes(client, deployed, how.dry_run)?;
+    match how.format.is_json() {
+        true => format::json(deployed)?,
+        false => show::changes(client, deployed, how.dry_run)?,
+    }
     if how.dry_run || how.no_block {
         return Ok(ExitCode::SUCCESS);
     }

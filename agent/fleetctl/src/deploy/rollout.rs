@@ -14,7 +14,7 @@ const SILENCES_WITHOUT_ENGINE: usize = 1;
 /// Whether it succeeded.
 pub fn follow(client: &Client, name: &str, asked: Option<Serial>) -> Result<bool> {
     let (mut revision, mut outage, mut shown) = (None, Outage::default(), None::<Rollout>);
-    let mut silences = 0;
+    let (mut silences, mut updated) = (0, Vec::new());
     loop {
         let state = match client.rollout(name, revision) {
             Ok(state) => state,
@@ -70,12 +70,23 @@ pub fn follow(client: &Client, name: &str, asked: Option<Serial>) -> Result<bool
             .iter()
             .filter(|copy| now.stage != Stage::Failed && !known(copy))
         {
+            // Going back also checks the copies that were never changed.
+            let blamed = now.failure.as_ref().map(|failure| failure.copy.unit == copy.unit);
+            match blamed {
+                None => updated.push(copy.clone()),
+                Some(false) if !updated.contains(copy) => continue,
+                Some(_) => {}
+            }
             out::line(format_args!(
                 "{verb} {} ({} of {} done)",
                 label(copy),
                 now.done,
                 now.total
             ));
+        }
+        if let Some(machine) = now.held.as_ref().filter(|_| now.done == now.total) {
+            let id = machine.short();
+            bail!("the rollout waits for machine {id}, which is on hold; it goes on after `fleetctl accept-store {id}`");
         }
         match now.stage {
             Stage::Done => out::line(format_args!(

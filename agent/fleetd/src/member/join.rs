@@ -207,7 +207,7 @@ impl Member {
         if let Some(mut session) = self.session.take().filter(|_| self.shaky.is_none()) {
             let published = self.publish(&mut session).is_ok();
             self.save();
-            let stays = |(order, _): &(fleet_model::Assignment, u64)| {
+            let stays = |(order, _): &(Box<fleet_model::Assignment>, u64)| {
                 order.movable || order.withdrawn.is_some()
             };
             let leader = Key::Leader.to_string();

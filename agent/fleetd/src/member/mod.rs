@@ -72,11 +72,11 @@ struct Session {
     rewound: bool,
     presence: Machine,
     /// Each with the first orders that have it.
-    assignments: BTreeMap<UnitName, (Assignment, u64)>,
+    assignments: BTreeMap<UnitName, (Box<Assignment>, u64)>,
     half_written: bool,
     hold: Option<(Hold, Revision)>,
     receipt: Option<Receipt>,
-    published: BTreeMap<UnitName, Status>,
+    published: BTreeMap<UnitName, Box<Status>>,
     /// `None` until the store is judged, and again when its hold changes.
     trust: Option<Trust>,
     /// The node has not had the assignments as they are now.
@@ -320,7 +320,7 @@ impl Member {
             let assignments = session.assignments.iter();
             self.wiring.node.send(node::Message::Orders(Orders {
                 assignments: assignments
-                    .map(|(name, (order, _))| (name.clone(), order.clone()))
+                    .map(|(name, (order, _))| (name.clone(), Assignment::clone(order)))
                     .collect(),
                 adopting: session.trust == Some(Trust::Adopt),
                 sequence: self.sequence,

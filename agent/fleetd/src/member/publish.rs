@@ -72,7 +72,7 @@ impl Member {
                 return (account.sequence >= *since).then(|| (name.clone(), None));
             }
             let status = account.report.units.get(name)?;
-            (session.published.get(name) != Some(status))
+            (session.published.get(name).map(Box::as_ref) != Some(status))
                 .then(|| (name.clone(), Some(status.clone())))
         });
         news.collect()
@@ -98,7 +98,7 @@ impl Member {
         self.write(session, 0, txn)?;
         for (name, status) in news {
             if let Some(status) = status {
-                session.published.insert(name.clone(), status.clone());
+                session.published.insert(name.clone(), Box::new(status.clone()));
             } else if let Some((order, _)) = session.assignments.remove(name) {
                 session.published.remove(name);
                 match order.withdrawn {

@@ -70,7 +70,7 @@ impl<'a> Links<'a> {
         let mut all = files.wiring.requires.clone();
         let mut visited = 0;
         while let Some(name) = all.get(visited) {
-            let files = self.node.units.get(name).and_then(files_of);
+            let files = self.node.units.get(name).and_then(|local| files_of(local));
             for other in files.iter().flat_map(|files| &files.wiring.requires) {
                 if !all.contains(other) {
                     all.push(other.clone());
@@ -82,7 +82,7 @@ impl<'a> Links<'a> {
     }
 
     pub fn is_going_down(&self, name: &UnitName) -> bool {
-        self.node.units.get(name).is_some_and(is_going_down)
+        self.node.units.get(name).is_some_and(|local| is_going_down(local))
     }
 
     /// The units that are running or would at the next boot, and the rest of their groups.
@@ -98,7 +98,7 @@ impl<'a> Links<'a> {
         files.peers.iter().flat_map(move |peer| {
             let global = units
                 .get(peer)
-                .and_then(files_of)
+                .and_then(|local| files_of(local))
                 .is_some_and(|peer| peer.global);
             [Some((peer, name)), (!global).then_some((name, peer))]
                 .into_iter()
@@ -119,7 +119,7 @@ impl<'a> Links<'a> {
             return causes;
         }
         let mut edges: BTreeMap<&UnitName, Vec<&UnitName>> = BTreeMap::new();
-        for (cause, affected) in units.values().filter_map(files_of).flat_map(edges_of) {
+        for (cause, affected) in units.values().filter_map(|local| files_of(local)).flat_map(edges_of) {
             edges.entry(cause).or_default().push(affected);
         }
         let mut queue: VecDeque<Edge> = causes.keys().map(|name| (*name, *name)).collect();

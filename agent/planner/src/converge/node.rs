@@ -15,7 +15,8 @@ const SLOWEST_RETRY: Duration = Duration::from_secs(15);
 
 #[derive(Debug, Default)]
 pub struct Node {
-    pub(super) units: BTreeMap<UnitName, Local>,
+    /// Boxed, because half of a tree's slots stay empty.
+    pub(super) units: BTreeMap<UnitName, Box<Local>>,
     /// A trusted store has said what belongs here, so a unit without an order must go.
     pub(super) has_orders: bool,
     /// The orders were read under a lease that, as far as the machine knows, still holds.
@@ -139,7 +140,7 @@ impl Node {
 
     /// A start of the unit has been decided on, and its end has not been seen.
     pub fn is_starting(&self, name: &UnitName) -> bool {
-        let run = self.units.get(name).and_then(Local::run);
+        let run = self.units.get(name).and_then(|local| local.run());
         matches!(run, Some(Run::Owed { .. } | Run::Starting { .. }))
     }
 

@@ -26,6 +26,7 @@ pub fn report(node: &Node, now: Time) -> Report {
         shutting_down: node.shutting_down,
         ..Report::default()
     };
+    let mut units = Vec::with_capacity(node.units.len());
     for (name, local) in &node.units {
         let movable = local.order.as_ref().is_some_and(|(order, _)| order.movable);
         let handed_over = movable && running.as_ref().is_some_and(|up| !up.contains_key(name));
@@ -43,8 +44,10 @@ pub fn report(node: &Node, now: Time) -> Report {
             _ => (Progress::Working(Step::Loading), None),
         };
         report.busy |= wake_at.is_some() || matches!(progress, Progress::Working(_));
-        report.units.insert(name.clone(), status(local, progress));
+        units.push((name.clone(), status(local, progress)));
     }
+    // A tree that is built in one go has no empty slots.
+    report.units = units.into_iter().collect();
     report
 }
 

@@ -151,6 +151,7 @@ impl Cluster {
         wake_at: &mut Option<Time>,
     ) -> Kinds {
         let mut kinds = Kinds::new();
+        rollout.held = None;
         for name in members {
             let paced = |unit| {
                 self.rollouts
@@ -168,7 +169,9 @@ impl Cluster {
             if homes.is_empty() {
                 homes.push(None);
             }
-            // A machine that is lost or on hold gets the version when the rollout is over.
+            let held = homes.iter().flatten().find(|(_, host)| host.is_on_hold());
+            rollout.held = rollout.held.take().or(held.map(|(id, _)| (*id).clone()));
+            // A lost machine gets the version when the rollout is over.
             let is_out = |host: &Host| {
                 host.is_on_hold() || (host.presence.is_none() && host.absence >= Absence::Lost)
             };
@@ -251,7 +254,7 @@ impl Cluster {
                 }
             }
         }
-        if rollout.done == rollout.total {
+        if rollout.done == rollout.total && rollout.held.is_none() {
             rollout.stage = match rollout.stage {
                 Stage::Rolling => Stage::Done,
                 _ => Stage::RolledBack,

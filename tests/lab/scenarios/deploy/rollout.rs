@@ -21,9 +21,10 @@ sleep infinity & wait
 "#;
 const READY_MS: u64 = 2000;
 
+/// `KillMode=mixed` keeps the stop signal from the `date` that notes the stop.
 fn noting(version: u32, rules: &str) -> String {
     format!(
-        "[Service]\nExecStart=/usr/local/bin/note %N {version}\nRestart=always\n[X-Fleet]\nReadySec={READY_MS}ms\n{rules}\n"
+        "[Service]\nExecStart=/usr/local/bin/note %N {version}\nKillMode=mixed\nRestart=always\n[X-Fleet]\nReadySec={READY_MS}ms\n{rules}\n"
     )
 }
 

@@ -97,6 +97,7 @@ impl Picture {
             same_kind
                 && self.now < turn.at + READY
                 && !failed
+                && self.store.hold(turn.m).is_none()
                 && self.is_live(turn.m, &turn.name)
                 && self.store.get(&Key::Presence(turn.m)).is_some()
                 && self
