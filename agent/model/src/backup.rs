@@ -148,6 +148,17 @@ pub struct Reserved {
     pub units: usize,
     /// Keys of its metadata that the store has with another value, which stays.
     pub kept_metadata: Vec<String>,
+    /// Set if the source has it drained, and the store did not.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub drain: Option<Drain>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Drain {
+    Applied,
+    /// The machine follows this store, whose word on it may be the newer one.
+    Skipped,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -1,6 +1,7 @@
 //! Saved JSON, and the keys in a dump of etcd v2, however it was saved.
 
 use anyhow::{Context, Result, bail, ensure};
+use serde::de::DeserializeOwned;
 use serde_json::Value;
 use std::collections::BTreeMap;
 
@@ -34,6 +35,16 @@ pub fn values(bytes: &[u8]) -> Result<Vec<Value>> {
     }
     ensure!(!values.is_empty(), "it is empty; save it again");
     Ok(values)
+}
+
+/// Why the file's first object is no `T`, with the line and column that a [`Value`] has forgotten.
+pub fn flaw<T: DeserializeOwned>(bytes: &[u8]) -> Option<serde_json::Error> {
+    let text = text(bytes).ok()?;
+    let (before, object) = text.split_at(text.find('{')?);
+    let blank = |c| if c == '\n' { c } else { ' ' };
+    let before = before.trim_start_matches('\u{feff}').chars().map(blank);
+    let text = before.collect::<String>() + object;
+    T::deserialize(&mut serde_json::Deserializer::from_str(&text)).err()
 }
 
 fn text(bytes: &[u8]) -> Result<String> {

@@ -12,9 +12,11 @@ use crate::client::Client;
 use crate::{cli, out, verdict};
 use anyhow::{Context, Result, ensure};
 use fleet_model::backup::{self, Import, Imported};
-use fleet_model::{HoldStage, limits};
+use fleet_model::{HoldCause, HoldStage, limits};
 pub use source::Source;
-use std::io::Write;
+use std::fs::File;
+use std::io::{BufRead, BufReader, Write};
+use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
 use std::process::ExitCode;
 
@@ -32,17 +34,49 @@ pub fn export(client: &Client, file: Option<&Path>) -> Result<()> {
         "{failed}: the answer is not a whole export; check that --endpoint names a fleet agent"
     );
     let holds = client.reasons().context(failed)?.holds;
-    if holds.iter().any(|held| held.hold.stage == HoldStage::Held) {
-        out::warn(
-            "machines are on hold, so the export may lack units that they run; see `fleetctl \
-             accept-store`",
-        );
-    }
+    let holds = holds.iter().map(|held| &held.hold);
+    let mut holds = holds
+        .filter(|hold| hold.stage == HoldStage::Held)
+        .peekable();
+    let any_held = holds.peek().is_some();
+    let store_lost_data = holds.any(|hold| hold.cause != HoldCause::Imported);
+    let doubt = "machines are on hold, so the export may lack units that they run; see `fleetctl \
+                 accept-store`";
     match file.filter(|file| *file != Path::new("-")) {
-        Some(file) => save(file, &bytes).with_context(|| format!("Error writing {file:?}"))?,
+        Some(file) => {
+            let writing = || format!("Error writing {file:?}");
+            if file
+                .metadata()
+                .is_ok_and(|old| old.is_file() && old.len() > 0)
+            {
+                ensure!(
+                    !store_lost_data,
+                    "{failed}: {file:?} is kept, because {doubt}"
+                );
+                ensure!(
+                    is_export(file).with_context(writing)?,
+                    "{failed}: {file:?} exists and is not an export; remove it, or give another name"
+                );
+            }
+            save(file, &bytes).with_context(writing)?;
+        }
         None => out::document(&String::from_utf8_lossy(&bytes)),
     }
+    ensure!(!store_lost_data, "Do not keep this as a backup: {doubt}");
+    if any_held {
+        out::warn(doubt);
+    }
     Ok(())
+}
+
+fn is_export(file: &Path) -> std::io::Result<bool> {
+    const BOM: &[u8] = "\u{feff}".as_bytes();
+    let mut reader = BufReader::new(File::open(file)?);
+    if reader.fill_buf()?.starts_with(BOM) {
+        reader.consume(BOM.len());
+    }
+    let header = serde_json::from_reader::<_, backup::Header>(reader);
+    Ok(header.is_ok_and(|header| header.kind == backup::KIND))
 }
 
 /// Replaces the file whole or not at all, with one that only its owner can read.
@@ -52,11 +86,19 @@ fn save(file: &Path, bytes: &[u8]) -> std::io::Result<()> {
     }
     let file = file.canonicalize().or_else(|_| std::path::absolute(file))?;
     let folder = file.parent().unwrap_or(&file);
-    let mut new = tempfile::NamedTempFile::new_in(folder)?;
-    new.write_all(bytes)?;
+    // tempfile's own ways to create and write would name the temporary file in their errors.
+    let create = |path: &Path| {
+        File::options()
+            .write(true)
+            .create_new(true)
+            .mode(0o600)
+            .open(path)
+    };
+    let new = tempfile::Builder::new().make_in(folder, create)?;
+    new.as_file().write_all(bytes)?;
     new.as_file().sync_all()?;
     new.persist(&file)?;
-    std::fs::File::open(folder)?.sync_all()
+    File::open(folder)?.sync_all()
 }
 
 pub fn import(client: &Client, args: &cli::Import, timeout: cli::Limit) -> Result<ExitCode> {

@@ -2,7 +2,7 @@
 
 use super::source::Source;
 use crate::{machines, out};
-use fleet_model::backup::{Imported, Outcome, Placement};
+use fleet_model::backup::{Drain, Imported, Outcome, Placement};
 
 /// Returns whether nothing is left for the operator to do. `answer` is `None` if no agent was asked.
 pub fn print(source: &Source, answer: Option<Imported>, dry_run: bool) -> bool {
@@ -38,6 +38,15 @@ pub fn print(source: &Source, answer: Option<Imported>, dry_run: bool) -> bool {
             out::line(format_args!(
                 "Skipped the metadata {key} of {machine}: the cluster has another value, which stays"
             ));
+        }
+        match reserved.drain {
+            Some(Drain::Applied) => out::line(format_args!("{verb} the drain of {machine}")),
+            Some(Drain::Skipped) => out::line(format_args!(
+                "Skipped the drain of {machine}: the machine is in service in this cluster; to \
+                 drain it, run `fleetctl drain {}`",
+                id.short()
+            )),
+            None => {}
         }
         out::line(match reserved.placement {
             _ if reserved.units == 0 => continue,

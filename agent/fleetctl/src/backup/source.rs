@@ -47,7 +47,7 @@ impl Source {
         let mut values = dump::values(bytes)?;
         let is_export = |value: &Value| value["kind"] == backup::KIND;
         let mut source = match values.pop_if(|value| is_export(value)) {
-            Some(export) if values.is_empty() => Self::exported(export)?,
+            Some(export) if values.is_empty() => Self::exported(export, bytes)?,
             None if !values.iter().any(is_export) => fleet1::read(&dump::keys(&values)?, prefix)?,
             _ => bail!("it has more than one export's JSON; save each export in a file of its own"),
         };
@@ -55,16 +55,20 @@ impl Source {
         Ok(source.checked())
     }
 
-    fn exported(export: Value) -> Result<Self> {
+    fn exported(export: Value, bytes: &[u8]) -> Result<Self> {
         let damaged = "the export is damaged";
-        let Header { format, .. } = serde::Deserialize::deserialize(&export).context(damaged)?;
+        let Header { format, .. } = serde::Deserialize::deserialize(&export)
+            .map_err(|error| dump::flaw::<Header>(bytes).unwrap_or(error))
+            .context(damaged)?;
         ensure!(
             format <= backup::FORMAT,
             "it is an export of the newer format {format}, and this release reads format {}; \
              upgrade fleet-node",
             backup::FORMAT
         );
-        let backup: Backup = serde_json::from_value(export).context(damaged)?;
+        let backup: Backup = serde_json::from_value(export)
+            .map_err(|error| dump::flaw::<Backup>(bytes).unwrap_or(error))
+            .context(damaged)?;
         let mut names = BTreeSet::new();
         if let Some(twice) = backup.units.iter().find(|unit| !names.insert(&unit.name)) {
             bail!("it has {} twice; remove one", twice.name);

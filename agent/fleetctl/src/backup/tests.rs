@@ -199,3 +199,11 @@ fn parts_fit_a_request_and_lose_nothing() {
     }
     assert_eq!(parts.concat(), units);
 }
+
+#[test]
+fn a_damaged_export_is_refused_with_the_place() {
+    let text = format!("\u{feff}\r\n{}", EXPORT.replace("\"owner\"", "\"ownr\""));
+    let line = text.lines().position(|it| it.contains("ownr")).unwrap() + 1;
+    let error = format!("{:#}", Source::saved(text.as_bytes(), None).unwrap_err());
+    assert!(error.contains(&format!("at line {line} column")), "{error}");
+}

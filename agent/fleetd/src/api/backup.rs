@@ -10,7 +10,7 @@ use crate::schema::{Key, MACHINES, NODES, OVERRIDES, PLANS, UNITS};
 use crate::store::Txn;
 use fleet_model::backup::{self, Backup, Import, Imported, Outcome};
 use fleet_model::deploy::Book;
-use fleet_model::{Hold, MachineId, Overrides, Plan, Serial, Unit, UnitName};
+use fleet_model::{Hold, MachineId, Overrides, Plan, Serial, Unit, UnitName, run};
 use hyper::StatusCode;
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -79,7 +79,10 @@ fn backup_of(view: &View, holds: &View) -> Result<Backup> {
     let mut units = Vec::new();
     let mut homes: BTreeMap<UnitName, Vec<MachineId>> = BTreeMap::new();
     for key in view.keys(UNITS) {
-        if let (Key::Unit(name), Some(unit)) = (&key, view.get(&key)?) {
+        // An import would run a one-off command again.
+        if let (Key::Unit(name), Some(unit)) = (&key, view.get(&key)?)
+            && !run::is_run(name)
+        {
             let plan: Plan = view.get(&Key::Plan(name.clone()))?.unwrap_or_default();
             homes.insert(name.clone(), plan.machines);
             units.push(exported(name.clone(), unit));

@@ -10,7 +10,7 @@ use super::{Api, reasons};
 use crate::batch;
 use crate::schema::{self, Key, UNITS};
 use crate::store::{Outcome, Store, Txn};
-use fleet_model::backup::{Machine, Placement, Reserved};
+use fleet_model::backup::{Drain, Machine, Placement, Reserved};
 use fleet_model::{Hold, HoldCause, HoldStage, MachineId, Overrides, UnitName};
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -69,13 +69,14 @@ pub fn machines(
     for machine in machines {
         let new = new(machine);
         // Before any unit, which the engine would take off a machine that lacks its metadata.
-        let kept_metadata = add_metadata(store, machine, dry_run)?;
+        let (kept_metadata, drain) = add_overrides(store, machine, dry_run)?;
         let placement = reserve(store, machine, &new, dry_run)?;
         let (id, units) = (machine.id.clone(), new.len());
         let reserved = Reserved {
             placement,
             units,
             kept_metadata,
+            drain,
         };
         answers.insert(id, reserved);
     }
@@ -151,13 +152,19 @@ fn replace(store: &dyn Store, view: &View, key: &Key, hold: &Hold) -> Result<boo
     Ok(store.commit(&txn)? != Outcome::Conflict)
 }
 
-/// Returns the keys that already have another value.
-fn add_metadata(store: &dyn Store, machine: &Machine, dry_run: bool) -> Result<Vec<String>> {
+/// Returns the keys that already have another value, and what became of a drain.
+fn add_overrides(
+    store: &dyn Store,
+    machine: &Machine,
+    dry_run: bool,
+) -> Result<(Vec<String>, Option<Drain>)> {
     if machine.metadata.is_empty() && !machine.drained {
-        return Ok(Vec::new());
+        return Ok((Vec::new(), None));
     }
-    let key = Key::Overrides(machine.id.clone());
-    batch::write(store, vec![at(key.clone())], |listing| {
+    let [key, hold, receipt] =
+        [Key::Overrides, Key::Hold, Key::Receipt].map(|key| key(machine.id.clone()));
+    let ranges = [&key, &hold, &receipt].map(|key| at(key.clone()));
+    batch::write(store, ranges.into(), |listing| {
         let (view, mut txn) = (View::from(listing), Txn::default());
         let before: Overrides = view.get(&key)?.unwrap_or_default();
         let mut metadata = machine.metadata.clone();
@@ -165,7 +172,13 @@ fn add_metadata(store: &dyn Store, machine: &Machine, dry_run: bool) -> Result<V
         let differs = |(name, value)| (metadata.get(name) != Some(value)).then_some(name);
         let kept = machine.metadata.iter().filter_map(differs).cloned();
         let kept: Vec<String> = kept.collect();
-        let drained = before.drained || (machine.drained && !view.has(&key));
+        let distrusts = |it: Hold| it.stage == HoldStage::Held && it.cause != HoldCause::Imported;
+        let follows = view.has(&receipt) && !view.get(&hold)?.is_some_and(distrusts);
+        let drain = (machine.drained && !before.drained).then_some(match follows {
+            true => Drain::Skipped,
+            false => Drain::Applied,
+        });
+        let drained = before.drained || drain == Some(Drain::Applied);
         let after = Overrides { metadata, drained };
         if schema::encode(&after).len() > OVERRIDES_LIMIT {
             return Err(Failure::bad(format!(
@@ -178,6 +191,6 @@ fn add_metadata(store: &dyn Store, machine: &Machine, dry_run: bool) -> Result<V
             txn.guards.push(view.unchanged(&key));
             txn.ops.push(key.put(&after));
         }
-        Ok((txn, kept))
+        Ok((txn, (kept, drain)))
     })
 }

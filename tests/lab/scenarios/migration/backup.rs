@@ -73,7 +73,15 @@ fn a_backup_refills_an_emptied_etcd(lab: &Lab) {
     b.run("fleetctl destroy app-fenced");
     let (before, files) = (processes(&cluster.hosts), unit_files(a, "fleetctl"));
     a.run("fleetctl export >backup.json");
+    a.put("notes.txt", "mine");
+    a.fails("fleetctl export notes.txt")
+        .says("is not an export");
+    a.fails("fleetctl export no/such.json")
+        .says("\"no/such.json\": No such file or directory (os error 2)\n");
+    a.run("fleetctl export backup.json");
     wipe(&cluster);
+    a.fails("fleetctl export backup.json").says("is kept");
+    a.fails("fleetctl export").says("machines are on hold");
 
     a.run("fleetctl import --dry-run backup.json")
         .says("Would import 9 units");

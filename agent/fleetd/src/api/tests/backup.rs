@@ -3,7 +3,7 @@
 use super::rig::*;
 use crate::schema::{Key, Receipt};
 use crate::store::EtcdSettings;
-use fleet_model::{Hold, HoldCause, HoldStage};
+use fleet_model::{Hold, HoldCause, HoldStage, Overrides};
 use serde_json::{Value, json};
 
 /// Written by release 2.0.0. Every later release must read all of it; never edit it.
@@ -76,6 +76,7 @@ fn an_interrupted_import_keeps_its_hold_until_the_next_one_ends() {
 fn a_machines_own_hold_is_accepted_only_if_nothing_would_stop() {
     for (cause, unit, expected) in [
         (HoldCause::OtherCluster, "db.service", "accepted"),
+        (HoldCause::OtherCluster, "fleet-run-1.service", "accepted"),
         (HoldCause::OtherCluster, "newer.service", "held"),
         (HoldCause::OlderStore, "db.service", "held"),
     ] {
@@ -126,4 +127,48 @@ fn an_export_takes_write_access() {
     let rig = Rig::new();
     let answer = exchange(rig.connect("readonly"), &request("GET /export", "", ""));
     answer.unwrap().is(403);
+}
+
+#[test]
+fn an_export_leaves_out_one_off_commands() {
+    let (rig, run) = (Rig::new(), "fleet-run-1.service");
+    let unit =
+        json!({"name": run, "desiredState": "launched", "text": "[Service]\nExecStart=/a\n"});
+    let machines = json!([{"id": "m1", "units": [run]}]);
+    import(&rig, json!({"machines": machines, "units": [unit]}));
+    assert_eq!(rig.keys("units/").len(), 1);
+    let export = rig.get("/export").to_string();
+    assert!(!export.contains(run), "{export}");
+}
+
+#[test]
+fn a_drain_is_imported_only_for_a_machine_that_does_not_follow_the_store() {
+    let rig = Rig::new();
+    let hold = Hold {
+        cause: HoldCause::OlderStore,
+        stage: HoldStage::Held,
+        units: [name("db.service")].into(),
+        receipt: 7,
+    };
+    rig.write([
+        Key::Overrides(id("new")).put(&Overrides::default()),
+        Key::Receipt(id("held")).put(&Receipt::default()),
+        Key::Hold(id("held")).put(&hold),
+        Key::Receipt(id("member")).put(&Receipt::default()),
+    ]);
+    for (machine, drain) in [
+        ("new", "applied"),
+        ("held", "applied"),
+        ("member", "skipped"),
+    ] {
+        let answer = import(
+            &rig,
+            json!({"machines": [{"id": machine, "drained": true}]}),
+        );
+        assert_eq!(answer["machines"][machine]["drain"], drain);
+        let export = rig.get("/export");
+        let mut machines = export["machines"].as_array().unwrap().iter();
+        let drained = machines.any(|it| it["id"] == machine && it["drained"] == true);
+        assert_eq!(drained, drain == "applied", "{machine}");
+    }
 }
