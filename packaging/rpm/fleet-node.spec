@@ -65,6 +65,8 @@ if [ -d /run/systemd/system ]; then
 fi
 
 %preun
+# The agent of "fleetd install" does not need the package, and keeps its units and its state.
+[ ! -e /opt/fleet-node/bin/fleetd ] || exit 0
 ! /usr/libexec/fleet-node/fleet1-is-here || exit 0
 if [ "$1" -eq 0 ]; then
     /usr/libexec/fleet-node/stop-units || exit
@@ -72,6 +74,7 @@ fi
 %systemd_preun fleet.socket fleet.service
 
 %postun
+[ ! -e /opt/fleet-node/bin/fleetd ] || exit 0
 if [ "$1" -ge 1 ] && /usr/libexec/fleet-node/fleet1-is-here; then
     exit 0
 fi

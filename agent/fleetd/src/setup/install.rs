@@ -2,7 +2,7 @@
 
 use super::files::{self, BOOT_LINK, GENERATOR, HOME, PROGRAMS, SYSUSERS, UNITS};
 use super::{PACKAGE, SERVICE, SOCKET, fleet1_is_here, remove, run, say, script};
-use super::{require_root_and_systemd, set_aside, systemctl, write};
+use super::{put_back, require_root_and_systemd, set_aside, systemctl, write};
 use crate::config::DEFAULT_PATH;
 use anyhow::{Context, Result, ensure};
 use nix::sys::stat::{Mode, umask};
@@ -108,7 +108,8 @@ pub fn uninstall() -> Result<()> {
          manager"
     );
     let fleet1 = fleet1_is_here()?;
-    if files::is_ours(&Path::new(UNITS).join(SERVICE)) && !fleet1 {
+    let package = Path::new(PACKAGE).exists();
+    if files::is_ours(&Path::new(UNITS).join(SERVICE)) && !fleet1 && !package {
         ensure!(
             script("stop-units", STOP_UNITS)?,
             "not all units could be stopped, so nothing was removed; run `fleetd uninstall` again"
@@ -130,6 +131,9 @@ pub fn uninstall() -> Result<()> {
         remove(Path::new(path))?;
     }
     units.into_iter().try_for_each(|path| remove(path))?;
+    if fleet1 {
+        files::units().try_for_each(|(path, _)| put_back(&path))?;
+    }
     let (folder, names) = ON_PATH;
     for link in names.map(|name| Path::new(folder).join(name)) {
         if fs::read_link(&link).is_ok_and(|target| target.starts_with(PROGRAMS)) {
@@ -137,8 +141,14 @@ pub fn uninstall() -> Result<()> {
         }
     }
     systemctl(&["daemon-reload"])?;
+    if package && !fleet1 {
+        // The links that enable them still lead to the files that were just removed.
+        systemctl(&["reenable", SOCKET, SERVICE])?;
+        systemctl(&["restart", SERVICE])?;
+        say("The package's agent has taken over; units are left running");
+    }
     remove(Path::new(PROGRAMS))?;
     let _ = fs::remove_dir(HOME);
-    say("Uninstalled fleet-node; /etc/fleet and /var/lib/fleet are kept");
+    say("Removed the files of `fleetd install`; /etc/fleet and /var/lib/fleet are kept");
     Ok(())
 }

@@ -11,7 +11,7 @@ pub use retire::retire_fleet1;
 use anyhow::{Context, Result, ensure};
 use std::fmt::Display;
 use std::io::{self, ErrorKind, Write};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 
 const SERVICE: &str = "fleet.service";
@@ -79,16 +79,25 @@ fn write(path: &Path, contents: &[u8], mode: u32) -> Result<()> {
 
 /// Renames a file of fleet 1.0's to a name that systemd ignores.
 fn set_aside(path: &Path) -> Result<()> {
-    let aside = path.with_file_name(format!(
-        "{}.fleet1",
-        path.file_name().unwrap_or_default().display()
-    ));
-    std::fs::rename(path, &aside).with_context(|| format!("cannot rename {}", path.display()))?;
-    say(format_args!(
-        "Moved {} to {}",
-        path.display(),
-        aside.display()
-    ));
+    rename(path, &aside(path))
+}
+
+/// Undoes [`set_aside`], unless the name has been taken since.
+fn put_back(path: &Path) -> Result<()> {
+    match (aside(path).symlink_metadata(), path.symlink_metadata()) {
+        (Ok(_), Err(_)) => rename(&aside(path), path),
+        _ => Ok(()),
+    }
+}
+
+fn aside(path: &Path) -> PathBuf {
+    let name = path.file_name().unwrap_or_default();
+    path.with_file_name(format!("{}.fleet1", name.display()))
+}
+
+fn rename(from: &Path, to: &Path) -> Result<()> {
+    std::fs::rename(from, to).with_context(|| format!("cannot rename {}", from.display()))?;
+    say(format_args!("Moved {} to {}", from.display(), to.display()));
     Ok(())
 }
 

@@ -5,6 +5,7 @@
 use super::{PACKAGE, SERVICE, SOCKET, files, fleet1_is_here, property, remove, say};
 use super::{require_root_and_systemd, set_aside, systemctl, write};
 use crate::config::{self, Config, Sources};
+use crate::store::EtcdSettings;
 use crate::{daemon, fleet1};
 use anyhow::{Context, Result, bail, ensure};
 use std::ffi::OsString;
@@ -133,18 +134,8 @@ fn check_settings(new: &Config) -> Result<()> {
         text.split('\0').map(String::from).collect::<Vec<_>>()
     };
     let path = config_path(&words("cmdline"));
-    let environment: Vec<(OsString, OsString)> = (words("environ").iter())
-        .filter_map(|pair| pair.split_once('='))
-        .filter(|(name, _)| ["FLEET_METADATA", "FLEET_UNITS_DIRECTORY"].contains(name))
-        .map(|(name, value)| (name.into(), value.into()))
-        .collect();
-    let sources = Sources {
-        path: &path,
-        file: &fs::read(&path).unwrap_or_default(),
-        environment: &environment,
-        password_credential: None,
-    };
-    let old = Config::parse(sources)?.config;
+    let file = fs::read(&path).unwrap_or_default();
+    let old = old_config(&path, &file, &words("environ"))?;
     let pairs: Vec<String> = (old.metadata.iter())
         .map(|(key, value)| format!("{key}={value}"))
         .collect();
@@ -161,7 +152,78 @@ fn check_settings(new: &Config) -> Result<()> {
         old.units_directory.display(),
         config::DEFAULT_PATH
     );
+    let lost = lost_settings(&old, new);
+    ensure!(
+        lost.is_empty(),
+        "fleet 1.0 runs with settings that the agent would lack; set {} in {}",
+        lost.join(" and "),
+        config::DEFAULT_PATH
+    );
     Ok(())
+}
+
+/// The old daemon's configuration, as far as it is compared.
+fn old_config(path: &Path, file: &[u8], environ: &[String]) -> Result<Config> {
+    const COMPARED: [&str; 8] = [
+        "FLEET_METADATA",
+        "FLEET_UNITS_DIRECTORY",
+        "FLEET_PUBLIC_IP",
+        "FLEET_DISABLE_ENGINE",
+        "FLEET_ETCD_KEY_PREFIX",
+        "FLEET_ETCD_CAFILE",
+        "FLEET_ETCD_CERTFILE",
+        "FLEET_ETCD_KEYFILE",
+    ];
+    // fleet 1.0 always had an etcd, so its etcd settings count even where no server is named.
+    let with_etcd = [
+        ("FLEET_ETCD_SERVERS", "http://127.0.0.1:2379"),
+        ("FLEET_ETCD_USERNAME", ""),
+        ("FLEET_STORE", ""),
+    ];
+    let environment: Vec<(OsString, OsString)> = (environ.iter())
+        .filter_map(|pair| pair.split_once('='))
+        .filter(|(name, value)| COMPARED.contains(name) && !value.is_empty())
+        .chain(with_etcd)
+        .map(|(name, value)| (name.into(), value.into()))
+        .collect();
+    let sources = Sources {
+        path,
+        file,
+        environment: &environment,
+        password_credential: None,
+    };
+    Ok(Config::parse(sources)?.config)
+}
+
+/// The lines that `fleet.conf` lacks.
+fn lost_settings(old: &Config, new: &Config) -> Vec<String> {
+    let mut lost = Vec::new();
+    if let Some(ip) = &old.public_ip
+        && old.public_ip != new.public_ip
+    {
+        lost.push(format!("public_ip={ip}"));
+    }
+    if old.disable_engine && !new.disable_engine {
+        lost.push("disable_engine=true".into());
+    }
+    let (Some(old), Some(new)) = (&old.etcd, &new.etcd) else {
+        return lost;
+    };
+    let is_old = |prefix: &str| prefix.trim_matches('/') == old.prefix.trim_matches('/');
+    if !is_old(&new.prefix) && !is_old(&EtcdSettings::default().prefix) {
+        lost.push(format!("etcd_key_prefix={}", old.prefix));
+    }
+    for (key, old, new) in [
+        ("etcd_cafile", &old.ca_file, &new.ca_file),
+        ("etcd_certfile", &old.cert_file, &new.cert_file),
+        ("etcd_keyfile", &old.key_file, &new.key_file),
+    ] {
+        // Another file is no loss: a new etcd may come with new certificates.
+        if let (Some(old), None) = (old, new) {
+            lost.push(format!("{key}={}", old.display()));
+        }
+    }
+    lost
 }
 
 fn config_path(command: &[String]) -> PathBuf {
@@ -182,6 +244,25 @@ fn config_path(command: &[String]) -> PathBuf {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_setting_from_a_variable_or_another_file_is_not_lost() {
+        let read = |file: &str, environ: &[String]| {
+            old_config(Path::new("old.conf"), file.as_bytes(), environ).unwrap()
+        };
+        let environ = [
+            "FLEET_ETCD_KEY_PREFIX=/blue/",
+            "FLEET_ETCD_CAFILE=/ca",
+            "FLEET_DISABLE_ENGINE=true",
+        ];
+        let file = "public_ip=10.0.0.7\netcd_certfile=/cert\netcd_keyfile=/key\n";
+        let old = read(file, &environ.map(String::from));
+        let lost = lost_settings(&old, &read("", &[]));
+        let expected = "public_ip=10.0.0.7 disable_engine=true etcd_key_prefix=/blue/ \
+                        etcd_cafile=/ca etcd_certfile=/cert etcd_keyfile=/key";
+        assert_eq!(lost.join(" "), expected);
+        assert_eq!(lost_settings(&old, &read(&lost.join("\n"), &[])), [""; 0]);
+    }
 
     #[test]
     fn the_old_daemons_file_is_found_in_each_spelling() {

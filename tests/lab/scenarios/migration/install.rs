@@ -9,6 +9,7 @@ scenarios![
     installs_upgrades_and_uninstalls,
     installs_over_fleet_1,
     refuses_beside_the_package,
+    trades_places_with_the_package,
     #[long]
     cargo_install_from_git_runs_the_main_job,
 ];
@@ -85,6 +86,12 @@ fn installs_over_fleet_1(lab: &Lab) {
     let before = processes(&hosts);
     unpack(a);
 
+    let old_units = "cd /etc/systemd/system; tail fleet*";
+    let (files, daemon) = (a.out(old_units), a.invocation_id("fleet.service"));
+    a.run(format!("{FLEETD} install; {FLEETD} uninstall"));
+    assert_eq!(a.out(old_units), files);
+    assert_eq!(a.invocation_id("fleet.service"), daemon);
+
     a.run(format!("{FLEETD} install; {FLEETD} install"))
         .says("retire-fleet1");
     a.run(format!("fleetd retire-fleet1; fleetctl import {}", old.url));
@@ -101,6 +108,33 @@ fn refuses_beside_the_package(lab: &Lab) {
     a.fails(format!("{FLEETD} uninstall"))
         .says("package manager");
     assert!(!a.exists("/etc/systemd/system/fleet.service") && a.is_active("fleet.socket"));
+}
+
+fn trades_places_with_the_package(lab: &Lab) {
+    let hosts = [lab.host("a")];
+    let [a] = &hosts;
+    let enabled = "systemctl is-enabled fleet.socket fleet.service";
+    unpack(a);
+    a.put("app.service", service("")).run(format!(
+        "dpkg -r fleet-node; {FLEETD} install; fleetctl start app"
+    ));
+    let before = processes(&hosts);
+
+    a.run("dpkg -P fleet-node; systemctl restart fleet.service");
+    a.run("/opt/fleet-node/bin/fleetctl list-unit-files")
+        .says("app.service");
+    assert_eq!(a.out(enabled), "enabled\nenabled");
+
+    a.run(format!("dpkg -i /var/tmp/package.deb; {FLEETD} uninstall"));
+    let agent = a.property("fleet.service", "MainPID");
+    assert_eq!(
+        a.out(format!("readlink /proc/{agent}/exe")),
+        "/usr/bin/fleetd"
+    );
+    assert_eq!(a.out(enabled), "enabled\nenabled");
+    a.run("/usr/bin/fleetctl list-unit-files")
+        .says("app.service");
+    assert_undisturbed(&hosts, &before);
 }
 
 fn cargo_install_from_git_runs_the_main_job(lab: &Lab) {
