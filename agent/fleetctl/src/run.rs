@@ -13,11 +13,14 @@ use std::hash::{BuildHasher, RandomState};
 use std::io::{self, ErrorKind, Write};
 use std::process::ExitCode;
 use std::sync::{Arc, mpsc};
+use std::time::{Duration, Instant};
 
 /// As with ssh, the exit code for a failure that is not the command's.
 const TROUBLE: u8 = 255;
 /// Short, so that a machine that has died is soon noticed.
 const WAIT_MS: u64 = 5000;
+/// Between requests that bring nothing, which a busy machine answers without waiting.
+const PAUSE: Duration = Duration::from_secs(1);
 
 #[derive(Debug, clap::Args)]
 pub struct Run {
@@ -181,6 +184,7 @@ fn relay(client: &Client, goal: Goal) -> Result<u8> {
     };
     let mut patience = Patience::default();
     loop {
+        let asked = Instant::now();
         let output = match client.output(&request) {
             Ok(output) => output,
             Err(error) => {
@@ -200,6 +204,9 @@ fn relay(client: &Client, goal: Goal) -> Result<u8> {
                 return Ok(killed_by(Signal::SIGPIPE as u8));
             }
             (Err(error), _) => bail!("Error writing the command's output: {error}"),
+            (_, None) if output.stdout.0.is_empty() && output.stderr.0.is_empty() => {
+                std::thread::sleep(PAUSE.saturating_sub(asked.elapsed()));
+            }
             (_, None) => {}
             (_, Some(End::Exited(code))) => return Ok(code),
             (_, Some(End::Killed(signal))) => return Ok(killed_by(signal)),

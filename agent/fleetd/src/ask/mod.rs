@@ -4,9 +4,11 @@
 //! that prefix anyway, puts `node/MACHINE/answers/LEASE` under the same lease. Both keys go with
 //! the lease, whichever side dies.
 
+mod flood;
 mod journal;
 mod output;
 
+pub use flood::FloodGuard;
 pub use output::sweep;
 
 use crate::log::{self, Topic};
@@ -24,10 +26,11 @@ use tokio::sync::Semaphore;
 const PATIENCE: Duration = Duration::from_secs(12);
 /// The encoded size of an answer, well under etcd's limit on a request.
 const ANSWER_BYTES: usize = 768 * 1024;
-/// Questions that a machine works on at once, each with a thread and perhaps a process.
+/// Questions of each kind that a machine works on at once, each with a thread and perhaps a process.
 const AT_ONCE: usize = 32;
 
-static ANSWERING: Semaphore = Semaphore::const_new(AT_ONCE);
+static READING_LOGS: Semaphore = Semaphore::const_new(AT_ONCE);
+static AWAITING_OUTPUT: Semaphore = Semaphore::const_new(AT_ONCE);
 
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
@@ -80,9 +83,15 @@ impl Question {
     fn answer(&self, shared: &Shared) -> Answer {
         self.check()?;
         let answer = match self {
-            Self::Logs(request) => serde_json::to_value(journal::read(request, self.wait())?),
+            Self::Logs(request) => {
+                let _slot = READING_LOGS.try_acquire().map_err(|_| too_busy())?;
+                serde_json::to_value(journal::read(request, self.wait())?)
+            }
             Self::Output(request) => {
-                serde_json::to_value(output::read(shared, request, self.wait())?)
+                // Only waiting takes a slot. A refusal would make the client end a healthy command.
+                let slot = AWAITING_OUTPUT.try_acquire();
+                let wait = slot.as_ref().map_or(Duration::ZERO, |_| self.wait());
+                serde_json::to_value(output::read(shared, request, wait)?)
             }
         };
         answer.map_err(|error| error.to_string())
@@ -93,7 +102,7 @@ impl Question {
 pub fn ask(shared: &Shared, question: &Question) -> Result<Value, Error> {
     let id = question.machine();
     let answer = if *id == shared.id {
-        (ANSWERING.try_acquire().map_err(|_| too_busy())).and_then(|_slot| question.answer(shared))
+        question.answer(shared)
     } else {
         let presence = Range::Key(Key::Machine(id.clone()).to_string());
         if shared.store.read(&[presence])?.entries.is_empty() {
@@ -149,12 +158,11 @@ pub fn notice(shared: &Arc<Shared>, key: &str, value: Option<&[u8]>) {
         return;
     };
     let question = serde_json::from_slice::<Question>(value);
-    let (shared, slot) = (shared.clone(), ANSWERING.try_acquire());
+    let shared = shared.clone();
     let work = move || {
-        let answer = match (&slot, question) {
-            (Ok(_), Ok(question)) => question.answer(&shared),
-            (Err(_), _) => Err(too_busy()),
-            (_, Err(_)) => Err("it cannot read the question; upgrade fleet-node there".into()),
+        let answer = match question {
+            Ok(question) => question.answer(&shared),
+            Err(_) => Err("it cannot read the question; upgrade fleet-node there".into()),
         };
         let id = &shared.id;
         let txn = Txn {
@@ -174,7 +182,7 @@ pub fn notice(shared: &Arc<Shared>, key: &str, value: Option<&[u8]>) {
 }
 
 fn too_busy() -> String {
-    format!("it is at its limit of {AT_ONCE} requests for logs or output at once; try again")
+    format!("it is at its limit of {AT_ONCE} requests for logs at once; try again")
 }
 
 fn ask_key(id: &MachineId, lease: Lease) -> String {

@@ -29,15 +29,7 @@ pub fn read(shared: &Shared, request: &Request, wait: Duration) -> Result<Output
 
 /// Reads in the reverse of the order of writing, so that an end never hides output.
 fn look(shared: &Shared, request: &Request) -> io::Result<Output> {
-    let path = |suffix| PathBuf::from(format!("{DIRECTORY}/{}.{suffix}", request.unit));
-    let size = |suffix| fs::metadata(path(suffix)).map_or(0, |file| file.len());
-    if size("out") + size("err") > OUTPUT_BYTES {
-        let end = Some(End::Flooded);
-        return Ok(Output {
-            end,
-            ..Output::default()
-        });
-    }
+    let path = |suffix| file(&request.unit, suffix);
     let status = shared.local().units.get(&request.unit).cloned();
     let over = match status {
         Some(status) => {
@@ -48,6 +40,13 @@ fn look(shared: &Shared, request: &Request) -> io::Result<Output> {
         None => !path("out").exists(),
     };
     let end = end(&chunk(&path("end"), 0)?).or(over.then_some(End::Lost));
+    if is_flooded(&request.unit) {
+        let end = Some(End::Flooded);
+        return Ok(Output {
+            end,
+            ..Output::default()
+        });
+    }
     let stdout = chunk(&path("out"), request.stdout)?;
     let stderr = chunk(&path("err"), request.stderr)?;
     let more = stdout.len().max(stderr.len()) as u64 == CHUNK;
@@ -56,6 +55,15 @@ fn look(shared: &Shared, request: &Request) -> io::Result<Output> {
         stderr: Bytes(stderr),
         end: end.filter(|_| !more),
     })
+}
+
+pub fn is_flooded(unit: &UnitName) -> bool {
+    let size = |suffix| fs::metadata(file(unit, suffix)).map_or(0, |file| file.len());
+    size("out") + size("err") > OUTPUT_BYTES
+}
+
+fn file(unit: &UnitName, suffix: &str) -> PathBuf {
+    format!("{DIRECTORY}/{unit}.{suffix}").into()
 }
 
 fn chunk(path: &Path, offset: u64) -> io::Result<Vec<u8>> {

@@ -11,6 +11,7 @@ pub use start::{Failure, configuration};
 
 use crate::agent::Agent;
 use crate::api;
+use crate::ask::FloodGuard;
 use crate::log::{self, Topic};
 use crate::shared::Shared;
 use crate::systemd::Manager;
@@ -100,7 +101,9 @@ async fn serve(config_path: Option<&Path>, sockets: &Sockets) -> Result<Ending, 
     let (store, watchdog) = (shared.store.describe(), sd_notify::watchdog_enabled());
     let (mut shown, mut ping_at) = (String::new(), Instant::now());
     let mut stirred = false;
+    let mut floods = FloodGuard::default();
     let (ending, why) = loop {
+        floods.follow(&shared);
         let line = status::line(&store, &shared.local());
         if line != shown {
             notify(NotifyState::Status(&line));
@@ -112,6 +115,7 @@ async fn serve(config_path: Option<&Path>, sockets: &Sockets) -> Result<Ending, 
         }
         tokio::select! {
             () = shared.changed.notified() => stirred = true,
+            () = floods.tick() => {}
             () = sleep(heap::CALM), if stirred => {
                 stirred = false;
                 heap::trim();

@@ -6,6 +6,7 @@ scenarios![
     #[main]
     run_passes_arguments_output_and_exit_code_and_leaves_nothing,
     run_does_not_begin_again_after_a_power_cut,
+    run_bears_a_crowd_and_a_client_that_does_not_read,
 ];
 
 const FOREVER: &str = "sh -c 'echo ran >>/root/runs; echo begun; exec sleep infinity'";
@@ -81,5 +82,35 @@ fn run_does_not_begin_again_after_a_power_cut(lab: &Lab) {
     assert_eq!(host.property(&unit, "ConditionResult"), "no");
     host.run(format!("fleetctl destroy {unit}"));
     assert_eq!(host.read("/root/runs"), "ran\n");
+    is_clean(&host);
+}
+
+fn run_bears_a_crowd_and_a_client_that_does_not_read(lab: &Lab) {
+    let host = lab.host("a");
+    let script = "echo begun; until test -e /root/go; do sleep 0.2; done; \
+                  head -c 70M /dev/zero; exec sleep infinity";
+    let job = host.spawn(format!(
+        "fleetctl run -- sh -c '{script}' & echo $! >/root/client; wait $!"
+    ));
+    wait_until("it has begun", || job.stdout() == "begun\n");
+    let (unit, id) = (
+        host.active_units("fleet-run-*").remove(0),
+        host.machine_id(),
+    );
+
+    let body = format!(r#"{{"unit":"{unit}","machine":"{id}","stdout":6,"waitMs":3000}}"#);
+    let statuses = host.out(format!(
+        "for n in $(seq 40); do
+           curl -s -o /dev/null -w '%{{http_code}}\\n' --unix-socket /run/fleet.sock \
+             -H 'Content-Type: application/json' -d '{body}' http://fleet/fleet/v1/output &
+         done | sort -u"
+    ));
+    assert_eq!(statuses, "200");
+
+    host.run("kill -STOP $(cat /root/client); touch /root/go");
+    wait_until("the agent has killed it", || !host.is_active(&unit));
+    host.run("fleetctl list-unit-files --full").says(&unit);
+    host.run("kill -CONT $(cat /root/client)");
+    job.wait().says("over the limit of 64 MiB");
     is_clean(&host);
 }
