@@ -89,6 +89,23 @@ impl Stay {
         }
     }
 
+    /// Whether a unit that should leave a drained machine needs someone's help to do so.
+    pub fn is_stuck(&self) -> bool {
+        self.is_final() && !self.is_by_design()
+    }
+
+    /// What to do about a drain of `machine` that is stuck on this.
+    pub fn advice(&self, machine: &MachineId) -> String {
+        let cure = match self {
+            Self::Paused { unit } => format!("repair or stop {unit}"),
+            _ => "make another machine suit the unit, or unload it".into(),
+        };
+        format!(
+            "{cure}; `fleetctl undrain {}` ends the drain",
+            machine.short()
+        )
+    }
+
     /// Whether the unit is one that never moves.
     pub fn is_by_design(&self) -> bool {
         matches!(self, Self::Global | Self::Pinned { .. } | Self::Alone)

@@ -1,6 +1,7 @@
 //! What `GET /explain/NAME`, `GET /health` and `GET /events` answer.
 
 use crate::api::{Explained, UnitReason};
+use crate::moves::Stay;
 use crate::{MachineId, Rule, Serial, State, Step, UnitName};
 use serde::{Deserialize, Serialize};
 use std::fmt;
@@ -47,6 +48,9 @@ pub struct Copy {
     pub present: bool,
     /// Why it must leave, if it must.
     pub leaving: Option<String>,
+    /// Why it is still there, if the machine is drained.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub stays: Option<Stay>,
     pub active_state: String,
     pub sub_state: String,
     pub step: Option<Step>,
@@ -96,9 +100,12 @@ pub struct Health {
     pub store: String,
     pub engine: Option<Host>,
     pub machines: usize,
+    /// Present or not.
+    #[serde(default)]
+    pub drained: Vec<Host>,
     pub units: usize,
     pub launched: usize,
-    /// Counts a global unit once for each machine.
+    /// Those of `launched` that are active, a global unit on all of its present machines.
     pub active: usize,
     /// Rollouts under way, in words.
     pub rollouts: Vec<String>,
@@ -125,6 +132,7 @@ pub enum ProblemKind {
     Failed,
     Stopped,
     Pending,
+    Drain,
     #[serde(other)]
     Other,
 }

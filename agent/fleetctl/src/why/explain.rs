@@ -183,6 +183,14 @@ fn copy(unit: &Explanation, copy: &Copy) {
         fields("Why here", [why_here(unit, copy)]);
     }
     fields("Leaving", &copy.leaving);
+    match &copy.stays {
+        Some(stay) if stay.is_stuck() => {
+            field("Drain", Tone::Bad, format_args!("stuck: {stay}"));
+            fields("What to do", [stay.advice(&copy.machine.id)]);
+        }
+        Some(stay) => fields("Drain", [format!("the unit is still here: {stay}")]),
+        None => {}
+    }
     let doing: String = copy.step.iter().map(|step| format!("; {step}")).collect();
     let tone = match copy.active_state.as_str() {
         _ if copy.why.is_some() => Tone::Bad,

@@ -8,6 +8,8 @@ use std::process::ExitCode;
 
 /// At two lines each, these fill what is left of 24 lines.
 const SHOWN: usize = 8;
+/// As many as one line holds.
+const DRAINED_SHOWN: usize = 3;
 
 pub fn health(client: &Client, format: Format) -> Result<ExitCode> {
     let health = client.health().context("Error retrieving health")?;
@@ -30,6 +32,14 @@ pub fn health(client: &Client, format: Format) -> Result<ExitCode> {
         None => field("Engine", Tone::Bad, "none"),
     }
     fields("Machines", [format!("{} present", health.machines)]);
+    if !health.drained.is_empty() {
+        let named = health.drained.iter().take(DRAINED_SHOWN);
+        let mut named: Vec<_> = named.map(ToString::to_string).collect();
+        if let more @ 1.. = health.drained.len() - named.len() {
+            named.push(format!("and {more} more"));
+        }
+        fields("Drained", [named.join(", ")]);
+    }
     let (units, launched, active) = (health.units, health.launched, health.active);
     fields(
         "Units",

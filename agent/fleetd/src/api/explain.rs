@@ -6,7 +6,7 @@ use super::reasons::awaits_engine;
 use super::reply::{self, Response, Result};
 use super::view::{View, at, under};
 use crate::engine::{self, chronicle};
-use crate::schema::{Key, MACHINES, PLANS, STATUS, UNITS};
+use crate::schema::{Key, MACHINES, OVERRIDES, PLANS, STATUS, UNITS};
 use fleet_model::api::{Explained, UnitReason};
 use fleet_model::why::{Candidate, Copy, Event, EventKind, Exit, Explanation, Host};
 use fleet_model::{Assignment, Machine, MachineId, Plan, Progress, Reason, Status, Unit, UnitName};
@@ -52,7 +52,8 @@ pub fn unit(api: &Api, name: &str) -> Result<Response> {
     let own = [UNITS, PLANS, STATUS].map(|prefix| under(format!("{prefix}{start}")));
     let mut view = View::read(
         store,
-        own.into_iter().chain([under(MACHINES), at(Key::Leader)]),
+        own.into_iter()
+            .chain([under(MACHINES), under(OVERRIDES), at(Key::Leader)]),
     )?;
     let covered = view.keys(UNITS).filter_map(|key| match key {
         Key::Unit(unit) if unit == name || unit.template().as_ref() == Some(&name) => Some(unit),
@@ -128,11 +129,14 @@ fn copy(hosts: &Hosts, unit: &UnitName, id: &MachineId) -> Result<Copy> {
         Some(Progress::Blocked(reason)) => (None, Some(reason)),
         _ => (None, None),
     };
+    let plan: Plan = view.get(&Key::Plan(unit.clone()))?.unwrap_or_default();
+    let should_leave = plan.machines.contains(id) && view.is_drained(id)?;
     Ok(Copy {
         unit: unit.clone(),
         machine: hosts.of(id),
         present,
         leaving: order.and_then(|order| Some(order.withdrawn?.to_string())),
+        stays: plan.stays().filter(|_| should_leave).cloned(),
         active_state: status.iter().map(|status| &*status.active).collect(),
         sub_state: status.iter().map(|status| &*status.sub).collect(),
         step,

@@ -5,7 +5,7 @@ use super::explain::Hosts;
 use super::reply::{self, Response, Result};
 use super::view::{View, at, keys_under, under};
 use crate::engine::chronicle;
-use crate::schema::{Key, MACHINES, NODES, PLANS, ROLLOUTS, STATUS, UNITS};
+use crate::schema::{Key, MACHINES, NODES, OVERRIDES, PLANS, ROLLOUTS, STATUS, UNITS};
 use fleet_model::deploy::Rollout;
 use fleet_model::why::{Health, Problem, ProblemKind as Kind};
 use fleet_model::{
@@ -23,7 +23,7 @@ pub fn report(api: &Api) -> Result<Response> {
     while !View::read(store, [at(Key::Leader)])?.has(&Key::Leader) && began.elapsed() < ELECTION {
         std::thread::sleep(PAUSE);
     }
-    let lists = [MACHINES, UNITS, PLANS, STATUS, ROLLOUTS].map(under);
+    let lists = [MACHINES, OVERRIDES, UNITS, PLANS, STATUS, ROLLOUTS].map(under);
     let view = View::read(
         store,
         lists
@@ -50,6 +50,7 @@ fn judge(hosts: &Hosts, holds: &View, store: String) -> Result<Health> {
         store,
         engine: view.get::<MachineId>(&Key::Leader)?.map(|id| hosts.of(&id)),
         machines: view.keys(MACHINES).count(),
+        drained: Vec::new(),
         units: 0,
         launched: 0,
         active: 0,
@@ -66,6 +67,13 @@ fn judge(hosts: &Hosts, holds: &View, store: String) -> Result<Health> {
                      machine that does not set disable_engine"
                 .into(),
         });
+    }
+    for key in view.keys(OVERRIDES) {
+        if let Key::Overrides(id) = &key
+            && view.is_drained(id)?
+        {
+            health.drained.push(hosts.of(id));
+        }
     }
     machines(hosts, holds, &mut health)?;
     rollouts(hosts, &mut health)?;
@@ -176,11 +184,19 @@ fn unit(hosts: &Hosts, name: &UnitName, unit: &Unit, health: &mut Health) -> Res
     if let Some(reason) = &plan.pending {
         add(Kind::Pending, None, reason.to_string(), reason.advice(name));
     }
+    let (mut copies, mut active) = (0, 0);
     for id in plan.machines.iter().filter(|id| view.is_present(id)) {
+        copies += 1;
+        if let Some(stay) = plan.stays().filter(|stay| stay.is_stuck())
+            && view.is_drained(id)?
+        {
+            let why = format!("the drain is stuck: {stay}");
+            add(Kind::Drain, Some(id), why, stay.advice(id));
+        }
         let Some(status) = view.get::<Status>(&Key::Status(name.clone(), id.clone()))? else {
             continue;
         };
-        health.active += usize::from(status.active == "active");
+        active += usize::from(status.active == "active");
         let explain =
             || format!("see `fleetctl explain {name}`; `fleetctl start {name}` starts it");
         match (&status.progress, status.active.as_str()) {
@@ -213,6 +229,7 @@ fn unit(hosts: &Hosts, name: &UnitName, unit: &Unit, health: &mut Health) -> Res
             _ => {}
         }
     }
+    health.active += usize::from(launched && copies > 0 && active == copies);
     Ok(())
 }
 

@@ -72,6 +72,11 @@ impl View {
         self.raw_keys(prefix).filter_map(Key::parse)
     }
 
+    pub fn is_drained(&self, id: &MachineId) -> store::Result<bool> {
+        let overrides = self.get::<Overrides>(&Key::Overrides(id.clone()))?;
+        Ok(overrides.is_some_and(|overrides| overrides.drained))
+    }
+
     pub fn is_present(&self, id: &MachineId) -> bool {
         self.has(&Key::Machine(id.clone()))
     }

@@ -55,6 +55,12 @@ fn a_drain_moves_one_instance_at_a_time_and_outlasts_a_reboot(lab: &Lab) {
         .says("Failover=no in keep-db.service")
         .says("Unit picky.service could not leave")
         .says("MachineMetadata=name=b excludes");
+    a.fails("fleetctl health")
+        .says("1 thing needs attention")
+        .says("Drained: b (")
+        .says("the drain is stuck")
+        .says("7 launched, 7 active");
+    a.run("fleetctl explain -n 0 picky").says("Drain: stuck");
 
     for unit in [
         "web@1.service",
@@ -70,6 +76,7 @@ fn a_drain_moves_one_instance_at_a_time_and_outlasts_a_reboot(lab: &Lab) {
     undisturbed(&cluster, "keep-*", &kept, secs(0));
     b.run("fleetctl destroy picky; fleetctl drain b")
         .says("Drained");
+    a.run("fleetctl health").says("Drained: b (");
 
     b.reboot();
     b.wait_active("keep-db.service");
