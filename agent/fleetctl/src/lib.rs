@@ -82,7 +82,10 @@ fn run(
     }: Cli,
 ) -> Result<ExitCode> {
     out::set_debug(globals.debug);
-    let Some(command) = version.then_some(Command::Version(Default::default())).or(command) else {
+    let Some(command) = version
+        .then_some(Command::Version(Default::default()))
+        .or(command)
+    else {
         out::document(&cli::command().render_help().to_string());
         return Ok(ExitCode::SUCCESS);
     };

@@ -27,7 +27,9 @@ struct Lookups {
 
 impl Lookups {
     fn for_units(client: &Client, fields: &str, list: &List) -> Result<Self> {
-        let wants = |names: &[&str]| list.format.is_json() || fields.split(',').any(|field| names.contains(&field));
+        let wants = |names: &[&str]| {
+            list.format.is_json() || fields.split(',').any(|field| names.contains(&field))
+        };
         let mut lookups = Self {
             full: list.full,
             ..Self::default()
@@ -68,7 +70,12 @@ impl Lookups {
     }
 
     /// A unit's JSON object, with what only the lookups know.
-    fn adorned(&self, mut entry: serde_json::Value, name: &UnitName, on: Option<&MachineId>) -> serde_json::Value {
+    fn adorned(
+        &self,
+        mut entry: serde_json::Value,
+        name: &UnitName,
+        on: Option<&MachineId>,
+    ) -> serde_json::Value {
         let machine = on.and_then(|id| self.machines.get(id));
         entry["hostname"] = json!(machine.map(|machine| &machine.hostname));
         entry["primaryIP"] = json!(machine.map(|machine| &machine.primary_ip));
@@ -148,7 +155,10 @@ pub fn units(client: &Client, fields: &str, list: &List) -> Result<()> {
     rows.sort_by(|a, b| (&a.name, a.machine()).cmp(&(&b.name, b.machine())));
     if list.format.is_json() {
         let entry = |row: &StateRow| {
-            let state = row.state.as_ref().map_or(json!({"name": row.name}), |state| json!(state));
+            let state = row
+                .state
+                .as_ref()
+                .map_or(json!({"name": row.name}), |state| json!(state));
             known.adorned(state, &row.name, row.machine())
         };
         return print_json(client, rows.iter().map(entry));
@@ -259,7 +269,9 @@ const MACHINE_COLUMNS: &[Column<Machine>] = &[
         .join(",")
     }),
     ("hostname", |machine, _| machine.hostname.clone()),
-    ("drained", |machine, known| known.drained.contains(&machine.id).to_string()),
+    ("drained", |machine, known| {
+        known.drained.contains(&machine.id).to_string()
+    }),
     ("hold", |machine, known| {
         let held = known.holds.iter().find(|held| held.machine == machine.id);
         String::from(match held.map(|held| (held.hold.stage, held.hold.cause)) {
@@ -287,7 +299,9 @@ pub fn machines(client: &Client, fields: &str, list: &List) -> Result<()> {
         Err(_) => Vec::new(),
     };
     let drained = match columns.iter().any(|(name, _)| *name == "drained") {
-        true => client.drained().context("Error retrieving the drained machines")?,
+        true => client
+            .drained()
+            .context("Error retrieving the drained machines")?,
         false => Vec::new(),
     };
     let known = Lookups {
@@ -334,7 +348,9 @@ pub fn cat(client: &Client, typed: &[String], format: Format) -> Result<()> {
         .with_context(|| format!("Unit {name} not found"))?;
     if format.is_json() {
         let text = units::text(unit);
-        return format::json(&json!({"name": name, "hash": text.hash(), "options": unit.options, "text": text.as_str()}));
+        return format::json(
+            &json!({"name": name, "hash": text.hash(), "options": unit.options, "text": text.as_str()}),
+        );
     }
     out::document(units::text(unit).as_str());
     Ok(())

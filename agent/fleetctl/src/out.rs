@@ -57,7 +57,10 @@ pub fn failure() -> Option<&'static io::Error> {
 pub fn is_closed() -> bool {
     use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
     let stdout = io::stdout();
-    let mut polled = [PollFd::new(std::os::fd::AsFd::as_fd(&stdout), PollFlags::empty())];
+    let mut polled = [PollFd::new(
+        std::os::fd::AsFd::as_fd(&stdout),
+        PollFlags::empty(),
+    )];
     // With no event asked for, only an error or a hang-up counts.
     failure().is_some() || poll(&mut polled, PollTimeout::ZERO) == Ok(1)
 }

@@ -39,7 +39,11 @@ pub struct Machine {
     /// Written even when empty, because the `fleetpy` client needs it.
     #[serde(default)]
     pub metadata: Metadata,
-    #[serde(rename = "primaryIP", default, skip_serializing_if = "String::is_empty")]
+    #[serde(
+        rename = "primaryIP",
+        default,
+        skip_serializing_if = "String::is_empty"
+    )]
     pub primary_ip: String,
     #[serde(default, skip_serializing_if = "String::is_empty")]
     pub hostname: String,

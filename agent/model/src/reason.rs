@@ -9,41 +9,86 @@ use std::fmt::{self, Display, Formatter};
 pub enum Reason {
     NoEngine,
     NoMachines,
-    NoEligibleMachine { excluded: Vec<Exclusion> },
-    PeerAbsent { peer: String },
-    PeerInactive { peer: UnitName },
-    PeerPending { peer: UnitName },
+    NoEligibleMachine {
+        excluded: Vec<Exclusion>,
+    },
+    PeerAbsent {
+        peer: String,
+    },
+    PeerInactive {
+        peer: UnitName,
+    },
+    PeerPending {
+        peer: UnitName,
+    },
     PeerCycle,
-    GroupTooLarge { size: usize },
+    GroupTooLarge {
+        size: usize,
+    },
     /// The unit, or a member of its group, is still stopping where it was.
-    AwaitingStop { unit: UnitName, machine: MachineId },
+    AwaitingStop {
+        unit: UnitName,
+        machine: MachineId,
+    },
     /// The unit will move once its machine counts as lost.
-    MachineSilent { machine: MachineId },
+    MachineSilent {
+        machine: MachineId,
+    },
     /// The unit cannot move.
-    MachineAway { machine: MachineId },
-    MachineOnHold { machine: MachineId },
+    MachineAway {
+        machine: MachineId,
+    },
+    MachineOnHold {
+        machine: MachineId,
+    },
     /// The store was restored, and machines get one `agent_ttl` to say what they run.
     StoreSettling,
-    NameTaken { by: String },
-    Shadowed { by: String },
-    NotLoaded { state: String, error: String },
-    DiskTrouble { error: String },
-    SystemdTrouble { error: String },
-    MemberNotLoaded { member: UnitName },
-    MissingDependency { dependency: String },
-    StartRefused { error: String },
+    NameTaken {
+        by: String,
+    },
+    Shadowed {
+        by: String,
+    },
+    NotLoaded {
+        state: String,
+        error: String,
+    },
+    DiskTrouble {
+        error: String,
+    },
+    SystemdTrouble {
+        error: String,
+    },
+    MemberNotLoaded {
+        member: UnitName,
+    },
+    MissingDependency {
+        dependency: String,
+    },
+    StartRefused {
+        error: String,
+    },
     DependencyFailed,
     AssertionFailed,
     StartCancelled,
-    StopRefused { error: String },
+    StopRefused {
+        error: String,
+    },
     /// `detail` is systemd's account, such as `exit-code, status 203/EXEC`.
-    Failed { detail: String, restarting: bool },
-    StoppedWith { dependency: UnitName },
+    Failed {
+        detail: String,
+        restarting: bool,
+    },
+    StoppedWith {
+        dependency: UnitName,
+    },
     Fenced,
     ShuttingDown,
     Unconfirmed,
     /// It moved with a group, and this member failed at the new place.
-    MemberFailed { member: UnitName },
+    MemberFailed {
+        member: UnitName,
+    },
     /// A reason that a newer agent wrote.
     #[serde(other)]
     Unknown,
@@ -54,9 +99,9 @@ impl Reason {
     pub fn is_passing(&self) -> bool {
         match self {
             Self::AwaitingStop { .. } | Self::MachineSilent { .. } | Self::StoreSettling => true,
-            Self::NoEligibleMachine { excluded } => excluded
-                .iter()
-                .any(|exclusion| exclusion.rule.is_passing()),
+            Self::NoEligibleMachine { excluded } => {
+                excluded.iter().any(|exclusion| exclusion.rule.is_passing())
+            }
             _ => false,
         }
     }
@@ -67,16 +112,30 @@ impl Reason {
         match self {
             Self::NoEngine => "run fleet on a machine that does not set disable_engine".into(),
             Self::NoMachines => "check `systemctl status fleet` on the machines".into(),
-            Self::NoEligibleMachine { excluded } if excluded.iter().any(|it| it.rule == Rule::Drained) => {
+            Self::NoEligibleMachine { excluded }
+                if excluded.iter().any(|it| it.rule == Rule::Drained) =>
+            {
                 "run `fleetctl undrain MACHINE`, or add a machine that suits it".into()
             }
             Self::MemberFailed { member } => format!("see `fleetctl journal {member}`"),
-            Self::NoEligibleMachine { excluded } if excluded.iter().all(|it| matches!(it.rule, Rule::MachineId { .. })) => {
-                format!("MachineID= takes an id from `fleetctl list-machines`, not a hostname; bring that machine back, or correct it and {edit}")
+            Self::NoEligibleMachine { excluded }
+                if excluded
+                    .iter()
+                    .all(|it| matches!(it.rule, Rule::MachineId { .. })) =>
+            {
+                format!(
+                    "MachineID= takes an id from `fleetctl list-machines`, not a hostname; bring that machine back, or correct it and {edit}"
+                )
             }
-            Self::NoEligibleMachine { excluded } if excluded.iter().all(|it| matches!(it.rule, Rule::Metadata { .. })) => format!(
-                "compare with `fleetctl list-machines`; run `fleetctl set-metadata MACHINE KEY=VALUE`, or change its [X-Fleet] section and {edit}"
-            ),
+            Self::NoEligibleMachine { excluded }
+                if excluded
+                    .iter()
+                    .all(|it| matches!(it.rule, Rule::Metadata { .. })) =>
+            {
+                format!(
+                    "compare with `fleetctl list-machines`; run `fleetctl set-metadata MACHINE KEY=VALUE`, or change its [X-Fleet] section and {edit}"
+                )
+            }
             Self::NoEligibleMachine { .. } => format!(
                 "compare with `fleetctl list-machines` and `fleetctl list-units`; add a machine \
                  that suits it, or change its [X-Fleet] section and {edit}"
@@ -207,7 +266,11 @@ impl Display for Reason {
             Self::StartCancelled => write!(f, "its start job was cancelled on the machine"),
             Self::StopRefused { error } => write!(f, "systemd refused to stop it: {error}"),
             Self::Failed { detail, restarting } => {
-                let after = if *restarting { ", and systemd is restarting it" } else { "" };
+                let after = if *restarting {
+                    ", and systemd is restarting it"
+                } else {
+                    ""
+                };
                 write!(f, "it failed ({detail}){after}")
             }
             Self::StoppedWith { dependency } => write!(f, "it stopped along with {dependency}"),
@@ -246,19 +309,34 @@ impl Display for Exclusion {
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(tag = "kind", rename_all = "kebab-case")]
 pub enum Rule {
-    MachineId { wanted: String },
+    MachineId {
+        wanted: String,
+    },
     /// `wanted` is the unmet requirement as the unit file spells it, such as `role=web`.
-    Metadata { wanted: String },
-    Peer { peer: String },
-    Conflict { with: UnitName },
-    ConflictStopping { with: UnitName },
+    Metadata {
+        wanted: String,
+    },
+    Peer {
+        peer: String,
+    },
+    Conflict {
+        with: UnitName,
+    },
+    ConflictStopping {
+        with: UnitName,
+    },
     Away,
     OnHold,
     ShuttingDown,
     Drained,
     /// A reservation of `wanted` is `short` too much; with `stopping`, only until other units have
     /// stopped. For several machines, `short` is that of the one with the most room.
-    NoRoom { resource: Resource, wanted: u64, stopping: bool, short: u64 },
+    NoRoom {
+        resource: Resource,
+        wanted: u64,
+        stopping: bool,
+        short: u64,
+    },
     /// The unit has failed on the machine `MoveAfterFailures=` times.
     FailedThere,
     #[serde(other)]
@@ -268,12 +346,18 @@ pub enum Rule {
 impl Rule {
     /// Whether it ends once units that are stopping have stopped.
     pub fn is_passing(&self) -> bool {
-        matches!(self, Self::ConflictStopping { .. } | Self::NoRoom { stopping: true, .. })
+        matches!(
+            self,
+            Self::ConflictStopping { .. } | Self::NoRoom { stopping: true, .. }
+        )
     }
 
     /// Whether it can end when another unit leaves the machine.
     pub fn is_crowding(&self) -> bool {
-        matches!(self, Self::Conflict { .. } | Self::ConflictStopping { .. } | Self::NoRoom { .. })
+        matches!(
+            self,
+            Self::Conflict { .. } | Self::ConflictStopping { .. } | Self::NoRoom { .. }
+        )
     }
 }
 
@@ -286,9 +370,22 @@ impl Display for Rule {
             Self::Conflict { with } => write!(f, "Conflicts= with {with}"),
             Self::ConflictStopping { with } => write!(f, "Conflicts= with {with} (stopping)"),
             Self::Drained => write!(f, "being drained"),
-            Self::NoRoom { resource, wanted, stopping, short } => {
-                let (key, wanted, short) = (resource.key(), resource.show(*wanted), resource.show(*short));
-                let until = if *stopping { ", until other units have stopped" } else { "" };
+            Self::NoRoom {
+                resource,
+                wanted,
+                stopping,
+                short,
+            } => {
+                let (key, wanted, short) = (
+                    resource.key(),
+                    resource.show(*wanted),
+                    resource.show(*short),
+                );
+                let until = if *stopping {
+                    ", until other units have stopped"
+                } else {
+                    ""
+                };
                 write!(f, "{key}={wanted} (at least {short} short{until})")
             }
             Self::FailedThere => write!(f, "having failed there"),
@@ -307,15 +404,22 @@ pub enum Cause {
     Destroyed,
     Unloaded,
     Replaced,
-    Ineligible { rule: Rule },
-    ReplacedBy { unit: UnitName },
+    Ineligible {
+        rule: Rule,
+    },
+    ReplacedBy {
+        unit: UnitName,
+    },
     MachineLost,
     /// It is on a machine that was on hold, and the accepted store does not put it there.
     NotInStore,
     Drained,
     Rebalanced,
     /// `unit`, a member of its group, reached `MoveAfterFailures=`.
-    KeptFailing { unit: UnitName, count: u32 },
+    KeptFailing {
+        unit: UnitName,
+        count: u32,
+    },
     #[serde(other)]
     Unknown,
 }
@@ -326,7 +430,10 @@ impl Display for Cause {
             Self::Destroyed => write!(f, "it was destroyed"),
             Self::Drained => write!(f, "the machine is being drained"),
             Self::Rebalanced => write!(f, "a rebalance moves it"),
-            Self::KeptFailing { unit, count } => write!(f, "{unit} reached MoveAfterFailures={count} on this machine"),
+            Self::KeptFailing { unit, count } => write!(
+                f,
+                "{unit} reached MoveAfterFailures={count} on this machine"
+            ),
             Self::Unloaded => write!(f, "it was unloaded"),
             Self::Replaced => write!(f, "its text was replaced"),
             Self::Ineligible { rule } => write!(f, "{rule} now excludes this machine"),

@@ -110,7 +110,12 @@ impl Unit {
         let mut next = self.clone();
         (next.desired, next.serial, next.start) = (State::Launched, serial, serial);
         // It keeps its place in a rollout, or starting all instances would update all at once.
-        if let Some(rolling) = next.book.rolling.as_mut().filter(|rolling| rolling.serial == self.serial) {
+        if let Some(rolling) = next
+            .book
+            .rolling
+            .as_mut()
+            .filter(|rolling| rolling.serial == self.serial)
+        {
             rolling.serial = serial;
         }
         next
@@ -157,7 +162,9 @@ impl Unit {
     /// Whether its last write was made for this rollout.
     pub fn is_in(&self, name: &str, rollout: &Rollout) -> bool {
         self.book.rolling.as_ref().is_some_and(|rolling| {
-            rolling.rollout == name && rolling.serial == self.serial && rolling.since == rollout.since
+            rolling.rollout == name
+                && rolling.serial == self.serial
+                && rolling.since == rollout.since
         })
     }
 }

@@ -221,7 +221,9 @@ fn decide(world: &mut World, m: M) {
         pass.push_back((Txn { guards, writes }, Vec::new()));
     }
     for (_, record) in placement.rollouts.records {
-        let guards = [Key::Leader, Key::Rollout].map(|key| engine.mirror.unchanged(key)).into();
+        let guards = [Key::Leader, Key::Rollout]
+            .map(|key| engine.mirror.unchanged(key))
+            .into();
         let writes = vec![(Key::Rollout, Some(Value::Rollout(record)))];
         pass.push_back((Txn { guards, writes }, Vec::new()));
     }

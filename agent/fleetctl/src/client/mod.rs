@@ -17,9 +17,9 @@ use endpoint::Endpoint;
 use fleet_model::{MachineId, UnitName, api, backup, limits};
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use serde::{Serialize, de::DeserializeOwned};
-use std::sync::OnceLock;
 use std::collections::BTreeMap;
 use std::io::{BufRead, BufReader};
+use std::sync::OnceLock;
 use std::{sync::Arc, time::Duration};
 use transport::{NoResolver, Route};
 use ureq::unversioned::transport::{Connector, RustlsConnector};
@@ -173,7 +173,10 @@ impl Client {
     }
 
     /// One value a line, and `None` for an empty one.
-    fn json_lines<T: DeserializeOwned>(&self, response: Response<Body>) -> impl Iterator<Item = Result<Option<T>>> {
+    fn json_lines<T: DeserializeOwned>(
+        &self,
+        response: Response<Body>,
+    ) -> impl Iterator<Item = Result<Option<T>>> {
         let lines = BufReader::new(response.into_body().into_reader()).split(b'\n');
         lines.map(|line| {
             let line = line.map_err(|error| Error::from_ureq(error.into(), &self.endpoint))?;

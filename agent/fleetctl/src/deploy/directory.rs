@@ -66,8 +66,13 @@ pub fn read(path: &Path) -> Result<Directory> {
                 }));
                 let options = content.file();
                 let mut sections = options.options().iter().map(|option| &option.section);
-                let miscased = sections.find(|section| *section != "X-Fleet" && section.eq_ignore_ascii_case("X-Fleet"));
-                warnings.extend(miscased.map(|section| format!("{name}: [{section}] is ignored; write [X-Fleet]")));
+                let miscased = sections.find(|section| {
+                    *section != "X-Fleet" && section.eq_ignore_ascii_case("X-Fleet")
+                });
+                warnings.extend(
+                    miscased
+                        .map(|section| format!("{name}: [{section}] is ignored; write [X-Fleet]")),
+                );
                 units.insert(name.clone(), content);
             }
             Err(error) => faults.push(error.context(path.join(name).display().to_string())),

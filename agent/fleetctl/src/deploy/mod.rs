@@ -34,7 +34,10 @@ pub struct How {
 impl How {
     fn check(self) -> Result<()> {
         let waits = !(self.dry_run || self.no_block);
-        ensure!(!(self.format.is_json() && waits), "-o json needs --dry-run or --no-block");
+        ensure!(
+            !(self.format.is_json() && waits),
+            "-o json needs --dry-run or --no-block"
+        );
         Ok(())
     }
 }
@@ -116,7 +119,11 @@ pub fn apply(
         prune,
         dry_run: how.dry_run,
     };
-    let send = || client.deploy("/apply", &request).context("Error applying the directory");
+    let send = || {
+        client
+            .deploy("/apply", &request)
+            .context("Error applying the directory")
+    };
     let deployed = send()?;
     let code = carry_out(client, &deployed, how)?;
     if code == ExitCode::SUCCESS && !deployed.spared.is_empty() && !how.dry_run && !how.no_block {

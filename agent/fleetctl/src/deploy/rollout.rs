@@ -71,7 +71,10 @@ pub fn follow(client: &Client, name: &str, asked: Option<Serial>) -> Result<bool
             .filter(|copy| now.stage != Stage::Failed && !known(copy))
         {
             // Going back also checks the copies that were never changed.
-            let blamed = now.failure.as_ref().map(|failure| failure.copy.unit == copy.unit);
+            let blamed = now
+                .failure
+                .as_ref()
+                .map(|failure| failure.copy.unit == copy.unit);
             match blamed {
                 None => updated.push(copy.clone()),
                 Some(false) if !updated.contains(copy) => continue,
@@ -86,7 +89,9 @@ pub fn follow(client: &Client, name: &str, asked: Option<Serial>) -> Result<bool
         }
         if let Some(machine) = now.held.as_ref().filter(|_| now.done == now.total) {
             let id = machine.short();
-            bail!("the rollout waits for machine {id}, which is on hold; it goes on after `fleetctl accept-store {id}`");
+            bail!(
+                "the rollout waits for machine {id}, which is on hold; it goes on after `fleetctl accept-store {id}`"
+            );
         }
         match now.stage {
             Stage::Done => out::line(format_args!(

@@ -5,7 +5,10 @@ use super::view::{View, at};
 use crate::schema::Key;
 use crate::store::{Op, Range, Txn};
 use fleet_model::api::{Goal, Receipt, Verb};
-use fleet_model::{UpdateRules, MachineId, Peer, Plan, Rules, Serial, State, Unit, UnitFile, UnitName, UnitText, limits};
+use fleet_model::{
+    MachineId, Peer, Plan, Rules, Serial, State, Unit, UnitFile, UnitName, UnitText, UpdateRules,
+    limits,
+};
 use std::collections::btree_map::Entry;
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -100,7 +103,12 @@ impl Changed {
     /// For a unit whose next record the planner has decided.
     pub fn to(view: &View, name: &UnitName, after: Option<Unit>, failed: bool) -> Result<Self> {
         let ties = after.as_ref().map(|unit| Ties::of(name, &unit.file()));
-        Ok(Self { after, ties: ties.unwrap_or_default(), failed, ..Self::read(view, name)? })
+        Ok(Self {
+            after,
+            ties: ties.unwrap_or_default(),
+            failed,
+            ..Self::read(view, name)?
+        })
     }
 
     pub fn machines(&self) -> Vec<MachineId> {
@@ -128,7 +136,12 @@ pub fn ranges(edits: &[Edit]) -> Vec<Range> {
     let created = edits.iter().filter(|edit| edit.text.is_some());
     let templates: BTreeSet<UnitName> = created.filter_map(|edit| edit.name.template()).collect();
     let templates = templates.into_iter().map(Key::Unit);
-    names.into_iter().flat_map(keys).chain(templates).map(at).collect()
+    names
+        .into_iter()
+        .flat_map(keys)
+        .chain(templates)
+        .map(at)
+        .collect()
 }
 
 pub fn decide(view: &View, edits: &[Edit]) -> Result<Decision> {
@@ -142,7 +155,10 @@ pub fn decide(view: &View, edits: &[Edit]) -> Result<Decision> {
         let last = unit.before.as_ref().map_or(0, |unit| unit.serial);
         let serial = view.revision.max(last).max(unit.plan.serial) + 1;
         let mut next = apply(edit, unit.after.as_ref(), serial)?;
-        if let Some(next) = next.as_mut().filter(|next| has_new_text(unit.after.as_ref(), Some(next))) {
+        if let Some(next) = next
+            .as_mut()
+            .filter(|next| has_new_text(unit.after.as_ref(), Some(next)))
+        {
             complete(view, &edit.name, next)?;
         }
         let previous = std::mem::replace(&mut unit.after, next);
@@ -175,15 +191,26 @@ fn complete(view: &View, name: &UnitName, unit: &mut Unit) -> Result<()> {
         None => None,
     };
     unit.book.derived = false;
-    if let Some(template) = template.filter(|template| template.text == unit.text && !template.extras.is_empty()) {
-        unit.extras = template.extras.for_instance(name.instance().unwrap_or_default());
+    if let Some(template) =
+        template.filter(|template| template.text == unit.text && !template.extras.is_empty())
+    {
+        unit.extras = template
+            .extras
+            .for_instance(name.instance().unwrap_or_default());
     }
     if !unit.text.as_str().contains("File=") {
         return Ok(());
     }
     let files = Rules::of(name, &unit.file()).update.files;
-    match files.iter().find(|path| !unit.extras.files.contains_key(UpdateRules::credential(path))) {
-        Some(path) => Err(Failure::bad(format!("{name}: File={path} is shipped only by `fleetctl apply DIR`"))),
+    match files.iter().find(|path| {
+        !unit
+            .extras
+            .files
+            .contains_key(UpdateRules::credential(path))
+    }) {
+        Some(path) => Err(Failure::bad(format!(
+            "{name}: File={path} is shipped only by `fleetctl apply DIR`"
+        ))),
         None => Ok(()),
     }
 }
@@ -239,7 +266,8 @@ pub fn transaction(view: &View, units: BTreeMap<UnitName, Changed>) -> Txn {
     for (name, mut unit) in units {
         let key = Key::Unit(name.clone());
         let (before, after) = (unit.before.as_ref(), unit.after.as_mut());
-        txn.ops.extend(super::history::keep(&name, before, after, unit.failed));
+        txn.ops
+            .extend(super::history::keep(&name, before, after, unit.failed));
         txn.guards.push(view.unchanged(&key));
         let peers: &[UnitName] = match &unit.after {
             _ if unit.after == unit.before => continue,

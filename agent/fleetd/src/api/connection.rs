@@ -4,7 +4,10 @@ use super::access::Caller;
 use super::body::Upload;
 use super::reply::{self, Response, Result};
 use super::route::{self, Query, Route};
-use super::{Api, backup, decode, deploy, history, fleet1_fleetctl, machines, read, reasons, stall, wait, write};
+use super::{
+    Api, backup, decode, deploy, fleet1_fleetctl, history, machines, read, reasons, stall, wait,
+    write,
+};
 use crate::ask::Question;
 use crate::metrics;
 use fleet_model::limits;
@@ -164,11 +167,13 @@ async fn handle(
         }
         Route::Scale => {
             let body = body.await?;
-            api.work(move |api| deploy::scale(api, &caller, decode::plain(&body)?)).await
+            api.work(move |api| deploy::scale(api, &caller, decode::plain(&body)?))
+                .await
         }
         Route::Rollback => {
             let body = body.await?;
-            api.work(move |api| deploy::rollback(api, &caller, decode::plain(&body)?)).await
+            api.work(move |api| deploy::rollback(api, &caller, decode::plain(&body)?))
+                .await
         }
         Route::History(name) => api.work(move |api| history::list(api, &name)).await,
         Route::Rollout(name) => history::rollout(api, name, query.after).await,

@@ -4,8 +4,8 @@ use super::change::{Ask, Edit, Text};
 use super::json::{self, AnyCase, Few, ITEMS};
 use super::reply::{Failure, Result};
 use fleet_model::api::{Goal, Verb};
-use fleet_model::{MachineId, Rules, UnitFile, UnitName, UnitOption, limits};
 use fleet_model::moves::SetMetadata;
+use fleet_model::{MachineId, Rules, UnitFile, UnitName, UnitOption, limits};
 use hyper::StatusCode;
 use serde::Deserialize;
 use serde::de::{self, Deserializer};
@@ -218,10 +218,14 @@ pub fn metadata(body: &[u8]) -> Result<SetMetadata> {
     let request: SetMetadata = naming(body)?;
     for (key, value) in &request.metadata {
         if !is_metadata_key(key) {
-            return Err(Failure::bad(format!("invalid metadata key {key:?}; use letters, digits, and _ . -")));
+            return Err(Failure::bad(format!(
+                "invalid metadata key {key:?}; use letters, digits, and _ . -"
+            )));
         }
         if value.as_ref().is_some_and(String::is_empty) {
-            return Err(Failure::bad(format!("the value of {key} is empty; give null to remove the key")));
+            return Err(Failure::bad(format!(
+                "the value of {key} is empty; give null to remove the key"
+            )));
         }
     }
     Ok(request)

@@ -99,7 +99,9 @@ impl Route {
             ["rollback"] => by("POST", Self::Rollback),
             ["history", name] => by("GET", Self::History(decode(name))),
             ["rollouts", name] => by("GET", Self::Rollout(decode(name))),
-            ["drain" | "rebalance"] if !matches!(*method, Method::GET | Method::POST) => Err(only("GET and POST")),
+            ["drain" | "rebalance"] if !matches!(*method, Method::GET | Method::POST) => {
+                Err(only("GET and POST"))
+            }
             ["drain"] if method == Method::GET => Ok(Self::Maintain(Task::ListDrained)),
             ["drain"] => Ok(Self::Maintain(Task::Drain)),
             ["rebalance"] if method == Method::GET => Ok(Self::Maintain(Task::PreviewRebalance)),
@@ -127,7 +129,12 @@ impl Route {
             Discovery | Metrics | Units | States | Machines | Reasons
         );
         let why = matches!(self, Explain(_) | Health | Events);
-        !(lists || why || matches!(self, Unit(_) | State(_) | History(_) | Rollout(_) | Lookup | Wait))
+        !(lists
+            || why
+            || matches!(
+                self,
+                Unit(_) | State(_) | History(_) | Rollout(_) | Lookup | Wait
+            ))
     }
 }
 

@@ -173,7 +173,9 @@ fn embedded_chosen(keys: &mut Keys, has_servers: bool) -> Result<bool> {
 
 fn capacity(keys: &mut Keys, key: &'static str, resource: Resource) -> Result<u64> {
     let amount = keys.get(key, |value| match resource.parse(value)? {
-        0 => Err("it must be above zero; to keep units off the machine, use `fleetctl drain`".into()),
+        0 => {
+            Err("it must be above zero; to keep units off the machine, use `fleetctl drain`".into())
+        }
         amount => Ok(amount),
     })?;
     Ok(amount.unwrap_or(0))

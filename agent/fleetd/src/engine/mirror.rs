@@ -36,20 +36,34 @@ impl Mirror {
     pub fn load(shared: &Shared) -> store::Result<(Self, Option<store::Lease>)> {
         use schema::{COMMITS, MACHINES, NODES, OVERRIDES, PLANS, ROLLOUTS, STATUS, UNITS};
         // Units before assignments, so that the two share their texts.
-        let prefixes = [MACHINES, OVERRIDES, UNITS, NODES, PLANS, STATUS, ROLLOUTS, COMMITS];
+        let prefixes = [
+            MACHINES, OVERRIDES, UNITS, NODES, PLANS, STATUS, ROLLOUTS, COMMITS,
+        ];
         let mut ranges = Vec::from(prefixes.map(|prefix| Range::Prefix(prefix.to_owned())));
         ranges.push(Range::Key(Key::Rebalance.to_string()));
         ranges.push(Range::Key(Key::Leader.to_string()));
         let mut listing = shared.store.read(&ranges)?;
-        let leader = listing.entries.pop_if(|entry| Key::parse(&entry.key) == Some(Key::Leader));
+        let leader = listing
+            .entries
+            .pop_if(|entry| Key::parse(&entry.key) == Some(Key::Leader));
         let config = shared.config();
         let mut mirror = Self::new(Settings {
             alone: config.etcd.is_none(),
             agent_ttl: config.agent_ttl,
             fence_grace: config.fence_grace,
         });
-        for store::Entry { key, value, revision, .. } in listing.entries {
-            mirror.apply(&Change { key, value: Some(value), revision })?;
+        for store::Entry {
+            key,
+            value,
+            revision,
+            ..
+        } in listing.entries
+        {
+            mirror.apply(&Change {
+                key,
+                value: Some(value),
+                revision,
+            })?;
         }
         mirror.revision = listing.revision;
         Ok((mirror, leader.and_then(|leader| leader.lease)))
@@ -131,7 +145,8 @@ impl Mirror {
             }
             // One that cannot be read counts as one with no moves, and so is deleted.
             Some(Key::Rebalance) => {
-                self.cluster.set_rebalance(read(change).unwrap_or(Some(Default::default())));
+                self.cluster
+                    .set_rebalance(read(change).unwrap_or(Some(Default::default())));
                 self.rebalance = change.revision;
             }
             Some(Key::Open(id)) => set(&mut self.open, id, exists),

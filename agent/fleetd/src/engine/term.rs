@@ -40,7 +40,9 @@ pub(super) fn lead(engine: &mut Engine, lease: Lease) -> Result<(), End> {
     }
     let read_at = mirror.revision;
     let (chronicle, history) = Chronicle::open(&*engine.shared.store)?;
-    mirror.teller.resume(&history, config.etcd.is_none(), wall_ms());
+    mirror
+        .teller
+        .resume(&history, config.etcd.is_none(), wall_ms());
     drop(history);
     engine.shared.metrics.became_leader();
     if config.etcd.is_some() {
@@ -64,13 +66,17 @@ pub(super) fn lead(engine: &mut Engine, lease: Lease) -> Result<(), End> {
         term.mirror.teller.set_time(wall_ms());
         let wake_at = term.pass()?;
         let events = term.mirror.teller.take();
-        term.chronicle.write(&*term.engine.shared.store, &term.leading, events);
+        term.chronicle
+            .write(&*term.engine.shared.store, &term.leading, events);
         term.follow(wake_at)?;
     }
 }
 
 fn wall_ms() -> u64 {
-    crate::inbox::wall_clock().as_millis().try_into().unwrap_or(0)
+    crate::inbox::wall_clock()
+        .as_millis()
+        .try_into()
+        .unwrap_or(0)
 }
 
 impl Term<'_> {
@@ -130,11 +136,16 @@ impl Term<'_> {
                 .any(|name| *name == decision.name)
         });
         shared.metrics.set_pending(self.mirror.cluster.pending());
-        self.rolling = self.mirror.cluster.is_rolling().then(|| shared.activity.begin());
+        self.rolling = self
+            .mirror
+            .cluster
+            .is_rolling()
+            .then(|| shared.activity.begin());
         for (name, units) in &placement.rollouts.go_back {
             crate::api::go_back(&*shared.store, name, units, &self.leading)?;
         }
-        if placement.decisions.is_empty() && placement.rollouts.records.is_empty()
+        if placement.decisions.is_empty()
+            && placement.rollouts.records.is_empty()
             && !placement.rebalanced
             && placement.release.is_empty()
             && self.mirror.open.is_empty()
@@ -149,7 +160,9 @@ impl Term<'_> {
             .decisions
             .split_at(unstored.unwrap_or(placement.decisions.len()));
         stored.iter().for_each(|decision| self.announce(decision));
-        stored.iter().for_each(|decision| self.mirror.teller.decided(decision));
+        stored
+            .iter()
+            .for_each(|decision| self.mirror.teller.decided(decision));
         shared.metrics.reconciled(now().saturating_sub(began));
         if unstored.is_none() {
             return Ok(placement.wake_at);
@@ -202,11 +215,22 @@ impl Term<'_> {
         }
         for (name, rollout) in &placement.rollouts.records {
             let (key, mut rollout) = (Key::Rollout(name.clone()), rollout.clone());
-            if let Some(failure) = rollout.failure.as_mut().filter(|failure| failure.at_ms == 0) {
-                failure.at_ms = crate::inbox::wall_clock().as_millis().try_into().unwrap_or(0);
+            if let Some(failure) = rollout
+                .failure
+                .as_mut()
+                .filter(|failure| failure.at_ms == 0)
+            {
+                failure.at_ms = crate::inbox::wall_clock()
+                    .as_millis()
+                    .try_into()
+                    .unwrap_or(0);
             }
             let written_at = self.mirror.rollouts.get(name).copied().unwrap_or(0);
-            closing.add(end, &[Guard::WrittenAt(key.to_string(), written_at)], vec![key.put(&rollout)]);
+            closing.add(
+                end,
+                &[Guard::WrittenAt(key.to_string(), written_at)],
+                vec![key.put(&rollout)],
+            );
         }
         for Packet { txn, first, .. } in [opening, body, closing]
             .into_iter()

@@ -98,7 +98,9 @@ impl Member {
         self.write(session, 0, txn)?;
         for (name, status) in news {
             if let Some(status) = status {
-                session.published.insert(name.clone(), Box::new(status.clone()));
+                session
+                    .published
+                    .insert(name.clone(), Box::new(status.clone()));
             } else if let Some((order, _)) = session.assignments.remove(name) {
                 session.published.remove(name);
                 match order.withdrawn {

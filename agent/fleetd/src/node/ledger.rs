@@ -41,7 +41,10 @@ impl LedgerFiles {
             confirmed: Gate::open(under(root, CONFIRMED_DIR))?,
         };
         // A unit's version is a hash over its secrets too.
-        let private = fs::DirBuilder::new().recursive(true).mode(0o700).create(&files.directory);
+        let private = fs::DirBuilder::new()
+            .recursive(true)
+            .mode(0o700)
+            .create(&files.directory);
         private.map_err(at(&files.directory))?;
         let mut ledgers = BTreeMap::new();
         for name in names_in(&files.directory)? {

@@ -329,8 +329,14 @@ impl NodeLoop {
     /// Tells those who wait for unfinished units that waiting will not help.
     fn report_stuck(&mut self, fault: &systemd::Fault) {
         let mut report = converge::report(&self.node, now());
-        for status in report.units.values_mut().filter(|status| matches!(status.progress, Progress::Working(_))) {
-            status.progress = Progress::Blocked(Reason::SystemdTrouble { error: fault.to_string() });
+        for status in report
+            .units
+            .values_mut()
+            .filter(|status| matches!(status.progress, Progress::Working(_)))
+        {
+            status.progress = Progress::Blocked(Reason::SystemdTrouble {
+                error: fault.to_string(),
+            });
         }
         self.send_report(report, false);
     }

@@ -35,11 +35,7 @@ impl Manager {
     }
 
     async fn job(&self, method: &str, name: &str, mode: &str) -> Result<u32> {
-        let body = self
-            .bus()?
-            .manager(method, &(name, mode))
-            .await?
-            .body();
+        let body = self.bus()?.manager(method, &(name, mode)).await?.body();
         let path: ObjectPath = body.deserialize()?;
         let id = path
             .as_str()

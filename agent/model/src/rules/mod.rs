@@ -146,7 +146,10 @@ impl Rules {
         let rules = Self::read(&section);
         rules.check_peers()?;
         rules.check_combinations()?;
-        if let Some(fault) = Demands::read(&section).1.or_else(|| Demands::contradiction(name, &rules)) {
+        if let Some(fault) = Demands::read(&section)
+            .1
+            .or_else(|| Demands::contradiction(name, &rules))
+        {
             return Err(RulesError::Demand(fault));
         }
         if let (_, Some(fault)) = UpdateRules::read(&section) {

@@ -45,7 +45,9 @@ impl UnitFile {
     }
 
     /// Each option or fault of a file with its line, going on after a fault.
-    pub(crate) fn located(bytes: &[u8]) -> impl Iterator<Item = (usize, Result<UnitOption, ParseError>)> {
+    pub(crate) fn located(
+        bytes: &[u8],
+    ) -> impl Iterator<Item = (usize, Result<UnitOption, ParseError>)> {
         syntax::located(bytes)
     }
 
@@ -138,8 +140,16 @@ impl UnitFile {
 
     /// The same file without these keys of one section.
     pub fn without(&self, section: &str, keys: &[&str]) -> Self {
-        let dropped = |option: &&UnitOption| option.section == section && keys.contains(&option.name.as_str());
-        Self::grouped(self.options.iter().filter(|option| !dropped(option)).cloned().collect())
+        let dropped = |option: &&UnitOption| {
+            option.section == section && keys.contains(&option.name.as_str())
+        };
+        Self::grouped(
+            self.options
+                .iter()
+                .filter(|option| !dropped(option))
+                .cloned()
+                .collect(),
+        )
     }
 
     /// The canonical text.

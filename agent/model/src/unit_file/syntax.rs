@@ -19,7 +19,9 @@ pub(super) fn options(bytes: &[u8]) -> impl Iterator<Item = Result<UnitOption, P
 }
 
 /// The same, each with the line on which it begins.
-pub(super) fn located(bytes: &[u8]) -> impl Iterator<Item = (usize, Result<UnitOption, ParseError>)> {
+pub(super) fn located(
+    bytes: &[u8],
+) -> impl Iterator<Item = (usize, Result<UnitOption, ParseError>)> {
     let mut section: Option<String> = None;
     statements(bytes).filter_map(
         move |Statement {

@@ -82,7 +82,10 @@ impl<'a> Links<'a> {
     }
 
     pub fn is_going_down(&self, name: &UnitName) -> bool {
-        self.node.units.get(name).is_some_and(|local| is_going_down(local))
+        self.node
+            .units
+            .get(name)
+            .is_some_and(|local| is_going_down(local))
     }
 
     /// The units that are running or would at the next boot, and the rest of their groups.
@@ -119,7 +122,11 @@ impl<'a> Links<'a> {
             return causes;
         }
         let mut edges: BTreeMap<&UnitName, Vec<&UnitName>> = BTreeMap::new();
-        for (cause, affected) in units.values().filter_map(|local| files_of(local)).flat_map(edges_of) {
+        for (cause, affected) in units
+            .values()
+            .filter_map(|local| files_of(local))
+            .flat_map(edges_of)
+        {
             edges.entry(cause).or_default().push(affected);
         }
         let mut queue: VecDeque<Edge> = causes.keys().map(|name| (*name, *name)).collect();

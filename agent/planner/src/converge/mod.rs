@@ -14,7 +14,9 @@ mod observed;
 mod report;
 mod unit;
 
-pub use files::{CONFIRMED_DIR, CREDENTIALS_DIR, DROP_IN, LEASE_UNIT, STOPPING_DIR, credentials_of};
+pub use files::{
+    CONFIRMED_DIR, CREDENTIALS_DIR, DROP_IN, LEASE_UNIT, STOPPING_DIR, credentials_of,
+};
 pub use node::{Event, Node, Task};
 pub use observed::{History, Inquiry, Job, JobKind, Ledger, Origin, Run, Seen, Source};
 pub use report::{Report, report};

@@ -6,7 +6,7 @@ pub use expand::{TRIGGER_DROP_IN, family};
 
 use expand::Want;
 use fleet_model::deploy::{Previous, Rolling, Rollout, Stage};
-use fleet_model::{Peer, Rules, Wiring, Content, Serial, State, Unit, UnitName};
+use fleet_model::{Content, Peer, Rules, Serial, State, Unit, UnitName, Wiring};
 use std::collections::{BTreeMap, BTreeSet};
 
 pub enum Ask {
@@ -95,24 +95,54 @@ pub fn deploy(stored: &Stored, ask: &Ask) -> Result<Deployment, String> {
             unit.book.rolling = None;
         }
     }
-    Ok(Deployment { units, rollout, spared })
+    Ok(Deployment {
+        units,
+        rollout,
+        spared,
+    })
 }
 
 /// The doomed units that an outgoing version depends on. Without them its instances would all
 /// fall at once, and there would be nothing to go back to.
-fn still_needed(stored: &Stored, units: &BTreeMap<UnitName, Option<Unit>>, rollout: &Rollout) -> Vec<UnitName> {
+fn still_needed(
+    stored: &Stored,
+    units: &BTreeMap<UnitName, Option<Unit>>,
+    rollout: &Rollout,
+) -> Vec<UnitName> {
     let outgoing = units.iter().filter_map(|(name, unit)| {
-        let unit = unit.as_ref().filter(|unit| unit.is_in(&stored.rollout_name, rollout))?;
-        Some((name.clone(), unit.book.rolling.as_ref()?.previous.as_ref()?.content.file()))
+        let unit = unit
+            .as_ref()
+            .filter(|unit| unit.is_in(&stored.rollout_name, rollout))?;
+        Some((
+            name.clone(),
+            unit.book
+                .rolling
+                .as_ref()?
+                .previous
+                .as_ref()?
+                .content
+                .file(),
+        ))
     });
     let (mut unvisited, mut spared) = (Vec::from_iter(outgoing), BTreeSet::new());
     while let Some((name, file)) = unvisited.pop() {
-        let Wiring { requires, wants, stops_with, .. } = Wiring::of(&name, &file);
-        let peers = Rules::of(&name, &file).peers.into_iter().filter_map(|peer| match peer {
-            Peer::Unit(peer) => Some(peer),
-            Peer::Matching(_) => None,
-        });
-        let needed = [requires, wants, stops_with].into_iter().flatten().chain(peers);
+        let Wiring {
+            requires,
+            wants,
+            stops_with,
+            ..
+        } = Wiring::of(&name, &file);
+        let peers = Rules::of(&name, &file)
+            .peers
+            .into_iter()
+            .filter_map(|peer| match peer {
+                Peer::Unit(peer) => Some(peer),
+                Peer::Matching(_) => None,
+            });
+        let needed = [requires, wants, stops_with]
+            .into_iter()
+            .flatten()
+            .chain(peers);
         for other in needed.flat_map(|other| other.template().into_iter().chain([other])) {
             if let (Some(None), Some(unit)) = (units.get(&other), stored.units.get(&other))
                 && spared.insert(other.clone())

@@ -1,10 +1,10 @@
 //! The engine's picture of units and assignments, and what each change to it may affect.
 
-use super::ranking::Ranking;
-use super::traffic::Traffic;
 use super::health::Health;
-use super::roll::Rollouts;
 use super::host::{Host, Resident};
+use super::ranking::Ranking;
+use super::roll::Rollouts;
+use super::traffic::Traffic;
 use super::{Decision, Edit, Settings};
 use crate::Time;
 use fleet_model::{
@@ -134,7 +134,8 @@ impl Cluster {
         self.dirty
             .extend(self.followers.get(name).into_iter().flatten().cloned());
         let old = self.units.remove(name);
-        self.rollouts.index(name, old.as_ref().map(|old| &old.unit), unit.as_ref());
+        self.rollouts
+            .index(name, old.as_ref().map(|old| &old.unit), unit.as_ref());
         for peer in old.iter().flat_map(|old| literal_peers(&old.rules)) {
             self.dirty.insert(peer.clone());
             let emptied = self
@@ -411,7 +412,9 @@ impl Cluster {
             .as_ref()
             .zip(new.as_ref())
             .is_some_and(|(a, b)| a.rules == b.rules);
-        let reserves = new.as_ref().is_some_and(|new| !new.rules.demands.reserve.is_zero());
+        let reserves = new
+            .as_ref()
+            .is_some_and(|new| !new.rules.demands.reserve.is_zero());
         let mut affected: Vec<UnitName> = Vec::new();
         if let Some(new) = new {
             if live && !new.rules.replaces.is_empty() && !(was_live && same_rules) {

@@ -194,7 +194,9 @@ impl Cluster {
                 Some(rule) => self.withdraw(&id, name, Cause::Ineligible { rule }),
                 None if self.held_back(&id, name) || host.defers(name, &rules) => {}
                 // The one copy of a unit that was global until now starts once all have stopped.
-                None if kept || (several && was_global) => self.withdraw(&id, name, Cause::Replaced),
+                None if kept || (several && was_global) => {
+                    self.withdraw(&id, name, Cause::Replaced)
+                }
                 None => {
                     // An absent machine goes by the terms that it last saw.
                     let unheard = host.presence.is_none().then_some((old.movable, old.fenced));

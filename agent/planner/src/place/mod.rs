@@ -22,11 +22,11 @@ mod traffic;
 mod verdicts;
 
 pub use cluster::Cluster;
-pub use verdicts::Verdict;
 pub use forecast::forecast;
-pub use rebalance::rebalance;
 pub use health::Readiness;
+pub use rebalance::rebalance;
 pub use roll::RolloutNews;
+pub use verdicts::Verdict;
 
 use crate::Time;
 use fleet_model::{Assignment, MachineId, Plan, UnitName};
@@ -91,7 +91,11 @@ pub fn place(cluster: &mut Cluster, clock: Clock) -> Placement {
     Placement {
         decisions: cluster.take_decisions(),
         release,
-        wake_at: wake_at.into_iter().chain(rollouts.wake_at).chain(cluster.traffic.alarms.values().copied()).min(),
+        wake_at: wake_at
+            .into_iter()
+            .chain(rollouts.wake_at)
+            .chain(cluster.traffic.alarms.values().copied())
+            .min(),
         rebalanced: cluster.is_rebalanced(),
         rollouts,
     }
@@ -120,12 +124,20 @@ fn settle_all(cluster: &mut Cluster) {
 
 /// Where units would end up: places, lets every machine confirm its stops, and places again.
 pub fn foresee(cluster: &mut Cluster) {
-    let clock = Clock { now: cluster.now, contact_since: None };
+    let clock = Clock {
+        now: cluster.now,
+        contact_since: None,
+    };
     loop {
         place(cluster, clock);
-        let residents = cluster.hosts.iter().flat_map(|(id, host)| host.units.iter().map(move |unit| (id, unit)));
+        let residents = cluster
+            .hosts
+            .iter()
+            .flat_map(|(id, host)| host.units.iter().map(move |unit| (id, unit)));
         let leaving = residents.filter(|(_, (_, resident))| !resident.is_live());
-        let leaving: Vec<_> = leaving.map(|(id, (name, _))| (id.clone(), name.clone())).collect();
+        let leaving: Vec<_> = leaving
+            .map(|(id, (name, _))| (id.clone(), name.clone()))
+            .collect();
         if leaving.is_empty() {
             return;
         }

@@ -35,7 +35,8 @@ fn a_directory_is_applied_once_and_pruned(lab: &Lab) {
     a.run("fleetctl apply --dry-run app")
         .says("+Nice=5")
         .says(&format!("one.service on {}", &a.machine_id()[..8]));
-    a.run("fleetctl apply --dry-run -o json app").says(r#""action": "create""#);
+    a.run("fleetctl apply --dry-run -o json app")
+        .says(r#""action": "create""#);
     a.put("app/bad.service", "[Service]\nExecStart\n");
     a.fails("fleetctl apply app")
         .says("app/bad.service:2:")
@@ -201,7 +202,8 @@ fn triggers_bring_their_services_along(lab: &Lab) {
     assert!(server.exists("ended-one"));
     let second = connect();
     wait_until("the new version serves", || second.stdout() == "two\n");
-    a.fails("rm app/*; fleetctl apply --prune app").says("--force");
+    a.fails("rm app/*; fleetctl apply --prune app")
+        .says("--force");
     a.run("fleetctl apply --prune --force app");
     assert!(server.exists("ended-two"));
     assert_eq!(a.out("fleetctl list-unit-files --no-legend"), "");
