@@ -145,6 +145,11 @@ impl Rollout {
             held: None,
         }
     }
+
+    /// The machine on hold, once nothing else is left to do.
+    pub fn stalled_by(&self) -> Option<&MachineId> {
+        self.held.as_ref().filter(|_| self.done == self.total)
+    }
 }
 
 /// `POST /apply`.

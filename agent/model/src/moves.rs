@@ -79,7 +79,11 @@ impl Stay {
     /// moving for its failures does not keep it from those.
     fn is_final(&self) -> bool {
         match self {
-            Self::Queued | Self::Exhausted => false,
+            Self::Queued
+            | Self::Exhausted
+            | Self::Nowhere {
+                reason: Reason::StoreSettling,
+            } => false,
             Self::Nowhere {
                 reason: Reason::NoEligibleMachine { excluded },
             } => !excluded

@@ -87,7 +87,7 @@ pub fn follow(client: &Client, name: &str, asked: Option<Serial>) -> Result<bool
                 now.total
             ));
         }
-        if let Some(machine) = now.held.as_ref().filter(|_| now.done == now.total) {
+        if let Some(machine) = now.stalled_by() {
             let id = machine.short();
             bail!(
                 "the rollout waits for machine {id}, which is on hold; it goes on after `fleetctl accept-store {id}`"

@@ -192,7 +192,7 @@ impl Cluster {
             };
             match objection.filter(|rule| !matches!(rule, Rule::ConflictStopping { .. })) {
                 Some(rule) => self.withdraw(&id, name, Cause::Ineligible { rule }),
-                None if self.held_back(&id, name) || host.defers(name, &rules) => {}
+                None if self.held_back(&id, name) => {}
                 // The one copy of a unit that was global until now starts once all have stopped.
                 None if kept || (several && was_global) => {
                     self.withdraw(&id, name, Cause::Replaced)
@@ -201,6 +201,9 @@ impl Cluster {
                     // An absent machine goes by the terms that it last saw.
                     let unheard = host.presence.is_none().then_some((old.movable, old.fenced));
                     let order = self.order_for(name, group).map(|mut order| {
+                        if host.defers(name, &rules) {
+                            order.unit = old.unit.clone();
+                        }
                         if let Some((movable, fenced)) = unheard {
                             order.movable &= movable;
                             order.fenced |= fenced;
@@ -228,7 +231,10 @@ impl Cluster {
         let placed = group.order.iter().filter(|name| self.home(name).is_some());
         let placed: Vec<UnitName> = placed.cloned().collect();
         // The whole group is what will be placed, and it must not come straight back.
-        if !self.fits_together(&group.order) || self.choose(&group.order, true).is_none() {
+        if self.settling != Settling::No
+            || !self.fits_together(&group.order)
+            || self.choose(&group.order, true).is_none()
+        {
             return Some(name);
         }
         for name in &placed {

@@ -4,7 +4,7 @@
 //! its templates is moving. The move is over when the group is ready there. All of that is in the
 //! plans, so a new leader carries on.
 
-use super::cluster::Cluster;
+use super::cluster::{Cluster, Settling};
 use super::group::Group;
 use super::health::Readiness;
 use fleet_model::moves::{Motive, Move, Stay};
@@ -147,6 +147,11 @@ impl Cluster {
             self.hold_up(names, from, motive)
                 .or(own_turn)
                 .map_or(Ok(()), Err)?;
+        }
+        if self.settling != Settling::No {
+            // They could not start on the other machine yet.
+            let reason = Reason::StoreSettling;
+            return Err(Stay::Nowhere { reason });
         }
         let (to, cause) = match (motive, transfer) {
             (Motive::Rebalance, Some(to)) => (self.confirm_target(names, to)?, Cause::Rebalanced),

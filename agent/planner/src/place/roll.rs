@@ -75,9 +75,10 @@ impl Rollouts {
 impl Cluster {
     pub fn set_rollout(&mut self, name: &str, rollout: Option<Rollout>) {
         let rollouts = &mut self.rollouts;
-        let before = rollouts.active.remove(name).map(|old| old.since);
+        let terms = |rollout: &Rollout| (rollout.since, rollout.stalled_by().is_some());
+        let before = rollouts.active.remove(name).as_ref().map(terms);
         let active = rollout.filter(|rollout| !rollout.stage.is_over());
-        if before != active.as_ref().map(|new| new.since) {
+        if before != active.as_ref().map(terms) {
             self.dirty
                 .extend(rollouts.members.get(name).into_iter().flatten().cloned());
         }
@@ -86,9 +87,12 @@ impl Cluster {
             .extend(active.map(|rollout| (name.to_owned(), rollout)));
     }
 
+    /// A rollout that has only a machine on hold left keeps no other copy from moving.
     pub(super) fn is_in_rollout(&self, name: &UnitName) -> bool {
         self.wanted(name)
-            .is_some_and(|spec| self.rollouts.part(&spec.unit).is_some())
+            .and_then(|spec| self.rollouts.part(&spec.unit))
+            .and_then(|part| self.rollouts.active.get(&part.rollout))
+            .is_some_and(|rollout| rollout.stalled_by().is_none())
     }
 
     pub fn is_rolling(&self) -> bool {
@@ -169,7 +173,10 @@ impl Cluster {
             if homes.is_empty() {
                 homes.push(None);
             }
-            let held = homes.iter().flatten().find(|(_, host)| host.is_on_hold());
+            let held = homes
+                .iter()
+                .flatten()
+                .find(|(id, host)| host.is_on_hold() && self.is_outdated(id, name, &spec.unit));
             rollout.held = rollout.held.take().or(held.map(|(id, _)| (*id).clone()));
             // A lost machine gets the version when the rollout is over.
             let is_out = |host: &Host| {

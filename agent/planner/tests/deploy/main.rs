@@ -3,6 +3,7 @@
 mod rig;
 
 use fleet_model::deploy::Stage;
+use fleet_model::{Hold, HoldCause, HoldStage, Overrides};
 use fleet_planner::deploy::Ask;
 use rig::{Rig, name};
 
@@ -31,6 +32,48 @@ fn each_instance_is_ready_before_the_next_changes() {
     assert_eq!(rig.log, ["0 web@1 /v2", "6 web@2 /v2", "12 web@3 /v2"]);
     assert_eq!(rig.stage(), Stage::Done);
     rig.finish();
+}
+
+fn hold(rig: &mut Rig, machine: &str, unit: &str, stage: HoldStage) {
+    let hold = Hold {
+        cause: HoldCause::OtherCluster,
+        stage,
+        units: [name(unit)].into(),
+        receipt: 1,
+    };
+    rig.cluster.set_hold(&machine.parse().unwrap(), Some(hold));
+}
+
+#[test]
+fn a_machine_on_hold_comes_last_and_holds_up_no_drain() {
+    let mut rig = three_running("");
+    hold(&mut rig, "m1", "web@1.service", HoldStage::Held);
+    rig.apply(&[web(2, "")]);
+    rig.run(1);
+    let drained = Overrides {
+        drained: true,
+        ..Overrides::default()
+    };
+    rig.cluster.set_overrides(&"m2".parse().unwrap(), drained);
+    rig.run(29);
+    assert_eq!(rig.log, ["0 web@2 /v2", "6 web@3 /v2", "13 web@2 /v2"]);
+    let waits_for = rig.rollout.as_ref().unwrap().stalled_by();
+    assert_eq!(waits_for.unwrap().as_str(), "m1");
+
+    hold(&mut rig, "m1", "web@1.service", HoldStage::Released);
+    rig.run(10);
+    assert_eq!(rig.log[3..], ["30 web@1 /v2"]);
+    rig.finish();
+}
+
+#[test]
+fn a_hold_on_an_updated_machine_delays_nothing() {
+    let mut rig = three_running("");
+    rig.apply(&[web(2, "")]);
+    rig.run(8);
+    hold(&mut rig, "m1", "web@1.service", HoldStage::Held);
+    rig.run(30);
+    assert_eq!(rig.stage(), Stage::Done);
 }
 
 #[test]

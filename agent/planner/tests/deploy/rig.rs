@@ -16,13 +16,13 @@ pub fn name(unit: &str) -> UnitName {
 }
 
 pub struct Rig {
-    cluster: Cluster,
+    pub cluster: Cluster,
     machines: usize,
     second: u64,
     asked_at: u64,
     serial: u64,
     pub units: BTreeMap<UnitName, Unit>,
-    rollout: Option<Rollout>,
+    pub rollout: Option<Rollout>,
     assignments: BTreeMap<(MachineId, UnitName), Assignment>,
     statuses: BTreeMap<(MachineId, UnitName), Status>,
     /// `UNIT PROGRAM` pairs that fail.

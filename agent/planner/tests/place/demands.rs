@@ -1,6 +1,6 @@
 //! `Spread=`, `ReserveMemory=`, `ReserveCPU=` and `MoveAfterFailures=`.
 
-use crate::rig::{NOWHERE, Rig, name};
+use crate::rig::{NOWHERE, Rig, TTL, name};
 use crate::road::READY;
 use fleet_model::moves::Stay;
 use fleet_model::{Cause, State, limits};
@@ -138,6 +138,36 @@ fn a_reservation_that_grows_while_its_machine_is_away_must_fit_too() {
         why(&rig, "a"),
         "ReserveMemory=3G (at least 1G short) excludes m1"
     );
+    rig.finish();
+}
+
+#[test]
+fn a_growing_reservation_does_not_delay_a_new_failover_rule() {
+    let mut rig = Rig::new(2);
+    rig.start("a", "");
+    rig.place();
+    rig.lapse("m1");
+    rig.start("a", "ReserveMemory=1G\nFailover=no");
+    rig.clock.contact_since = None;
+    rig.place();
+    rig.clock.contact_since = Some(rig.clock.now);
+    rig.wait(TTL * 2);
+    assert_eq!(rig.on("a"), ["m1"]);
+    rig.finish();
+}
+
+#[test]
+fn a_unit_that_is_global_no_more_leaves_a_lost_machine_whatever_it_reserves() {
+    let mut rig = Rig::new(2);
+    rig.start("g", "Global=true");
+    rig.place();
+    rig.lapse("m2");
+    rig.wait(TTL * 2);
+    rig.start("g", "ReserveMemory=1G");
+    rig.place();
+    rig.give_back("m1", "g");
+    rig.place();
+    assert_eq!(rig.on("g"), ["m1"]);
     rig.finish();
 }
 

@@ -112,3 +112,27 @@ fn an_import_leaves_a_machine_the_units_that_it_had() {
     assert_eq!([rig.on("old"), rig.on("new")], [["m1"], ["m1"]]);
     rig.finish();
 }
+
+#[test]
+fn nothing_sets_out_until_it_could_arrive() {
+    let mut rig = Rig::new(4);
+    for unit in ["drained", "replaced"] {
+        rig.start(unit, "");
+    }
+    rig.start("rival", "MachineMetadata=name=two");
+    rig.join("m2", "name=two");
+    rig.place();
+    rig.hold("m4", OlderStore, &[]);
+    rig.drain("m1", true);
+    rig.start(
+        "rival",
+        "MachineMetadata=name=two\nReplaces=replaced.service",
+    );
+    rig.place();
+    rig.confirm();
+    assert_eq!([rig.on("drained"), rig.on("replaced")], [["m1"], ["m2"]]);
+
+    rig.wait(TTL);
+    rig.confirm();
+    assert_eq!([rig.on("drained"), rig.on("replaced")], [["m3"], ["m3"]]);
+}
