@@ -42,7 +42,7 @@ fn a_trigger_requires_its_unit_but_does_not_stop_with_it() {
             "[Socket]\nAccept=no\nService=b.service",
             Some("b.service"),
         ),
-        ("a.socket", "[Socket]\nAccept=yes", None),
+        ("a.socket", "[Socket]\nAccept=yes", Some("a@.service")),
         ("a@.timer", "[Timer]\nOnCalendar=daily", None),
     ] {
         let found = wiring(unit, text);

@@ -4,13 +4,20 @@ const SEEDS: u64 = 3_000;
 
 #[test]
 fn every_history_keeps_the_promises() {
-    for seed in 0..SEEDS {
-        let replay = format!("replay it with `cargo run -p fleet-sim -- {seed}`");
-        match std::panic::catch_unwind(|| check(&simulate(seed))) {
-            Ok(Ok(())) => {}
-            Ok(Err(violation)) => panic!("seed {seed}: {violation}\n{replay}"),
-            Err(_) => panic!("seed {seed} panicked; {replay}"),
+    let cores = std::thread::available_parallelism().map_or(1, usize::from);
+    std::thread::scope(|scope| {
+        for core in 0..cores {
+            scope.spawn(move || (0..SEEDS).skip(core).step_by(cores).for_each(check_seed));
         }
+    });
+}
+
+fn check_seed(seed: u64) {
+    let replay = format!("replay it with `cargo run -p fleet-sim -- {seed}`");
+    match std::panic::catch_unwind(|| check(&simulate(seed))) {
+        Ok(Ok(())) => {}
+        Ok(Err(violation)) => panic!("seed {seed}: {violation}\n{replay}"),
+        Err(_) => panic!("seed {seed} panicked; {replay}"),
     }
 }
 
