@@ -74,7 +74,14 @@ fi
 %systemd_preun fleet.socket fleet.service
 
 %postun
-[ ! -e /opt/fleet-node/bin/fleetd ] || exit 0
+if [ -e /opt/fleet-node/bin/fleetd ]; then
+    # That agent reads the same settings, which rpm has just set aside.
+    conf=%{_sysconfdir}/fleet/fleet.conf
+    if [ ! -e "$conf" ] && [ -e "$conf.rpmsave" ]; then
+        cp -p "$conf.rpmsave" "$conf"
+    fi
+    exit 0
+fi
 if [ "$1" -ge 1 ] && /usr/libexec/fleet-node/fleet1-is-here; then
     exit 0
 fi

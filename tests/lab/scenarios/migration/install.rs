@@ -2,7 +2,7 @@
 
 use super::by_hand::{Registry, etcd_v2, old_host};
 use super::{assert_undisturbed, processes, service, wait_adopted};
-use fleet_lab::{Host, Lab, package, scenarios};
+use fleet_lab::{Host, Lab, package, rpm, scenarios};
 
 scenarios![
     #[main]
@@ -10,6 +10,8 @@ scenarios![
     installs_over_fleet_1,
     refuses_beside_the_package,
     trades_places_with_the_package,
+    #[rpm]
+    outlives_the_rpm,
     #[long]
     cargo_install_from_git_runs_the_main_job,
 ];
@@ -134,6 +136,26 @@ fn trades_places_with_the_package(lab: &Lab) {
     assert_eq!(a.out(enabled), "enabled\nenabled");
     a.run("/usr/bin/fleetctl list-unit-files")
         .says("app.service");
+    assert_undisturbed(&hosts, &before);
+}
+
+fn outlives_the_rpm(lab: &Lab) {
+    let hosts = [lab.boot("a", &lab.image().with(&["rpm"]))];
+    let [a] = &hosts;
+    let (rpm_command, conf) = ("rpm --force-debian --nodeps", "/etc/fleet/fleet.conf");
+    unpack(a);
+    a.put("app.service", service(""))
+        .run(format!("{FLEETD} install; fleetctl start app"));
+    let before = processes(&hosts);
+    a.upload(rpm(), "fleet-node.rpm")
+        .run(format!("{rpm_command} -i fleet-node.rpm"));
+    a.put(conf, "metadata=role=web\n");
+
+    a.run(format!(
+        "{rpm_command} -e fleet-node; systemctl restart fleet.service"
+    ));
+
+    a.wait_for("fleetctl list-machines | grep role=web");
     assert_undisturbed(&hosts, &before);
 }
 
