@@ -110,7 +110,14 @@ impl<'a> Remote<'a> {
             true => "Asking the agent instead.",
             false => "The default --output needs no ssh.",
         };
-        let code = self.run_on_each(&unit, &hosts, &words, instead)?;
+        let code = match self.run_on_each(&unit, &hosts, &words, instead) {
+            Err(error) if has_fallback => {
+                out::note(format_args!("{error:#}"));
+                out::note(instead);
+                return Ok(why::merged(self.client, name, journal)?.unwrap_or(ExitCode::FAILURE));
+            }
+            code => code?,
+        };
         if code == UNREACHABLE && has_fallback {
             match why::merged(self.client, name, journal) {
                 Ok(Some(read)) if read == ExitCode::SUCCESS => return Ok(read),

@@ -42,6 +42,11 @@ pub fn read(path: &Path) -> Result<Directory> {
                     "{} is ignored; use Wants= or Requires= in the unit, or [Install]",
                     path.display()
                 ));
+            } else if let Some(meant) = meant_for(&name) {
+                warnings.push(format!(
+                    "{} is ignored; if it is a unit, rename it to {meant}",
+                    path.display()
+                ));
             }
             Ok(())
         };
@@ -95,6 +100,18 @@ pub fn read(path: &Path) -> Result<Directory> {
 #[derive(Debug, thiserror::Error)]
 #[error("{}", .0.join("; "))]
 pub struct Invalid(pub Vec<String>);
+
+/// The unit name behind a suffix with capitals or swapped letters, or an editor's added `.txt`.
+fn meant_for(file: &str) -> Option<String> {
+    let letters = |word: &str| {
+        let mut letters = word.trim_end().to_ascii_lowercase().into_bytes();
+        letters.sort_unstable();
+        letters
+    };
+    let (stem, suffix) = file.strip_suffix(".txt").unwrap_or(file).rsplit_once('.')?;
+    let kind = KINDS.iter().find(|kind| letters(kind) == letters(suffix))?;
+    Some(format!("{stem}.{kind}"))
+}
 
 /// By name, without hidden files.
 fn entries(path: &Path) -> Result<BTreeMap<String, PathBuf>> {
@@ -258,6 +275,17 @@ mod tests {
         assert_eq!([nice("1"), nice("2")], ["32", "34"]);
         assert_eq!(directory.warnings.len(), 1);
         assert!(directory.warnings[0].starts_with("other.timer.d is ignored"));
+    }
+
+    #[test]
+    fn a_misnamed_unit_gets_a_warning() {
+        for file in ["a.Service", "a.servcie", "a.service.txt", "a.service "] {
+            let directory = read_tree(&[(file, UNIT), ("notes.txt", ""), ("a.conf", "")]).unwrap();
+            let [warning] = &directory.warnings[..] else {
+                panic!("{file}: {:?}", directory.warnings)
+            };
+            assert!(warning.ends_with("rename it to a.service"), "{warning}");
+        }
     }
 
     #[test]

@@ -172,6 +172,24 @@ fn a_journal_comes_from_the_agent_when_ssh_fails() {
 }
 
 #[test]
+fn a_journal_comes_from_the_agent_when_the_machine_has_no_address() {
+    let mut web = unit("web.service", "launched");
+    web["machineID"] = B.into();
+    let agent = Agent::new([
+        found(&[web]),
+        machines(),
+        hold(&[]),
+        ("/state", Json(json!({"states": [state("web.service", B)]}))),
+        ("/logs", Json(json!({"lines": [{"message": "hello"}]}))),
+    ]);
+    let ran = agent.run("journal -o cat web");
+    assert_eq!(
+        ran.says(0, &["public_ip", "Asking the agent"]).out,
+        "hello\n"
+    );
+}
+
+#[test]
 fn a_failure_of_ssh_names_the_option_for_the_user() {
     for words in ["status web", "ssh web true", "ssh web"] {
         let (_, ran) = refused(HangUp, words);
