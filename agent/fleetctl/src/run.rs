@@ -52,12 +52,7 @@ fn attempt(client: Arc<Client>, args: &Run) -> Result<u8> {
         .map(|word| word.as_encoded_bytes())
         .collect();
     let file = run::unit(&words, machine.as_ref()).context("The command is too long")?;
-    let name: UnitName = format!(
-        "{}{:016x}.service",
-        run::PREFIX,
-        RandomState::new().hash_one(())
-    )
-    .parse()?;
+    let name: UnitName = run::name(RandomState::new().hash_one(())).parse()?;
 
     let (sender, ends) = mpsc::channel();
     catch_signals(name.clone(), sender.clone())?;

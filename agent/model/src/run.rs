@@ -12,8 +12,15 @@ pub const PREFIX: &str = "fleet-run-";
 /// Output past this would endanger the machine's disk and etcd's quota.
 pub const OUTPUT_BYTES: u64 = 64 << 20;
 
-pub fn is_run(name: &UnitName) -> bool {
-    name.as_str().starts_with(PREFIX)
+pub fn name(id: u64) -> String {
+    format!("{PREFIX}{id:016x}.service")
+}
+
+/// The prefix is not reserved, so only a whole [`name`] counts.
+pub fn is_run(unit: &UnitName) -> bool {
+    let id = unit.stem().strip_prefix(PREFIX);
+    let id = id.and_then(|id| u64::from_str_radix(id, 16).ok());
+    id.is_some_and(|id| name(id) == unit.as_str())
 }
 
 /// The unit that runs `command` once, on `machine` or wherever the engine puts it.

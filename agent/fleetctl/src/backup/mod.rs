@@ -10,9 +10,11 @@ mod tests;
 
 use crate::client::Client;
 use crate::{cli, out, verdict};
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use fleet_model::backup::{self, Import, Imported};
 use fleet_model::{HoldCause, HoldStage, limits};
+use serde::Deserialize;
+use serde::de::IgnoredAny;
 pub use source::Source;
 use std::fs::File;
 use std::io::{BufRead, BufReader, Write};
@@ -28,11 +30,11 @@ pub fn export(client: &Client, file: Option<&Path>) -> Result<()> {
     let failed = "Error exporting";
     // As the agent wrote it, so that an older fleetctl loses nothing that it does not know.
     let bytes = client.export().context(failed)?;
-    let header = serde_json::from_slice::<backup::Header>(&bytes);
-    ensure!(
-        header.is_ok_and(|header| header.kind == backup::KIND),
-        "{failed}: the answer is not a whole export; check that --endpoint names a fleet agent"
-    );
+    let Some(units) = count_units(&bytes[..])? else {
+        bail!(
+            "{failed}: the answer is not a whole export; check that --endpoint names a fleet agent"
+        );
+    };
     let holds = client.reasons().context(failed)?.holds;
     let holds = holds.iter().map(|held| &held.hold);
     let mut holds = holds
@@ -41,7 +43,7 @@ pub fn export(client: &Client, file: Option<&Path>) -> Result<()> {
     let any_held = holds.peek().is_some();
     let store_lost_data = holds.any(|hold| hold.cause != HoldCause::Imported);
     let doubt = "machines are on hold, so the export may lack units that they run; see `fleetctl \
-                 accept-store`";
+                 accept-store`, or `fleetctl forget-machine` for one that is gone";
     match file.filter(|file| *file != Path::new("-")) {
         Some(file) => {
             let writing = || format!("Error writing {file:?}");
@@ -53,10 +55,15 @@ pub fn export(client: &Client, file: Option<&Path>) -> Result<()> {
                     !store_lost_data,
                     "{failed}: {file:?} is kept, because {doubt}"
                 );
-                ensure!(
-                    is_export(file).with_context(writing)?,
-                    "{failed}: {file:?} exists and is not an export; remove it, or give another name"
-                );
+                let cure = "remove it, or give another name";
+                let old = File::open(file).map(BufReader::new).and_then(count_units);
+                match old.with_context(writing)? {
+                    None => bail!("{failed}: {file:?} exists and is not an export; {cure}"),
+                    Some(1..) if units == 0 => bail!(
+                        "{failed}: {file:?} is kept, because it has units and the cluster has none; {cure}"
+                    ),
+                    Some(_) => {}
+                }
             }
             save(file, &bytes).with_context(writing)?;
         }
@@ -69,14 +76,22 @@ pub fn export(client: &Client, file: Option<&Path>) -> Result<()> {
     Ok(())
 }
 
-fn is_export(file: &Path) -> std::io::Result<bool> {
+/// `None` if it is not an export, of whatever format.
+fn count_units(mut reader: impl BufRead) -> std::io::Result<Option<usize>> {
     const BOM: &[u8] = "\u{feff}".as_bytes();
-    let mut reader = BufReader::new(File::open(file)?);
+    #[derive(Deserialize)]
+    struct Outline {
+        kind: String,
+        #[serde(default)]
+        units: Vec<IgnoredAny>,
+    }
     if reader.fill_buf()?.starts_with(BOM) {
         reader.consume(BOM.len());
     }
-    let header = serde_json::from_reader::<_, backup::Header>(reader);
-    Ok(header.is_ok_and(|header| header.kind == backup::KIND))
+    let outline = serde_json::from_reader::<_, Outline>(reader).ok();
+    Ok(outline
+        .filter(|it| it.kind == backup::KIND)
+        .map(|it| it.units.len()))
 }
 
 /// Replaces the file whole or not at all, with one that only its owner can read.

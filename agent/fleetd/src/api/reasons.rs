@@ -6,7 +6,7 @@ use super::view::{View, at, keys_under, under};
 use crate::schema::{Key, MACHINES, NODES, PLANS, STATUS, UNITS};
 use crate::store::Store;
 use fleet_model::api::{Explained, MachineHold, Reasons, UnitReason};
-use fleet_model::{Hold, MachineId, Plan, Progress, Reason, State, Status, Unit, UnitName, run};
+use fleet_model::{Hold, MachineId, Plan, Progress, Reason, State, Status, Unit, UnitName};
 
 pub fn list(api: &Api) -> Result<Response> {
     match stored(&*api.shared.store) {
@@ -110,8 +110,7 @@ pub fn unwanted(
     let key = |name: &UnitName| Key::Unit(name.clone());
     let units = View::read(store, hold.units.iter().map(|name| at(key(name))))?;
     let mut unwanted = Vec::new();
-    // No export has a one-off command, so one must not keep an import from ending the hold.
-    for name in hold.units.iter().filter(|name| !run::is_run(name)) {
+    for name in &hold.units {
         let plan: Plan = all.get(&Key::Plan(name.clone()))?.unwrap_or_default();
         let elsewhere = !plan.machines.is_empty() && !plan.machines.contains(id);
         let wanted = units.get(&key(name))?.is_some_and(|unit: Unit| {

@@ -11,7 +11,7 @@ use crate::batch;
 use crate::schema::{self, Key, UNITS};
 use crate::store::{Outcome, Store, Txn};
 use fleet_model::backup::{Drain, Machine, Placement, Reserved};
-use fleet_model::{Hold, HoldCause, HoldStage, MachineId, Overrides, UnitName};
+use fleet_model::{Hold, HoldCause, HoldStage, MachineId, Overrides, UnitName, run};
 use std::collections::{BTreeMap, BTreeSet};
 
 /// What the store shows of a machine.
@@ -127,7 +127,10 @@ pub fn release(api: &Api, caller: &Caller, id: &MachineId) -> Result<bool> {
         view.add(store, plans)?;
         let harmless = match hold.cause {
             HoldCause::Imported => true,
-            HoldCause::OtherCluster => reasons::unwanted(store, &view, id, &hold)?.is_empty(),
+            // No export has a one-off command, so one must not keep an import from ending the hold.
+            HoldCause::OtherCluster => reasons::unwanted(store, &view, id, &hold)?
+                .iter()
+                .all(run::is_run),
             // Its units are in the store already, in versions that an import does not vouch for.
             HoldCause::OlderStore => false,
         };

@@ -79,6 +79,12 @@ fn a_backup_refills_an_emptied_etcd(lab: &Lab) {
     a.fails("fleetctl export no/such.json")
         .says("\"no/such.json\": No such file or directory (os error 2)\n");
     a.run("fleetctl export backup.json");
+    let empty = lab.host("empty");
+    empty.put("backup.json", a.read("/root/backup.json"));
+    empty
+        .fails("fleetctl export backup.json")
+        .says("the cluster has none");
+    empty.run("fleetctl export new.json; fleetctl export new.json");
     wipe(&cluster);
     a.fails("fleetctl export backup.json").says("is kept");
     a.fails("fleetctl export").says("machines are on hold");

@@ -72,11 +72,14 @@ fn an_interrupted_import_keeps_its_hold_until_the_next_one_ends() {
     assert_eq!(hold["units"], backup["machines"][0]["units"]);
 }
 
+const RUN: &str = "fleet-run-00000000000000ab.service";
+
 #[test]
 fn a_machines_own_hold_is_accepted_only_if_nothing_would_stop() {
     for (cause, unit, expected) in [
         (HoldCause::OtherCluster, "db.service", "accepted"),
-        (HoldCause::OtherCluster, "fleet-run-1.service", "accepted"),
+        (HoldCause::OtherCluster, RUN, "accepted"),
+        (HoldCause::OtherCluster, "fleet-run-1.service", "held"),
         (HoldCause::OtherCluster, "newer.service", "held"),
         (HoldCause::OlderStore, "db.service", "held"),
     ] {
@@ -88,6 +91,7 @@ fn a_machines_own_hold_is_accepted_only_if_nothing_would_stop() {
             receipt: 7,
         };
         rig.write([Key::Hold(id("m1")).put(&hold)]);
+        assert_eq!(rig.get("/reasons")["holds"][0]["unwanted"], json!([unit]));
         let answer = import(&rig, whole(false));
         assert_eq!(stage(&rig), expected, "{cause:?} {unit}");
         assert_eq!(answer["held"] == json!(["m1"]), expected == "held");
@@ -131,7 +135,7 @@ fn an_export_takes_write_access() {
 
 #[test]
 fn an_export_leaves_out_one_off_commands() {
-    let (rig, run) = (Rig::new(), "fleet-run-1.service");
+    let (rig, run) = (Rig::new(), RUN);
     let unit =
         json!({"name": run, "desiredState": "launched", "text": "[Service]\nExecStart=/a\n"});
     let machines = json!([{"id": "m1", "units": [run]}]);
