@@ -5,6 +5,7 @@
 
 mod durable;
 mod entry;
+mod label;
 mod materialize;
 mod name;
 pub mod snapshot;
@@ -12,6 +13,7 @@ mod systemd;
 
 pub use durable::write_atomically;
 pub use entry::{Entry, Link, check_drop_in_name};
+pub use label::{Label, Start};
 pub use materialize::{Problem, add_entry, materialize};
 pub use name::{NameError, UnitName};
 pub use snapshot::{Damage, Decoded};

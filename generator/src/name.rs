@@ -1,7 +1,8 @@
 //! Unit names, checked as fleet 1.0 checked them. A valid name is also a safe file name.
 
+use crate::Label;
 use serde::{Deserialize, Serialize};
-use std::{borrow::Borrow, fmt, path::Path, str::FromStr, sync::Arc};
+use std::{borrow::Borrow, fmt, path::Path, str::FromStr};
 
 /// Bytes in a file name, and so in a unit name.
 pub(crate) const NAME_MAX: usize = 255;
@@ -21,7 +22,7 @@ const OTHER_KINDS: [&str; 8] = [
 /// A name such as `web.service`, `web@.service` (a template) or `web@1.service` (an instance).
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(try_from = "String")]
-pub struct UnitName(Arc<str>);
+pub struct UnitName(Label);
 
 /// Why a string is no unit name. The wording is fleet 1.0's, which API clients may match on.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -49,6 +50,11 @@ impl UnitName {
     pub const MAX_LEN: usize = NAME_MAX;
 
     pub fn as_str(&self) -> &str {
+        &self.0
+    }
+
+    #[inline]
+    pub fn label(&self) -> &Label {
         &self.0
     }
 
@@ -80,7 +86,9 @@ impl UnitName {
     /// The template that this is an instance of.
     pub fn template(&self) -> Option<UnitName> {
         self.instance()?;
-        Some(Self(format!("{}@.{}", self.prefix(), self.kind()).into()))
+        Some(Self(
+            [self.prefix(), "@.", self.kind()].concat().as_str().into(),
+        ))
     }
 
     /// The name with the same prefix and type, and this instance.

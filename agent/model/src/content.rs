@@ -1,6 +1,7 @@
 //! All that systemd gets for a unit: its text, its drop-ins and its files.
 
 use crate::rules::SOFT_KEYS;
+use crate::sparse::Empty;
 use crate::{Hash, UnitFile, UnitText};
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
@@ -8,6 +9,7 @@ use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::Arc;
+use std::sync::LazyLock;
 
 /// Drop-ins by file name.
 pub type DropIns = BTreeMap<String, UnitText>;
@@ -59,6 +61,13 @@ impl Secret {
 impl fmt::Debug for Secret {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str("Secret(..)")
+    }
+}
+
+impl Empty for Extras {
+    fn empty() -> &'static Self {
+        static EMPTY: LazyLock<Extras> = LazyLock::new(Extras::default);
+        &EMPTY
     }
 }
 

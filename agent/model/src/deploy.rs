@@ -1,9 +1,11 @@
 //! Applying a directory: what the store keeps of it, and what goes over HTTP for it.
 
 use crate::api::{Explained, Receipt};
+use crate::sparse::Empty;
 use crate::{Content, Hash, MachineId, Reason, Serial, State, UnitName};
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
+use std::sync::LazyLock;
 
 /// How many versions of a unit are kept, the current one included.
 pub const VERSIONS_KEPT: u32 = 10;
@@ -35,9 +37,10 @@ fn is_zero(number: &u32) -> bool {
     *number == 0
 }
 
-impl Book {
-    pub fn is_empty(&self) -> bool {
-        *self == Self::default()
+impl Empty for Book {
+    fn empty() -> &'static Self {
+        static EMPTY: LazyLock<Book> = LazyLock::new(Book::default);
+        &EMPTY
     }
 }
 

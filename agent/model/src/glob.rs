@@ -1,15 +1,16 @@
 //! Patterns over unit names, with the syntax of Go's `path.Match`, which fleet 1.0 used.
 
+use crate::{Start, UnitName};
 use std::{fmt, iter::Peekable, ops::RangeInclusive, str::Chars, sync::Arc};
+
+const SPECIAL: [char; 4] = ['*', '?', '[', '\\'];
 
 /// A pattern of `*`, `?`, `[a-z]`, `[^a-z]` and `\` escapes. A malformed one matches nothing.
 #[derive(Clone)]
 pub struct Glob {
     text: Arc<str>,
     tokens: Option<Arc<[Token]>>,
-    /// The pattern's first plain bytes, and then zeros. They turn most names away before the
-    /// tokens are fetched from memory, which is the larger cost in a large cluster.
-    head: [u8; 8],
+    start: Start,
 }
 
 enum Token {
@@ -24,13 +25,8 @@ enum Token {
 
 impl Glob {
     pub fn new(pattern: &str) -> Self {
-        let mut head = [0; 8];
-        let plain = pattern.bytes().take_while(|byte| !b"*?[\\".contains(byte));
-        head.iter_mut()
-            .zip(plain)
-            .for_each(|(slot, byte)| *slot = byte);
         Self {
-            head,
+            start: Start::of(pattern.split(SPECIAL).next().unwrap_or_default()),
             text: pattern.into(),
             tokens: compile(pattern).map(Arc::from),
         }
@@ -46,14 +42,23 @@ impl Glob {
 
     /// Whether the pattern has no special character, and so matches just its own text.
     pub fn is_literal(&self) -> bool {
-        !self.text.contains(['*', '?', '[', '\\'])
+        !self.text.contains(SPECIAL)
+    }
+
+    /// How every match begins.
+    pub fn start(&self) -> Start {
+        self.start
+    }
+
+    /// As [`Glob::matches`], but most names are turned away without a look at their text.
+    #[inline]
+    pub fn matches_unit(&self, name: &UnitName) -> bool {
+        self.start.may_begin(name.label()) && self.matches(name.as_str())
     }
 
     /// Whether the whole of `name` matches.
     pub fn matches(&self, name: &str) -> bool {
-        let mut head = self.head.iter().zip(name.bytes());
-        let may_match = head.all(|(&ours, theirs)| ours == 0 || ours == theirs);
-        let Some(mut tokens) = self.tokens.as_deref().filter(|_| may_match) else {
+        let Some(mut tokens) = self.tokens.as_deref() else {
             return false;
         };
         let mut rest = name.chars();

@@ -1,14 +1,15 @@
 //! Machines, and what the store records about them.
 
 use crate::{Resources, UnitName};
+use fleet_generator::Label;
 use serde::{Deserialize, Serialize};
 use std::collections::{BTreeMap, BTreeSet};
-use std::{fmt, str::FromStr, sync::Arc};
+use std::{fmt, str::FromStr};
 
 /// The content of a machine's `/etc/machine-id`.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(try_from = "String")]
-pub struct MachineId(Arc<str>);
+pub struct MachineId(Label);
 
 impl MachineId {
     pub fn as_str(&self) -> &str {

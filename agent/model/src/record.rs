@@ -1,6 +1,7 @@
 //! What the store records about a unit. The API writes [`Unit`], the engine [`Plan`] and
 //! [`Assignment`], and each machine [`Status`].
 
+use crate::Sparse;
 use crate::deploy::{Book, Rollout};
 use crate::{Cause, Content, Extras, Hash, MachineId, Reason, Step, UnitFile, UnitText};
 use serde::{Deserialize, Serialize};
@@ -51,10 +52,10 @@ impl FromStr for State {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Unit {
     pub text: UnitText,
-    #[serde(default, skip_serializing_if = "Extras::is_empty")]
-    pub extras: Extras,
-    #[serde(default, skip_serializing_if = "Book::is_empty")]
-    pub book: Book,
+    #[serde(default, skip_serializing_if = "Sparse::is_empty")]
+    pub extras: Sparse<Extras>,
+    #[serde(default, skip_serializing_if = "Sparse::is_empty")]
+    pub book: Sparse<Book>,
     pub desired: State,
     pub serial: Serial,
     /// The write that last asked for a start. A machine acts on each value once, which tells
@@ -69,8 +70,8 @@ impl Unit {
     pub fn new(text: UnitText, desired: State, serial: Serial) -> Self {
         Self {
             text,
-            extras: Extras::default(),
-            book: Book::default(),
+            extras: Sparse::default(),
+            book: Sparse::default(),
             desired,
             serial,
             start: serial,
@@ -80,14 +81,14 @@ impl Unit {
 
     /// The unit with this text and state. Asking for what already holds changes nothing.
     pub fn set(&self, text: &UnitText, desired: State, serial: Serial) -> Self {
-        let (text, extras) = (text.clone(), self.extras.clone());
+        let (text, extras) = (text.clone(), Extras::clone(&self.extras));
         self.set_content(Content { text, extras }, desired, serial)
     }
 
     /// The same for all of its content. Only a new version asks for a restart.
     pub fn set_content(&self, content: Content, desired: State, serial: Serial) -> Self {
         let mut next = self.clone();
-        (next.text, next.extras) = (content.text, content.extras);
+        (next.text, next.extras) = (content.text, content.extras.into());
         if !next.has_content_of(self) {
             next.serial = serial;
             if next.version() != self.version() {
@@ -141,7 +142,7 @@ impl Unit {
     pub fn content(&self) -> Content {
         Content {
             text: self.text.clone(),
-            extras: self.extras.clone(),
+            extras: Extras::clone(&self.extras),
         }
     }
 
@@ -154,7 +155,7 @@ impl Unit {
         Self {
             text: self.text.clone(),
             extras: self.extras.clone(),
-            book: Book::default(),
+            book: Sparse::default(),
             ..*self
         }
     }

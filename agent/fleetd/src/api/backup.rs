@@ -10,7 +10,7 @@ use crate::schema::{Key, MACHINES, NODES, OVERRIDES, PLANS, UNITS};
 use crate::store::Txn;
 use fleet_model::backup::{self, Backup, Import, Imported, Outcome};
 use fleet_model::deploy::Book;
-use fleet_model::{Hold, MachineId, Overrides, Plan, Serial, Unit, UnitName, run};
+use fleet_model::{Extras, Hold, MachineId, Overrides, Plan, Serial, Unit, UnitName, run};
 use hyper::StatusCode;
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -25,8 +25,8 @@ fn exported(name: UnitName, unit: Unit) -> backup::Unit {
         name,
         desired_state: unit.desired,
         text: unit.text,
-        extras: unit.extras,
-        owner: unit.book.owner,
+        extras: Extras::clone(&unit.extras),
+        owner: unit.book.owner.clone(),
         count: unit.book.count,
         derived: unit.book.derived,
     }
@@ -34,13 +34,14 @@ fn exported(name: UnitName, unit: Unit) -> backup::Unit {
 
 fn imported(unit: backup::Unit, serial: Serial) -> Unit {
     Unit {
-        extras: unit.extras,
+        extras: unit.extras.into(),
         book: Book {
             owner: unit.owner,
             count: unit.count,
             derived: unit.derived,
             ..Book::default()
-        },
+        }
+        .into(),
         ..Unit::new(unit.text, unit.desired_state, serial)
     }
 }

@@ -196,7 +196,8 @@ fn complete(view: &View, name: &UnitName, unit: &mut Unit) -> Result<()> {
     {
         unit.extras = template
             .extras
-            .for_instance(name.instance().unwrap_or_default());
+            .for_instance(name.instance().unwrap_or_default())
+            .into();
     }
     if !unit.text.as_str().contains("File=") {
         return Ok(());

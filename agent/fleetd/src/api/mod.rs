@@ -103,6 +103,8 @@ struct Api {
     restarts: fleet1_fleetctl::Restarts,
 }
 
+type Job<T> = Box<dyn FnOnce(&Api) -> Result<T> + Send>;
+
 impl Api {
     async fn stopping(&self) {
         // A sender that is gone can no longer say stop, which counts as having said it.
@@ -114,6 +116,11 @@ impl Api {
         self: &Arc<Self>,
         job: impl FnOnce(&Self) -> Result<T> + Send + 'static,
     ) -> Result<T> {
+        // Otherwise each job gets a copy of tokio's task code, which is all resident memory.
+        self.work_boxed(Box::new(job)).await
+    }
+
+    async fn work_boxed<T: Send + 'static>(self: &Arc<Self>, job: Job<T>) -> Result<T> {
         let worker = tokio::time::timeout(WORKER_PATIENCE, self.workers.clone().acquire_owned());
         let Ok(Ok(worker)) = worker.await else {
             let store = self.shared.store.describe();

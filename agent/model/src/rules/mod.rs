@@ -248,16 +248,13 @@ impl Rules {
 
     /// Whether `Conflicts=` matches `other`. The caller also asks the other way round, and leaves
     /// out the unit itself.
+    #[inline]
     pub fn conflicts_with(&self, other: &UnitName) -> bool {
-        self.conflicts
-            .iter()
-            .any(|glob| glob.matches(other.as_str()))
+        self.conflicts.iter().any(|glob| glob.matches_unit(other))
     }
 
     pub fn replaces(&self, other: &UnitName) -> bool {
-        self.replaces
-            .iter()
-            .any(|glob| glob.matches(other.as_str()))
+        self.replaces.iter().any(|glob| glob.matches_unit(other))
     }
 }
 

@@ -171,11 +171,11 @@ impl Case<'_> {
         let mut unit = match old {
             Some(old) => old.set_content(want.content.clone(), state, serial),
             None => Unit {
-                extras: want.content.extras.clone(),
+                extras: want.content.extras.clone().into(),
                 ..Unit::new(want.content.text.clone(), state, serial)
             },
         };
-        unit.book.owner = want.owner.clone().or(unit.book.owner);
+        unit.book.owner = want.owner.clone().or(unit.book.owner.take());
         (unit.book.count, unit.book.derived) = (want.count, want.derived);
         if unit.serial != serial {
             return unit;
@@ -259,7 +259,7 @@ pub fn go_back(
                 name.clone(),
                 Unit {
                     text,
-                    extras,
+                    extras: extras.into(),
                     serial,
                     start,
                     stop,

@@ -12,7 +12,7 @@ use fleet_model::{
 };
 use foldhash::{HashMap, HashMapExt};
 use std::collections::{BTreeMap, BTreeSet};
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
 // Hash maps are only looked into, never walked where the order could show.
 #[derive(Debug)]
@@ -152,7 +152,7 @@ impl Cluster {
         let Some(unit) = unit else { return };
         let rules = match old.filter(|old| old.unit.has_content_of(&unit)) {
             Some(old) => old.rules,
-            None => Arc::new(Rules::of(name, &unit.file())),
+            None => rules_of(name, &unit),
         };
         for peer in literal_peers(&rules) {
             self.followers
@@ -300,6 +300,7 @@ impl Cluster {
                 Some(_) => plan.leaving.push(id.clone()),
             }
         }
+        plan.machines.shrink_to_fit();
         let stuck = match plan.stays() {
             Some(fleet_model::moves::Stay::Nowhere { reason }) => Some(reason),
             _ => None,
@@ -342,13 +343,12 @@ impl Cluster {
         journal.sort_by_cached_key(|(_, before)| before.order);
         let mut decisions = Vec::with_capacity(journal.len());
         for (name, before) in journal {
+            let mut assignments = Vec::with_capacity(before.assignments.len());
             let edits = before.assignments.into_iter().map(|(id, before)| {
                 let after = self.assignment(&id, &name).cloned();
                 (id, Edit { before, after })
             });
-            let mut assignments: Vec<_> = edits
-                .filter(|(_, edit)| edit.before != edit.after)
-                .collect();
+            assignments.extend(edits.filter(|(_, edit)| edit.before != edit.after));
             assignments.sort_by_key(|(_, edit)| edit.after.is_some());
             let plan = Edit {
                 before: before.plan,
@@ -398,9 +398,10 @@ impl Cluster {
             {
                 Some(spec) => {
                     assignment.unit.text = spec.unit.text.clone();
+                    assignment.unit.extras = spec.unit.extras.clone();
                     spec.rules.clone()
                 }
-                None => Arc::new(Rules::of(name, &assignment.unit.file())),
+                None => rules_of(name, &assignment.unit),
             };
             Resident { assignment, rules }
         });
@@ -483,6 +484,15 @@ impl Waiting {
                 false => set.remove(name),
             };
         }
+    }
+}
+
+/// The many units without rules share one copy.
+fn rules_of(name: &UnitName, unit: &Unit) -> Arc<Rules> {
+    static NONE: LazyLock<Arc<Rules>> = LazyLock::new(Arc::default);
+    match Rules::of(name, &unit.file()) {
+        rules if rules == **NONE => NONE.clone(),
+        rules => Arc::new(rules),
     }
 }
 

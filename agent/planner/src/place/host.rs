@@ -4,10 +4,10 @@ use super::cluster::literal_peers;
 use super::room::Room;
 use crate::Time;
 use fleet_model::{
-    Assignment, Hold, HoldStage, Machine, MachineId, Metadata, Overrides, Peer, Rule, Rules,
-    UnitName,
+    Assignment, Glob, Hold, HoldStage, Machine, MachineId, Metadata, Overrides, Peer, Rule, Rules,
+    Start, UnitName,
 };
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -21,8 +21,8 @@ pub(super) struct Host {
     pub absence: Absence,
     pub absent_since: Option<Time>,
     pub units: BTreeMap<UnitName, Resident>,
-    /// Residents with `Conflicts=` or `Replaces=`: the only ones that can object to a newcomer.
-    objectors: BTreeMap<UnitName, Arc<Rules>>,
+    /// How each `Conflicts=` and `Replaces=` glob of a resident begins, sorted by resident.
+    claims: Vec<(UnitName, Start)>,
     /// Residents that are not withdrawn, and units that have room booked.
     pub load: usize,
     pub room: Room,
@@ -54,8 +54,18 @@ impl Host {
     pub fn insert(&mut self, name: &UnitName, resident: Resident) {
         self.load += usize::from(resident.is_live());
         self.room.take(&resident);
-        if !(resident.rules.conflicts.is_empty() && resident.rules.replaces.is_empty()) {
-            self.objectors.insert(name.clone(), resident.rules.clone());
+        let globs = resident
+            .rules
+            .conflicts
+            .iter()
+            .chain(&resident.rules.replaces);
+        let starts: BTreeSet<Start> = globs.map(Glob::start).collect();
+        if !starts.is_empty() {
+            let at = self.claims.partition_point(|(other, _)| other < name);
+            self.claims.splice(
+                at..at,
+                starts.into_iter().map(|start| (name.clone(), start)),
+            );
         }
         self.units.insert(name.clone(), resident);
     }
@@ -64,7 +74,7 @@ impl Host {
         let resident = self.units.remove(name)?;
         self.load -= usize::from(resident.is_live());
         self.room.give_back(&resident);
-        self.objectors.remove(name);
+        self.claims.retain(|(other, _)| other != name);
         Some(resident)
     }
 
@@ -123,10 +133,13 @@ impl Host {
             });
         }
         let mut stopping = None;
-        let objects = |theirs: &Rules| theirs.conflicts_with(name);
-        for (other, resident) in self.opponents(!rules.conflicts.is_empty(), objects) {
-            let clash = rules.conflicts_with(other) || resident.rules.conflicts_with(name);
-            if clash && other != name {
+        let everyone = (!rules.conflicts.is_empty()).then(|| self.units.iter());
+        let shunned = everyone
+            .into_iter()
+            .flatten()
+            .filter(|(other, _)| rules.conflicts_with(other));
+        for (other, resident) in shunned.chain(self.objectors(name, Rules::conflicts_with)) {
+            if other != name {
                 if resident.is_live() {
                     return Some(Rule::Conflict {
                         with: other.clone(),
@@ -167,7 +180,7 @@ impl Host {
     /// A unit here that names this one in `Replaces=`. Two that name each other cancel out.
     pub fn replacer(&self, name: &UnitName, rules: &Rules) -> Option<&UnitName> {
         let mut live = self
-            .opponents(false, |theirs| theirs.replaces(name))
+            .objectors(name, Rules::replaces)
             .filter(|(_, resident)| resident.is_live());
         let found = live.find(|(other, _)| !rules.replaces(other));
         found.map(|(other, _)| other)
@@ -190,15 +203,16 @@ impl Host {
         }
     }
 
-    /// All residents, or just those whose rules object.
-    fn opponents(
+    /// The residents whose rules object to the unit in this way.
+    fn objectors(
         &self,
-        all: bool,
-        objects: impl Fn(&Rules) -> bool,
+        name: &UnitName,
+        objects: impl Fn(&Rules, &UnitName) -> bool,
     ) -> impl Iterator<Item = (&UnitName, &Resident)> {
-        let everyone = all.then(|| self.units.iter()).into_iter().flatten();
-        let objectors = (!all).then(|| self.objectors.iter()).into_iter().flatten();
-        let objectors = objectors.filter(move |(_, rules)| objects(rules));
-        everyone.chain(objectors.filter_map(|(name, _)| self.units.get_key_value(name)))
+        self.claims
+            .iter()
+            .filter(|(_, start)| start.may_begin(name.label()))
+            .filter_map(|(other, _)| self.units.get_key_value(other))
+            .filter(move |(_, resident)| objects(&resident.rules, name))
     }
 }

@@ -1,6 +1,6 @@
 //! Times the planner alone on a very large cluster. Build it with `--release`.
 
-use fleet_model::{Machine, Overrides, Resources, State, Unit, UnitName, UnitText};
+use fleet_model::{Machine, MachineId, Overrides, Resources, State, Unit, UnitName, UnitText};
 use fleet_planner::place::{Clock, Cluster, Settings, place, rebalance};
 use std::error::Error;
 use std::time::{Duration, Instant};
@@ -34,6 +34,11 @@ fn unit(number: usize, demands: bool) -> Result<(UnitName, Unit), Box<dyn Error>
     ));
     let name = format!("{kind}{template}@{instance}.service").parse()?;
     Ok((name, Unit::new(text, State::Launched, 1)))
+}
+
+/// Random, as real ones are.
+fn machine_id(number: usize) -> Result<MachineId, String> {
+    format!("{:032x}", fastrand::Rng::with_seed(number as u64).u128(..)).parse()
 }
 
 /// Hands the planner these units and places them. The time includes reading their rules.
@@ -78,7 +83,7 @@ fn main() -> Result<(), Box<dyn Error>> {
             },
             ..Machine::default()
         };
-        cluster.set_machine(&format!("{number:032x}").parse()?, Some(machine));
+        cluster.set_machine(&machine_id(number)?, Some(machine));
     }
     let units = (0..UNITS).map(unit).collect::<Result<_, _>>()?;
     let before = time_on_cpu()?;
@@ -98,7 +103,7 @@ fn main() -> Result<(), Box<dyn Error>> {
 
     let began = Instant::now();
     cluster.set_overrides(
-        &format!("{:032x}", 0).parse()?,
+        &machine_id(0)?,
         Overrides {
             drained: true,
             ..Overrides::default()
@@ -108,7 +113,7 @@ fn main() -> Result<(), Box<dyn Error>> {
     println!("a drain of {count} units begins: {:.2?}", began.elapsed());
 
     for number in MACHINES..MACHINES + 100 {
-        cluster.set_machine(&format!("{number:032x}").parse()?, Some(Machine::default()));
+        cluster.set_machine(&machine_id(number)?, Some(Machine::default()));
     }
     let before = time_on_cpu()?;
     let count = rebalance(cluster, usize::MAX).0.len();

@@ -22,7 +22,7 @@ const KEYS: TableDefinition<&str, (u64, &[u8])> = TableDefinition::new("keys");
 /// An empty store's revision, as in etcd. 0 stands for "never written".
 const FIRST_REVISION: Revision = 1;
 /// Enough for the tree's inner pages. The kernel caches the rest, outside the agent's memory.
-const CACHE_BYTES: usize = 256 << 10;
+const CACHE_BYTES: usize = 64 << 10;
 
 type Redb<T> = std::result::Result<T, redb::Error>;
 

@@ -15,6 +15,7 @@ use super::{
 };
 use etcd_client::{Client, ResponseHeader};
 use fault::{Fault, Kind};
+use futures_util::FutureExt;
 use link::{Link, Patience};
 use members::{Members, Unanswered};
 use std::sync::{Arc, mpsc};
@@ -60,9 +61,11 @@ impl Etcd {
     /// Runs `task` on the runtime and waits for it. `None` if the runtime has shut down.
     fn run<T: Send + 'static>(&self, task: impl Future<Output = T> + Send + 'static) -> Option<T> {
         let (sender, receiver) = mpsc::sync_channel(1);
-        self.runtime.spawn(async move {
+        let task = async move {
             let _ = sender.send(task.await);
-        });
+        };
+        // Boxed, so that all kinds of request share one copy of tokio's task code.
+        self.runtime.spawn(task.boxed());
         receiver.recv().ok()
     }
 
