@@ -1,6 +1,6 @@
 //! Units as a person names them, and as the cluster sends them.
 
-use crate::client::Units;
+use crate::client::{Client, Units};
 use anyhow::{Context, Result};
 use fleet_model::{Rules, UnitFile, UnitName, UnitText, api};
 use std::path::{Path, PathBuf};
@@ -100,6 +100,20 @@ pub fn text(unit: &api::Unit) -> UnitText {
 
 pub fn is_global(unit: &api::Unit) -> bool {
     Rules::of(&unit.name, &text(unit).file()).global
+}
+
+/// The unit that was typed, if it exists. `web` also stands for `web@.service`.
+pub fn unit_or_template(client: &Client, typed: &str) -> Result<Option<UnitName>> {
+    let readings: Vec<UnitName> = Argument::parse(typed)?.readings().collect();
+    let templates = readings
+        .iter()
+        .filter(|name| name.stem() == typed && !typed.contains('@'))
+        .filter_map(|name| name.with_instance("").ok());
+    let names: Vec<UnitName> = readings.iter().cloned().chain(templates).collect();
+    let found = client
+        .lookup(names.clone())
+        .context("Error retrieving unit")?;
+    Ok(names.into_iter().find(|name| found.contains_key(name)))
 }
 
 #[cfg(test)]

@@ -33,13 +33,15 @@ pub struct Unit {
     pub text: UnitText,
     #[serde(default, skip_serializing_if = "Extras::is_empty")]
     pub extras: Extras,
-    /// This and the next two are as in [`crate::deploy::Book`].
+    /// This and the next three are as in [`crate::deploy::Book`].
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub owner: Option<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub count: Option<u32>,
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub derived: bool,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub triggered: bool,
 }
 
 impl Unit {
@@ -53,6 +55,7 @@ impl Unit {
             owner: None,
             count: None,
             derived: false,
+            triggered: false,
         }
     }
 

@@ -53,19 +53,7 @@ impl Content {
 
     /// Returns the credentials that it names.
     fn check_rules(&self, name: &UnitName) -> Result<BTreeSet<String>, String> {
-        let file = self.file();
-        Rules::validate(name, &file).map_err(|error| error.to_string())?;
-        let update = Rules::of(name, &file).update;
-        if update.instances.is_some() && !name.is_template() && name.instance().is_none() {
-            return Err(format!(
-                "Instances= needs a template; name the file {}@.{}",
-                name.stem(),
-                name.kind()
-            ));
-        }
-        if !update.files.is_empty() && name.kind() != "service" {
-            return Err("File= works only in a service; move it there".into());
-        }
+        let update = UpdateRules::checked(name, &self.file())?;
         let named = update
             .files
             .iter()
@@ -80,6 +68,25 @@ impl Content {
             )),
             None => Ok(named),
         }
+    }
+}
+
+impl UpdateRules {
+    /// Checks all of `[X-Fleet]`, and that these keys suit the kind of unit.
+    pub(crate) fn checked(name: &UnitName, file: &UnitFile) -> Result<Self, String> {
+        Rules::validate(name, file).map_err(|error| error.to_string())?;
+        let update = Rules::of(name, file).update;
+        if update.instances.is_some() && !name.is_template() && name.instance().is_none() {
+            return Err(format!(
+                "Instances= needs a template; name the file {}@.{}",
+                name.stem(),
+                name.kind()
+            ));
+        }
+        if !update.files.is_empty() && name.kind() != "service" {
+            return Err("File= works only in a service; move it there".into());
+        }
+        Ok(update)
     }
 }
 

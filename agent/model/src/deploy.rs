@@ -29,6 +29,9 @@ pub struct Book {
     /// An instance that takes its content, and so its history, from its template.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub derived: bool,
+    /// A job that `apply` loaded for a timer or a path unit. Removing that must not run the job.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub triggered: bool,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub rolling: Option<Box<Rolling>>,
 }

@@ -150,7 +150,7 @@ impl Reason {
                 format!("run `fleetctl load {peer}` or `fleetctl start {peer}`")
             }
             Self::PeerPending { peer: other } | Self::MemberNotLoaded { member: other } => {
-                format!("`fleetctl load {other}` says what that unit waits for")
+                format!("`fleetctl explain {other}` says what that unit waits for")
             }
             Self::PeerCycle => format!("drop MachineOf= from one unit of the circle, {edit}"),
             Self::GroupTooLarge { .. } => "split the group, or unload some of it".into(),
@@ -179,7 +179,7 @@ impl Reason {
                 "check `journalctl -u fleet` on the machine; fleet tries again".into()
             }
             Self::MissingDependency { dependency } => format!(
-                "if that is a fleet unit, run `fleetctl load {dependency}` (MachineOf= keeps it \
+                "if {dependency} is a fleet unit, load or start it (MachineOf= keeps it \
                  on the same machine); otherwise install it. fleet tries again"
             ),
             Self::StartRefused { .. } | Self::DependencyFailed | Self::AssertionFailed => {

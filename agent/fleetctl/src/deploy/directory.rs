@@ -4,7 +4,7 @@ use crate::change::read_unit_file;
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use fleet_model::lint::KINDS;
 use fleet_model::{
-    Content, DropIns, Extras, Rules, Secret, UnitName, UnitText, UpdateRules, limits,
+    Content, DropIns, Extras, Rules, Secret, UnitFile, UnitName, UnitText, UpdateRules, limits,
 };
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs::{self, File};
@@ -35,11 +35,17 @@ pub fn read(path: &Path) -> Result<Directory> {
             let read = name.and_then(|name| Ok((name, text(&path)?)));
             read.map(|unit| texts.extend([unit]))
         } else if kind == "d" && has_type(stem) {
-            read_drop_ins(&path).map(|found| drop(drop_ins.insert(stem.to_owned(), found)))
+            read_drop_ins(&path, &mut warnings)
+                .map(|found| drop(drop_ins.insert(stem.to_owned(), found)))
         } else {
             if matches!(kind, "wants" | "requires" | "upholds") && has_type(stem) {
                 warnings.push(format!(
                     "{} is ignored; use Wants= or Requires= in the unit, or [Install]",
+                    path.display()
+                ));
+            } else if kind == "d" && path.with_extension("service").is_file() {
+                warnings.push(format!(
+                    "{} is ignored; if it holds drop-ins, rename it to {stem}.service.d",
                     path.display()
                 ));
             } else if let Some(meant) = meant_for(&name) {
@@ -139,16 +145,28 @@ fn text(path: &Path) -> Result<UnitText> {
             true => error,
             false => error.context(shown.clone()),
         })?;
+    if let Some((line, message)) = UnitFile::stray_setting(&fs::read(path)?) {
+        bail!("{shown}:{line}: {message}");
+    }
     Ok(file
         .with_context(|| format!("{shown} has vanished"))?
         .text())
 }
 
-fn read_drop_ins(path: &Path) -> Result<DropIns> {
-    let files = entries(path)?
-        .into_iter()
-        .filter(|(name, _)| name.ends_with(".conf"));
-    files.map(|(name, path)| Ok((name, text(&path)?))).collect()
+fn read_drop_ins(path: &Path, warnings: &mut Vec<String>) -> Result<DropIns> {
+    let mut drop_ins = DropIns::new();
+    for (name, path) in entries(path)? {
+        let bare = name.strip_suffix(".txt").unwrap_or(&name);
+        if name.ends_with(".conf") {
+            drop_ins.insert(name, text(&path)?);
+        } else if bare.to_lowercase().ends_with(".conf") || !name.contains('.') {
+            warnings.push(format!(
+                "{} is ignored; a drop-in's name ends in .conf",
+                path.display()
+            ));
+        }
+    }
+    Ok(drop_ins)
 }
 
 /// The directories that systemd would search for the unit's drop-ins, the weakest first.
@@ -289,12 +307,26 @@ mod tests {
     }
 
     #[test]
+    fn a_misnamed_drop_in_gets_a_warning() {
+        for file in [
+            "a.service.d/x.Conf",
+            "a.service.d/x.conf.txt",
+            "a.service.d/x",
+            "a.d/x.conf",
+        ] {
+            let directory = read_tree(&[("a.service", UNIT), (file, UNIT)]).unwrap();
+            assert_eq!(directory.warnings.len(), 1, "{file}");
+        }
+    }
+
+    #[test]
     fn every_invalid_file_is_named() {
         let with = |line: &str| format!("{UNIT}[X-Fleet]\n{line}\n");
         let error = read_tree(&[
             ("good.service", UNIT),
             ("broken.service", "[Service\n"),
             ("empty.service", ""),
+            ("good.service.d/user.conf", "User=nobody\n"),
             ("absent.service", &with("File=key.pem")),
             ("outside.service", &with("File=../key.pem")),
             ("plain.service", &with("Instances=2")),
@@ -305,6 +337,7 @@ mod tests {
         let Invalid(lines) = error.downcast_ref().unwrap();
         let expected = [
             "broken.service:1:",
+            "user.conf:1: this setting is in no section",
             "is not a file",
             "64 KiB",
             "no settings",

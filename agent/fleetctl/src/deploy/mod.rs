@@ -9,12 +9,11 @@ pub use show::history;
 use crate::cli::Block;
 use crate::client::Client;
 use crate::format::{self, Format};
-use crate::units::Argument;
-use crate::{change, out, verdict};
+use crate::{change, out, units, verdict};
 use anyhow::{Context, Result, bail, ensure};
 use clap::{Args, ValueHint};
 use fleet_model::api::{Receipt, Verb};
-use fleet_model::deploy::{self, Deployed};
+use fleet_model::deploy::{self, Action, Change, Deployed};
 use fleet_model::{State, UnitName};
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -50,7 +49,7 @@ pub struct Apply {
     /// Destroy the units that an earlier apply of this name made, and the directory no longer has
     #[arg(long)]
     prune: bool,
-    /// Let --prune destroy everything when the directory has no units
+    /// Let --prune destroy units although the directory has none, or draws warnings
     #[arg(long, requires = "prune")]
     force: bool,
     /// The name that owns the units [default: the directory's]
@@ -113,21 +112,31 @@ pub fn apply(
         .or_else(|| Some(directory.canonicalize().ok()?.file_name()?.to_owned()));
     let name = name.or_else(|| own?.into_string().ok());
     let name = name.with_context(|| format!("{shown} has no usable name; give one with --name"))?;
-    let request = deploy::Apply {
+    let mut request = deploy::Apply {
         name,
         units: read.units,
         prune,
         dry_run: how.dry_run,
     };
-    let send = || {
+    let mut send = |dry_run| {
+        request.dry_run = dry_run;
         client
             .deploy("/apply", &request)
             .context("Error applying the directory")
     };
-    let deployed = send()?;
+    // A misnamed file, or a mistyped `Instances=`, looks like one that was removed.
+    if prune && !force && !how.dry_run && !read.warnings.is_empty() {
+        let changes = send(true)?.changes;
+        if let Some(Change { name, .. }) = changes.iter().find(|it| it.action == Action::Destroy) {
+            bail!(
+                "Nothing was applied: {name} would be destroyed, perhaps for a mistake named above; correct that, or add --force"
+            );
+        }
+    }
+    let deployed = send(how.dry_run)?;
     let code = carry_out(client, &deployed, how)?;
     if code == ExitCode::SUCCESS && !deployed.spared.is_empty() && !how.dry_run && !how.no_block {
-        return carry_out(client, &send()?, how);
+        return carry_out(client, &send(false)?, how);
     }
     Ok(code)
 }
@@ -170,21 +179,10 @@ pub fn rollback(client: &Client, Rollback { unit, to, how }: Rollback) -> Result
     )
 }
 
-/// The unit that was typed. `web` also stands for `web@.service`, if there is no `web.service`.
 fn known(client: &Client, typed: &str) -> Result<UnitName> {
-    let as_template = |name: UnitName| format!("{}@.{}", name.stem(), name.kind()).parse().ok();
-    let readings: Vec<UnitName> = Argument::parse(typed)?.readings().collect();
-    let templates = readings
-        .iter()
-        .filter(|name| !name.as_str().contains('@'))
-        .cloned()
-        .filter_map(as_template);
-    let names: Vec<UnitName> = readings.iter().cloned().chain(templates).collect();
-    let found = client.lookup(names.clone())?;
-    match names.into_iter().find(|name| found.contains_key(name)) {
-        Some(name) => Ok(name),
-        None => bail!("Unit {typed} not found; `fleetctl list-unit-files` shows the units"),
-    }
+    units::unit_or_template(client, typed)?.with_context(|| {
+        format!("Unit {typed} not found; `fleetctl list-unit-files` shows the units")
+    })
 }
 
 fn carry_out(client: &Client, deployed: &Deployed, how: How) -> Result<ExitCode> {

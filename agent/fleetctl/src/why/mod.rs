@@ -13,16 +13,15 @@ pub use journal::{can_merge, merged};
 pub use lint::{Lint, lint};
 
 use crate::client::{self, Client};
-use crate::units::Argument;
-use anyhow::{Context, Result};
+use crate::units::{self, Argument};
+use anyhow::Result;
 use fleet_model::UnitName;
 use std::time::{Duration, Instant, UNIX_EPOCH};
 
 /// The unit that a person means, which need not exist.
 fn unit_named(client: &Client, typed: &str) -> Result<UnitName> {
-    let argument = Argument::parse(typed)?;
-    let cluster = client.lookup(argument.readings().collect());
-    Ok(argument.name_in(&cluster.context("Error retrieving unit")?))
+    let found = units::unit_or_template(client, typed)?;
+    Ok(found.unwrap_or(Argument::parse(typed)?.name))
 }
 
 /// In UTC, since the machines may be in any zone.

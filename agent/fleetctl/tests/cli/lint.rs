@@ -29,3 +29,21 @@ fn a_bad_name_is_named_alone_or_in_its_directory() {
         assert!(ran.code == 1 && named, "{ran:?}");
     }
 }
+
+#[test]
+fn what_apply_refuses_is_a_finding() {
+    let agent = Agent::new([]);
+    for (text, finding) in [
+        (
+            format!("# One\nUser=nobody\n{SERVICE}"),
+            ":2: this setting is in no section",
+        ),
+        (
+            format!("{SERVICE}[X-Fleet]\nInstances=2\n"),
+            ": Instances= needs a template",
+        ),
+    ] {
+        let ran = agent.file("a.service", text).run("lint a.service");
+        assert!(ran.code == 1 && ran.out.contains(finding), "{ran:?}");
+    }
+}

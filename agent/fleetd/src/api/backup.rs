@@ -29,6 +29,7 @@ fn exported(name: UnitName, unit: Unit) -> backup::Unit {
         owner: unit.book.owner.clone(),
         count: unit.book.count,
         derived: unit.book.derived,
+        triggered: unit.book.triggered,
     }
 }
 
@@ -39,6 +40,7 @@ fn imported(unit: backup::Unit, serial: Serial) -> Unit {
             owner: unit.owner,
             count: unit.count,
             derived: unit.derived,
+            triggered: unit.triggered,
             ..Book::default()
         }
         .into(),

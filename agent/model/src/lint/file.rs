@@ -58,7 +58,9 @@ pub fn check<'a>(source: &'a Source, findings: &mut Vec<Finding>) -> Read<'a> {
         found(error.line, "syntax", error.to_string());
         return Read { source, options };
     }
-    if !source.is_drop_in && UnitFile::located(&source.bytes).next().is_none() {
+    if let Some((line, message)) = UnitFile::stray_setting(&source.bytes) {
+        found(Some(line), "section", message.into());
+    } else if !source.is_drop_in && UnitFile::located(&source.bytes).next().is_none() {
         let message = "the file has no settings; add a section such as [Service]";
         found(None, "empty", message.into());
     }

@@ -47,9 +47,9 @@ pub fn check(files: &[Read], findings: &mut Vec<Finding>) {
         let mut found =
             |line, check, message| findings.push(read.source.finding(line, check, message));
         if let (false, Some(file)) = (read.source.is_drop_in, directory.file(written))
-            && let Err(error) = Rules::validate(written, &file)
+            && let Err(error) = crate::UpdateRules::checked(written, &file)
         {
-            found(None, "rules", error.to_string());
+            found(None, "rules", error);
         }
         for (line, option) in &read.options {
             let alone = file_of([option]);

@@ -51,6 +51,12 @@ impl UnitFile {
         syntax::located(bytes)
     }
 
+    /// The line of a setting that is passed over for want of a section, and what to say of it.
+    pub fn stray_setting(bytes: &[u8]) -> Option<(usize, &'static str)> {
+        let message = "this setting is in no section, so systemd ignores it; put a header such as [Service] above it";
+        syntax::stray(bytes).map(|line| (line, message))
+    }
+
     /// Takes options from an API client, and refuses any that would not read back as sent.
     pub fn from_options(options: Vec<UnitOption>) -> Result<Self, ParseError> {
         let file = Self::within_limit(options.into_iter().map(|option| Ok(checked(option)?)))?;

@@ -48,6 +48,14 @@ pub(super) fn located(
     )
 }
 
+/// The line of the first assignment that comes before any section.
+pub(super) fn stray(bytes: &[u8]) -> Option<usize> {
+    statements(bytes)
+        .take_while(|it| !it.text.trim_start_matches(BLANKS).starts_with('['))
+        .find(|it| assignment("Unit", &it.text).is_ok())
+        .map(|it| it.line)
+}
+
 fn header(text: &str) -> Result<&str, Fault> {
     let name = text
         .strip_prefix('[')

@@ -19,6 +19,7 @@ pub(super) struct Want {
     pub owner: Option<String>,
     pub count: Option<u32>,
     pub derived: bool,
+    pub triggered: bool,
 }
 
 impl Want {
@@ -29,6 +30,7 @@ impl Want {
             owner: None,
             count: unit.book.count,
             derived: unit.book.derived,
+            triggered: unit.book.triggered,
         }
     }
 }
@@ -72,6 +74,7 @@ fn apply(
             owner: Some(owner.to_owned()),
             count,
             derived: false,
+            triggered: false,
         };
         wants.insert(name.clone(), Some(want));
     }
@@ -90,6 +93,14 @@ fn apply(
                 drop(wants.insert(name.clone(), None))
             }
             _ => {}
+        }
+    }
+    for (name, unit) in stored {
+        if let Some(Some(want)) = wants.get_mut(name)
+            && unit.book.triggered
+            && unit.desired == State::Loaded
+        {
+            (want.state, want.triggered) = (None, true);
         }
     }
     tie_triggers(&mut wants)?;
@@ -198,6 +209,7 @@ fn number(
                     owner,
                     count: None,
                     derived: true,
+                    triggered: false,
                 }),
             );
         } else if stored.contains_key(&name) {
@@ -337,6 +349,7 @@ fn tie_triggers(wants: &mut Wants) -> Result<(), String> {
         }
         if let Some(Some(want)) = wants.get_mut(&service) {
             want.state = want.state.map(|_| State::Loaded);
+            want.triggered |= trigger.kind() != "socket";
         }
     }
     Ok(())

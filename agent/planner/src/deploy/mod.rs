@@ -177,6 +177,7 @@ impl Case<'_> {
         };
         unit.book.owner = want.owner.clone().or(unit.book.owner.take());
         (unit.book.count, unit.book.derived) = (want.count, want.derived);
+        unit.book.triggered = want.triggered;
         if unit.serial != serial {
             return unit;
         }

@@ -256,7 +256,7 @@ impl Cluster {
         mut stays: Stays,
         reasons: &BTreeMap<UnitName, Reason>,
     ) {
-        let (mut ready, mut failure) = (true, None);
+        let (mut ready, mut failure, mut afresh) = (true, None, true);
         let movers = group
             .order
             .iter()
@@ -274,7 +274,7 @@ impl Cluster {
                 Readiness::Failed(_) if excused => continue,
                 Readiness::Failed(reason) => failure = failure.or(Some((name, reason))),
                 Readiness::ReadyAt(at) => drop(self.traffic.alarms.insert(name, at)),
-                Readiness::Pending => {}
+                Readiness::Pending => afresh &= self.has_new_order(&name),
             }
             ready = false;
         }
@@ -300,8 +300,14 @@ impl Cluster {
             self.amend(name, |travel| {
                 travel.stays = stay.map(|(_, stay)| stay);
                 travel.moving.take_if(|_| ready);
-                // A unit that keeps crashing looks well between the crashes.
-                if let Some(moving) = travel.moving.as_mut().filter(|it| it.failed.is_none()) {
+                // A unit that keeps crashing looks well between the crashes, so a failure stands
+                // until someone has started the unit again.
+                let mended = afresh && failed.is_none();
+                if let Some(moving) = travel
+                    .moving
+                    .as_mut()
+                    .filter(|it| it.failed.is_none() || mended)
+                {
                     moving.failed = failed;
                 }
             });
@@ -309,6 +315,12 @@ impl Cluster {
         for name in group.hopeless.keys() {
             self.amend(name, |travel| (travel.moving, travel.stays) = (None, None));
         }
+    }
+
+    /// Whether the unit's machine has yet to answer its assignment.
+    fn has_new_order(&self, name: &UnitName) -> bool {
+        self.home(name)
+            .is_some_and(|id| self.health(id, name).is_none())
     }
 
     /// How a unit that has set out is doing.

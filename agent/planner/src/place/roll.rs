@@ -9,7 +9,7 @@ use super::health::Readiness;
 use super::host::{Absence, Host};
 use crate::Time;
 use fleet_model::deploy::{Copy, Failure, Rolling, Rollout, Stage};
-use fleet_model::{MachineId, Reason, Unit, UnitName, limits};
+use fleet_model::{MachineId, Reason, Rules, Unit, UnitName, limits};
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 
 /// How many of the copies that are changing a rollout's record names.
@@ -198,6 +198,14 @@ impl Cluster {
                 let readiness = match home {
                     None => self.homeless_readiness(name),
                     Some((_, host)) if !host.can_judge() => Readiness::Pending,
+                    Some((id, host))
+                        if rollout.stage == Stage::Rolling
+                            && !spec.rules.global
+                            && host.unfit(id, &spec.rules).is_some()
+                            && self.suits_no_machine(&spec.rules) =>
+                    {
+                        Readiness::Failed(self.tally(|id, host| host.unfit(id, &spec.rules)))
+                    }
                     Some((id, _)) if self.is_outdated(id, name, &spec.unit) => {
                         slot.outdated.push((name.clone(), id.clone()));
                         let blamed = rollout
@@ -287,6 +295,15 @@ impl Cluster {
             }
         }
         name
+    }
+
+    /// Known before anything stops, since it depends on the machines alone.
+    fn suits_no_machine(&self, rules: &Rules) -> bool {
+        let mut present = self
+            .hosts
+            .iter()
+            .filter(|(_, host)| host.presence.is_some());
+        present.all(|(id, host)| host.unfit(id, rules).is_some())
     }
 
     fn homeless_readiness(&self, name: &UnitName) -> Readiness {

@@ -128,12 +128,15 @@ fn a_new_leader_changes_nothing_in_the_outcome() {
 }
 
 #[test]
-fn a_version_that_suits_no_machine_costs_one_instance_for_a_moment() {
-    for rules in ["MachineMetadata=disk=tape", "MachineOf=absent.service"] {
+fn a_version_that_suits_no_machine_costs_at_most_one_instance_for_a_moment() {
+    for (rules, starts) in [
+        ("MachineMetadata=disk=tape", &[][..]),
+        ("MachineOf=absent.service", &["1 web@1 /v1"]),
+    ] {
         let mut rig = three_running("");
         rig.apply(&[web(2, rules)]);
         rig.run(30);
-        assert_eq!(rig.log, ["1 web@1 /v1"], "{rules}");
+        assert_eq!(rig.log, starts, "{rules}");
         assert_eq!(rig.stage(), Stage::RolledBack);
         rig.finish();
     }

@@ -196,6 +196,18 @@ fn a_failure_pauses_the_drain_until_the_unit_is_ready() {
 }
 
 #[test]
+fn a_start_makes_the_drain_wait_again() {
+    let mut rig = paused();
+    rig.start_again("web@1");
+    rig.place();
+    assert_eq!(rig.stays("web@2"), Some(Stay::Queued));
+    rig.is_up("web@1", 0);
+    assert!(rig.stage("web@1", "m1").is_passing());
+    rig.fails("web@1", 0, false);
+    assert!(matches!(rig.stays("web@2"), Some(Stay::Paused { .. })));
+}
+
+#[test]
 fn an_undrain_or_a_stop_ends_the_pause() {
     let mut rig = paused();
     rig.drain("m1", false);

@@ -193,6 +193,15 @@ fn triggers_bring_their_services_along(lab: &Lab) {
     wait_until("the path unit fires", || b.exists("seen"));
     assert_eq!(a.out("fleetctl apply app"), "Nothing to change");
 
+    a.fails("mv app/yearly.timer app/yearly.Timer; fleetctl apply --prune app")
+        .says("yearly.timer would be destroyed");
+    cluster.host_of("yearly.timer");
+    a.run("rm app/yearly.Timer; fleetctl apply app; fleetctl apply --prune app");
+    assert_eq!(a.out("fleetctl apply app"), "Nothing to change");
+    assert!(cluster.running("yearly.timer").is_empty());
+    assert!(cluster.hosts.iter().all(|host| !host.exists("yearly")));
+    a.run("fleetctl explain -n 0 echo").says("echo@.service");
+
     let server = cluster.host_of("echo.socket");
     let connect = || server.spawn("bash -c 'cat </dev/tcp/127.0.0.1/7000'");
     let first = connect();
