@@ -104,7 +104,7 @@ fn files_and_drop_ins_are_versions_and_stay_secret(lab: &Lab) {
     a.put(
         "app/db.service",
         "[Service]\nExecStart=/bin/sh -c 'cp $CREDENTIALS_DIRECTORY/key /root/got; exec sleep infinity'\n\
-         ExecStop=/bin/sh -c 'cp $CREDENTIALS_DIRECTORY/key /root/at-stop'\n\
+         ExecStop=/bin/cp %d/key /root/at-stop\n\
          [X-Fleet]\nFile=secrets/key\nReadySec=0\n",
     );
     let got = |key: &[u8]| {
