@@ -102,6 +102,12 @@ impl Stay {
     pub fn advice(&self, machine: &MachineId) -> String {
         let cure = match self {
             Self::Paused { unit } => format!("repair or stop {unit}"),
+            Self::Nowhere {
+                reason: Reason::MachineOnHold { machine },
+            } => format!(
+                "end the hold with `fleetctl accept-store {}`",
+                machine.short()
+            ),
             _ => "make another machine suit the unit, or unload it".into(),
         };
         format!(

@@ -231,7 +231,7 @@ impl Cluster {
         let placed = group.order.iter().filter(|name| self.home(name).is_some());
         let placed: Vec<UnitName> = placed.cloned().collect();
         // The whole group is what will be placed, and it must not come straight back.
-        if self.settling != Settling::No
+        if self.bar_to_moving(&group.order).is_some()
             || !self.fits_together(&group.order)
             || self.choose(&group.order, true).is_none()
         {
@@ -347,6 +347,17 @@ impl Cluster {
         } else {
             (size > limits::GROUP).then_some(Reason::GroupTooLarge { size })
         }
+    }
+
+    /// What would keep these units from being placed again, if they left their machine.
+    pub(super) fn bar_to_moving(&self, names: &[UnitName]) -> Option<Reason> {
+        let holder = names
+            .iter()
+            .find_map(|name| self.on_hold.get(name)?.first());
+        let held = holder
+            .cloned()
+            .map(|machine| Reason::MachineOnHold { machine });
+        held.or((self.settling != Settling::No).then_some(Reason::StoreSettling))
     }
 
     pub(super) fn fits_together(&self, names: &[UnitName]) -> bool {

@@ -168,8 +168,10 @@ impl Cluster {
         else {
             return;
         };
+        // A copy elsewhere counts even while it stops: this machine may have yet to start its own.
         // A tombstone, rather than nothing, so that a later start waits for this stop.
-        let stays = self.wanted(name).is_some() && (spec.rules.global || self.home(name).is_none());
+        let stays =
+            self.wanted(name).is_some() && (spec.rules.global || self.homes(name).next().is_none());
         let assignment = Assignment {
             unit: spec.unit.without_book(),
             movable: false,

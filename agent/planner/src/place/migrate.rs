@@ -4,7 +4,7 @@
 //! its templates is moving. The move is over when the group is ready there. All of that is in the
 //! plans, so a new leader carries on.
 
-use super::cluster::{Cluster, Settling};
+use super::cluster::Cluster;
 use super::group::Group;
 use super::health::Readiness;
 use fleet_model::moves::{Motive, Move, Stay};
@@ -148,9 +148,7 @@ impl Cluster {
                 .or(own_turn)
                 .map_or(Ok(()), Err)?;
         }
-        if self.settling != Settling::No {
-            // They could not start on the other machine yet.
-            let reason = Reason::StoreSettling;
+        if let Some(reason) = self.bar_to_moving(names) {
             return Err(Stay::Nowhere { reason });
         }
         let (to, cause) = match (motive, transfer) {

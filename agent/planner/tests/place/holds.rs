@@ -136,3 +136,35 @@ fn nothing_sets_out_until_it_could_arrive() {
     rig.confirm();
     assert_eq!([rig.on("drained"), rig.on("replaced")], [["m3"], ["m3"]]);
 }
+
+#[test]
+fn an_accepted_machine_does_not_start_what_another_is_still_stopping() {
+    let mut rig = Rig::new(2);
+    rig.start("a", "");
+    rig.place();
+    rig.want("a", "", State::Inactive);
+    rig.place();
+    rig.hold("m2", OtherCluster, &["a"]);
+    rig.start("a", "");
+    rig.accept("m2");
+    rig.place();
+    assert_eq!(rig.on("a"), NOWHERE);
+    rig.confirm();
+    assert_eq!(rig.on("a").len(), 1);
+    rig.finish();
+}
+
+#[test]
+fn a_drain_leaves_a_unit_that_a_hold_bars_from_other_machines() {
+    let mut rig = Rig::new(3);
+    rig.start("a", "");
+    rig.place();
+    rig.hold("m3", OtherCluster, &["a"]);
+    rig.drain("m1", true);
+    rig.place();
+    assert_eq!(rig.on("a"), ["m1"]);
+    rig.accept("m3");
+    rig.place();
+    rig.confirm();
+    assert_eq!(rig.on("a"), ["m2"]);
+}

@@ -78,7 +78,10 @@ impl Picture {
     fn took_turn(&mut self, m: M, name: &UnitName, serial: Serial, seen: u64) -> Verdict {
         let serves = |m, name: &UnitName| {
             let order = self.store.assignment(m, name);
-            let known = self.store.written(&Key::Status(m, name.clone())) <= seen;
+            // A restored store does not know which versions the machine runs.
+            let hold = self.store.hold(m);
+            let known = self.store.written(&Key::Status(m, name.clone())) <= seen
+                && hold.is_none_or(|hold| hold.cause != fleet_model::HoldCause::OlderStore);
             let status = self.store.status(m, name).filter(|_| known);
             order.is_some_and(|order| recipe(&order.unit.text).traits.program == Program::Daemon)
                 && status.is_some_and(|status| {
