@@ -184,6 +184,14 @@ pub struct Assignment {
     pub withdrawn: Option<Cause>,
 }
 
+impl Assignment {
+    /// Whether a machine that is shutting down must let its lease lapse, rather than give it up:
+    /// the engine takes the lease's end as proof of a stop, and counts `fence_grace` from it.
+    pub fn needs_lease(&self) -> bool {
+        self.movable || self.fenced || self.withdrawn.is_some()
+    }
+}
+
 /// Where the engine has put a unit, or why it has not. A unit that is wanted nowhere and is on
 /// no machine has no plan.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

@@ -267,7 +267,7 @@ fn publish(world: &mut World, m: M, Orders { view, adopting }: &Orders, report: 
     if view.get(&Key::Presence(m)) != Some(&presence) {
         txn.writes.push((Key::Presence(m), Some(presence)));
     }
-    let stays = |(_, _, order): (M, _, &Assignment)| order.movable || order.withdrawn.is_some();
+    let stays = |(_, _, order): (M, _, &Assignment)| order.needs_lease();
     if !txn.writes.is_empty() {
         commit(
             world,

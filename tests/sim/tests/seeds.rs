@@ -12,6 +12,13 @@ fn every_history_keeps_the_promises() {
     });
 }
 
+/// Each makes two copies overlap unless a rare case is handled: a hold that is accepted during a
+/// stop, and a shutdown with a fenced unit that cannot move.
+#[test]
+fn rare_histories_keep_the_promises() {
+    [27_670, 51_410].into_iter().for_each(check_seed);
+}
+
 fn check_seed(seed: u64) {
     let replay = format!("replay it with `cargo run -p fleet-sim -- {seed}`");
     match std::panic::catch_unwind(|| check(&simulate(seed))) {

@@ -207,9 +207,7 @@ impl Member {
         if let Some(mut session) = self.session.take().filter(|_| self.shaky.is_none()) {
             let published = self.publish(&mut session).is_ok();
             self.save();
-            let stays = |(order, _): &(Box<fleet_model::Assignment>, u64)| {
-                order.movable || order.withdrawn.is_some()
-            };
+            let stays = |(order, _): &(Box<fleet_model::Assignment>, u64)| order.needs_lease();
             let leader = Key::Leader.to_string();
             let done =
                 if published && self.machine.leaving && !session.assignments.values().any(stays) {
