@@ -12,8 +12,11 @@ use std::fs::{self, File};
 use std::io::{self, ErrorKind, Write};
 use std::os::unix::fs::{OpenOptionsExt, symlink};
 use std::path::{Path, PathBuf};
-use std::process;
 use std::sync::atomic::{AtomicU64, Ordering};
+use std::{process, thread};
+
+/// From this many units on, a second thread saves time: most of it is the kernel's, making files.
+const WORTH_A_THREAD: usize = 200;
 
 /// Something that [`materialize`] left out. It displays as one line for the log.
 #[derive(Debug, thiserror::Error)]
@@ -44,21 +47,47 @@ pub fn materialize<'a>(
     let machine = MachineUnits::scan(root);
     let ours: HashSet<_> = entries.iter().map(|entry| &entry.name).collect();
     let taken = |alias: &UnitName| ours.contains(alias) || machine.find(alias).is_some();
-    let mut writer = Writer {
-        out_dir,
-        put: put_directly,
-        taken: &taken,
-        problems: Vec::new(),
+    let write = |entries: &[&Entry]| {
+        let mut writer = Writer {
+            out_dir,
+            put: put_directly,
+            taken: &taken,
+            problems: Vec::new(),
+        };
+        for entry in entries {
+            let unit = entry.name.clone();
+            if let Some(own) = machine.find(&unit) {
+                writer.problems.push(Problem::NotOurs { unit, own });
+            } else if let Err(error) = writer.entry(entry) {
+                writer.problems.push(Problem::Unwritten { unit, error });
+            }
+        }
+        writer.problems
     };
+    if entries.len() < WORTH_A_THREAD {
+        return write(&entries);
+    }
+    // Of two units with one alias the first must get it, so those stay in order on one thread.
+    let has_alias = |entry: &Entry| {
+        entry
+            .links
+            .iter()
+            .any(|link| matches!(link, Link::Alias(_)))
+    };
+    let (mut here, mut there) = (Vec::new(), Vec::new());
     for entry in entries {
-        let unit = entry.name.clone();
-        if let Some(own) = machine.find(&unit) {
-            writer.problems.push(Problem::NotOurs { unit, own });
-        } else if let Err(error) = writer.entry(entry) {
-            writer.problems.push(Problem::Unwritten { unit, error });
+        match has_alias(entry) || here.len() <= there.len() {
+            true => here.push(entry),
+            false => there.push(entry),
         }
     }
-    writer.problems
+    thread::scope(|scope| {
+        let helper = thread::Builder::new().spawn_scoped(scope, || write(&there));
+        let mut problems = write(&here);
+        let theirs = helper.ok().and_then(|helper| helper.join().ok());
+        problems.extend(theirs.unwrap_or_else(|| write(&there)));
+        problems
+    })
 }
 
 /// Adds one unit to `out_dir` while systemd may be reading it: the unit file appears last, and

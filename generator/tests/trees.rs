@@ -183,6 +183,25 @@ fn a_unit_takes_its_name_from_an_alias() {
 }
 
 #[test]
+fn many_units_come_out_as_if_written_in_order() {
+    let unit = |number: usize| Entry {
+        links: Vec::from_iter((number >= 900).then(|| Link::Alias("one.service".parse().unwrap()))),
+        boot: true,
+        ..entry(&format!("u{number}.service"))
+    };
+    let entries: Vec<Entry> = (0..1000).map(unit).collect();
+    let [root, added, generated] = [(); 3].map(|()| tempdir().unwrap());
+    for entry in &entries {
+        add_entry(entry, added.path()).unwrap();
+    }
+    assert_eq!(
+        materialize(&entries, root.path(), generated.path()).len(),
+        99
+    );
+    assert_eq!(tree(added.path()), tree(generated.path()));
+}
+
+#[test]
 fn the_longest_name_keeps_its_drop_ins_and_loses_only_links_onto_it() {
     let name = format!("{}.service", "a".repeat(247));
     let long = Entry {
