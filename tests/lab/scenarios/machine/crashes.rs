@@ -1,7 +1,7 @@
 //! The agent is killed at each step of an add, a replace and a remove, and each still finishes.
 
-use super::{Machine, ONCE, awake_host, careful, end_trace, trace_agent, whole_life};
-use fleet_lab::{Host, Job, Lab, scenarios, wait_eq, wait_until};
+use super::{Machine, ONCE, awake_host, careful, trace_agent, whole_life};
+use fleet_lab::{Host, Job, Lab, Signal, scenarios, wait_eq, wait_until};
 
 scenarios![
     #[main]
@@ -45,8 +45,11 @@ fn kill_at(host: &Host, call: &str, nth: u32) -> Job {
     )
 }
 
-fn was_killed(host: &Host, strace: Job) -> bool {
-    end_trace(host, strace).contains("killed by SIGKILL")
+fn was_killed(host: &Host, mut strace: Job) -> bool {
+    // Asked to detach just as the agent is killed, strace would wait for ever.
+    strace.signal(Signal::SIGKILL);
+    strace.wait();
+    host.read("trace").contains("killed by SIGKILL")
 }
 
 /// Takes a new unit through its life for N = 1, 2, ..., killing the agent at the Nth call of each

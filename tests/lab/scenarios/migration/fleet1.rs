@@ -235,8 +235,9 @@ fn a_live_cluster_is_upgraded_with_no_restart(lab: &Lab) {
         .run(format!(
             "{old} submit app@.service
              {old} load app-idle
-             {old} start app@1 app@2 app@3 app@4 app-db app-side app-all app-wanted"
+             {old} start --no-block app@1 app@2 app@3 app@4 app-db app-side app-all app-wanted"
         ));
+    // The old client would give each unit only 2 s to be reported active.
     wait_eq("the units that run", 10, || {
         hosts
             .iter()
