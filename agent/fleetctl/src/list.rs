@@ -280,6 +280,7 @@ const MACHINE_COLUMNS: &[Column<Machine>] = &[
             Some((_, HoldCause::OtherCluster)) => "other-cluster",
             Some((_, HoldCause::OlderStore)) => "older-store",
             Some((_, HoldCause::Imported)) => "imported",
+            Some((_, HoldCause::Other(_))) => "other",
         })
     }),
 ];

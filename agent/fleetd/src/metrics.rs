@@ -248,6 +248,14 @@ impl Metered {
 }
 
 impl Store for Metered {
+    fn check_writable(&self) -> store::Result<()> {
+        self.store.check_writable()
+    }
+
+    fn health(&self) -> store::StoreHealth {
+        self.store.health()
+    }
+
     fn read(&self, ranges: &[Range]) -> store::Result<Listing> {
         let by_key = ranges.iter().all(|range| matches!(range, Range::Key(_)));
         let kind = if by_key { "get" } else { "get_all" };

@@ -33,7 +33,7 @@ pub struct Unit {
     pub text: UnitText,
     #[serde(default, skip_serializing_if = "Extras::is_empty")]
     pub extras: Extras,
-    /// This and the next three are as in [`crate::deploy::Book`].
+    /// This and the next three are as in [`crate::deploy::DeployMetadata`].
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub owner: Option<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]

@@ -22,10 +22,12 @@ pub struct Extras {
     pub drop_ins: DropIns,
     /// `File=`, by credential name.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
-    pub files: BTreeMap<String, Secret>,
+    pub files: BTreeMap<String, FileBytes>,
     /// Of a template: the drop-ins that single instances have besides.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub instance_drop_ins: BTreeMap<String, DropIns>,
+    #[serde(flatten)]
+    pub unknown: crate::UnknownFields,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -37,9 +39,9 @@ pub struct Content {
 
 /// A file's bytes, in base64. It has no `Display`, and its `Debug` shows nothing.
 #[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Secret(Arc<str>);
+pub struct FileBytes(Arc<str>);
 
-impl Secret {
+impl FileBytes {
     pub fn new(bytes: &[u8]) -> Self {
         Self(STANDARD.encode(bytes).into())
     }
@@ -58,9 +60,9 @@ impl Secret {
     }
 }
 
-impl fmt::Debug for Secret {
+impl fmt::Debug for FileBytes {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("Secret(..)")
+        f.write_str("FileBytes(..)")
     }
 }
 
@@ -99,7 +101,7 @@ impl Extras {
                 parts.push(format!("drop-in {name} {}", drop_in.hash()));
             }
         }
-        for (name, Secret(bytes)) in &self.files {
+        for (name, FileBytes(bytes)) in &self.files {
             parts.push(format!("file {name} {}", Hash::of(bytes.as_bytes())));
         }
         let text = firm(text).hash();
@@ -122,6 +124,7 @@ impl Extras {
             drop_ins,
             files: self.files.clone(),
             instance_drop_ins: BTreeMap::new(),
+            unknown: self.unknown.clone(),
         }
     }
 

@@ -7,13 +7,16 @@ use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
 use std::sync::LazyLock;
 
+#[allow(deprecated)]
+pub use crate::compat::Book;
+
 /// How many versions of a unit are kept, the current one included.
 pub const VERSIONS_KEPT: u32 = 10;
 
 /// What is noted about a unit that its machine need not know.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
-pub struct Book {
+pub struct DeployMetadata {
     /// The name of the directory that `apply` made it from.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub owner: Option<String>,
@@ -34,15 +37,17 @@ pub struct Book {
     pub triggered: bool,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub rolling: Option<Box<Rolling>>,
+    #[serde(flatten)]
+    pub unknown: crate::UnknownFields,
 }
 
 fn is_zero(number: &u32) -> bool {
     *number == 0
 }
 
-impl Empty for Book {
+impl Empty for DeployMetadata {
     fn empty() -> &'static Self {
-        static EMPTY: LazyLock<Book> = LazyLock::new(Book::default);
+        static EMPTY: LazyLock<DeployMetadata> = LazyLock::new(DeployMetadata::default);
         &EMPTY
     }
 }
@@ -59,6 +64,8 @@ pub struct Rolling {
     pub paced: bool,
     /// What it goes back to; `None` once it has.
     pub previous: Option<Previous>,
+    #[serde(flatten)]
+    pub unknown: crate::UnknownFields,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -67,6 +74,8 @@ pub struct Previous {
     /// With its old counters back, a copy that was never updated is not restarted.
     pub start: Serial,
     pub stop: Serial,
+    #[serde(flatten)]
+    pub unknown: crate::UnknownFields,
 }
 
 /// A version that a unit has had.
@@ -101,6 +110,8 @@ pub struct Rollout {
     /// A machine on hold whose copies it cannot change. It goes on with the others, and then waits.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub held: Option<MachineId>,
+    #[serde(flatten)]
+    pub unknown: crate::UnknownFields,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -112,6 +123,8 @@ pub enum Stage {
     Failed,
     GoingBack,
     RolledBack,
+    #[serde(untagged)]
+    Other(crate::UnknownWord),
 }
 
 impl Stage {
@@ -136,6 +149,8 @@ pub struct Failure {
     /// When the engine stored it, in milliseconds since the epoch.
     #[serde(default)]
     pub at_ms: u64,
+    #[serde(flatten)]
+    pub unknown: crate::UnknownFields,
 }
 
 impl Rollout {
@@ -149,6 +164,7 @@ impl Rollout {
             current: Vec::new(),
             failure: None,
             held: None,
+            unknown: Default::default(),
         }
     }
 

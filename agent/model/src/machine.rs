@@ -69,6 +69,22 @@ pub struct Machine {
     pub leaving: bool,
     /// What units may reserve in all. Zero is not known, and limits nothing.
     pub capacity: Resources,
+    /// What its agent can do that release 2.0.0 could not. See [`feature`].
+    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+    pub features: BTreeSet<String>,
+    /// Why it cannot act on assignments, if it cannot. It then takes no new units.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub unfit: Option<crate::Reason>,
+}
+
+/// The names in [`Machine::features`].
+pub mod feature {
+    /// Its statuses have a readiness, and its presence says when it is unfit.
+    pub const READINESS: &str = "readiness";
+    /// It keeps what it does not know of a record that it rewrites.
+    pub const OPEN_RECORDS: &str = "open-records";
+    /// Those of this release.
+    pub const ALL: [&str; 2] = [READINESS, OPEN_RECORDS];
 }
 
 /// What operators have set on a machine through the API. It outlives the machine's presence.
@@ -80,6 +96,8 @@ pub struct Overrides {
     /// Movable units leave the machine, and it takes no new ones.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub drained: bool,
+    #[serde(flatten)]
+    pub unknown: crate::UnknownFields,
 }
 
 impl Overrides {
@@ -106,6 +124,8 @@ pub struct Hold {
     pub units: BTreeSet<UnitName>,
     /// The machine's receipt when it published the hold; 0 if an import wrote it.
     pub receipt: u64,
+    #[serde(flatten)]
+    pub unknown: crate::UnknownFields,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -116,6 +136,8 @@ pub enum HoldStage {
     Accepted,
     /// The engine has assigned the machine what it may keep. The machine removes the record.
     Released,
+    #[serde(untagged)]
+    Other(crate::UnknownWord),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -124,6 +146,8 @@ pub enum HoldCause {
     OtherCluster,
     OlderStore,
     Imported,
+    #[serde(untagged)]
+    Other(crate::UnknownWord),
 }
 
 impl fmt::Display for HoldCause {
@@ -140,6 +164,7 @@ impl fmt::Display for HoldCause {
             Self::Imported => {
                 "an import is handing this machine its units; if it was interrupted, run it again"
             }
+            Self::Other(_) => "a newer agent gave a cause that this one cannot read",
         })
     }
 }

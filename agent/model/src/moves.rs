@@ -7,10 +7,13 @@ use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
 use std::fmt::{self, Display, Formatter};
 
+#[allow(deprecated)]
+pub use crate::compat::{Transfer, Travel};
+
 /// The part of a [`Plan`] that a new leader needs to carry on where the last one stopped.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
-pub struct Travel {
+pub struct MoveState {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub moving: Option<Move>,
     /// Why it is still on a machine that it should leave.
@@ -18,6 +21,8 @@ pub struct Travel {
     pub stays: Option<Stay>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub failures: Option<Failures>,
+    #[serde(flatten)]
+    pub unknown: crate::UnknownFields,
 }
 
 /// Lasts from the order to stop until the unit's group is ready at its new place.
@@ -34,6 +39,8 @@ pub struct Move {
     /// How it failed after it left. This lasts until it is ready.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub failed: Option<Reason>,
+    #[serde(flatten)]
+    pub unknown: crate::UnknownFields,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -42,8 +49,9 @@ pub enum Motive {
     Drain,
     Rebalance,
     Failures,
-    #[serde(other)]
     Unknown,
+    #[serde(untagged)]
+    Other(crate::UnknownWord),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -70,8 +78,9 @@ pub enum Stay {
     Exhausted,
     /// The cluster changed after the rebalance was worked out.
     Overtaken,
-    #[serde(other)]
     Unknown,
+    #[serde(untagged)]
+    Other(crate::UnknownValue),
 }
 
 impl Stay {
@@ -88,7 +97,7 @@ impl Stay {
                 reason: Reason::NoEligibleMachine { excluded },
             } => !excluded
                 .iter()
-                .any(|it| it.rule.is_passing() || it.rule == Rule::FailedThere),
+                .any(|it| it.rule.is_transient() || it.rule == Rule::FailedThere),
             _ => true,
         }
     }
@@ -136,7 +145,9 @@ impl Display for Stay {
                 f,
                 "the rebalance ended, or the cluster changed, before its turn"
             ),
-            Self::Unknown => write!(f, "a newer agent gave a reason that this one cannot read"),
+            Self::Unknown | Self::Other(_) => {
+                write!(f, "a newer agent gave a reason that this one cannot read")
+            }
         }
     }
 }
@@ -156,16 +167,18 @@ pub struct Failures {
     pub start: Serial,
     pub since_start: u32,
     pub given_up: bool,
+    #[serde(flatten)]
+    pub unknown: crate::UnknownFields,
 }
 
 /// The moves that one `rebalance` asked for. The engine deletes the record when they are over.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Rebalance {
-    pub transfers: Vec<Transfer>,
+    pub transfers: Vec<PlannedMove>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Transfer {
+pub struct PlannedMove {
     pub name: UnitName,
     pub from: MachineId,
     pub to: MachineId,
@@ -174,7 +187,7 @@ pub struct Transfer {
 /// The answer to `GET` and `POST /rebalance`.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Rebalancing {
-    pub transfers: Vec<Transfer>,
+    pub transfers: Vec<PlannedMove>,
     /// These are the moves of an earlier request, which is still under way.
     pub running: bool,
     /// One rebalance holds no more, and another would find more to move.
@@ -251,7 +264,7 @@ impl Stage {
             };
         }
         let (to, moving) = (plan.machines.first().cloned(), plan.moving());
-        let lasting = plan.pending.clone().filter(|reason| !reason.is_passing());
+        let lasting = plan.pending.clone().filter(|reason| !reason.is_transient());
         match (moving.map_or(lasting, |moving| moving.failed.clone()), to) {
             (Some(reason), to) => Self::Failed {
                 why: Explained::new(name, reason, to),
@@ -269,7 +282,7 @@ impl Stage {
     }
 
     /// Whether waiting will change it.
-    pub fn is_passing(&self) -> bool {
+    pub fn is_transient(&self) -> bool {
         matches!(self, Self::Waiting | Self::Stopping | Self::Starting { .. })
     }
 }

@@ -89,19 +89,20 @@ pub enum Reason {
     MemberFailed {
         member: UnitName,
     },
-    /// A reason that a newer agent wrote.
-    #[serde(other)]
+    /// What an agent of release 2.0.0 makes of a reason that it does not know.
     Unknown,
+    #[serde(untagged)]
+    Other(crate::UnknownValue),
 }
 
 impl Reason {
     /// Whether it passes without anyone's help, so that a command should go on waiting.
-    pub fn is_passing(&self) -> bool {
+    pub fn is_transient(&self) -> bool {
         match self {
             Self::AwaitingStop { .. } | Self::MachineSilent { .. } | Self::StoreSettling => true,
-            Self::NoEligibleMachine { excluded } => {
-                excluded.iter().any(|exclusion| exclusion.rule.is_passing())
-            }
+            Self::NoEligibleMachine { excluded } => excluded
+                .iter()
+                .any(|exclusion| exclusion.rule.is_transient()),
             _ => false,
         }
     }
@@ -197,7 +198,9 @@ impl Reason {
             }
             Self::Fenced | Self::Unconfirmed => "restore the machine's link to etcd".into(),
             Self::ShuttingDown => "wait for the machine to come back".into(),
-            Self::Unknown => "upgrade fleet-node on this machine to read it".into(),
+            Self::Unknown | Self::Other(_) => {
+                "upgrade fleet-node on this machine to read it".into()
+            }
         }
     }
 }
@@ -280,7 +283,9 @@ impl Display for Reason {
             Self::Unconfirmed => {
                 write!(f, "its machine cannot confirm that the unit has not moved")
             }
-            Self::Unknown => write!(f, "a newer agent gave a reason that this one cannot read"),
+            Self::Unknown | Self::Other(_) => {
+                write!(f, "a newer agent gave a reason that this one cannot read")
+            }
         }
     }
 }
@@ -339,13 +344,14 @@ pub enum Rule {
     },
     /// The unit has failed on the machine `MoveAfterFailures=` times.
     FailedThere,
-    #[serde(other)]
     Unknown,
+    #[serde(untagged)]
+    Other(crate::UnknownValue),
 }
 
 impl Rule {
     /// Whether it ends once units that are stopping have stopped.
-    pub fn is_passing(&self) -> bool {
+    pub fn is_transient(&self) -> bool {
         matches!(
             self,
             Self::ConflictStopping { .. } | Self::NoRoom { stopping: true, .. }
@@ -392,7 +398,7 @@ impl Display for Rule {
             Self::Away => write!(f, "being away"),
             Self::OnHold => write!(f, "being on hold"),
             Self::ShuttingDown => write!(f, "shutting down"),
-            Self::Unknown => write!(f, "a rule of a newer release"),
+            Self::Unknown | Self::Other(_) => write!(f, "a rule of a newer release"),
         }
     }
 }
@@ -420,8 +426,9 @@ pub enum Cause {
         unit: UnitName,
         count: u32,
     },
-    #[serde(other)]
     Unknown,
+    #[serde(untagged)]
+    Other(crate::UnknownValue),
 }
 
 impl Display for Cause {
@@ -444,7 +451,7 @@ impl Display for Cause {
                  moved or removed meanwhile"
             ),
             Self::NotInStore => write!(f, "the accepted store does not put it on this machine"),
-            Self::Unknown => write!(f, "the engine withdrew it"),
+            Self::Unknown | Self::Other(_) => write!(f, "the engine withdrew it"),
         }
     }
 }
@@ -457,6 +464,8 @@ pub enum Step {
     Starting,
     Stopping,
     Removing,
+    #[serde(untagged)]
+    Other(crate::UnknownWord),
 }
 
 impl Display for Step {
@@ -466,6 +475,7 @@ impl Display for Step {
             Self::Starting => "starting",
             Self::Stopping => "stopping",
             Self::Removing => "removing",
+            Self::Other(_) => "changing",
         })
     }
 }

@@ -2,7 +2,7 @@
 //! [`Assignment`], and each machine [`Status`].
 
 use crate::Sparse;
-use crate::deploy::{Book, Rollout};
+use crate::deploy::{DeployMetadata, Rollout};
 use crate::{Cause, Content, Extras, Hash, MachineId, Reason, Step, UnitFile, UnitText};
 use serde::{Deserialize, Serialize};
 use std::{fmt, str::FromStr};
@@ -55,7 +55,7 @@ pub struct Unit {
     #[serde(default, skip_serializing_if = "Sparse::is_empty")]
     pub extras: Sparse<Extras>,
     #[serde(default, skip_serializing_if = "Sparse::is_empty")]
-    pub book: Sparse<Book>,
+    pub book: Sparse<DeployMetadata>,
     pub desired: State,
     pub serial: Serial,
     /// The write that last asked for a start. A machine acts on each value once, which tells
@@ -63,6 +63,8 @@ pub struct Unit {
     pub start: Serial,
     /// The write that last asked for a stop, so that a quick stop and start is still a restart.
     pub stop: Serial,
+    #[serde(flatten)]
+    pub unknown: crate::UnknownFields,
 }
 
 impl Unit {
@@ -76,6 +78,7 @@ impl Unit {
             serial,
             start: serial,
             stop: serial,
+            unknown: Sparse::default(),
         }
     }
 
@@ -151,11 +154,12 @@ impl Unit {
     }
 
     /// The unit as a machine gets it.
-    pub fn without_book(&self) -> Self {
+    pub fn for_machine(&self) -> Self {
         Self {
             text: self.text.clone(),
             extras: self.extras.clone(),
             book: Sparse::default(),
+            unknown: self.unknown.clone(),
             ..*self
         }
     }
@@ -182,6 +186,8 @@ pub struct Assignment {
     /// the machine deletes it to confirm that the stop is over.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub withdrawn: Option<Cause>,
+    #[serde(flatten)]
+    pub unknown: crate::UnknownFields,
 }
 
 impl Assignment {
@@ -208,7 +214,9 @@ pub struct Plan {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub pending: Option<Reason>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub travel: Option<Box<crate::moves::Travel>>,
+    pub travel: Option<Box<crate::moves::MoveState>>,
+    #[serde(flatten)]
+    pub unknown: crate::UnknownFields,
 }
 
 /// A machine's report on one assignment. It means something only while the machine is present.
@@ -228,6 +236,9 @@ pub struct Status {
     /// How often systemd has restarted the service since it was last started on request.
     #[serde(default)]
     pub restarts: u32,
+    /// The machine's verdict on the copy, as of `serial`. Read it with [`Status::readiness`].
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub readiness: Option<crate::readiness::Readiness>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -239,4 +250,6 @@ pub enum Progress {
     Settled,
     /// Something must change first, or the unit has failed.
     Blocked(Reason),
+    #[serde(untagged)]
+    Other(crate::UnknownValue),
 }

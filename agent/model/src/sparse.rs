@@ -62,11 +62,11 @@ impl<'de, T: Empty + Deserialize<'de>> Deserialize<'de> for Sparse<T> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::deploy::Book;
+    use crate::deploy::DeployMetadata;
 
     #[test]
     fn a_change_leaves_the_clones_alone_and_can_be_undone() {
-        let mut book = Sparse::from(Book::default());
+        let mut book = Sparse::from(DeployMetadata::default());
         book.earlier = 1;
         let copy = book.clone();
         book.earlier = 0;

@@ -1,10 +1,14 @@
 //! The two decisions of fleet-node, as pure functions: state and time in, actions and reasons
 //! out. [`place`] says where units go, and [`converge`] what one machine does next.
 
+pub mod change;
+mod compat;
 pub mod converge;
 pub mod deploy;
+pub mod health;
 pub mod place;
 pub mod trust;
+pub mod verdict;
 
 pub use converge::converge;
 pub use place::place;

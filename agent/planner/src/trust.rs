@@ -4,6 +4,9 @@ use fleet_model::{Hold, HoldCause, HoldStage, UnitName};
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeSet;
 
+#[allow(deprecated)]
+pub use crate::compat::Showing;
+
 /// What a machine remembers, on its own disk, of the store that gave it its units.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Membership {
@@ -15,7 +18,7 @@ pub struct Membership {
 
 /// What the store shows now.
 #[derive(Clone, Copy, Debug)]
-pub struct Showing<'a> {
+pub struct StoreObservation<'a> {
     pub cluster: &'a str,
     pub receipt: u64,
     pub hold: Option<&'a Hold>,
@@ -35,7 +38,11 @@ pub enum Trust {
     Publish(Hold),
 }
 
-pub fn judge(membership: &Membership, store: Showing, holdings: &BTreeSet<UnitName>) -> Trust {
+pub fn judge(
+    membership: &Membership,
+    store: StoreObservation,
+    holdings: &BTreeSet<UnitName>,
+) -> Trust {
     let same_cluster = membership.cluster.as_deref() == Some(store.cluster);
     let older = same_cluster && (store.receipt < membership.receipt || store.rewound);
     // A hold from an earlier episode, brought back by a restore, releases nothing.
@@ -71,5 +78,6 @@ pub fn judge(membership: &Membership, store: Showing, holdings: &BTreeSet<UnitNa
         stage,
         units: holdings.clone(),
         receipt: store.receipt.max(membership.receipt) + 1,
+        unknown: Default::default(),
     })
 }

@@ -1,14 +1,21 @@
 //! The scenarios: one module for each theme, which lists its own with `scenarios!`.
 
+mod budget;
 mod cluster;
 mod compat;
 mod deploy;
+mod etcd;
 mod formats;
+mod health;
 mod lab;
 mod machine;
 mod migration;
 mod nemesis;
 mod package;
+mod readiness;
+mod records;
+mod upgrade;
+mod validation;
 mod why;
 
 fn main() -> std::process::ExitCode {

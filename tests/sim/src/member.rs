@@ -6,7 +6,7 @@ use crate::world::{M, Ms, TTL, World};
 use crate::{agent, engine, machine};
 use fleet_model::{Assignment, Hold, UnitName};
 use fleet_planner::converge::{Node, Report};
-use fleet_planner::trust::{Showing, Trust, judge};
+use fleet_planner::trust::{StoreObservation, Trust, judge};
 use std::collections::BTreeMap;
 use std::rc::Rc;
 
@@ -180,7 +180,7 @@ fn take_in(world: &mut World, m: M, view: Records) {
     let agent = agent::of(world, m);
     let holdings = agent.node.holdings().cloned().collect();
     let rewound = view.revision < agent.member.revision;
-    let showing = Showing {
+    let showing = StoreObservation {
         cluster: &cluster,
         receipt,
         hold: view.hold(m),

@@ -230,6 +230,7 @@ impl fmt::Debug for Value {
                 movable,
                 fenced,
                 withdrawn,
+                ..
             }) => {
                 write!(
                     f,

@@ -4,7 +4,7 @@ use crate::change::read_unit_file;
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use fleet_model::lint::KINDS;
 use fleet_model::{
-    Content, DropIns, Extras, Rules, Secret, UnitFile, UnitName, UnitText, UpdateRules, limits,
+    Content, DropIns, Extras, FileBytes, Rules, UnitFile, UnitName, UnitText, UpdateRules, limits,
 };
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs::{self, File};
@@ -240,7 +240,7 @@ fn with_files(directory: &Path, name: &UnitName, mut content: Content) -> Result
         read.with_context(|| format!("File={path}"))?;
         let twin = content.extras.files.insert(
             UpdateRules::credential(&path).to_owned(),
-            Secret::new(&bytes),
+            FileBytes::new(&bytes),
         );
         ensure!(
             twin.is_none(),

@@ -123,6 +123,7 @@ fn explain(
         copy,
         reason,
         at_ms,
+        ..
     }: &Failure,
 ) {
     out::note(format_args!(

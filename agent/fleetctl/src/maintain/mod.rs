@@ -7,7 +7,7 @@ use crate::format::{self, Format};
 use crate::{machines, out};
 use anyhow::{Context, Result, bail, ensure};
 use clap::Args;
-use fleet_model::moves::{Follow, Origin, SetMetadata, Shift, Transfer};
+use fleet_model::moves::{Follow, Origin, PlannedMove, SetMetadata, Shift};
 use fleet_model::{MachineId, api::Machine, limits};
 use std::collections::BTreeMap;
 
@@ -201,7 +201,7 @@ pub fn rebalance(client: &Client, args: &Rebalance) -> Result<()> {
         } else {
             "will"
         };
-        for Transfer { name, from, to } in &plan.transfers {
+        for PlannedMove { name, from, to } in &plan.transfers {
             out::line(format_args!(
                 "Unit {name} {will} move from {} to {}",
                 names.of(from),
@@ -210,7 +210,7 @@ pub fn rebalance(client: &Client, args: &Rebalance) -> Result<()> {
         }
         return Ok(());
     }
-    let origin = |Transfer { name, from, .. }| Origin { name, from };
+    let origin = |PlannedMove { name, from, .. }| Origin { name, from };
     let follow = Follow {
         machines: Vec::new(),
         units: plan.transfers.into_iter().map(origin).collect(),

@@ -3,13 +3,13 @@
 use super::access::Caller;
 use super::change::{self, Changed};
 use super::reply::{self, Failure, Response, Result};
-use super::view::{View, at, keys_under, under};
+use super::view::{ReadView, View, at, keys_under, under};
 use super::{Api, json, reserve};
 use crate::batch;
 use crate::schema::{Key, MACHINES, NODES, OVERRIDES, PLANS, UNITS};
 use crate::store::Txn;
 use fleet_model::backup::{self, Backup, Import, Imported, Outcome};
-use fleet_model::deploy::Book;
+use fleet_model::deploy::DeployMetadata;
 use fleet_model::{Extras, Hold, MachineId, Overrides, Plan, Serial, Unit, UnitName, run};
 use hyper::StatusCode;
 use std::collections::{BTreeMap, BTreeSet};
@@ -36,12 +36,12 @@ fn exported(name: UnitName, unit: Unit) -> backup::Unit {
 fn imported(unit: backup::Unit, serial: Serial) -> Unit {
     Unit {
         extras: unit.extras.into(),
-        book: Book {
+        book: DeployMetadata {
             owner: unit.owner,
             count: unit.count,
             derived: unit.derived,
             triggered: unit.triggered,
-            ..Book::default()
+            ..DeployMetadata::default()
         }
         .into(),
         ..Unit::new(unit.text, unit.desired_state, serial)

@@ -3,12 +3,12 @@
 use super::reply::{Failure, Result};
 use super::view::{View, at};
 use crate::schema::Key;
-use crate::store::{Op, Range, Txn};
+use crate::store::{Range, Txn};
 use fleet_model::api::{Goal, Receipt, Verb};
-use fleet_model::{
-    MachineId, Peer, Plan, Rules, Serial, State, Unit, UnitFile, UnitName, UnitText, UpdateRules,
-    limits,
-};
+use fleet_model::{Rules, Serial, State, Unit, UnitFile, UnitName, UnitText, UpdateRules, limits};
+pub use fleet_planner::change::Ties;
+pub use fleet_protocol::edit::Changed;
+use fleet_protocol::edit::{self, has_new_text};
 use std::collections::btree_map::Entry;
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -49,79 +49,8 @@ impl Text {
     }
 }
 
-/// How a unit is tied to others.
-#[derive(Clone, Debug, Default)]
-pub struct Ties {
-    pub global: bool,
-    /// The units that `MachineOf=` names outright. A template has none, as it never runs.
-    pub peers: Box<[UnitName]>,
-}
-
-impl Ties {
-    pub fn of(name: &UnitName, file: &UnitFile) -> Self {
-        let Rules { global, peers, .. } = Rules::of(name, file);
-        let literal = |peer| match peer {
-            Peer::Unit(peer) if !name.is_template() && peer != *name => Some(peer),
-            _ => None,
-        };
-        let peers: BTreeSet<UnitName> = peers.into_iter().filter_map(literal).collect();
-        let peers = peers.into_iter().collect();
-        Self { global, peers }
-    }
-}
-
 pub fn is_global(name: &UnitName, unit: &Unit) -> bool {
     Rules::of(name, &unit.file()).global
-}
-
-/// A unit before and after a write.
-pub struct Changed {
-    before: Option<Unit>,
-    tied_before: Ties,
-    pub after: Option<Unit>,
-    pub ties: Ties,
-    /// The machines that it is on.
-    plan: Plan,
-    /// The version that it had is given up because its rollout failed.
-    failed: bool,
-}
-
-impl Changed {
-    fn read(view: &View, name: &UnitName) -> Result<Self> {
-        let unit: Option<Unit> = view.get(&Key::Unit(name.clone()))?;
-        let ties = unit.as_ref().map(|unit| Ties::of(name, &unit.file()));
-        Ok(Self {
-            before: unit.clone(),
-            tied_before: ties.clone().unwrap_or_default(),
-            after: unit,
-            ties: ties.unwrap_or_default(),
-            plan: view.get(&Key::Plan(name.clone()))?.unwrap_or_default(),
-            failed: false,
-        })
-    }
-
-    /// For a unit whose next record the planner has decided.
-    pub fn to(view: &View, name: &UnitName, after: Option<Unit>, failed: bool) -> Result<Self> {
-        let ties = after.as_ref().map(|unit| Ties::of(name, &unit.file()));
-        Ok(Self {
-            after,
-            ties: ties.unwrap_or_default(),
-            failed,
-            ..Self::read(view, name)?
-        })
-    }
-
-    pub fn machines(&self) -> Vec<MachineId> {
-        [&self.plan.machines[..], &self.plan.leaving].concat()
-    }
-
-    pub fn has_new_text(&self) -> bool {
-        has_new_text(self.before.as_ref(), self.after.as_ref())
-    }
-}
-
-fn has_new_text(before: Option<&Unit>, after: Option<&Unit>) -> bool {
-    after.is_some_and(|after| before.is_none_or(|before| !before.has_content_of(after)))
 }
 
 pub struct Decision {
@@ -261,41 +190,7 @@ fn apply(edit: &Edit, unit: Option<&Unit>, serial: Serial) -> Result<Option<Unit
     }))
 }
 
-/// The writes for the units that differ, with the `peers/` index kept in step.
+/// The writes for the units that differ, dated now.
 pub fn transaction(view: &View, units: BTreeMap<UnitName, Changed>) -> Txn {
-    let mut txn = Txn::default();
-    for (name, mut unit) in units {
-        let key = Key::Unit(name.clone());
-        let (before, after) = (unit.before.as_ref(), unit.after.as_mut());
-        txn.ops
-            .extend(super::history::keep(&name, before, after, unit.failed));
-        txn.guards.push(view.unchanged(&key));
-        let peers: &[UnitName] = match &unit.after {
-            _ if unit.after == unit.before => continue,
-            Some(after) => {
-                txn.ops.push(key.put(after));
-                &unit.ties.peers
-            }
-            None => {
-                txn.ops.push(key.delete());
-                &[]
-            }
-        };
-        if unit.before.is_none() {
-            // A namesake that came and went since the read may have had this very serial. It
-            // matters only if it reached a machine, and then it has left a plan.
-            txn.guards.push(view.unchanged(&Key::Plan(name.clone())));
-        }
-        let link = |peer: &UnitName| {
-            let (peer, follower) = (peer.clone(), name.clone());
-            Key::Peer { peer, follower }.to_string()
-        };
-        let old = &unit.tied_before.peers;
-        let gone = old.iter().filter(|peer| !peers.contains(peer));
-        txn.ops.extend(gone.map(link).map(Op::Delete));
-        let new = peers.iter().filter(|peer| !old.contains(peer));
-        txn.ops
-            .extend(new.map(|peer| Op::Put(link(peer), Vec::new())));
-    }
-    txn
+    edit::transaction(view, units, crate::inbox::wall_clock())
 }

@@ -1,16 +1,17 @@
 //! `/apply`, `/scale` and `/rollback`: reads what the planner needs, and stores what it decides.
 
 use super::access::Caller;
-use super::change::{self, Changed};
+use super::change;
 use super::reply::{self, Failure, Response, Result};
-use super::view::{View, at, keys_under, under};
+use super::view::{ReadView, View, at, keys_under, under};
 use super::{Api, deploy_report, groups, history};
 use crate::batch;
 use crate::schema::{Key, PLANS, UNITS};
-use crate::store::{self, Guard, Range, Store, Txn};
-use fleet_model::deploy::{Apply, Rollback, Rollout, Scale, Stage};
-use fleet_model::{Content, Plan, Rules, Unit, UnitName, limits};
-use fleet_planner::deploy::{self, Ask, Stored};
+use crate::store::{Range, Txn};
+use fleet_model::deploy::{Apply, Rollback, Scale, Stage};
+use fleet_model::{Content, Rules, Unit, UnitName, limits};
+use fleet_planner::deploy::{self, Ask};
+use fleet_protocol::edit::{changes, stored, units_in};
 use std::collections::{BTreeMap, BTreeSet};
 
 /// Bytes of records that one request may come to, once its templates are expanded.
@@ -256,88 +257,4 @@ fn ranges_of(name: &UnitName) -> [Range; 2] {
         true => [UNITS, PLANS].map(|prefix| under(format!("{prefix}{}@", name.prefix()))),
         false => [Key::Unit(name.clone()), Key::Plan(name.clone())].map(at),
     }
-}
-
-fn units_in(view: &View) -> store::Result<BTreeMap<UnitName, Unit>> {
-    let mut units = BTreeMap::new();
-    for key in view.keys(UNITS) {
-        if let (Some(unit), Key::Unit(name)) = (view.get(&key)?, key) {
-            units.insert(name, unit);
-        }
-    }
-    Ok(units)
-}
-
-fn stored(view: &View, rollout: &str) -> store::Result<Stored> {
-    let units = units_in(view)?;
-    // After a restore from a backup, serials may be ahead of the store's revision.
-    let mut serial = units
-        .values()
-        .map(|unit| unit.serial)
-        .fold(view.revision, u64::max);
-    let mut placed = BTreeSet::new();
-    for key in view.keys(PLANS) {
-        if let (Some(plan), Key::Plan(name)) = (view.get::<Plan>(&key)?, key) {
-            serial = serial.max(plan.serial);
-            placed.extend((!plan.machines.is_empty()).then_some(name));
-        }
-    }
-    let (rollout_name, rollout) = (
-        rollout.to_owned(),
-        view.get(&Key::Rollout(rollout.to_owned()))?,
-    );
-    Ok(Stored {
-        units,
-        placed,
-        rollout_name,
-        rollout,
-        serial: serial + 1,
-    })
-}
-
-fn changes(
-    view: &View,
-    units: impl IntoIterator<Item = (UnitName, Option<Unit>)>,
-    failed: bool,
-) -> Result<BTreeMap<UnitName, Changed>> {
-    let each = |(name, unit)| Changed::to(view, &name, unit, failed).map(|changed| (name, changed));
-    units.into_iter().map(each).collect()
-}
-
-/// Gives the units of a failed rollout their old versions back. The engine calls this.
-pub fn go_back(
-    store: &dyn Store,
-    rollout: &str,
-    units: &[UnitName],
-    leading: &Guard,
-) -> store::Result<()> {
-    let key = Key::Rollout(rollout.to_owned());
-    let keys = units
-        .iter()
-        .flat_map(|name| [Key::Unit(name.clone()), Key::Plan(name.clone())]);
-    let done = batch::write(
-        store,
-        keys.chain([key.clone()]).map(at).collect(),
-        |listing| {
-            let view = View::from(listing);
-            let stored = stored(&view, rollout)?;
-            let Some(failed) = stored
-                .rollout
-                .filter(|record: &Rollout| record.stage == Stage::Failed)
-            else {
-                return Ok((Txn::default(), ()));
-            };
-            let (units, record) = deploy::go_back(rollout, &failed, &stored.units, stored.serial);
-            let units = units.into_iter().map(|(name, unit)| (name, Some(unit)));
-            let mut txn = change::transaction(&view, changes(&view, units, true)?);
-            txn.guards.extend([view.unchanged(&key), leading.clone()]);
-            txn.ops.push(key.put(&record));
-            Ok::<_, Failure>((txn, ()))
-        },
-    );
-    done.map_err(|failure| {
-        failure
-            .cause
-            .unwrap_or(store::Error::Refused(failure.message))
-    })
 }

@@ -138,7 +138,7 @@ pub fn foresee(
 ) -> store::Result<()> {
     let mut cluster = engine::preview(shared)?;
     for (name, unit) in units {
-        cluster.set_unit(&name, unit.as_ref().map(Unit::without_book));
+        cluster.set_unit(&name, unit.as_ref().map(Unit::for_machine));
     }
     fleet_planner::place::foresee(&mut cluster);
     for change in &mut report.changes {

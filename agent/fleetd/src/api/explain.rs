@@ -4,7 +4,7 @@ use super::Api;
 use super::read::no_such_unit;
 use super::reasons::awaits_engine;
 use super::reply::{self, Response, Result};
-use super::view::{View, at, under};
+use super::view::{ReadView, View, at, under};
 use crate::engine::{self, chronicle};
 use crate::schema::{Key, MACHINES, OVERRIDES, PLANS, STATUS, UNITS};
 use fleet_model::api::{Explained, UnitReason};

@@ -211,7 +211,8 @@ impl Journeys {
             });
         }
         let mut stages = self.stages.values().flat_map(BTreeMap::values);
-        let busy = (self.machines.is_empty() && self.rebalancing) || stages.any(Stage::is_passing);
+        let busy =
+            (self.machines.is_empty() && self.rebalancing) || stages.any(Stage::is_transient);
         (!busy).then_some(News::Rest)
     }
 }

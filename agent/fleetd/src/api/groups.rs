@@ -5,7 +5,7 @@
 
 use super::change::{Changed, Ties};
 use super::reply::{Failure, Result};
-use super::view::{View, at, keys_under};
+use super::view::{ReadView, View, at, keys_under};
 use crate::schema::{Key, PEERS};
 use crate::store::Store;
 use fleet_model::{Unit, UnitName, limits};

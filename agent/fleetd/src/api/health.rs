@@ -3,7 +3,7 @@
 use super::Api;
 use super::explain::Hosts;
 use super::reply::{self, Response, Result};
-use super::view::{View, at, keys_under, under};
+use super::view::{ReadView, View, at, keys_under, under};
 use crate::engine::chronicle;
 use crate::schema::{Key, MACHINES, NODES, OVERRIDES, PLANS, ROLLOUTS, STATUS, UNITS};
 use fleet_model::deploy::Rollout;

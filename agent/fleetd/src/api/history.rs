@@ -2,11 +2,10 @@
 
 use super::Api;
 use super::reply::{self, Failure, Response, Result};
-use super::view::{View, at, under};
-use crate::inbox::wall_clock;
+use super::view::{ReadView, View, at, under};
 use crate::schema::{HISTORY, Key};
-use crate::store::{Op, Range, Store};
-use fleet_model::deploy::{History, Past, RolloutState, VERSIONS_KEPT, Version};
+use crate::store::{Range, Store};
+use fleet_model::deploy::{History, Past, RolloutState, Version};
 use fleet_model::{Content, Unit, UnitName};
 use fleet_planner::deploy::TRIGGER_DROP_IN;
 use std::collections::BTreeMap;
@@ -16,42 +15,6 @@ use tokio::sync::Notify;
 
 /// How long `?after=` waits for a change. Well under a client's timeout.
 const LONG_POLL: Duration = Duration::from_secs(10);
-
-/// Numbers and dates the version in `after`, and returns the writes that keep the history.
-pub fn keep(
-    name: &UnitName,
-    before: Option<&Unit>,
-    after: Option<&mut Unit>,
-    failed: bool,
-) -> Vec<Op> {
-    let earlier = before.map_or(0, |before| before.book.earlier);
-    let oldest = (earlier + 2).saturating_sub(VERSIONS_KEPT).max(1);
-    let Some(after) = after else {
-        return (oldest..=earlier)
-            .map(|version| Key::Past(name.clone(), version).delete())
-            .collect();
-    };
-    after.book.earlier = earlier;
-    if before.is_some_and(|before| before.has_content_of(after)) {
-        return Vec::new();
-    }
-    after.book.stored_at = Some(wall_clock().as_secs());
-    let Some(before) = before.filter(|_| !after.book.derived) else {
-        return Vec::new();
-    };
-    after.book.earlier += 1;
-    let past = Past {
-        content: before.content(),
-        stored_at: before.book.stored_at,
-        failed,
-    };
-    let forgotten =
-        (after.book.earlier >= VERSIONS_KEPT).then(|| Key::Past(name.clone(), oldest).delete());
-    [Key::Past(name.clone(), after.book.earlier).put(&past)]
-        .into_iter()
-        .chain(forgotten)
-        .collect()
-}
 
 pub struct Versions {
     /// The unit that was asked for, or the template that it takes its content from.

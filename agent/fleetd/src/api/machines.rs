@@ -6,7 +6,7 @@ use super::decode::Patch;
 use super::paging::Page;
 use super::reply::{self, Failure, Response, Result};
 use super::route::Query;
-use super::view::{self, View, at, keys_under, under};
+use super::view::{self, ReadView, View, at, keys_under, under};
 use crate::batch;
 use crate::schema::{self, Key, MACHINES, OVERRIDES, STATUS};
 use crate::store::{Op, Outcome, Store, Txn};

@@ -5,7 +5,7 @@ use super::access::Caller;
 use super::body::Body;
 use super::decode::{self, Patch};
 use super::reply::{self, Failure, Response, Result};
-use super::view::{View, at, keys_under, under};
+use super::view::{ReadView, View, at, keys_under, under};
 use super::{Api, follow, machines};
 use crate::schema::{self, Key, OVERRIDES};
 use crate::store::Txn;

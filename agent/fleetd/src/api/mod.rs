@@ -39,8 +39,9 @@ mod view;
 mod wait;
 mod write;
 
+#[allow(deprecated)]
+pub use crate::compat::go_back;
 pub(crate) use access::acceptor;
-pub use deploy::go_back;
 
 use crate::log::{self, Topic};
 use crate::shared::{Shared, Standing};

@@ -4,7 +4,7 @@ use super::Api;
 use super::paging::Page;
 use super::reply::{self, Failure, Response, Result};
 use super::route::Query;
-use super::view::{View, at, keys_under, under};
+use super::view::{ReadView, View, at, keys_under, under};
 use crate::schema::{self, Key, MACHINES, PLANS, STATUS, UNITS};
 use crate::store::Store;
 use fleet_model::api::{self, Found, StatePage, UnitPage, UnitState};

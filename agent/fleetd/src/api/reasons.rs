@@ -2,7 +2,7 @@
 
 use super::Api;
 use super::reply::{self, Response, Result};
-use super::view::{View, at, keys_under, under};
+use super::view::{ReadView, View, at, keys_under, under};
 use crate::schema::{Key, MACHINES, NODES, PLANS, STATUS, UNITS};
 use crate::store::Store;
 use fleet_model::api::{Explained, MachineHold, Reasons, UnitReason};

@@ -5,7 +5,7 @@
 use super::access::Caller;
 use super::machines::OVERRIDES_LIMIT;
 use super::reply::{Failure, Result};
-use super::view::{View, at, keys_under};
+use super::view::{ReadView, View, at, keys_under};
 use super::{Api, reasons};
 use crate::batch;
 use crate::schema::{self, Key, UNITS};
@@ -37,6 +37,7 @@ fn decide(lost: bool, new: &BTreeSet<UnitName>, now: Standing) -> (Placement, Op
         stage: HoldStage::Held,
         units,
         receipt: 0,
+        unknown: Default::default(),
     };
     let placement = match now.present {
         true => Placement::Kept,
@@ -132,7 +133,7 @@ pub fn release(api: &Api, caller: &Caller, id: &MachineId) -> Result<bool> {
                 .iter()
                 .all(run::is_run),
             // Its units are in the store already, in versions that an import does not vouch for.
-            HoldCause::OlderStore => false,
+            HoldCause::OlderStore | HoldCause::Other(_) => false,
         };
         if !harmless {
             return Ok(false);
@@ -182,7 +183,11 @@ fn add_overrides(
             false => Drain::Applied,
         });
         let drained = before.drained || drain == Some(Drain::Applied);
-        let after = Overrides { metadata, drained };
+        let after = Overrides {
+            metadata,
+            drained,
+            ..before.clone()
+        };
         if schema::encode(&after).len() > OVERRIDES_LIMIT {
             return Err(Failure::bad(format!(
                 "the metadata of machine {} would exceed the limit of {} KiB",

@@ -134,6 +134,7 @@ impl Case<'_> {
         };
         match &status.progress {
             Progress::Settled => None,
+            Progress::Other(_) => Some(waiting(None)),
             Progress::Working(step) => Some(waiting(Some(*step))),
             Progress::Blocked(Reason::Failed { .. }) if self.goal.state == Some(State::Loaded) => {
                 None
@@ -196,7 +197,7 @@ impl Case<'_> {
 
     fn because(&self, reason: &Reason, machine: Option<&MachineId>) -> Verdict {
         let why = Explained::new(&self.goal.name, reason.clone(), machine.cloned());
-        if reason.is_passing() {
+        if reason.is_transient() {
             let (step, why) = (None, Some(why));
             Verdict::Waiting { step, why }
         } else {

@@ -142,7 +142,9 @@ impl Term<'_> {
             .is_rolling()
             .then(|| shared.activity.begin());
         for (name, units) in &placement.rollouts.go_back {
-            crate::api::go_back(&*shared.store, name, units, &self.leading)?;
+            crate::drive::run(&*shared.store, async |link| {
+                fleet_protocol::go_back::go_back(&link, name, units, &self.leading).await
+            })?;
         }
         if placement.decisions.is_empty()
             && placement.rollouts.records.is_empty()

@@ -10,13 +10,13 @@ pub use lease::{Arming, Contact};
 use crate::engine;
 use crate::inbox::{Backoff, Inbox, Mailbox, now};
 use crate::log::{self, Topic};
-use crate::node::{self, Account, Orders};
+use crate::node::{self, Assignments, NodeReport};
 use crate::schema::{Key, Receipt, decode};
 use crate::shared::{Shared, Standing};
 use crate::store::{self, Change, Lease, Notice, Revision, Watch};
 use fleet_model::{Assignment, Hold, Machine, Status, UnitName};
 use fleet_planner::Time;
-use fleet_planner::trust::{self, Showing, Trust};
+use fleet_planner::trust::{self, StoreObservation, Trust};
 use memory::Memory;
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
@@ -30,7 +30,7 @@ pub enum Message {
     /// A notice, and the number of the session that it belongs to.
     Store(u64, Notice),
     Renewed(store::Result<()>),
-    Account(Account),
+    NodeReport(NodeReport),
     /// The engine saw a gap, and the store may not be the same one.
     Doubt,
     Reconfigured,
@@ -50,7 +50,7 @@ pub struct Member {
     wiring: Wiring,
     memory: Memory,
     holdings: BTreeSet<UnitName>,
-    account: Option<Account>,
+    account: Option<NodeReport>,
     session: Option<Session>,
     sessions: u64,
     /// The number of the last orders sent to the node.
@@ -193,7 +193,7 @@ impl Member {
                 self.shaky = Some(error.to_string());
                 self.wiring.node.send(node::Message::NoContact);
             }
-            Message::Account(account) => {
+            Message::NodeReport(account) => {
                 self.holdings = account.holdings.clone();
                 self.machine.leaving = account.report.shutting_down;
                 self.account = Some(account);
@@ -245,7 +245,7 @@ impl Member {
     }
 
     fn judge(&mut self, session: &mut Session) -> Result<(), Broken> {
-        let showing = Showing {
+        let showing = StoreObservation {
             cluster: &session.cluster,
             receipt: session.receipt.unwrap_or_default().number,
             hold: session.hold.as_ref().map(|(hold, _)| hold),
@@ -318,14 +318,16 @@ impl Member {
         if session.is_followed() && !session.half_written && std::mem::take(&mut session.unsent) {
             self.sequence += 1;
             let assignments = session.assignments.iter();
-            self.wiring.node.send(node::Message::Orders(Orders {
-                assignments: assignments
-                    .map(|(name, (order, _))| (name.clone(), Assignment::clone(order)))
-                    .collect(),
-                adopting: session.trust == Some(Trust::Adopt),
-                sequence: self.sequence,
-                arming: self.wiring.contact.arming(session.lease),
-            }));
+            self.wiring
+                .node
+                .send(node::Message::Assignments(Assignments {
+                    assignments: assignments
+                        .map(|(name, (order, _))| (name.clone(), Assignment::clone(order)))
+                        .collect(),
+                    adopting: session.trust == Some(Trust::Adopt),
+                    sequence: self.sequence,
+                    arming: self.wiring.contact.arming(session.lease),
+                }));
         }
     }
 

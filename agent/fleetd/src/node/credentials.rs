@@ -3,7 +3,7 @@
 
 use super::disk::{at, under};
 use fleet_generator::{Entry, write_atomically};
-use fleet_model::{Secret, UnitName};
+use fleet_model::{FileBytes, UnitName};
 use fleet_planner::converge::{CREDENTIALS_DIR, credentials_of};
 use std::collections::BTreeSet;
 use std::ffi::OsString;
@@ -26,7 +26,7 @@ pub fn write(root: &Path, entry: &Entry) -> io::Result<()> {
     made.map_err(at(&directory))?;
     for (name, base64) in &entry.files {
         let path = directory.join(name);
-        let bytes = Secret::from_base64(base64.clone())
+        let bytes = FileBytes::from_base64(base64.clone())
             .bytes()
             .filter(|_| path.parent() == Some(&directory));
         let bytes = bytes.ok_or_else(|| {

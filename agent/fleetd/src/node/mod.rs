@@ -7,6 +7,9 @@ mod ledger;
 
 pub use disk::under;
 
+#[allow(deprecated)]
+pub use crate::compat::{Account, Orders};
+
 use crate::inbox::{Backoff, Inbox, Mailbox, now};
 use crate::log::{self, Topic};
 use crate::member::{self, Arming};
@@ -31,7 +34,7 @@ const REPORT_AT_MOST_EVERY: Duration = Duration::from_millis(10);
 const SYSTEMD_PATIENCE: Duration = Duration::from_secs(10);
 
 pub enum Message {
-    Orders(Orders),
+    Assignments(Assignments),
     /// The lease may have lapsed, or the store cannot be trusted.
     NoContact,
     /// A signal, and the number of the connection that it came on.
@@ -40,7 +43,7 @@ pub enum Message {
     Stop,
 }
 
-pub struct Orders {
+pub struct Assignments {
     pub assignments: BTreeMap<UnitName, Assignment>,
     pub adopting: bool,
     /// Comes back with each report that answers these orders.
@@ -48,7 +51,7 @@ pub struct Orders {
     pub arming: Arming,
 }
 
-pub struct Account {
+pub struct NodeReport {
     pub report: Arc<Report>,
     /// 0 before any orders.
     pub sequence: u64,
@@ -247,7 +250,7 @@ impl NodeLoop {
 
     fn hear_systemd_out(&mut self) {
         self.systemd.flush();
-        // Orders wait for the next turn, so that a round never meets a unit not yet inspected.
+        // Assignments wait for the next turn, so that a round never meets a unit not yet inspected.
         let (signals, others): (Vec<_>, Vec<_>) = self
             .inbox
             .drain()
@@ -260,7 +263,7 @@ impl NodeLoop {
     fn receive(&mut self, messages: Vec<Message>) {
         for message in messages {
             match message {
-                Message::Orders(orders) => {
+                Message::Assignments(orders) => {
                     self.node.set_orders(&orders.assignments, orders.adopting);
                     (self.sequence, self.arming) = (orders.sequence, Some(orders.arming));
                     self.busy = Some(self.shared.activity.begin());
@@ -370,7 +373,7 @@ impl NodeLoop {
         self.shared
             .update(|local| local.units = report.units.clone());
         (self.reported, self.restless) = ((self.sequence, report.clone()), !at_rest);
-        self.member.send(member::Message::Account(Account {
+        self.member.send(member::Message::NodeReport(NodeReport {
             report,
             sequence: self.sequence,
             holdings: self.holdings(),

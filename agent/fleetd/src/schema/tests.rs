@@ -2,9 +2,12 @@
 
 use super::*;
 use crate::ask::Question;
-use crate::batch::decode_part;
+use crate::store::Op;
+use fleet_model::MachineId;
 use fleet_model::{Assignment, Hold, Machine, Overrides, Plan, Rollout, Status, Unit};
 use fleet_model::{deploy::Past, logs::Logs, moves::Rebalance, why::Event};
+use fleet_protocol::batch::decode_part;
+use serde::{Serialize, de::DeserializeOwned};
 use serde_json::Value;
 use std::collections::BTreeMap;
 
@@ -75,7 +78,7 @@ fn every_record_of_format_1_opens_whole() {
 #[test]
 fn the_sample_has_each_key_that_the_table_lists() {
     let sample = sample();
-    let lines = include_str!("../schema.rs").lines();
+    let lines = include_str!("../../../protocol/src/schema.rs").lines();
     let rows = lines.filter(|line| line.starts_with("//! | `"));
     let cells = rows.filter_map(|row| row.split('|').nth(1));
     let patterns: Vec<_> = cells

@@ -2,7 +2,7 @@
 
 use fleet_generator::Entry;
 use fleet_model::{
-    Assignment, Extras, Hash, Peer, Rules, Secret, State, UnitFile, UnitName, UnitText, Wiring,
+    Assignment, Extras, FileBytes, Hash, Peer, Rules, State, UnitFile, UnitName, UnitText, Wiring,
 };
 
 /// While a file with the unit's name is here, nothing can start the unit.
@@ -40,7 +40,7 @@ impl Files {
                 .map(|(name, text)| (name.clone(), UnitText::stored(text.as_str())))
                 .collect(),
             files: files
-                .map(|(name, bytes)| (name.clone(), Secret::from_base64(bytes.clone())))
+                .map(|(name, bytes)| (name.clone(), FileBytes::from_base64(bytes.clone())))
                 .collect(),
             ..Extras::default()
         };

@@ -80,5 +80,6 @@ fn status(local: &Local, progress: Progress) -> Status {
         sub: seen.sub,
         progress,
         restarts: seen.restarts,
+        readiness: None,
     }
 }

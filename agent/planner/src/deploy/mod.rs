@@ -189,6 +189,7 @@ impl Case<'_> {
                 content: old.content(),
                 start: old.start,
                 stop: old.stop,
+                unknown: Default::default(),
             }),
             (None, None) => self.previous_of_template(name, &unit),
         };
@@ -209,6 +210,7 @@ impl Case<'_> {
                 serial,
                 paced: paced && state != State::Inactive,
                 previous,
+                unknown: part.map(|part| part.unknown.clone()).unwrap_or_default(),
             })
         });
         unit
@@ -232,6 +234,7 @@ impl Case<'_> {
             content: expand::instance_of(&good, name, Some(unit)),
             start: unit.start,
             stop: unit.stop,
+            unknown: Default::default(),
         })
     }
 }
@@ -253,6 +256,7 @@ pub fn go_back(
                 content,
                 start,
                 stop,
+                ..
             } = rolling.previous.take()?;
             rolling.serial = serial;
             let Content { text, extras } = content;

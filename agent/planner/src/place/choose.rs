@@ -159,7 +159,7 @@ impl Cluster {
         let mut excluded: Vec<Exclusion> = by_rule.into_values().collect();
         // The nearest misses come first: they say what to wait for.
         excluded.sort_by_key(|exclusion| match exclusion.rule {
-            _ if exclusion.rule.is_passing() => 0,
+            _ if exclusion.rule.is_transient() => 0,
             Rule::Peer { .. } => 1,
             Rule::NoRoom { .. } | Rule::FailedThere => 2,
             Rule::Conflict { .. } => 3,

@@ -181,8 +181,11 @@ impl Cluster {
         &mut self,
         id: &MachineId,
         name: &UnitName,
-        assignment: Option<Assignment>,
+        mut assignment: Option<Assignment>,
     ) {
+        if let (Some(new), Some(old)) = (&mut assignment, self.assignment(id, name)) {
+            new.unknown = old.unknown.clone();
+        }
         if self.assignment(id, name) != assignment.as_ref() {
             self.dirty.insert(name.clone());
             self.replace_assignment(id, name, assignment);
@@ -292,6 +295,10 @@ impl Cluster {
             serial: self.units.get(name).map_or(0, |spec| spec.unit.serial),
             pending,
             travel: self.travel_of(name),
+            unknown: self
+                .plan(name)
+                .map(|old| old.unknown.clone())
+                .unwrap_or_default(),
             ..Plan::default()
         };
         for (id, _, assignment) in self.homes(name) {

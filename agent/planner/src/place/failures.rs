@@ -40,6 +40,7 @@ impl Cluster {
             start: unit.start,
             since_start: 0,
             given_up: false,
+            unknown: Default::default(),
         });
         if let Some((failures, given_up)) = self.health(id, name).and_then(|it| it.failures()) {
             // A start of a unit that is running does nothing, and systemd counts on.

@@ -11,10 +11,11 @@ impl Cluster {
         };
         let rules = spec.rules.clone();
         let wanted = Assignment {
-            unit: spec.unit.without_book(),
+            unit: spec.unit.for_machine(),
             movable: false,
             fenced: rules.failover == Failover::Fenced && !self.settings.alone,
             withdrawn: None,
+            unknown: Default::default(),
         };
         let (mut crowded, mut stopping_on) = (false, None);
         for id in self.hosts.keys().cloned().collect::<Vec<MachineId>>() {

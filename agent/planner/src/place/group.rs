@@ -161,10 +161,11 @@ impl Cluster {
 
     pub(super) fn order_for(&self, name: &UnitName, group: &Group) -> Option<Assignment> {
         Some(Assignment {
-            unit: self.units.get(name)?.unit.without_book(),
+            unit: self.units.get(name)?.unit.for_machine(),
             movable: group.movable,
             fenced: group.fenced,
             withdrawn: None,
+            unknown: Default::default(),
         })
     }
 
@@ -373,7 +374,7 @@ impl Cluster {
         let rules = self.rules(name);
         if let Some(peer) = literal_peers(&rules).find(|peer| self.home(peer).is_none()) {
             // A peer that is about to be placed is no cause for alarm.
-            let passing = self.bar(peer, group).filter(Reason::is_passing);
+            let passing = self.bar(peer, group).filter(Reason::is_transient);
             return Err(passing.unwrap_or_else(|| Reason::PeerPending { peer: peer.clone() }));
         }
         let alone = std::slice::from_ref(name);

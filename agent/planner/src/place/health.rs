@@ -130,7 +130,7 @@ fn runs_to_an_end(file: &fleet_model::UnitFile) -> bool {
 
 fn condition(status: &Status) -> Condition {
     match (&status.progress, status.active.as_str()) {
-        (Progress::Working(_), _) => Condition::Changing,
+        (Progress::Working(_) | Progress::Other(_), _) => Condition::Changing,
         // These are the machine's doing, and no verdict on the unit.
         (Progress::Blocked(Reason::ShuttingDown | Reason::Unconfirmed | Reason::Fenced), _) => {
             Condition::Changing

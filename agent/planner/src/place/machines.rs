@@ -173,10 +173,11 @@ impl Cluster {
         let stays =
             self.wanted(name).is_some() && (spec.rules.global || self.homes(name).next().is_none());
         let assignment = Assignment {
-            unit: spec.unit.without_book(),
+            unit: spec.unit.for_machine(),
             movable: false,
             fenced: false,
             withdrawn: (!stays).then_some(Cause::NotInStore),
+            unknown: Default::default(),
         };
         self.assign(id, name, Some(assignment));
     }

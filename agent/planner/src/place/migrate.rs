@@ -188,6 +188,7 @@ impl Cluster {
                 booked: None,
                 was_failing,
                 failed: None,
+                unknown: Default::default(),
             });
             moving.booked = to.cloned().or(moving.booked.take());
         });
@@ -329,7 +330,7 @@ impl Cluster {
             // A peer by glob is in no group, and may be on the road as well.
             let peers = &self.rules(name).peers;
             let lasting = homeless
-                .filter(|reason| !reason.is_passing() && !self.is_on_the_road(peers))
+                .filter(|reason| !reason.is_transient() && !self.is_on_the_road(peers))
                 .cloned();
             return lasting.map_or(Readiness::Pending, Readiness::Failed);
         };

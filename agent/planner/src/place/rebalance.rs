@@ -5,13 +5,13 @@
 //! can be made in any order.
 
 use super::cluster::Cluster;
-use fleet_model::moves::Transfer;
+use fleet_model::moves::PlannedMove;
 use fleet_model::{MachineId, MetadataRules, Peer, Plan, UnitName};
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 
 /// Works out moves for at most `limit` units, and says whether there would be more.
-pub fn rebalance(cluster: Cluster, limit: usize) -> (Vec<Transfer>, bool) {
+pub fn rebalance(cluster: Cluster, limit: usize) -> (Vec<PlannedMove>, bool) {
     let open = cluster
         .hosts
         .iter()
@@ -45,7 +45,7 @@ pub fn rebalance(cluster: Cluster, limit: usize) -> (Vec<Transfer>, bool) {
         for name in names {
             scales.carry(&name, &from, &to);
             let (from, to) = (from.clone(), to.clone());
-            transfers.push(Transfer { name, from, to });
+            transfers.push(PlannedMove { name, from, to });
         }
     }
     (transfers, false)

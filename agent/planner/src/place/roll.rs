@@ -230,6 +230,7 @@ impl Cluster {
                             copy: copy.clone(),
                             reason,
                             at_ms: 0,
+                            unknown: Default::default(),
                         });
                     }
                     // There is nothing further to go back to.
@@ -309,7 +310,7 @@ impl Cluster {
     fn homeless_readiness(&self, name: &UnitName) -> Readiness {
         let pending = self.plan(name).and_then(|plan| plan.pending.clone());
         pending
-            .filter(|reason| !reason.is_passing())
+            .filter(|reason| !reason.is_transient())
             .map_or(Readiness::Pending, Readiness::Failed)
     }
 

@@ -3,7 +3,7 @@
 
 use super::cluster::Cluster;
 use crate::Time;
-use fleet_model::moves::{Motive, Origin, Rebalance, Stage, Stay, Transfer, Travel};
+use fleet_model::moves::{Motive, MoveState, Origin, PlannedMove, Rebalance, Stage, Stay};
 use fleet_model::{MachineId, Peer, Plan, Reason, UnitName};
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
@@ -20,7 +20,7 @@ pub(super) struct Traffic {
     drained: BTreeSet<MachineId>,
     /// When to look at a unit again, because it will then be ready.
     pub alarms: HashMap<UnitName, Time>,
-    pub transfers: Option<BTreeMap<UnitName, Transfer>>,
+    pub transfers: Option<BTreeMap<UnitName, PlannedMove>>,
 }
 
 impl Traffic {
@@ -47,7 +47,7 @@ fn enter(lanes: &mut Lanes, name: &UnitName, member: bool) {
 
 impl Cluster {
     pub fn set_rebalance(&mut self, rebalance: Option<Rebalance>) {
-        let named = |transfer: Transfer| (transfer.name.clone(), transfer);
+        let named = |transfer: PlannedMove| (transfer.name.clone(), transfer);
         let new = rebalance.map(|it| it.transfers.into_iter().map(named).collect());
         let old = std::mem::replace(&mut self.traffic.transfers, new);
         let both = old.iter().chain(&self.traffic.transfers);
@@ -57,10 +57,10 @@ impl Cluster {
     /// Whether a rebalance is stored, and has nothing more to do.
     pub(super) fn is_rebalanced(&self) -> bool {
         self.traffic.transfers.as_ref().is_some_and(|transfers| {
-            transfers.values().all(|Transfer { name, from, .. }| {
+            transfers.values().all(|PlannedMove { name, from, .. }| {
                 let (name, from) = (name.clone(), from.clone());
                 let plan = self.plan(&name);
-                !Stage::of(&Origin { name, from }, plan).is_passing()
+                !Stage::of(&Origin { name, from }, plan).is_transient()
             })
         })
     }
@@ -91,20 +91,20 @@ impl Cluster {
     }
 
     /// Decides a change to the unit's travel record.
-    pub(super) fn amend(&mut self, name: &UnitName, change: impl FnOnce(&mut Travel)) {
+    pub(super) fn amend(&mut self, name: &UnitName, change: impl FnOnce(&mut MoveState)) {
         let mut plan = self.plan(name).cloned().unwrap_or_default();
         let old = plan.travel.take().unwrap_or_default();
         let mut new = old.clone();
         change(&mut new);
         if new != old {
-            plan.travel = (*new != Travel::default()).then_some(new);
+            plan.travel = (*new != MoveState::default()).then_some(new);
             self.before(name);
             self.replace_plan(name, Some(plan));
         }
     }
 
     /// The travel record for the plan that is being written.
-    pub(super) fn travel_of(&self, name: &UnitName) -> Option<Box<Travel>> {
+    pub(super) fn travel_of(&self, name: &UnitName) -> Option<Box<MoveState>> {
         if self.traffic.is_quiet() {
             return None;
         }
@@ -118,9 +118,9 @@ impl Cluster {
             .iter()
             .any(|all| all.contains_key(name));
         (drained || listed).then(|| {
-            Box::new(Travel {
+            Box::new(MoveState {
                 stays: Some(Stay::Global),
-                ..Travel::default()
+                ..MoveState::default()
             })
         })
     }
@@ -129,8 +129,8 @@ impl Cluster {
     pub(super) fn index_travel(
         &mut self,
         name: &UnitName,
-        old: Option<Box<Travel>>,
-        new: Option<Box<Travel>>,
+        old: Option<Box<MoveState>>,
+        new: Option<Box<MoveState>>,
     ) {
         if new == old {
             return;

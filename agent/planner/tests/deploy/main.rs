@@ -40,6 +40,7 @@ fn hold(rig: &mut Rig, machine: &str, unit: &str, stage: HoldStage) {
         stage,
         units: [name(unit)].into(),
         receipt: 1,
+        unknown: Default::default(),
     };
     rig.cluster.set_hold(&machine.parse().unwrap(), Some(hold));
 }

@@ -212,6 +212,7 @@ impl Rig {
                     Progress::Settled
                 },
                 restarts: 0,
+                readiness: None,
             };
             self.cluster.set_status(id, name, Some(&status));
             self.statuses.insert(key, status);
@@ -248,7 +249,7 @@ impl Rig {
                 .is_none_or(|rollout| rollout.stage.is_over())
         );
         for ((_, name), assignment) in &self.assignments {
-            assert_eq!(assignment.unit, self.units[name].without_book(), "{name}");
+            assert_eq!(assignment.unit, self.units[name].for_machine(), "{name}");
         }
         assert!(!self.pass());
     }

@@ -82,7 +82,7 @@ fn a_unit_that_does_not_fit_says_by_how_much_and_takes_the_room_that_is_freed() 
 
     rig.destroy("big");
     rig.place();
-    assert!(rig.why("next").unwrap().is_passing());
+    assert!(rig.why("next").unwrap().is_transient());
     rig.confirm();
     assert_eq!(rig.on("next"), ["m1"]);
     rig.finish();

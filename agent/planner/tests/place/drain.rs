@@ -202,7 +202,7 @@ fn a_start_makes_the_drain_wait_again() {
     rig.place();
     assert_eq!(rig.stays("web@2"), Some(Stay::Queued));
     rig.is_up("web@1", 0);
-    assert!(rig.stage("web@1", "m1").is_passing());
+    assert!(rig.stage("web@1", "m1").is_transient());
     rig.fails("web@1", 0, false);
     assert!(matches!(rig.stays("web@2"), Some(Stay::Paused { .. })));
 }
@@ -261,7 +261,7 @@ fn losing_the_only_destination_is_a_failure_and_no_endless_wait() {
         panic!("it still waits")
     };
     assert!(matches!(why.reason, Reason::NoEligibleMachine { .. }));
-    assert!(!rig.stage("web@2", "m1").is_passing());
+    assert!(!rig.stage("web@2", "m1").is_transient());
     rig.finish();
 }
 

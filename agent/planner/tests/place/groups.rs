@@ -149,7 +149,7 @@ fn a_follower_goes_ahead_once_its_global_peer_is_back() {
     rig.start("log", "Global=true");
     rig.start("a", "MachineOf=log.service");
     rig.place();
-    assert!(rig.why("a").unwrap().is_passing());
+    assert!(rig.why("a").unwrap().is_transient());
     rig.confirm();
     assert_eq!(rig.on("a"), ["m1"]);
     rig.finish();

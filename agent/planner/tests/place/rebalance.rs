@@ -150,6 +150,7 @@ fn a_forecast_lists_what_moves_stops_and_starts() {
     let overrides = Overrides {
         metadata: [("role".into(), Some("db".into()))].into(),
         drained: false,
+        unknown: Default::default(),
     };
     let shifts = forecast(rig.reload(), |cluster| {
         cluster.set_overrides(&id("m1"), overrides)

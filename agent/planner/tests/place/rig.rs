@@ -108,6 +108,7 @@ impl Rig {
                 stage: HoldStage::Held,
                 units,
                 receipt: 1,
+                unknown: Default::default(),
             },
         );
     }

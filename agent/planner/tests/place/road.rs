@@ -58,6 +58,7 @@ impl Rig {
             sub: String::new(),
             progress,
             restarts,
+            readiness: None,
         };
         self.cluster
             .set_status(&machine, &name(unit), Some(&status));

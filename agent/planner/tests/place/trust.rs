@@ -4,20 +4,20 @@ use crate::rig::name;
 use fleet_model::HoldCause::{Imported, OlderStore, OtherCluster};
 use fleet_model::HoldStage::{Accepted, Held, Released};
 use fleet_model::{Hold, HoldCause, HoldStage};
-use fleet_planner::trust::{Membership, Showing, Trust, judge};
+use fleet_planner::trust::{Membership, StoreObservation, Trust, judge};
 
-const OURS: Showing = Showing {
+const OURS: StoreObservation = StoreObservation {
     cluster: "ours",
     receipt: 7,
     hold: None,
     rewound: false,
 };
-const OTHER: Showing = Showing {
+const OTHER: StoreObservation = StoreObservation {
     cluster: "other",
     receipt: 0,
     ..OURS
 };
-const OLDER: Showing = Showing { receipt: 6, ..OURS };
+const OLDER: StoreObservation = StoreObservation { receipt: 6, ..OURS };
 
 fn member() -> Membership {
     Membership {
@@ -33,22 +33,26 @@ fn hold(cause: HoldCause, stage: HoldStage) -> Hold {
         stage,
         units: [name("a")].into(),
         receipt: 8,
+        unknown: Default::default(),
     }
 }
 
-fn with_a_unit(store: Showing) -> Trust {
+fn with_a_unit(store: StoreObservation) -> Trust {
     judge(&member(), store, &[name("a")].into())
 }
 
 #[test]
 fn its_own_store_is_followed_even_after_a_lost_reply() {
     assert_eq!(with_a_unit(OURS), Trust::Follow);
-    assert_eq!(with_a_unit(Showing { receipt: 8, ..OURS }), Trust::Follow);
+    assert_eq!(
+        with_a_unit(StoreObservation { receipt: 8, ..OURS }),
+        Trust::Follow
+    );
 }
 
 #[test]
 fn a_foreign_or_older_store_puts_the_machine_on_hold() {
-    let rewound = Showing {
+    let rewound = StoreObservation {
         rewound: true,
         ..OURS
     };
@@ -78,14 +82,14 @@ fn a_machine_that_holds_nothing_needs_no_operator() {
 fn only_the_release_of_this_hold_ends_it() {
     let (accepted, released) = (hold(OlderStore, Accepted), hold(OlderStore, Released));
     assert_eq!(
-        with_a_unit(Showing {
+        with_a_unit(StoreObservation {
             hold: Some(&accepted),
             ..OURS
         }),
         Trust::Wait(OlderStore)
     );
     assert_eq!(
-        with_a_unit(Showing {
+        with_a_unit(StoreObservation {
             hold: Some(&released),
             ..OURS
         }),
@@ -93,7 +97,7 @@ fn only_the_release_of_this_hold_ends_it() {
     );
     let again = Trust::Publish(hold(OlderStore, Held));
     assert_eq!(
-        with_a_unit(Showing {
+        with_a_unit(StoreObservation {
             hold: Some(&released),
             ..OLDER
         }),
@@ -110,14 +114,14 @@ fn only_the_release_of_this_hold_ends_it() {
 fn an_import_holds_a_machine_before_it_has_joined() {
     let (held, released) = (hold(Imported, Held), hold(Imported, Released));
     assert_eq!(
-        with_a_unit(Showing {
+        with_a_unit(StoreObservation {
             hold: Some(&held),
             ..OTHER
         }),
         Trust::Wait(Imported)
     );
     assert_eq!(
-        with_a_unit(Showing {
+        with_a_unit(StoreObservation {
             hold: Some(&released),
             ..OTHER
         }),
@@ -128,7 +132,7 @@ fn an_import_holds_a_machine_before_it_has_joined() {
 #[test]
 fn an_import_does_not_speak_for_a_unit_that_it_lacks() {
     let released = hold(Imported, Released);
-    let store = Showing {
+    let store = StoreObservation {
         hold: Some(&released),
         ..OTHER
     };

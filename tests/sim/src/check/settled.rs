@@ -18,7 +18,7 @@ impl Picture {
                     if self.hosts[*m].is_up {
                         self.carried_out(*m, name, order)?;
                     }
-                    let wanted = self.wanted(name).map(Unit::without_book);
+                    let wanted = self.wanted(name).map(Unit::for_machine);
                     // A larger reservation waits for the machine's word on its capacity.
                     let reserve = |unit: &Unit| recipe(&unit.text).traits.reserve;
                     let grows = wanted.as_ref().map(reserve) > Some(reserve(&order.unit));
@@ -89,7 +89,7 @@ impl Picture {
             return self.expect(false, || format!("{name} has no plan"));
         };
         let told = match &plan.pending {
-            Some(reason) => running.is_empty() && !reason.is_passing(),
+            Some(reason) => running.is_empty() && !reason.is_transient(),
             None => !running.is_empty() || (text.traits.global && waits),
         };
         self.expect(told && plan.serial == unit.serial, || {

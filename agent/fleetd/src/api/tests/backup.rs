@@ -89,6 +89,7 @@ fn a_machines_own_hold_is_accepted_only_if_nothing_would_stop() {
             stage: HoldStage::Held,
             units: [name(unit)].into(),
             receipt: 7,
+            unknown: Default::default(),
         };
         rig.write([Key::Hold(id("m1")).put(&hold)]);
         assert_eq!(rig.get("/reasons")["holds"][0]["unwanted"], json!([unit]));
@@ -153,6 +154,7 @@ fn a_drain_is_imported_only_for_a_machine_that_does_not_follow_the_store() {
         stage: HoldStage::Held,
         units: [name("db.service")].into(),
         receipt: 7,
+        unknown: Default::default(),
     };
     rig.write([
         Key::Overrides(id("new")).put(&Overrides::default()),

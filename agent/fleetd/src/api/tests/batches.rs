@@ -225,6 +225,7 @@ fn reasons_list_stuck_units_and_holds_until_they_are_dealt_with() {
         stage: HoldStage::Held,
         units: ["a.service", "b.service", "z.service"].map(name).into(),
         receipt: 3,
+        unknown: Default::default(),
     };
     rig.write([
         Key::Hold(id("m2")).put(&hold),

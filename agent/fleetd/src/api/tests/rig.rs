@@ -233,6 +233,7 @@ pub fn status(serial: u64, current: State, progress: Progress) -> Status {
         sub: "running".into(),
         restarts: 0,
         progress,
+        readiness: None,
     }
 }
 

@@ -407,7 +407,7 @@ impl Teller {
 
 fn stage(rollout: &Rollout) -> Kind {
     match rollout.stage {
-        Stage::Rolling => Kind::RolloutBegan,
+        Stage::Rolling | Stage::Other(_) => Kind::RolloutBegan,
         Stage::Done => Kind::RolloutDone,
         Stage::Failed | Stage::GoingBack => Kind::RolloutFailed,
         Stage::RolledBack => Kind::RolledBack,

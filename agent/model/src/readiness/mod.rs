@@ -1,0 +1,47 @@
+//! Whether a copy serves. Its machine judges that, and everyone else reads the verdict.
+
+mod older_machine;
+
+use crate::{Reason, Status, Unit};
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Readiness {
+    /// It has not yet stayed up for `ReadySec=`.
+    Starting,
+    /// It serves. A trigger is ready when it listens or waits.
+    Ready,
+    /// A job ended well.
+    Done,
+    /// A `Condition…=` is unmet, which is no failure.
+    Skipped,
+    /// It failed, keeps restarting or cannot start.
+    Unhealthy(Reason),
+    /// It is about to stop, or stopping.
+    Leaving,
+    /// It is loaded, and not meant to run.
+    Stopped,
+    /// Its machine is absent or unfit. That is never a verdict on a version.
+    Unknown,
+    #[serde(untagged)]
+    Other(crate::UnknownValue),
+}
+
+impl Status {
+    /// The readiness of a copy of `unit`, as its assignment has it. It is never `Other`, and it
+    /// speaks of [`Status::serial`] and of a machine that is present.
+    pub fn readiness(&self, unit: &Unit) -> Readiness {
+        match &self.readiness {
+            Some(Readiness::Other(_)) => Readiness::Unknown,
+            Some(readiness) => readiness.clone(),
+            None => older_machine::readiness(self, unit),
+        }
+    }
+
+    /// A machine of release 2.0.0 does not count `ReadySec=`, so its copies are ready as soon as
+    /// they are up. Whoever paces by them must count it.
+    pub fn counts_ready_time(&self) -> bool {
+        self.readiness.is_some()
+    }
+}

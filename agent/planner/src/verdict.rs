@@ -1,0 +1,1 @@
+//! Whether a command that waits has got what it asked for.

@@ -1,0 +1,183 @@
+//! Turns what the planner decides about units' records into a transaction.
+
+use crate::schema::{Key, PLANS, UNITS};
+use crate::store::{Op, Result, Txn};
+use crate::view::View;
+use fleet_model::deploy::{Past, VERSIONS_KEPT};
+use fleet_model::{MachineId, Plan, Unit, UnitName};
+use fleet_planner::change::Ties;
+use fleet_planner::deploy::Stored;
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+/// A unit before and after a write.
+pub struct Changed {
+    pub before: Option<Unit>,
+    tied_before: Ties,
+    pub after: Option<Unit>,
+    pub ties: Ties,
+    /// The machines that it is on.
+    pub plan: Plan,
+    /// The version that it had is given up because its rollout failed.
+    failed: bool,
+}
+
+impl Changed {
+    pub fn read(view: &View, name: &UnitName) -> Result<Self> {
+        let unit: Option<Unit> = view.get(&Key::Unit(name.clone()))?;
+        let ties = unit.as_ref().map(|unit| Ties::of(name, &unit.file()));
+        Ok(Self {
+            before: unit.clone(),
+            tied_before: ties.clone().unwrap_or_default(),
+            after: unit,
+            ties: ties.unwrap_or_default(),
+            plan: view.get(&Key::Plan(name.clone()))?.unwrap_or_default(),
+            failed: false,
+        })
+    }
+
+    /// For a unit whose next record the planner has decided.
+    pub fn to(view: &View, name: &UnitName, after: Option<Unit>, failed: bool) -> Result<Self> {
+        let ties = after.as_ref().map(|unit| Ties::of(name, &unit.file()));
+        Ok(Self {
+            after,
+            ties: ties.unwrap_or_default(),
+            failed,
+            ..Self::read(view, name)?
+        })
+    }
+
+    pub fn machines(&self) -> Vec<MachineId> {
+        [&self.plan.machines[..], &self.plan.leaving].concat()
+    }
+
+    pub fn has_new_text(&self) -> bool {
+        has_new_text(self.before.as_ref(), self.after.as_ref())
+    }
+}
+
+pub fn has_new_text(before: Option<&Unit>, after: Option<&Unit>) -> bool {
+    after.is_some_and(|after| before.is_none_or(|before| !before.has_content_of(after)))
+}
+
+pub fn units_in(view: &View) -> Result<BTreeMap<UnitName, Unit>> {
+    let mut units = BTreeMap::new();
+    for key in view.keys(UNITS) {
+        if let (Some(unit), Key::Unit(name)) = (view.get(&key)?, key) {
+            units.insert(name, unit);
+        }
+    }
+    Ok(units)
+}
+
+pub fn stored(view: &View, rollout: &str) -> Result<Stored> {
+    let units = units_in(view)?;
+    // After a restore from a backup, serials may be ahead of the store's revision.
+    let mut serial = units
+        .values()
+        .map(|unit| unit.serial)
+        .fold(view.revision, u64::max);
+    let mut placed = BTreeSet::new();
+    for key in view.keys(PLANS) {
+        if let (Some(plan), Key::Plan(name)) = (view.get::<Plan>(&key)?, key) {
+            serial = serial.max(plan.serial);
+            placed.extend((!plan.machines.is_empty()).then_some(name));
+        }
+    }
+    let (rollout_name, rollout) = (
+        rollout.to_owned(),
+        view.get(&Key::Rollout(rollout.to_owned()))?,
+    );
+    Ok(Stored {
+        units,
+        placed,
+        rollout_name,
+        rollout,
+        serial: serial + 1,
+    })
+}
+
+pub fn changes(
+    view: &View,
+    units: impl IntoIterator<Item = (UnitName, Option<Unit>)>,
+    failed: bool,
+) -> Result<BTreeMap<UnitName, Changed>> {
+    let each = |(name, unit)| Changed::to(view, &name, unit, failed).map(|changed| (name, changed));
+    units.into_iter().map(each).collect()
+}
+
+/// The writes for the units that differ, with the `peers/` index kept in step.
+pub fn transaction(view: &View, units: BTreeMap<UnitName, Changed>, since_epoch: Duration) -> Txn {
+    let mut txn = Txn::default();
+    for (name, mut unit) in units {
+        let key = Key::Unit(name.clone());
+        let (before, after) = (unit.before.as_ref(), unit.after.as_mut());
+        txn.ops
+            .extend(keep_history(&name, before, after, unit.failed, since_epoch));
+        txn.guards.push(view.unchanged(&key));
+        let peers: &[UnitName] = match &unit.after {
+            _ if unit.after == unit.before => continue,
+            Some(after) => {
+                txn.ops.push(key.put(after));
+                &unit.ties.peers
+            }
+            None => {
+                txn.ops.push(key.delete());
+                &[]
+            }
+        };
+        if unit.before.is_none() {
+            // A namesake that came and went since the read may have had this very serial. It
+            // matters only if it reached a machine, and then it has left a plan.
+            txn.guards.push(view.unchanged(&Key::Plan(name.clone())));
+        }
+        let link = |peer: &UnitName| {
+            let (peer, follower) = (peer.clone(), name.clone());
+            Key::Peer { peer, follower }.to_string()
+        };
+        let old = &unit.tied_before.peers;
+        let gone = old.iter().filter(|peer| !peers.contains(peer));
+        txn.ops.extend(gone.map(link).map(Op::Delete));
+        let new = peers.iter().filter(|peer| !old.contains(peer));
+        txn.ops
+            .extend(new.map(|peer| Op::Put(link(peer), Vec::new())));
+    }
+    txn
+}
+
+/// Numbers and dates the version in `after`, and returns the writes that keep the history.
+fn keep_history(
+    name: &UnitName,
+    before: Option<&Unit>,
+    after: Option<&mut Unit>,
+    failed: bool,
+    since_epoch: Duration,
+) -> Vec<Op> {
+    let earlier = before.map_or(0, |before| before.book.earlier);
+    let oldest = (earlier + 2).saturating_sub(VERSIONS_KEPT).max(1);
+    let Some(after) = after else {
+        return (oldest..=earlier)
+            .map(|version| Key::Past(name.clone(), version).delete())
+            .collect();
+    };
+    after.book.earlier = earlier;
+    if before.is_some_and(|before| before.has_content_of(after)) {
+        return Vec::new();
+    }
+    after.book.stored_at = Some(since_epoch.as_secs());
+    let Some(before) = before.filter(|_| !after.book.derived) else {
+        return Vec::new();
+    };
+    after.book.earlier += 1;
+    let past = Past {
+        content: before.content(),
+        stored_at: before.book.stored_at,
+        failed,
+    };
+    let forgotten =
+        (after.book.earlier >= VERSIONS_KEPT).then(|| Key::Past(name.clone(), oldest).delete());
+    [Key::Past(name.clone(), after.book.earlier).put(&past)]
+        .into_iter()
+        .chain(forgotten)
+        .collect()
+}

@@ -1,0 +1,10 @@
+//! What agents say to the store, and when. No I/O, threads or clocks: `fleetd` carries the
+//! effects out against a real store, and the simulator against a model.
+
+pub mod batch;
+pub mod edit;
+pub mod go_back;
+pub mod link;
+pub mod schema;
+pub mod store;
+pub mod view;

@@ -1,0 +1,167 @@
+//! The keys of the store, and how records are written under them. Format 1.
+//!
+//! | Key | Record | Writer |
+//! |---|---|---|
+//! | `meta` | [`Meta`] | the first agent |
+//! | `leader` | the leader's `MachineId`, leased | the engine |
+//! | `units/NAME` | `Unit` | the API |
+//! | `peers/PEER/FOLLOWER` | empty; an index of `MachineOf=` | the API |
+//! | `staged/BATCH/PART`, `commits/BATCH` | a batch too large for one transaction | the API |
+//! | `staging` | that batch's name, leased until its commit; holds off other writes | the API |
+//! | `history/NAME/VERSION` | `Past`, a version that the unit has had | the API |
+//! | `rollouts/NAME` | `Rollout` | the API begins it, and the engine carries it on |
+//! | `events/ID` | the `Event`s of one pass, up to that id | the engine |
+//! | `rebalance` | `Rebalance` | the API; the engine deletes it |
+//! | `plans/NAME` | `Plan` | the engine |
+//! | `status/NAME/MACHINE` | `Status` | the machine |
+//! | `machines/MACHINE` | `Machine`, leased | the machine |
+//! | `overrides/MACHINE` | `Overrides` | the API |
+//! | `node/MACHINE/units/NAME` | `Assignment` | the engine; the machine deletes it |
+//! | `node/MACHINE/open` | empty; the assignments are half written | the engine |
+//! | `node/MACHINE/hold` | `Hold` | by stage |
+//! | `node/MACHINE/receipt` | [`Receipt`] | the machine |
+//! | `node/MACHINE/asks/LEASE`, `.../answers/LEASE` | see `ask`; leased | the API; the machine |
+
+use crate::store::{self, Op};
+use fleet_model::{MachineId, UnitName};
+use serde::{Deserialize, Serialize, de::DeserializeOwned};
+use std::fmt;
+
+/// The format of every record in the store.
+pub const FORMAT: u32 = 1;
+
+pub const UNITS: &str = "units/";
+pub const PEERS: &str = "peers/";
+pub const STAGED: &str = "staged/";
+pub const STAGING: &str = "staging";
+pub const COMMITS: &str = "commits/";
+pub const HISTORY: &str = "history/";
+pub const ROLLOUTS: &str = "rollouts/";
+pub const EVENTS: &str = "events/";
+pub const PLANS: &str = "plans/";
+pub const STATUS: &str = "status/";
+pub const MACHINES: &str = "machines/";
+pub const OVERRIDES: &str = "overrides/";
+pub const NODES: &str = "node/";
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Meta {
+    pub format: u32,
+    pub cluster: String,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Receipt {
+    /// Rises with each write of status. A store that shows a lower one has been restored.
+    pub number: u64,
+    /// The machine's `fence_grace`, which the engine needs once the machine is gone.
+    pub fence_grace_ms: u64,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Key {
+    Meta,
+    Leader,
+    Rebalance,
+    Unit(UnitName),
+    Peer { peer: UnitName, follower: UnitName },
+    Commit(String),
+    Past(UnitName, u32),
+    Rollout(String),
+    Plan(UnitName),
+    Status(UnitName, MachineId),
+    Machine(MachineId),
+    Overrides(MachineId),
+    Assignment(MachineId, UnitName),
+    Open(MachineId),
+    Hold(MachineId),
+    Receipt(MachineId),
+}
+
+impl Key {
+    /// `None` for a key that this release does not know.
+    pub fn parse(key: &str) -> Option<Self> {
+        let parts: Vec<&str> = key.split('/').collect();
+        Some(match parts[..] {
+            ["meta"] => Self::Meta,
+            ["rebalance"] => Self::Rebalance,
+            ["leader"] => Self::Leader,
+            ["units", name] => Self::Unit(name.parse().ok()?),
+            ["peers", peer, follower] => Self::Peer {
+                peer: peer.parse().ok()?,
+                follower: follower.parse().ok()?,
+            },
+            ["commits", batch] => Self::Commit(batch.to_owned()),
+            ["history", name, version] => Self::Past(name.parse().ok()?, version.parse().ok()?),
+            ["rollouts", name] => Self::Rollout(name.to_owned()),
+            ["plans", name] => Self::Plan(name.parse().ok()?),
+            ["status", name, id] => Self::Status(name.parse().ok()?, id.parse().ok()?),
+            ["machines", id] => Self::Machine(id.parse().ok()?),
+            ["overrides", id] => Self::Overrides(id.parse().ok()?),
+            ["node", id, "units", name] => Self::Assignment(id.parse().ok()?, name.parse().ok()?),
+            ["node", id, "open"] => Self::Open(id.parse().ok()?),
+            ["node", id, "hold"] => Self::Hold(id.parse().ok()?),
+            ["node", id, "receipt"] => Self::Receipt(id.parse().ok()?),
+            _ => return None,
+        })
+    }
+
+    pub fn put(&self, record: &impl Serialize) -> Op {
+        Op::Put(self.to_string(), encode(record))
+    }
+
+    pub fn delete(&self) -> Op {
+        Op::Delete(self.to_string())
+    }
+}
+
+impl fmt::Display for Key {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Meta => write!(f, "meta"),
+            Self::Rebalance => write!(f, "rebalance"),
+            Self::Leader => write!(f, "leader"),
+            Self::Unit(name) => write!(f, "{UNITS}{name}"),
+            Self::Peer { peer, follower } => write!(f, "{PEERS}{peer}/{follower}"),
+            Self::Commit(batch) => write!(f, "{COMMITS}{batch}"),
+            Self::Past(name, version) => write!(f, "{HISTORY}{name}/{version}"),
+            Self::Rollout(name) => write!(f, "{ROLLOUTS}{name}"),
+            Self::Plan(name) => write!(f, "{PLANS}{name}"),
+            Self::Status(name, id) => write!(f, "{STATUS}{name}/{id}"),
+            Self::Machine(id) => write!(f, "{MACHINES}{id}"),
+            Self::Overrides(id) => write!(f, "{OVERRIDES}{id}"),
+            Self::Assignment(id, name) => write!(f, "{NODES}{id}/units/{name}"),
+            Self::Open(id) => write!(f, "{NODES}{id}/open"),
+            Self::Hold(id) => write!(f, "{NODES}{id}/hold"),
+            Self::Receipt(id) => write!(f, "{NODES}{id}/receipt"),
+        }
+    }
+}
+
+/// The prefix of all that one machine watches.
+pub fn node_prefix(id: &MachineId) -> String {
+    format!("{NODES}{id}/")
+}
+
+/// The prefix of every machine's status for one unit.
+pub fn status_prefix(name: &UnitName) -> String {
+    format!("{STATUS}{name}/")
+}
+
+pub fn encode(record: &impl Serialize) -> Vec<u8> {
+    serde_json::to_vec(record).expect("records have only string keys, so they always serialize")
+}
+
+pub fn decode<T: DeserializeOwned>(key: &str, value: &[u8]) -> store::Result<T> {
+    serde_json::from_slice(value).map_err(|error| {
+        store::Error::Refused(format!(
+            "the store's record {key} cannot be read ({error}); restore or delete that key"
+        ))
+    })
+}
+
+/// The `format` of a JSON object, whatever shape a later release has given to the rest.
+pub fn format_of(json: &[u8]) -> Option<u32> {
+    let object: serde_json::Value = serde_json::from_slice(json).ok()?;
+    object.get("format")?.as_u64()?.try_into().ok()
+}

@@ -1,0 +1,1 @@
+//! A planned change does no harm (P9).

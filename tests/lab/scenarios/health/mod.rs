@@ -1,0 +1,1 @@
+//! "All is well" is true (P10).

@@ -1,0 +1,1 @@
+//! A machine judges its copies, and its own fitness.

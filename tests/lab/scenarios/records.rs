@@ -1,0 +1,1 @@
+//! Records that are unknown, unreadable or gone (P3, P11).

@@ -1,0 +1,1 @@
+//! Neighbouring releases mix (P11).

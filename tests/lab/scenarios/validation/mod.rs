@@ -1,0 +1,1 @@
+//! One validator for every way in.
