@@ -89,6 +89,19 @@ pub enum Reason {
     MemberFailed {
         member: UnitName,
     },
+    MachineUnfit {
+        machine: MachineId,
+    },
+    /// The engine cannot read a record of `what`, and leaves it as it is.
+    SetAside {
+        what: String,
+    },
+    StoreFull {
+        error: String,
+    },
+    Unreadable {
+        key: String,
+    },
     /// What an agent of release 2.0.0 makes of a reason that it does not know.
     Unknown,
     #[serde(untagged)]
@@ -117,6 +130,12 @@ impl Reason {
                 if excluded.iter().any(|it| it.rule == Rule::Drained) =>
             {
                 "run `fleetctl undrain MACHINE`, or add a machine that suits it".into()
+            }
+            Self::NoEligibleMachine { excluded }
+                if excluded.iter().any(|it| it.rule == Rule::Unfit) =>
+            {
+                "`fleetctl health` says why that machine cannot act; if its disk is full, make room"
+                    .into()
             }
             Self::MemberFailed { member } => format!("see `fleetctl journal {member}`"),
             Self::NoEligibleMachine { excluded }
@@ -198,6 +217,19 @@ impl Reason {
             }
             Self::Fenced | Self::Unconfirmed => "restore the machine's link to etcd".into(),
             Self::ShuttingDown => "wait for the machine to come back".into(),
+            Self::MachineUnfit { .. } => "`fleetctl health` says what is wrong with the machine; \
+                 the unit goes on when that is mended"
+                .into(),
+            Self::SetAside { .. } => "`fleetctl health` names the record; upgrade fleet-node if a \
+                 newer release wrote it, or restore or delete it"
+                .into(),
+            Self::StoreFull { .. } => {
+                "make room in the store; the cluster then carries on by itself".into()
+            }
+            Self::Unreadable { .. } => {
+                "upgrade fleet-node if a newer release wrote it; otherwise restore or delete that key"
+                    .into()
+            }
             Self::Unknown | Self::Other(_) => {
                 "upgrade fleet-node on this machine to read it".into()
             }
@@ -280,6 +312,12 @@ impl Display for Reason {
             Self::MemberFailed { member } => write!(f, "it moved with {member}, which failed"),
             Self::Fenced => write!(f, "it is fenced, and its machine lost touch with etcd"),
             Self::ShuttingDown => write!(f, "its machine is shutting down"),
+            Self::MachineUnfit { machine } => {
+                write!(f, "its machine {} cannot act", machine.short())
+            }
+            Self::SetAside { what } => write!(f, "a record of {what} cannot be read"),
+            Self::StoreFull { error } => f.write_str(error),
+            Self::Unreadable { key } => write!(f, "the store's record {key} cannot be read"),
             Self::Unconfirmed => {
                 write!(f, "its machine cannot confirm that the unit has not moved")
             }
@@ -344,6 +382,10 @@ pub enum Rule {
     },
     /// The unit has failed on the machine `MoveAfterFailures=` times.
     FailedThere,
+    /// The machine cannot act.
+    Unfit,
+    /// A record of the machine cannot be read.
+    Unreadable,
     Unknown,
     #[serde(untagged)]
     Other(crate::UnknownValue),
@@ -395,6 +437,8 @@ impl Display for Rule {
                 write!(f, "{key}={wanted} (at least {short} short{until})")
             }
             Self::FailedThere => write!(f, "having failed there"),
+            Self::Unfit => write!(f, "being unfit"),
+            Self::Unreadable => write!(f, "having a record that cannot be read"),
             Self::Away => write!(f, "being away"),
             Self::OnHold => write!(f, "being on hold"),
             Self::ShuttingDown => write!(f, "shutting down"),

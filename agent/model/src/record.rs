@@ -174,7 +174,7 @@ impl Unit {
     }
 }
 
-/// The engine's order to one machine about one unit.
+/// What the engine asks of one machine about one unit.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Assignment {
     pub unit: Unit,

@@ -1,6 +1,11 @@
 //! Whether a copy serves. Its machine judges that, and everyone else reads the verdict.
 
 mod older_machine;
+mod role;
+mod states;
+
+pub use role::Role;
+pub use states::{ActiveState, LoadState};
 
 use crate::{Reason, Status, Unit};
 use serde::{Deserialize, Serialize};
@@ -22,10 +27,25 @@ pub enum Readiness {
     Leaving,
     /// It is loaded, and not meant to run.
     Stopped,
-    /// Its machine is absent or unfit. That is never a verdict on a version.
+    /// Its machine is absent, unfit or out of touch with the store. That is never a verdict on a version.
     Unknown,
     #[serde(untagged)]
     Other(crate::UnknownValue),
+}
+
+impl Readiness {
+    /// That of a copy which cannot go on for this reason. What is the machine's doing is no
+    /// verdict on the unit.
+    pub fn of_blocked(reason: &Reason) -> Self {
+        match reason {
+            Reason::ShuttingDown | Reason::StopRefused { .. } => Self::Leaving,
+            Reason::Unconfirmed
+            | Reason::Fenced
+            | Reason::DiskTrouble { .. }
+            | Reason::SystemdTrouble { .. } => Self::Unknown,
+            reason => Self::Unhealthy(reason.clone()),
+        }
+    }
 }
 
 impl Status {

@@ -1,0 +1,33 @@
+//! What a unit is for, which decides what being ready means.
+
+use crate::{UnitFile, UnitName, run};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Role {
+    /// It should stay active.
+    Lasting,
+    /// It runs to an end.
+    Job,
+    /// It waits, and starts another unit.
+    Trigger,
+}
+
+impl Role {
+    pub fn of(name: &UnitName, file: &UnitFile) -> Self {
+        match name.kind() {
+            "timer" | "socket" | "path" | "automount" => Self::Trigger,
+            "service" if is_job(file) => Self::Job,
+            _ => Self::Lasting,
+        }
+    }
+}
+
+/// A oneshot, which a service with neither a type nor a program is too, or a one-off command.
+pub(super) fn is_job(file: &UnitFile) -> bool {
+    let last = |key| file.values("Service", key).last();
+    match last("Type") {
+        Some("exec") => last("StandardOutput").is_some_and(|to| to.contains(run::DIRECTORY)),
+        Some(kind) => kind == "oneshot",
+        None => file.section("Service").next().is_some() && last("ExecStart").is_none(),
+    }
+}
