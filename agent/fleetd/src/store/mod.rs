@@ -30,7 +30,8 @@ pub trait Store: Send + Sync {
 
     fn grant(&self, ttl: Duration) -> Result<Lease>;
 
-    /// Gives the lease its whole time again, or fails with [`Error::LeaseEnded`].
+    /// Gives the lease its whole time again, counted from the start of this call, or fails with
+    /// [`Error::LeaseEnded`]. It also ends, with a gap, any watch that has silently fallen behind.
     fn renew(&self, lease: Lease) -> Result<()>;
 
     /// Ends the lease and deletes its keys. A lease that has already ended is no error.

@@ -237,9 +237,15 @@ fn a_store_can_begin_on_a_full_disk() {
     let disk = SmallDisk::new();
     disk.fill();
     let store = open(&disk.root.join("store.redb"));
+    assert!(store.health().full.unwrap().contains("disk is full"));
     assert_fails!(try_write(&store, [put("a", "1")]), Full, "disk is full");
+    assert_fails!(store.check_writable(), Full, "disk is full");
     assert_eq!(everything(&store), []);
     disk.make_room();
+    assert_eq!(
+        (store.health().full, store.check_writable()),
+        (None, Ok(()))
+    );
     write(&store, [put("a", "1")]);
     assert_eq!(show(&everything(&store)), "a=1");
 }

@@ -152,7 +152,7 @@ fn unusable_files_are_named_before_any_connection() {
     assert_fails!(with("ca.crt", "server.key"), Refused, "etcd_keyfile");
 }
 
-fn as_user(member: &Member, password: &str, prefix: &str) -> Etcd {
+pub fn as_user(member: &Member, password: &str, prefix: &str) -> Etcd {
     connect(EtcdSettings {
         username: Some("fleet".into()),
         password: Some(password.into()),
@@ -161,7 +161,7 @@ fn as_user(member: &Member, password: &str, prefix: &str) -> Etcd {
     })
 }
 
-fn enable_passwords(member: &Member) {
+pub fn enable_passwords(member: &Member) {
     member.admin(async |client| {
         for name in ["root", "fleet"] {
             client.user_add(name, "sesame", None).await?;

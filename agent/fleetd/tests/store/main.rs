@@ -5,6 +5,7 @@ mod embedded;
 mod etcd_access;
 mod etcd_data;
 mod etcd_faults;
+mod etcd_health;
 mod relay;
 mod server;
 

@@ -3,13 +3,15 @@
 mod disk;
 mod leases;
 mod overlay;
+mod space;
 
 use super::{
     Change, Entry, Error, Guard, Lease, Limits, Listing, Notice, Op, Outcome, Range, Result,
-    Revision, Sink, Store, Txn, Watch,
+    Revision, Sink, Store, StoreHealth, Txn, Watch,
 };
 use disk::{Disk, WriteFailure};
 use leases::Leases;
+use space::Space;
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
@@ -30,6 +32,7 @@ pub struct Embedded {
 struct State {
     disk: Disk,
     leases: Leases,
+    space: Space,
     /// Ahead of the file's by the commits that touched only leased keys.
     revision: Revision,
     watchers: BTreeMap<u64, (String, Sink)>,
@@ -46,6 +49,7 @@ impl Embedded {
             revision: disk.revision()?,
             disk,
             leases: Leases::new(),
+            space: Space::beside(path),
             watchers: BTreeMap::new(),
             next_watcher: 0,
         };
@@ -119,6 +123,17 @@ impl Store for Embedded {
         LIMITS
     }
 
+    fn health(&self) -> StoreHealth {
+        StoreHealth {
+            full: self.current().space.shortage(),
+            ..StoreHealth::default()
+        }
+    }
+
+    fn check_writable(&self) -> Result<()> {
+        self.current().space.check()
+    }
+
     fn describe(&self) -> String {
         self.name.clone()
     }
@@ -161,14 +176,17 @@ impl State {
         let revision = self.revision + 1;
         let written = match durable.as_slice() {
             [] => Ok(()),
-            changes => self.disk.write(revision, changes),
+            changes => (self.disk.write(revision, changes)).inspect(|()| self.space.note_success()),
         };
         match written {
             Ok(()) => {
                 self.apply(revision, &effective);
                 Ok(Outcome::Committed(revision))
             }
-            Err(WriteFailure::NotWritten(error)) => Err(error),
+            Err(WriteFailure::NotWritten(error)) => {
+                self.space.note_failure(&error);
+                Err(error)
+            }
             Err(WriteFailure::NotSynced(error)) => {
                 self.apply(revision, &effective);
                 Err(error)

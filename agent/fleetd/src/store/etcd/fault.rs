@@ -4,6 +4,11 @@ use std::error::Error;
 use std::{fmt, io, iter};
 use tonic::{Code, Status};
 
+/// Without `--cluster`, `defrag` treats one member, and the others raise the alarm again.
+pub const FULL: &str = "etcd is full (database space exceeded), and takes no writes. To recover \
+    every member, run `etcdctl compact --physical REVISION` with the revision that `etcdctl endpoint status \
+    -w fields` shows, then `etcdctl defrag --cluster`, then `etcdctl alarm disarm`";
+
 #[derive(Clone, Debug)]
 pub struct Fault {
     pub kind: Kind,
@@ -81,14 +86,13 @@ fn from_transport(status: &Status) -> Fault {
 fn from_answer(status: &Status) -> Fault {
     const LOGIN: &str = "; check etcd_username and etcd_password";
     const ROLE: &str = "; the etcd user needs a role that reads and writes etcd_key_prefix";
-    const SPACE: &str = "; compact and defragment etcd, then run `etcdctl alarm disarm`";
 
     let message = status.message().trim_start_matches("etcdserver: ");
     let (kind, advice) = match (status.code(), message) {
         (_, "no leader") => (Kind::NoLeader, ""),
         (_, "too many requests") => (Kind::NotTaken, ""),
         (_, "requested lease not found") => (Kind::LeaseEnded, ""),
-        (_, "mvcc: database space exceeded") => (Kind::Full, SPACE),
+        (_, "mvcc: database space exceeded") => return Fault::new(Kind::Full, FULL),
         (_, "mvcc: required revision has been compacted")
         | (_, "mvcc: required revision is a future revision") => (Kind::Compacted, ""),
         (Code::Unauthenticated, _)

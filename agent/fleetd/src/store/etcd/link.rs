@@ -2,6 +2,7 @@
 
 use super::EtcdSettings;
 use super::fault::{Fault, Kind};
+use super::version::Version;
 use etcd_client::{Client, GetOptions};
 use std::sync::Arc;
 use std::time::Duration;
@@ -30,7 +31,7 @@ impl Patience {
     };
     /// Granting and revoking go to disk, but are safe to repeat elsewhere.
     pub const LEASE: Self = Self { silent: 1, busy: 5 };
-    /// A renewal touches no disk, and is worth little when late.
+    /// A renewal writes nothing, and is worth little when late.
     pub const RENEWAL: Self = Self { silent: 1, busy: 2 };
 }
 
@@ -43,6 +44,8 @@ pub struct Link {
     pub endpoint: String,
     settings: Arc<EtcdSettings>,
     client: Client,
+    /// `None` if the member does not tell. All releases with a known fault do.
+    version: Option<Version>,
     abandoned: watch::Sender<bool>,
 }
 
@@ -51,25 +54,62 @@ impl Link {
     /// lost to one that merely accepts connections.
     pub async fn dial(settings: Arc<EtcdSettings>, endpoint: String) -> Result<Self, Fault> {
         let limit = settings.timeout.saturating_mul(DIAL_TIMEOUTS);
-        let options = settings
-            .options(&endpoint)
-            .map_err(|cause| Fault::new(Kind::Refused, cause))?;
-        let link = Self {
-            client: Client::connect([&endpoint], Some(options)).await?,
-            endpoint,
-            settings,
-            abandoned: watch::Sender::new(false),
-        };
+        let mut link = Self::open(settings, endpoint).await?;
         let greet = async {
             link.log_in().await?;
-            link.touch(GetOptions::new()).await
+            link.read_current().await?;
+            link.version().await
         };
         match timeout(limit, greet).await {
-            Ok(Ok(())) => Ok(link),
+            Ok(Ok(version)) => {
+                link.version = version;
+                Ok(link)
+            }
             Ok(Err(fault)) if fault.kind == Kind::Broken => Err(link.with_tls_advice(fault)),
             Ok(Err(fault)) => Err(fault),
             Err(_) => Err(no_answer(limit)),
         }
+    }
+
+    /// Sends nothing yet: the first request makes the connection.
+    pub async fn open(settings: Arc<EtcdSettings>, endpoint: String) -> Result<Self, Fault> {
+        let options = settings
+            .options(&endpoint)
+            .map_err(|cause| Fault::new(Kind::Refused, cause))?;
+        Ok(Self {
+            client: Client::connect([&endpoint], Some(options)).await?,
+            endpoint,
+            settings,
+            version: None,
+            abandoned: watch::Sender::new(false),
+        })
+    }
+
+    /// For requests whose caller sets its own time limit.
+    pub fn client(&self) -> Client {
+        self.client.clone()
+    }
+
+    pub fn prefix(&self) -> &str {
+        &self.settings.prefix
+    }
+
+    /// Whether several reads may go to this member as one transaction.
+    pub fn takes_read_transactions(&self) -> bool {
+        self.version
+            .and_then(Version::read_transaction_fault)
+            .is_none()
+    }
+
+    /// [`read_current`](Self::read_current), within the time that a renewal has.
+    pub async fn prove_current(&self) -> Result<(), Fault> {
+        self.ask(Patience::RENEWAL, |_| self.read_current()).await
+    }
+
+    /// Completes once a majority has confirmed the leader, and this member has applied all that was
+    /// committed until then. It writes nothing.
+    pub async fn read_current(&self) -> Result<(), Fault> {
+        self.touch(GetOptions::new()).await
     }
 
     /// Sends one request, and again after logging in if the token has lapsed.
@@ -152,7 +192,15 @@ impl Link {
         Ok(())
     }
 
-    async fn log_in(&self) -> Result<(), Fault> {
+    async fn version(&self) -> Result<Option<Version>, Fault> {
+        match self.client().status().await.map_err(Fault::from) {
+            Ok(status) => Ok(Version::parse(status.version())),
+            Err(fault) if fault.blames_member() => Err(fault),
+            Err(_) => Ok(None),
+        }
+    }
+
+    pub async fn log_in(&self) -> Result<(), Fault> {
         let Some(user) = self.settings.username.clone() else {
             return Ok(());
         };
@@ -183,6 +231,6 @@ impl Link {
     }
 }
 
-fn no_answer(limit: Duration) -> Fault {
+pub fn no_answer(limit: Duration) -> Fault {
     Fault::new(Kind::Broken, format!("no answer within {limit:?}"))
 }

@@ -1,22 +1,26 @@
 //! The store of a cluster: etcd's v3 API, behind the blocking interface.
 
 mod fault;
+mod health;
+mod lease;
 mod link;
 mod members;
 mod read;
 mod settings;
+mod version;
 mod watch;
 mod write;
 
 pub use settings::EtcdSettings;
 
 use super::{
-    Error, Lease, Limits, Listing, Outcome, Range, Result, Revision, Sink, Store, Txn, Watch,
+    Error, Lease, Limits, Listing, Outcome, Range, Result, Revision, Sink, Store, StoreHealth, Txn,
+    Watch,
 };
-use etcd_client::{Client, ResponseHeader};
+use etcd_client::ResponseHeader;
 use fault::{Fault, Kind};
 use futures_util::FutureExt;
-use link::{Link, Patience};
+use link::Link;
 use members::{Members, Unanswered};
 use std::sync::{Arc, mpsc};
 use std::time::Duration;
@@ -119,31 +123,15 @@ impl Store for Etcd {
     }
 
     fn grant(&self, ttl: Duration) -> Result<Lease> {
-        // etcd counts whole seconds, and a lease must never be shorter than its holder thinks.
-        let seconds = i64::try_from(ttl.as_nanos().div_ceil(1_000_000_000)).unwrap_or(i64::MAX);
-        let grant = move |mut client: Client| async move {
-            Ok(Lease(client.lease_grant(seconds, None).await?.id()))
-        };
-        self.repeatable(move |link| async move { link.ask(Patience::LEASE, grant).await })
+        self.repeatable(move |link| async move { lease::grant(&link, ttl).await })
     }
 
     fn renew(&self, lease: Lease) -> Result<()> {
-        let renew = move |mut client: Client| async move {
-            let (keeper, mut answers) = client.lease_keep_alive(lease.0).await?;
-            // etcd logs a warning for a stream that is cut rather than closed.
-            drop(keeper);
-            let _ = answers.message().await;
-            Ok(())
-        };
-        self.repeatable(move |link| async move { link.ask(Patience::RENEWAL, renew).await })
+        self.repeatable(move |link| async move { lease::renew(&link, lease).await })
     }
 
     fn revoke(&self, lease: Lease) -> Result<()> {
-        let revoke = move |mut client: Client| async move {
-            client.lease_revoke(lease.0).await?;
-            Ok(())
-        };
-        match self.repeatable(move |link| async move { link.ask(Patience::LEASE, revoke).await }) {
+        match self.repeatable(move |link| async move { lease::revoke(&link, lease).await }) {
             Err(Error::LeaseEnded) => Ok(()),
             result => result,
         }
@@ -154,6 +142,18 @@ impl Store for Etcd {
             ops: MAX_OPS,
             bytes: MAX_BYTES.saturating_sub(2 * MAX_OPS * self.settings.prefix.len()),
         }
+    }
+
+    fn health(&self) -> StoreHealth {
+        self.run(health::survey(self.settings.clone()))
+            .unwrap_or_else(|| StoreHealth {
+                unknown: vec![self.stopping()],
+                ..StoreHealth::default()
+            })
+    }
+
+    fn check_writable(&self) -> Result<()> {
+        self.repeatable(|link| async move { health::check_writable(&link).await })
     }
 
     fn describe(&self) -> String {

@@ -3,8 +3,9 @@
 use super::fault::{Fault, Kind};
 use super::link::{Link, Patience};
 use super::{MAX_OPS, relative, revision_of};
-use crate::store::{Entry, Lease, Listing, Range};
-use etcd_client::{GetOptions, KeyValue, Txn, TxnOp, TxnOpResponse, TxnResponse};
+use crate::store::{Entry, Lease, Listing, Range, Revision};
+use etcd_client::{Client, GetOptions, GetResponse, KeyValue, KvClient, Txn, TxnOp, TxnOpResponse};
+use futures_util::future::try_join_all;
 use std::collections::VecDeque;
 
 /// etcd limits a page by keys, not bytes. One that turns out larger is asked for in smaller parts.
@@ -13,6 +14,11 @@ const PAGE_KEYS: i64 = 2048;
 const SHRINK_BY: u8 = 8;
 /// How often to start over because a compaction took the revision away between two pages.
 const RESTARTS: u32 = 4;
+
+/// A range's first key, and all else about it.
+type Get = (Vec<u8>, GetOptions);
+/// The store's revision, and an answer for each range.
+type Page = (Revision, Vec<GetResponse>);
 
 /// What is left to read of one range.
 struct Rest {
@@ -55,7 +61,7 @@ impl Pager<'_> {
         // To etcd, 0 means the current revision.
         let mut revision = 0;
         while revision == 0 || !queue.is_empty() {
-            let page = match self.page(&queue, revision).await {
+            let (read_at, answers) = match self.page(&queue, revision).await {
                 Err(fault) if fault.kind == Kind::Oversize && !self.is_smallest() => {
                     self.shrink();
                     continue;
@@ -63,12 +69,12 @@ impl Pager<'_> {
                 page => page?,
             };
             if revision == 0 {
-                revision = revision_of(page.header())?;
+                revision = read_at;
             }
-            let mut answers = page.op_responses().into_iter();
+            let mut answers = answers.into_iter();
             let asked = queue.len().min(self.ranges_per_page);
             for mut rest in queue.drain(..asked).collect::<Vec<_>>() {
-                let Some(TxnOpResponse::Get(mut answer)) = answers.next() else {
+                let Some(mut answer) = answers.next() else {
                     return Err(Fault::new(Kind::Broken, "its answer left out a range"));
                 };
                 let (index, pairs) = (rest.index, answer.take_kvs());
@@ -87,29 +93,31 @@ impl Pager<'_> {
         })
     }
 
-    async fn page(&self, queue: &VecDeque<Rest>, revision: u64) -> Result<TxnResponse, Fault> {
+    async fn page(&self, queue: &VecDeque<Rest>, revision: Revision) -> Result<Page, Fault> {
         let get = |rest: &Rest| {
             let options = rest.options.clone().with_limit(self.keys_per_range);
-            let options = options.with_revision(revision.cast_signed());
-            TxnOp::get(rest.from.clone(), Some(options))
+            (rest.from.clone(), options)
         };
         let mut gets: Vec<_> = queue.iter().take(self.ranges_per_page).map(get).collect();
         if gets.is_empty() {
             // etcd answers an empty transaction without asking the leader what is current.
-            gets.push(TxnOp::get(self.prefix, None));
+            gets.push((self.prefix.into(), GetOptions::new()));
         }
-        let txn = &Txn::new().and_then(gets);
         let bytes = if self.is_smallest() {
             usize::MAX
         } else {
             PAGE_BYTES
         };
-        self.link
-            .ask(Patience::READ, |client| async move {
-                let mut kv = client.kv_client().max_decoding_message_size(bytes);
-                Ok(kv.txn(txn.clone()).await?)
-            })
-            .await
+        let (gets, together) = (&gets, self.link.takes_read_transactions());
+        let ask = |client: Client| async move {
+            let kv = client.kv_client().max_decoding_message_size(bytes);
+            if together {
+                in_one_transaction(kv, gets, revision).await
+            } else {
+                one_by_one(kv, gets, revision).await
+            }
+        };
+        self.link.ask(Patience::READ, ask).await
     }
 
     fn is_smallest(&self) -> bool {
@@ -120,6 +128,43 @@ impl Pager<'_> {
         self.ranges_per_page = (self.ranges_per_page / usize::from(SHRINK_BY)).max(1);
         self.keys_per_range = (self.keys_per_range / i64::from(SHRINK_BY)).max(1);
     }
+}
+
+async fn in_one_transaction(
+    mut kv: KvClient,
+    gets: &[Get],
+    revision: Revision,
+) -> Result<Page, Fault> {
+    let get = |(key, options): &Get| TxnOp::get(key.clone(), at(options, revision));
+    let txn = Txn::new().and_then(gets.iter().map(get).collect::<Vec<_>>());
+    let page = kv.txn(txn).await?;
+    let answers = page.op_responses().into_iter().map_while(|op| match op {
+        TxnOpResponse::Get(answer) => Some(answer),
+        _ => None,
+    });
+    Ok((revision_of(page.header())?, answers.collect()))
+}
+
+/// The first answer fixes the revision, and the other ranges are then asked for side by side.
+async fn one_by_one(kv: KvClient, gets: &[Get], mut revision: Revision) -> Result<Page, Fault> {
+    let get = |(key, options): &Get, revision| {
+        let (mut kv, key, options) = (kv.clone(), key.clone(), at(options, revision));
+        async move { kv.get(key, options).await }
+    };
+    let (mut gets, mut answers) = (gets.iter(), Vec::new());
+    if revision == 0
+        && let Some(first) = gets.next()
+    {
+        let answer = get(first, revision).await?;
+        revision = revision_of(answer.header())?;
+        answers.push(answer);
+    }
+    answers.extend(try_join_all(gets.map(|rest| get(rest, revision))).await?);
+    Ok((revision, answers))
+}
+
+fn at(options: &GetOptions, revision: Revision) -> Option<GetOptions> {
+    Some(options.clone().with_revision(revision.cast_signed()))
 }
 
 fn whole(index: usize, prefix: &str, range: &Range) -> Rest {

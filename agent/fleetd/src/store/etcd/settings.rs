@@ -9,8 +9,9 @@ use std::{fmt, fs};
 use tonic::transport::{Endpoint, Uri};
 
 /// The silence after which a connection with a watch is pinged. etcd hangs up on a client that
-/// pings more often than every 5 s, or with no stream open.
-const PING_INTERVAL: Duration = Duration::from_secs(6);
+/// pings more often than every 5 s, or with no stream open. With the default `agent_ttl` a renewal
+/// comes every 7.5 s, so an idle agent needs no ping.
+const PING_INTERVAL: Duration = Duration::from_secs(8);
 /// How many request timeouts the answer to a ping may take.
 const PING_TIMEOUTS: u32 = 3;
 

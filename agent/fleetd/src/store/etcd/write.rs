@@ -2,33 +2,31 @@
 
 use super::fault::{Fault, Kind};
 use super::link::{Link, Patience};
+use super::read::read;
 use super::revision_of;
-use crate::store::{Guard, Op, Outcome, Txn};
-use etcd_client::{Compare, CompareOp::Equal, PutOptions, TxnOp};
+use crate::store::{Guard, Op, Outcome, Range, Txn};
+use etcd_client::{Compare, CompareOp::Equal, GetOptions, PutOptions, TxnOp};
 
 pub async fn commit(link: &Link, prefix: &str, txn: &Txn) -> Result<Outcome, Fault> {
     match send(link, prefix, txn).await {
         // The write that crosses the quota may be applied and still be answered with this error.
-        Err(full) if full.kind == Kind::Full => match send(link, prefix, &traces(txn)).await {
-            Ok(Outcome::Conflict) => Err(full),
+        Err(full) if full.kind == Kind::Full => match may_be_applied(link, prefix, txn).await {
+            Ok(false) => Err(full),
             _ => Err(Fault::new(Kind::Broken, full.cause)),
         },
         outcome => outcome,
     }
 }
 
-/// Changes nothing, and conflicts unless the values of `txn` are in the store.
-fn traces(txn: &Txn) -> Txn {
-    let trace = |op: &Op| match op {
-        Op::Put(key, value) | Op::PutLeased(key, value, _) => {
-            Some(Guard::Holds(key.clone(), value.clone()))
-        }
+/// Whether the store has all the values of `txn`.
+async fn may_be_applied(link: &Link, prefix: &str, txn: &Txn) -> Result<bool, Fault> {
+    let puts = txn.ops.iter().filter_map(|op| match op {
+        Op::Put(key, value) | Op::PutLeased(key, value, _) => Some((key, value)),
         Op::Delete(_) => None,
-    };
-    Txn {
-        guards: txn.ops.iter().filter_map(trace).collect(),
-        ops: Vec::new(),
-    }
+    });
+    let keys: Vec<_> = (puts.clone().map(|(key, _)| Range::Key(key.clone()))).collect();
+    let stored = read(link, prefix, &keys).await?.entries;
+    Ok(puts.eq(stored.iter().map(|entry| (&entry.key, &entry.value))))
 }
 
 async fn send(link: &Link, prefix: &str, txn: &Txn) -> Result<Outcome, Fault> {
@@ -62,7 +60,9 @@ fn translate(prefix: &str, txn: &Txn) -> etcd_client::Txn {
     let mut operations: Vec<_> = txn.ops.iter().map(operation).collect();
     if operations.is_empty() {
         // Without this read, a member that lags would judge the guards by its own old copy.
-        operations.push(TxnOp::get(prefix, None));
+        // It only counts, since etcd 3.5.0 to 3.5.6 can crash if one that fetches is cancelled.
+        let count = GetOptions::new().with_count_only();
+        operations.push(TxnOp::get(prefix, Some(count)));
     }
     etcd_client::Txn::new()
         .when(txn.guards.iter().map(compare).collect::<Vec<_>>())
