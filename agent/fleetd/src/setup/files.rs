@@ -19,6 +19,7 @@ macro_rules! shipped {
 }
 
 const SHIPPED: &[(&str, &str)] = &shipped![
+    "fleet-handover.service",
     "fleet-lease.service",
     "fleet-units.target",
     "fleet.service",
