@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use crate::{Etcd, Host, Lab, secs, wait_eq};
+use crate::{Etcd, Host, Image, Lab, secs, wait_eq};
 
 /// The `agent_ttl` of clusters: short to keep scenarios short, long enough for a busy machine.
 pub const AGENT_TTL: Duration = secs(6);
@@ -30,10 +30,21 @@ impl Lab {
         size: usize,
         prepare: impl Fn(&Host) -> String,
     ) -> Cluster {
-        let image = self.image().with_fleet();
+        self.cluster_of(&self.image().with_fleet(), etcd, size, prepare)
+    }
+
+    /// [`cluster_with`](Self::cluster_with) on any image that has fleet-node.
+    #[track_caller]
+    pub fn cluster_of(
+        &self,
+        image: &Image,
+        etcd: &Etcd,
+        size: usize,
+        prepare: impl Fn(&Host) -> String,
+    ) -> Cluster {
         let names = ('a'..='z').take(size);
         let hosts: Vec<_> = names
-            .map(|name| self.add_host(&name.to_string(), &image))
+            .map(|name| self.add_host(&name.to_string(), image))
             .collect();
         for host in &hosts {
             host.configure(etcd, &prepare(host)).power_on();
@@ -86,6 +97,12 @@ impl Host {
                 Err(list.stderr)
             }
         });
+    }
+}
+
+impl AsRef<[Host]> for Cluster {
+    fn as_ref(&self) -> &[Host] {
+        &self.hosts
     }
 }
 

@@ -3,6 +3,7 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
 
 use nix::sys::signal::Signal;
 use serde_json::Value;
@@ -18,6 +19,17 @@ pub struct EtcdOptions {
     pub tls: bool,
     /// More flags for every member.
     pub flags: Vec<String>,
+}
+
+impl EtcdOptions {
+    /// Three members, with a quota that [`Etcd::fill`] soon uses up.
+    pub fn three_small() -> Self {
+        Self {
+            members: 3,
+            flags: vec![format!("--quota-backend-bytes={}", 12 << 20)],
+            ..Self::default()
+        }
+    }
 }
 
 impl Default for EtcdOptions {
@@ -52,6 +64,8 @@ pub struct Member {
     setup: Arc<Setup>,
     ip: String,
     process: Mutex<Option<Job>>,
+    /// The strace that holds its syncs back.
+    staller: Mutex<Option<Job>>,
 }
 
 impl Etcd {
@@ -89,6 +103,7 @@ impl Etcd {
             setup: setup.clone(),
             ip: ip.clone(),
             process: Mutex::new(None),
+            staller: Mutex::new(None),
         };
         let etcd = Self {
             members: setup.ips.iter().map(member).collect(),
@@ -111,7 +126,9 @@ impl Etcd {
     pub fn leader(&self) -> &Member {
         let mut leader = None;
         wait_until("etcd has a leader", || {
-            leader = self.members.iter().find(|member| {
+            // One whose disk is stalled goes on believing that it leads.
+            let mut members = self.members.iter().filter(|it| lock(&it.staller).is_none());
+            leader = members.find(|member| {
                 member
                     .status()
                     .is_some_and(|status| status["leader"] == status["header"]["member_id"])
@@ -162,6 +179,52 @@ impl Etcd {
         self.members.iter().for_each(Member::thaw);
     }
 
+    /// From now on no sync of `member` returns. It goes on answering what needs no disk. Another
+    /// tenant then writes, so that it falls behind, and loses the lead if it had it.
+    #[track_caller]
+    pub fn stall(&self, member: &Member) {
+        member.hold_syncs();
+        wait_until("the other members take a write", || {
+            let put = ["--command-timeout=1s", "put", "tenant", "value"];
+            self.try_ctl(&put).ok()
+        });
+    }
+
+    /// Waits until nothing has been written for `period`.
+    #[track_caller]
+    pub fn wait_quiet(&self, period: Duration) {
+        let mut last = (self.revision(), Instant::now());
+        wait_until("etcd is left alone", || {
+            let revision = self.revision();
+            if revision != last.0 {
+                last = (revision, Instant::now());
+            }
+            last.1.elapsed() >= period
+        });
+    }
+
+    /// Another tenant rewrites a large value until etcd raises its alarm and takes no writes. The
+    /// quota must be as small as that of [`EtcdOptions::three_small`].
+    #[track_caller]
+    pub fn fill(&self) {
+        let (url, value) = (self.leader().url(), vec![b'x'; 1 << 20]);
+        wait_until("etcd is full", || {
+            let put = self.setup.ctl_with_input(&url, &["put", "filler"], &value);
+            put.stderr.contains("database space exceeded")
+        });
+    }
+
+    /// Undoes [`fill`](Self::fill) by the recipe that the agent gives, at one member's address.
+    #[track_caller]
+    pub fn make_room(&self, revision: u64) {
+        let url = self.leader().url();
+        let compact = ["compact", "--physical", &revision.to_string()];
+        for step in [&compact[..], &["defrag", "--cluster"], &["alarm", "disarm"]] {
+            let patient = [&["--command-timeout=50s"], step].concat();
+            self.setup.ctl(&url, &patient).succeeded();
+        }
+    }
+
     /// Brings the cluster back empty.
     #[track_caller]
     pub fn wipe(&self) {
@@ -191,7 +254,7 @@ impl Etcd {
         self.start();
     }
 
-    /// Runs etcdctl against the members that are up. It must succeed.
+    /// Runs etcdctl against the members that are up and not stalled. It must succeed.
     #[track_caller]
     pub fn ctl(&self, args: &[&str]) -> Output {
         self.try_ctl(args).succeeded()
@@ -199,7 +262,8 @@ impl Etcd {
 
     #[track_caller]
     pub fn try_ctl(&self, args: &[&str]) -> Output {
-        let up = self.members.iter().filter(|member| member.is_up());
+        let works = |member: &&Member| member.is_up() && lock(&member.staller).is_none();
+        let up = self.members.iter().filter(works);
         self.setup
             .ctl(&up.map(Member::url).collect::<Vec<_>>().join(","), args)
     }
@@ -295,7 +359,43 @@ impl Member {
     }
 
     pub fn kill(&self) {
-        drop(lock(&self.process).take());
+        // A process that is being traced cannot be reaped.
+        let mut process = lock(&self.process).take();
+        process.iter_mut().for_each(|it| it.signal(Signal::SIGKILL));
+        self.resume_disk();
+    }
+
+    #[track_caller]
+    fn hold_syncs(&self) {
+        let pid = lock(&self.process).as_ref().map(Job::pid);
+        let pid = pid.expect("this etcd member is down");
+        let mut strace = self.setup.switch.command(&self.setup.cgroup);
+        strace.args([
+            "strace",
+            "-f",
+            "-qq",
+            "-o",
+            "/dev/null",
+            "-p",
+            &pid.to_string(),
+        ]);
+        strace.args([
+            "--trace=fsync,fdatasync",
+            "--inject=fsync,fdatasync:delay_enter=1000s",
+        ]);
+        *lock(&self.staller) = Some(Job::start("strace", &mut strace, b""));
+        wait_until("strace holds each thread of etcd", || {
+            let threads = fs::read_dir(format!("/proc/{pid}/task")).must("list etcd's threads");
+            threads.flatten().all(|thread| {
+                let status = fs::read_to_string(thread.path().join("status"));
+                !status.unwrap_or_default().contains("TracerPid:\t0\n")
+            })
+        });
+    }
+
+    /// Undoes [`Etcd::stall`]: the syncs that were held back go ahead.
+    pub fn resume_disk(&self) {
+        drop(lock(&self.staller).take());
     }
 
     pub fn freeze(&self) {
@@ -345,6 +445,11 @@ impl Member {
 impl Setup {
     #[track_caller]
     fn ctl(&self, endpoints: &str, args: &[&str]) -> Output {
+        self.ctl_with_input(endpoints, args, b"")
+    }
+
+    #[track_caller]
+    fn ctl_with_input(&self, endpoints: &str, args: &[&str], input: &[u8]) -> Output {
         let mut command = self.switch.command(&self.cgroup);
         command.args(["etcdctl", "--endpoints", endpoints]);
         if let Some(pki) = &self.pki {
@@ -355,7 +460,7 @@ impl Setup {
             .args(args)
             .env_clear()
             .envs(std::env::var_os("PATH").map(|path| ("PATH", path)));
-        Job::start(format!("etcdctl {}", args.join(" ")), &mut command, b"").wait()
+        Job::start(format!("etcdctl {}", args.join(" ")), &mut command, input).wait()
     }
 }
 

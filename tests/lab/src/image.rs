@@ -97,7 +97,12 @@ impl Image {
 
     /// With the .deb under test installed, as in a prepared machine image.
     pub fn with_fleet(&self) -> Self {
-        self.layer(PACKAGE, "dpkg -i /run/input", Some(&crate::package()))
+        self.with_package(&crate::package())
+    }
+
+    /// With any .deb installed.
+    pub fn with_package(&self, deb: &Path) -> Self {
+        self.layer(PACKAGE, "dpkg -i /run/input", Some(deb))
     }
 
     /// The topmost version of a file, as a path on this machine.

@@ -194,6 +194,12 @@ pub fn package() -> PathBuf {
     path_from("FLEET_PACKAGE")
 }
 
+/// The .deb of the last release, for scenarios with `previous_release` in their names.
+#[track_caller]
+pub fn previous_package() -> PathBuf {
+    path_from("FLEET_PREVIOUS_PACKAGE")
+}
+
 /// The .rpm under test, for scenarios marked `#[rpm]`.
 #[track_caller]
 pub fn rpm() -> PathBuf {

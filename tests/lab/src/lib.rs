@@ -20,7 +20,7 @@ pub use cluster::{AGENT_TTL, Cluster};
 pub use etcd::{Etcd, EtcdOptions, Member};
 pub use host::Host;
 pub use image::{Image, Suite};
-pub use lab::{Lab, package, peer, pypi, rpm};
+pub use lab::{Lab, package, peer, previous_package, pypi, rpm};
 pub use nix::sys::signal::Signal;
 pub use pki::Pki;
 pub use process::{Job, Output, quote};

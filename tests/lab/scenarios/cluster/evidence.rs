@@ -16,9 +16,9 @@ pub struct Active {
 
 /// The active units that match `glob`, on the hosts that are on.
 #[track_caller]
-pub fn active(cluster: &Cluster, glob: &str) -> BTreeSet<Active> {
+pub fn active(hosts: &impl AsRef<[Host]>, glob: &str) -> BTreeSet<Active> {
     let mut all = BTreeSet::new();
-    for host in cluster.hosts.iter().filter(|host| host.is_on()) {
+    for host in hosts.as_ref().iter().filter(|host| host.is_on()) {
         let show = "systemctl show -p Id,InvocationID,ActiveState";
         let shown = host.run(format!("{show} -- {}", quote(glob))).stdout;
         all.extend(shown.split("\n\n").filter_map(|unit| {
@@ -50,11 +50,16 @@ pub fn wait_running(cluster: &Cluster, glob: &str, count: usize) -> BTreeSet<Act
 /// For `period`, the units that match `glob` are those of `before`: none stops, restarts, moves or
 /// gets a second copy.
 #[track_caller]
-pub fn undisturbed(cluster: &Cluster, glob: &str, before: &BTreeSet<Active>, period: Duration) {
+pub fn undisturbed(
+    hosts: &impl AsRef<[Host]>,
+    glob: &str,
+    before: &BTreeSet<Active>,
+    period: Duration,
+) {
     assert!(!before.is_empty(), "nothing was running to begin with");
     let start = Instant::now();
     loop {
-        let (after, now) = (start.elapsed(), active(cluster, glob));
+        let (after, now) = (start.elapsed(), active(hosts, glob));
         let (gone, new) = (before - &now, &now - before);
         assert!(
             now == *before,

@@ -1,6 +1,6 @@
 //! Several machines on one etcd.
 
-mod evidence;
+pub mod evidence;
 mod failover;
 mod fencing;
 mod holds;
@@ -13,12 +13,12 @@ use fleet_lab::{Cluster, Etcd, Host, Lab};
 
 /// `size` hosts that have the `beat` program, with these lines in their fleet.conf.
 #[track_caller]
-fn cluster(lab: &Lab, size: usize, conf: &str) -> Cluster {
+pub fn cluster(lab: &Lab, size: usize, conf: &str) -> Cluster {
     cluster_on(lab, &lab.etcd(), size, |_| conf.to_owned())
 }
 
 #[track_caller]
-fn cluster_on(lab: &Lab, etcd: &Etcd, size: usize, conf: impl Fn(&Host) -> String) -> Cluster {
+pub fn cluster_on(lab: &Lab, etcd: &Etcd, size: usize, conf: impl Fn(&Host) -> String) -> Cluster {
     lab.cluster_with(etcd, size, |host| {
         host.put_executable("/usr/local/bin/beat", include_str!("beat.sh"));
         conf(host)
@@ -26,29 +26,29 @@ fn cluster_on(lab: &Lab, etcd: &Etcd, size: usize, conf: impl Fn(&Host) -> Strin
 }
 
 /// A service that writes heartbeats. `more` continues its `[Service]` section.
-fn service(more: &str) -> String {
+pub fn service(more: &str) -> String {
     format!("[Service]\nExecStart=/usr/local/bin/beat %n\n{more}\n")
 }
 
 /// [`service`] with an `[X-Fleet]` section.
-fn placed(rules: &str) -> String {
+pub fn placed(rules: &str) -> String {
     service(&format!("[X-Fleet]\n{rules}"))
 }
 
 /// `web@1 web@2 ...`, for a command line.
-fn instances(template: &str, count: usize) -> String {
+pub fn instances(template: &str, count: usize) -> String {
     let names: Vec<_> = (1..=count).map(|n| format!("{template}@{n}")).collect();
     names.join(" ")
 }
 
 /// The start of a machine id, by which messages name the machine.
-fn short(host: &Host) -> &str {
+pub fn short(host: &Host) -> &str {
     &host.machine_id()[..8]
 }
 
 /// Waits until a machine leads, and returns it.
 #[track_caller]
-fn engine(cluster: &Cluster) -> &Host {
+pub fn engine(cluster: &Cluster) -> &Host {
     let mut leader = None;
     fleet_lab::wait_until("a machine runs the engine", || {
         let keys = cluster.etcd.keys();
@@ -63,7 +63,7 @@ fn engine(cluster: &Cluster) -> &Host {
 }
 
 /// Any host but this one.
-fn other_than<'a>(cluster: &'a Cluster, host: &Host) -> &'a Host {
+pub fn other_than<'a>(cluster: &'a Cluster, host: &Host) -> &'a Host {
     let other = cluster.hosts.iter().find(|other| *other != host);
     other.expect("the cluster has two hosts")
 }

@@ -1,1 +1,4 @@
-//! etcd with a stalled disk, full, or on the agent's own machine.
+//! An etcd that is stalled or full, or that shuts down with the machine.
+
+mod local;
+mod stalls;
