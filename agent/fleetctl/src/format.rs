@@ -7,6 +7,7 @@ use serde::Serialize;
 use std::fmt::Display;
 use std::io::{self, IsTerminal};
 use std::sync::LazyLock;
+use std::time::{Duration, UNIX_EPOCH};
 
 #[derive(Clone, Copy, Debug, Default, Args)]
 pub struct Format {
@@ -92,5 +93,15 @@ pub fn field(label: &str, tone: Tone, value: impl Display) {
 pub fn fields(label: &str, values: impl IntoIterator<Item = impl Display>) {
     for (index, value) in values.into_iter().enumerate() {
         field(if index == 0 { label } else { "" }, Tone::Plain, value);
+    }
+}
+
+/// In UTC, since the machines may be in any zone.
+pub fn timestamp(since_1970: Duration, precise: bool) -> String {
+    // humantime writes no year after 9999.
+    let time = UNIX_EPOCH + since_1970.min(Duration::from_secs(253_402_300_799));
+    match precise {
+        true => humantime::format_rfc3339_micros(time).to_string(),
+        false => humantime::format_rfc3339_seconds(time).to_string(),
     }
 }

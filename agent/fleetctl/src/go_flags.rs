@@ -1,7 +1,7 @@
 //! Rewrites the flag styles of fleet 0.12 and 1.0 into the one that clap reads: `-full`, `--l`,
 //! `--no-block=false`, and `FLEETCTL_*` variables.
 
-use crate::cli;
+use crate::args;
 use clap::{Arg, Command};
 use std::{collections::VecDeque, ffi::OsString};
 
@@ -88,7 +88,7 @@ pub fn normalize(root: &Command, words: impl IntoIterator<Item = OsString>) -> V
         ssh_has_target |= matches!(long, "machine" | "unit") && value != Some("");
         let mut flag = OsString::from(format!("--{long}"));
         let switch = !arg.get_action().takes_values();
-        let value = match value.map(|value| (value, cli::boolean(value))) {
+        let value = match value.map(|value| (value, args::boolean(value))) {
             Some((_, Ok(true))) if switch => None,
             Some((_, Ok(false))) if switch => {
                 out.retain(|earlier| *earlier != flag);
@@ -173,14 +173,14 @@ mod tests {
             ("ssh -unit web ls -l", "ssh --unit=web -- ls -l"),
             ("ssh web -- ls -l", "ssh web -- ls -l"),
         ] {
-            let words = normalize(&cli::command(), given.split(' ').map(OsString::from));
+            let words = normalize(&crate::cli::command(), given.split(' ').map(OsString::from));
             assert_eq!(words, expected.split(' ').collect::<Vec<_>>(), "{given}");
         }
     }
 
     #[test]
     fn variables_become_flags_unless_empty_or_bad() {
-        let (flags, warnings) = from_environment(&cli::command(), |name| {
+        let (flags, warnings) = from_environment(&crate::cli::command(), |name| {
             Some(String::from(match name {
                 "FLEETCTL_ETCD_CAFILE" => "ca.pem",
                 "FLEETCTL_DEBUG" | "FLEETCTL_VERSION" => "1",

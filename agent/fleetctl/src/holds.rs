@@ -2,7 +2,7 @@
 //! gone.
 
 use crate::machines::{self, NoMatch};
-use crate::{cli::AcceptStore, client::Client, format, out};
+use crate::{args::AcceptStore, client::Client, format, out};
 use anyhow::{Context, Result, bail, ensure};
 use fleet_model::api::{MachineHold, UnitReason};
 use fleet_model::{HoldStage, MachineId, Reason, UnitName};

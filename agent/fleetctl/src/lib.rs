@@ -1,5 +1,6 @@
 //! The fleet-node client. It speaks HTTP to an agent, and runs `ssh`.
 
+mod args;
 mod backup;
 mod change;
 mod cli;
@@ -13,8 +14,10 @@ mod holds;
 mod list;
 mod machines;
 mod maintain;
+mod named;
 mod out;
 mod remote;
+mod retry;
 mod run;
 mod ssh;
 mod table;
@@ -26,10 +29,12 @@ mod why;
 pub use backup::Source as ImportSource;
 
 use anyhow::{Context, Result};
+use args::{Block, Globals, Raise};
 use clap::FromArgMatches;
-use cli::{Block, Cli, Command, Globals};
+use cli::{Cli, Command};
 use client::Client;
 use fleet_model::api::Verb;
+use out::exit_code as verdict;
 use remote::Remote;
 use ssh::Ssh;
 use std::{env, process::ExitCode, sync::Arc};
@@ -94,7 +99,7 @@ fn run(
         let (client, ssh) = connect(&globals)?;
         act(Remote::new(&client, &ssh, port))
     };
-    let raise = |verb, args: cli::Raise| change::raise(&client()?, verb, &args.create, args.block);
+    let raise = |verb, args: Raise| change::raise(&client()?, verb, &args.create, args.block);
     match command {
         Command::Submit(args) => {
             return change::raise(&client()?, Verb::Submit, &args, Block::default());
@@ -110,7 +115,7 @@ fn run(
         Command::Rollback(args) => return deploy::rollback(&client()?, args),
         Command::History { unit, format } => deploy::history(&client()?, &unit, format)?,
         Command::Explain(args) => why::explain(&client()?, &args)?,
-        Command::Health(format) => return why::health(&client()?, format),
+        Command::Health(args) => return why::health(&client()?, &args),
         Command::Events(args) => why::events(&client()?, &args)?,
         Command::Lint(args) => return why::lint(&args),
         Command::Run(args) => return Ok(run::run(client()?, &args)),
@@ -153,12 +158,4 @@ fn connect(globals: &Globals) -> Result<(Client, Arc<Ssh>)> {
     let failed = "Unable to initialize client";
     let ssh = Arc::new(Ssh::new(globals).context(failed)?);
     Ok((Client::new(globals, &ssh).context(failed)?, ssh))
-}
-
-fn verdict(success: bool) -> ExitCode {
-    if success {
-        ExitCode::SUCCESS
-    } else {
-        ExitCode::FAILURE
-    }
 }

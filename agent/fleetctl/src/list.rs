@@ -3,7 +3,7 @@
 use crate::client::Client;
 use crate::format::{self, Format};
 use crate::units::{self, Argument};
-use crate::{cli::List, machines, out, table};
+use crate::{args::List, machines, out, table};
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use fleet_model::api::{Machine, MachineHold, Unit, UnitReason, UnitState};
 use fleet_model::{Hash, HoldCause, HoldStage, MachineId, Rules, UnitName};

@@ -62,8 +62,8 @@ pub fn id_for(client: &Client, typed: &str) -> Result<String, NoMatch> {
             .into_iter()
             .filter_map(|event| event.machine);
         ids.extend(
-            past.filter(|host| is_called(&host.hostname, typed))
-                .map(|host| host.id),
+            past.filter(|machine| is_called(&machine.hostname, typed))
+                .map(|machine| machine.id),
         );
     }
     match only(ids.iter().collect()) {

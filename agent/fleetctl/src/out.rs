@@ -3,6 +3,7 @@
 
 use std::fmt::Display;
 use std::io::{self, ErrorKind, IsTerminal, Write};
+use std::process::ExitCode;
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, Ordering};
 
@@ -63,6 +64,13 @@ pub fn is_closed() -> bool {
     )];
     // With no event asked for, only an error or a hang-up counts.
     failure().is_some() || poll(&mut polled, PollTimeout::ZERO) == Ok(1)
+}
+
+pub fn exit_code(success: bool) -> ExitCode {
+    match success {
+        true => ExitCode::SUCCESS,
+        false => ExitCode::FAILURE,
+    }
 }
 
 pub fn escape(text: &str) -> String {

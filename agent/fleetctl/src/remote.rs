@@ -1,6 +1,6 @@
 //! `status`, `journal` and `ssh`: find the machine, and run a program there.
 
-use crate::cli::{self, Port};
+use crate::args::{self, Port};
 use crate::client::Client;
 use crate::machines::{self, NoMatch};
 use crate::ssh::{self, Address, Ssh};
@@ -41,12 +41,12 @@ impl<'a> Remote<'a> {
             }
             let unit = self.existing(typed)?;
             let name = &unit.name;
-            let mut hosts = self.hosts(&unit)?;
+            let mut ids = self.machines_of(&unit)?;
             // systemd would describe no unit, or the machine's own one of that name.
             if unit.machine_id.is_some() && unit.current_state == Some(State::Inactive) {
-                hosts.clear();
+                ids.clear();
             }
-            if hosts.is_empty() {
+            if ids.is_empty() {
                 out::note(format_args!("Unit {name} does not appear to be loaded."));
                 self.explain(&unit);
                 return Ok(ExitCode::FAILURE);
@@ -59,8 +59,7 @@ impl<'a> Remote<'a> {
                 "--",
                 name.as_str(),
             ];
-            let code =
-                self.run_on_each(&unit, &hosts, &words, "`fleetctl explain` needs no ssh.")?;
+            let code = self.run_on_each(&unit, &ids, &words, "`fleetctl explain` needs no ssh.")?;
             if code != 0 {
                 self.explain(&unit);
                 return Ok(code.into());
@@ -69,7 +68,7 @@ impl<'a> Remote<'a> {
         Ok(ExitCode::SUCCESS)
     }
 
-    pub fn journal(&self, journal: &cli::Journal) -> Result<ExitCode> {
+    pub fn journal(&self, journal: &args::Journal) -> Result<ExitCode> {
         let [typed] = journal.units.as_slice() else {
             bail!("One unit file must be provided.");
         };
@@ -81,17 +80,17 @@ impl<'a> Remote<'a> {
         }
         let unit = unit.with_context(|| format!("Unit {name} does not exist."))?;
         let name = &unit.name;
-        let hosts = self.hosts(&unit)?;
-        if hosts.is_empty() {
+        let ids = self.machines_of(&unit)?;
+        if ids.is_empty() {
             out::note(format_args!("Unit {name} does not appear to be running."));
             self.explain(&unit);
             return Ok(ExitCode::FAILURE);
         }
         ensure!(
-            !journal.follow || hosts.len() == 1,
+            !journal.follow || ids.len() == 1,
             "Unable to follow the journal of global unit {name} on {} machines at once. Drop \
              --follow or --output, or run `fleetctl ssh MACHINE journalctl -f -u {name}`.",
-            hosts.len()
+            ids.len()
         );
         let lines = journal.lines.to_string();
         let mut words = Vec::from_iter(journal.sudo.then_some("sudo"));
@@ -110,7 +109,7 @@ impl<'a> Remote<'a> {
             true => "Asking the agent instead.",
             false => "The default --output needs no ssh.",
         };
-        let code = match self.run_on_each(&unit, &hosts, &words, instead) {
+        let code = match self.run_on_each(&unit, &ids, &words, instead) {
             Err(error) if has_fallback => {
                 out::note(format_args!("{error:#}"));
                 out::note(instead);
@@ -131,7 +130,7 @@ impl<'a> Remote<'a> {
         Ok(code.into())
     }
 
-    pub fn ssh(&self, args: &cli::Ssh) -> Result<ExitCode> {
+    pub fn ssh(&self, args: &args::Ssh) -> Result<ExitCode> {
         let machine = args.machine.as_deref().filter(|id| !id.is_empty());
         let unit = args.unit.as_deref().filter(|name| !name.is_empty());
         let (id, words) = match (machine, unit, args.words.as_slice()) {
@@ -143,7 +142,7 @@ impl<'a> Remote<'a> {
                 let unit = self
                     .unit(typed)
                     .and_then(|(_, unit)| unit.context("unit does not exist"));
-                (unit.and_then(|unit| self.host_of(&unit)), words)
+                (unit.and_then(|unit| self.machine_of(&unit)), words)
             }
             (None, None, [typed, words @ ..]) => (self.machine_or_unit(typed), words),
             (None, None, []) => (
@@ -190,7 +189,7 @@ impl<'a> Remote<'a> {
                 "ambiguous argument, both machine and unit found for {typed:?}; say which with --machine or --unit"
             ),
             (Ok(id), None) => Ok(id),
-            (Err(_), Some(unit)) => self.host_of(&unit),
+            (Err(_), Some(unit)) => self.machine_of(&unit),
             (Err(NoMatch::Unknown), None) => bail!("could not find matching unit or machine"),
             (Err(several), None) => Err(several.into()),
         }
@@ -200,7 +199,7 @@ impl<'a> Remote<'a> {
         Ok(machines::find(typed, self.machines()?).cloned())
     }
 
-    fn host_of(&self, unit: &Unit) -> Result<MachineId> {
+    fn machine_of(&self, unit: &Unit) -> Result<MachineId> {
         ensure!(
             !units::is_global(unit),
             "global units unsupported; name one of the machines"
@@ -226,7 +225,7 @@ impl<'a> Remote<'a> {
         unit.with_context(|| format!("Unit {name} does not exist."))
     }
 
-    fn hosts(&self, unit: &Unit) -> Result<Vec<MachineId>> {
+    fn machines_of(&self, unit: &Unit) -> Result<Vec<MachineId>> {
         if !units::is_global(unit) {
             return Ok(unit.machine_id.iter().cloned().collect());
         }
@@ -287,20 +286,20 @@ impl<'a> Remote<'a> {
         })
     }
 
-    /// Runs `words` on every host, and returns the first exit code that is not 0. `instead`
+    /// Runs `words` on every machine, and returns the first exit code that is not 0. `instead`
     /// is said if ssh fails.
     fn run_on_each(
         &self,
         unit: &Unit,
-        hosts: &[MachineId],
+        ids: &[MachineId],
         words: &[&str],
         instead: &str,
     ) -> Result<u8> {
-        if let ([id], false) = (hosts, units::is_global(unit)) {
+        if let ([id], false) = (ids, units::is_global(unit)) {
             return self.run_on(id, words, instead);
         }
         let mut first = 0;
-        for (index, id) in hosts.iter().enumerate() {
+        for (index, id) in ids.iter().enumerate() {
             if index > 0 {
                 out::line("");
             }

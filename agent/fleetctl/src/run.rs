@@ -1,7 +1,7 @@
 //! `run`: one command, once, as a unit that is destroyed afterwards.
 
 use crate::client::{self, Client};
-use crate::why::Patience;
+use crate::retry::Patience;
 use crate::{machines, out};
 use anyhow::{Context, Result, anyhow, bail};
 use fleet_model::api::{Change, Goal, Verb, Verdict};

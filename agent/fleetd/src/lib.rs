@@ -11,6 +11,7 @@ pub mod drive;
 pub mod engine;
 pub mod fence;
 pub mod fleet1;
+mod http;
 pub mod inbox;
 pub mod log;
 pub mod member;

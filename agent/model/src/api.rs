@@ -91,6 +91,10 @@ pub struct Error {
 /// Its value says why.
 pub const STALE_HEADER: &str = "x-fleet-stale";
 
+/// Set, perhaps more than once, on an answer that is incomplete or may be out of date. Its value
+/// says why, and what to do.
+pub const WARNING_HEADER: &str = "x-fleet-warning";
+
 /// `POST /lookup`: several units in one read. Unknown names are left out of the answer.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Lookup {

@@ -38,3 +38,6 @@ impl Unit {
         self.for_machine()
     }
 }
+
+/// The name of [`crate::why::NamedMachine`] in release 2.0.0.
+pub type Host = crate::why::NamedMachine;

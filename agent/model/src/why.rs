@@ -5,16 +5,23 @@ use crate::moves::Stay;
 use crate::{MachineId, Rule, Serial, State, Step, UnitName};
 use serde::{Deserialize, Serialize};
 use std::fmt;
+use std::time::Duration;
+
+/// How long `GET /health` waits for units that are starting or stopping: the default `ReadySec=`,
+/// and time to publish that it is over. It must stay well under a client's default timeout.
+pub const SETTLING: Duration = Duration::from_secs(8);
+
+pub use crate::compat::Host;
 
 /// A machine, with its hostname if that is known.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Host {
+pub struct NamedMachine {
     pub id: MachineId,
     #[serde(default, skip_serializing_if = "String::is_empty")]
     pub hostname: String,
 }
 
-impl fmt::Display for Host {
+impl fmt::Display for NamedMachine {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self.hostname.as_str() {
             "" => f.write_str(self.id.short()),
@@ -29,6 +36,9 @@ impl fmt::Display for Host {
 pub struct Explanation {
     pub name: UnitName,
     pub desired_state: State,
+    /// It was destroyed, and a copy has yet to stop.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub destroyed: bool,
     pub global: bool,
     /// Why the engine has not put it where it should be.
     pub pending: Vec<UnitReason>,
@@ -44,13 +54,16 @@ pub struct Explanation {
 #[serde(rename_all = "camelCase")]
 pub struct Copy {
     pub unit: UnitName,
-    pub machine: Host,
+    pub machine: NamedMachine,
     pub present: bool,
     /// Why it must leave, if it must.
     pub leaving: Option<String>,
     /// Why it is still there, if the machine is drained.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub stays: Option<Stay>,
+    /// One word, such as `ready`. An agent of release 2.0.0 gives none.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub readiness: Option<String>,
     pub active_state: String,
     pub sub_state: String,
     pub step: Option<Step>,
@@ -84,7 +97,7 @@ impl Exit {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Candidate {
-    pub machine: Host,
+    pub machine: NamedMachine,
     /// How many units it has.
     pub units: usize,
     pub excluded_by: Option<Rule>,
@@ -98,11 +111,11 @@ pub struct Health {
     /// There are no problems.
     pub healthy: bool,
     pub store: String,
-    pub engine: Option<Host>,
+    pub engine: Option<NamedMachine>,
     pub machines: usize,
     /// Present or not.
     #[serde(default)]
-    pub drained: Vec<Host>,
+    pub drained: Vec<NamedMachine>,
     pub units: usize,
     pub launched: usize,
     /// Those of `launched` that are active, a global unit on all of its present machines.
@@ -110,13 +123,16 @@ pub struct Health {
     /// Rollouts under way, in words.
     pub rollouts: Vec<String>,
     pub problems: Vec<Problem>,
+    /// What is worth knowing, and is no problem yet.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub notes: Vec<String>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Problem {
     pub kind: ProblemKind,
     pub unit: Option<UnitName>,
-    pub machine: Option<Host>,
+    pub machine: Option<NamedMachine>,
     pub message: String,
     pub advice: String,
 }
@@ -125,14 +141,22 @@ pub struct Problem {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum ProblemKind {
+    /// It is full, or lacks a member.
+    Store,
     NoEngine,
+    Unreadable,
     Hold,
     Absent,
+    Unfit,
     Rollout,
     Failed,
     Stopped,
     Pending,
     Drain,
+    /// Something cannot be found out.
+    Unknown,
+    Stopping,
+    Starting,
     #[serde(other)]
     Other,
 }
@@ -153,7 +177,7 @@ pub struct Event {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub unit: Option<UnitName>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub machine: Option<Host>,
+    pub machine: Option<NamedMachine>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub rollout: Option<String>,
     /// The write that a failure or a rollout belongs to.

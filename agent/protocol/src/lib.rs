@@ -5,6 +5,7 @@ pub mod batch;
 pub mod edit;
 pub mod go_back;
 pub mod link;
+pub mod records;
 pub mod schema;
 pub mod store;
 pub mod view;

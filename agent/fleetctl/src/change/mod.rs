@@ -10,12 +10,11 @@ mod wait;
 pub use local::read as read_unit_file;
 pub use progress::Progress;
 pub use report::place;
-pub use wait::Outage;
 
-use crate::cli::{Block, Create, Lower};
+use crate::args::{Block, Create, Lower};
 use crate::client::{Client, Units};
 use crate::units::{self, Argument};
-use crate::{out, ssh, verdict};
+use crate::{out, ssh};
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use fleet_model::api::{Change, Receipt, Verb};
 use fleet_model::{State, UnitName};
@@ -56,7 +55,7 @@ pub fn raise(client: &Client, verb: Verb, create: &Create, block: Block) -> Resu
     }
     receipts.retain(|receipt| verb != Verb::Submit && !receipt.goal.name.is_template());
     follow(client, verb, &receipts, block).context("Error waiting for unit states, exit status")?;
-    Ok(verdict(decision.templates.is_empty()))
+    Ok(out::exit_code(decision.templates.is_empty()))
 }
 
 fn prepare(client: &Client, verb: Verb, create: &Create) -> Result<decide::Decision> {
@@ -158,7 +157,7 @@ pub fn lower(client: &Client, verb: Verb, lower: &Lower) -> Result<ExitCode> {
     } else if let Some(done) = done.filter(|_| refused.is_empty()) {
         out::note(format_args!("Successfully {done} units {changed}."));
     }
-    Ok(verdict(refused.is_empty()))
+    Ok(out::exit_code(refused.is_empty()))
 }
 
 /// The units that `stop` fails on, as it did in fleet 1.0: neither wanted nor on any machine.

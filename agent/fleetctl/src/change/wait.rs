@@ -4,16 +4,12 @@
 use super::{progress::Progress, report};
 use crate::client::{self, Client};
 use crate::out;
+use crate::retry::Outage;
 use anyhow::{Result, anyhow, bail};
 use fleet_model::UnitName;
 use fleet_model::api::{Receipt, Update, Verb, Verdict};
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
-
-/// Long enough for an upgrade of the agent, or for etcd to elect a leader.
-const LONGEST_OUTAGE: Duration = Duration::from_secs(30);
-const SHORTEST_PAUSE: Duration = Duration::from_millis(50);
-const LONGEST_PAUSE: Duration = Duration::from_secs(1);
 
 /// Reports each verdict as it comes, and fails at the end if any unit did not get there.
 pub fn wait(
@@ -163,35 +159,5 @@ impl Waiter<'_> {
                 report::list(&self.failed)
             )),
         }
-    }
-}
-
-/// Paces the attempts to reconnect.
-#[derive(Debug, Default)]
-pub struct Outage {
-    since: Option<Instant>,
-}
-
-impl Outage {
-    /// How long to pause after a failure at `now`; `None` to give up.
-    pub fn pause(&mut self, now: Instant) -> Option<Duration> {
-        let lasted = now - *self.since.get_or_insert(now);
-        (lasted < LONGEST_OUTAGE).then(|| lasted.clamp(SHORTEST_PAUSE, LONGEST_PAUSE))
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn an_outage_is_retried_ever_more_slowly_and_then_given_up() {
-        let (mut outage, began) = (Outage::default(), Instant::now());
-        let pauses = [0, 400, 29_000, 30_000].map(|ms| {
-            outage
-                .pause(began + Duration::from_millis(ms))
-                .map(|pause| pause.as_millis())
-        });
-        assert_eq!(pauses, [Some(50), Some(400), Some(1000), None]);
     }
 }

@@ -1,6 +1,6 @@
 //! The calls of `apply`, `scale`, `rollback` and `history`.
 
-use super::{Client, Result, encode, json};
+use super::http::{Client, Result, encode, json};
 use fleet_model::UnitName;
 use fleet_model::deploy::{Deployed, History, RolloutState};
 use serde::Serialize;

@@ -1,6 +1,6 @@
 //! How a request can fail.
 
-use super::Endpoint;
+use super::endpoint::Endpoint;
 use fleet_model::api::ErrorBody;
 use std::io::ErrorKind;
 
@@ -33,9 +33,14 @@ impl Error {
         matches!(self, Self::Unreachable(_) | Self::Refused { code: 404, .. })
     }
 
+    pub fn is_store_full(&self) -> bool {
+        matches!(self, Self::Refused { code: 507, .. })
+    }
+
     /// Whether it may end by itself: the agent is restarting, busy, or without its store.
     pub fn may_pass(&self) -> bool {
         match self {
+            _ if self.is_store_full() => false,
             Self::Refused { code, .. } => matches!(code, 429 | 500..),
             Self::Garbled(_) => false,
             Self::Unreachable(_) | Self::Broken(_) | Self::Timeout(_) => true,

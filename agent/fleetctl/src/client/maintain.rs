@@ -1,6 +1,6 @@
 //! The calls behind `drain`, `undrain`, `rebalance` and `set-metadata`.
 
-use super::{Client, HEARTBEAT, Result, json};
+use super::http::{Client, HEARTBEAT, Result, json};
 use fleet_model::moves::{Follow, Forecast, News, Rebalancing, SetMetadata};
 use fleet_model::{MachineId, api};
 

@@ -1,6 +1,6 @@
 //! TLS settings from PEM files. The server is always verified.
 
-use crate::cli::Globals;
+use crate::args::Globals;
 use anyhow::{Context, Result, bail, ensure};
 use rustls::crypto::{CryptoProvider, ring};
 use rustls::pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject};

@@ -1,6 +1,7 @@
 //! Carries ureq's HTTP over a Unix socket, which leads to the agent or to an ssh that does.
 
-use super::{Endpoint, Error};
+use super::endpoint::Endpoint;
+use super::error::Error;
 use crate::ssh::Ssh;
 use std::io::{self, ErrorKind, Read, Write};
 use std::os::{fd::OwnedFd, unix::net::UnixStream};

@@ -1,8 +1,9 @@
 //! The calls that show why: logs, explanations, health and events.
 
-use super::{Client, Error, HEARTBEAT, Result, encode, json};
+use super::error::Error;
+use super::http::{Client, HEARTBEAT, Result, encode, json};
 use fleet_model::logs::{self, Logs};
-use fleet_model::why::{Event, Events, Explanation, Health};
+use fleet_model::why::{Event, Events, Explanation, Health, SETTLING};
 use fleet_model::{UnitName, run};
 use serde::{Serialize, de::DeserializeOwned};
 use std::io::{BufRead, BufReader};
@@ -22,8 +23,12 @@ impl Client {
         self.read(&format!("/explain/{}", encode(name.as_str())), None, 0)
     }
 
-    pub fn health(&self) -> Result<Health> {
-        self.read("/health", None, 0)
+    /// With `may_wait`, the agent gives units that are starting a few seconds to become ready.
+    pub fn health(&self, may_wait: bool) -> Result<Health> {
+        match may_wait {
+            true => self.read_within("/health", None, self.timeout.map(|limit| limit + SETTLING)),
+            false => self.read("/health?wait=false", None, 0),
+        }
     }
 
     pub fn events(&self) -> Result<Vec<Event>> {

@@ -6,15 +6,15 @@ mod show;
 
 pub use show::history;
 
-use crate::cli::Block;
+use crate::args::Block;
 use crate::client::Client;
 use crate::format::{self, Format};
-use crate::{change, out, units, verdict};
+use crate::{change, named, out};
 use anyhow::{Context, Result, bail, ensure};
 use clap::{Args, ValueHint};
+use fleet_model::State;
 use fleet_model::api::{Receipt, Verb};
 use fleet_model::deploy::{self, Action, Change, Deployed};
-use fleet_model::{State, UnitName};
 use std::path::PathBuf;
 use std::process::ExitCode;
 
@@ -150,7 +150,7 @@ pub fn scale(
     }: Scale,
 ) -> Result<ExitCode> {
     how.check()?;
-    let template = known(client, &template)?;
+    let template = named::existing(client, &template)?;
     let request = deploy::Scale {
         template,
         count,
@@ -166,7 +166,7 @@ pub fn scale(
 pub fn rollback(client: &Client, Rollback { unit, to, how }: Rollback) -> Result<ExitCode> {
     how.check()?;
     let request = deploy::Rollback {
-        unit: known(client, &unit)?,
+        unit: named::existing(client, &unit)?,
         version: to,
         dry_run: how.dry_run,
     };
@@ -177,12 +177,6 @@ pub fn rollback(client: &Client, Rollback { unit, to, how }: Rollback) -> Result
             .context("Error rolling back")?,
         how,
     )
-}
-
-fn known(client: &Client, typed: &str) -> Result<UnitName> {
-    units::unit_or_template(client, typed)?.with_context(|| {
-        format!("Unit {typed} not found; `fleetctl list-unit-files` shows the units")
-    })
 }
 
 fn carry_out(client: &Client, deployed: &Deployed, how: How) -> Result<ExitCode> {
@@ -214,5 +208,5 @@ fn carry_out(client: &Client, deployed: &Deployed, how: How) -> Result<ExitCode>
             success = false;
         }
     }
-    Ok(verdict(success))
+    Ok(out::exit_code(success))
 }

@@ -1,7 +1,7 @@
 //! Follows a rollout to its end. The cluster runs it, so leaving changes nothing.
 
-use crate::change::Outage;
 use crate::client::Client;
+use crate::retry::Outage;
 use crate::{machines, out};
 use anyhow::{Result, bail};
 use fleet_model::deploy::{Copy, Failure, Rollout, Stage};
@@ -18,6 +18,9 @@ pub fn follow(client: &Client, name: &str, asked: Option<Serial>) -> Result<bool
     loop {
         let state = match client.rollout(name, revision) {
             Ok(state) => state,
+            Err(error) if error.is_store_full() => {
+                bail!("the rollout of {name} is stored, but cannot go on: {error}")
+            }
             Err(error) => match outage.pause(Instant::now()).filter(|_| error.may_pass()) {
                 Some(pause) => {
                     std::thread::sleep(pause);
@@ -101,6 +104,10 @@ pub fn follow(client: &Client, name: &str, asked: Option<Serial>) -> Result<bool
             Stage::RolledBack => {
                 out::note("The rollout failed, and the units are back on their earlier version")
             }
+            Stage::Other(stage) => bail!(
+                "the rollout of {name} is in a stage that this fleetctl does not know, {stage}; \
+                 upgrade fleetctl to follow it"
+            ),
             _ => {
                 shown = Some(now);
                 continue;

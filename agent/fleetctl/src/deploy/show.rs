@@ -1,12 +1,14 @@
 //! Prints what a deployment changes, and a unit's history.
 
 use crate::client::Client;
-use crate::{machines, out, table};
+use crate::format::{self, Format};
+use crate::{machines, named, out, table};
 use anyhow::Result;
 use fleet_model::State;
 use fleet_model::api::Machine;
 use fleet_model::deploy::{Action, Change, Deployed, TextChange, Version};
 use similar::TextDiff;
+use std::time::Duration;
 
 /// More machines than this are counted, not named.
 const NAMED: usize = 3;
@@ -107,11 +109,11 @@ fn line(change: &Change, machines: &[Machine]) -> String {
     }
 }
 
-pub fn history(client: &Client, typed: &str, format: crate::format::Format) -> Result<()> {
-    let name = super::known(client, typed)?;
+pub fn history(client: &Client, typed: &str, format: Format) -> Result<()> {
+    let name = named::existing(client, typed)?;
     let history = client.history(&name)?;
     if format.is_json() {
-        return crate::format::json(&history);
+        return format::json(&history);
     }
     if history.unit != name {
         out::note(format_args!(
@@ -136,6 +138,7 @@ fn row(version: &Version) -> Vec<String> {
         Version { failed: true, .. } => "failed",
         _ => "-",
     };
+    let date = |seconds| format::timestamp(Duration::from_secs(seconds), false);
     let with = [&version.drop_ins[..], &version.files].concat().join(",");
     vec![
         version.version.to_string(),
@@ -144,10 +147,4 @@ fn row(version: &Version) -> Vec<String> {
         note.into(),
         if with.is_empty() { "-".into() } else { with },
     ]
-}
-
-fn date(seconds: u64) -> String {
-    // The last second of the year 9999, past which there is no way to write it.
-    let time = std::time::UNIX_EPOCH + std::time::Duration::from_secs(seconds.min(253_402_300_799));
-    humantime::format_rfc3339_seconds(time).to_string()
 }

@@ -1,9 +1,10 @@
 //! Follows a drain or a rebalance until nothing more moves, across restarts of the agent.
 
-use super::Names;
-use crate::change::{Outage, Progress};
+use super::names::Names;
+use crate::change::Progress;
 use crate::client::{self, Client};
 use crate::out;
+use crate::retry::Outage;
 use anyhow::{Result, bail};
 use fleet_model::Reason;
 use fleet_model::moves::{Follow, News, Origin, Stage, Stay};

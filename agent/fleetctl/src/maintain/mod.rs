@@ -1,15 +1,16 @@
 //! `drain`, `undrain`, `rebalance` and `set-metadata`.
 
 mod follow;
+mod names;
 
 use crate::client::Client;
 use crate::format::{self, Format};
-use crate::{machines, out};
-use anyhow::{Context, Result, bail, ensure};
+use crate::out;
+use anyhow::{Context, Result, ensure};
 use clap::Args;
 use fleet_model::moves::{Follow, Origin, PlannedMove, SetMetadata, Shift};
-use fleet_model::{MachineId, api::Machine, limits};
-use std::collections::BTreeMap;
+use fleet_model::{MachineId, limits};
+use names::Names;
 
 #[derive(Debug, Args)]
 pub struct Drain {
@@ -65,54 +66,6 @@ fn pair(text: &str) -> Result<(String, Option<String>), &'static str> {
     }
     let value = Some(value.trim()).filter(|value| !value.is_empty());
     Ok((key.trim().to_owned(), value.map(String::from)))
-}
-
-/// The machines that are present, for finding them and for showing them.
-pub struct Names(BTreeMap<MachineId, Machine>);
-
-impl Names {
-    fn read(client: &Client) -> Result<Self> {
-        let all = client.machines().context("Error retrieving the machines")?;
-        if let Some(why) = client.stale() {
-            bail!("Error retrieving the machines: {why}");
-        }
-        Ok(Self(
-            all.into_iter()
-                .map(|machine| (machine.id.clone(), machine))
-                .collect(),
-        ))
-    }
-
-    /// `absent` are machines that may be meant too.
-    fn find(&self, client: &Client, typed: &str, absent: &[MachineId]) -> Result<MachineId> {
-        let found = machines::id_for(client, typed).and_then(|id| {
-            // The agent knows of more absent machines than any list shows.
-            let whole = id.len() == 32 && id.chars().all(|c| c.is_ascii_hexdigit());
-            let listed = machines::resolve(&id, self.0.keys().chain(absent)).cloned();
-            listed.or_else(|error| id.parse().ok().filter(|_| whole).ok_or(error))
-        });
-        found.map_err(|error| {
-            anyhow::anyhow!(
-                "Unable to find machine {typed:?}: {error}. See `fleetctl list-machines`; one \
-                 that is away needs its whole id"
-            )
-        })
-    }
-
-    fn of(&self, id: &MachineId) -> String {
-        let present = self
-            .0
-            .get(id)
-            .map(|machine| machines::label(machine, false));
-        present.unwrap_or_else(|| machines::id_label(id, false))
-    }
-
-    fn list(&self, ids: &[MachineId]) -> String {
-        ids.iter()
-            .map(|id| self.of(id))
-            .collect::<Vec<_>>()
-            .join(", ")
-    }
 }
 
 fn units(count: usize) -> String {

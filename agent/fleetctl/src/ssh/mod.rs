@@ -6,7 +6,7 @@ mod askpass;
 pub use address::Address;
 pub use askpass::serve_ssh;
 
-use crate::{cli::Globals, out};
+use crate::{args::Globals, out};
 use anyhow::{Context, Result, ensure};
 use askpass::Relay;
 use std::io::{self, IsTerminal};

@@ -1,9 +1,9 @@
 //! `events`: what has happened in the cluster, and why.
 
-use super::{Patience, timestamp, unit_named};
 use crate::client::{self, Client};
-use crate::format::{self, Format, Tone};
-use crate::out;
+use crate::format::{self, Format, Tone, timestamp};
+use crate::retry::Patience;
+use crate::{named, out};
 use anyhow::{Context, Result};
 use fleet_model::why::{Event, EventKind};
 use std::time::Duration;
@@ -24,7 +24,7 @@ pub struct Events {
 
 pub fn events(client: &Client, args: &Events) -> Result<()> {
     let failed = "Error retrieving events";
-    let unit = args.unit.as_deref().map(|typed| unit_named(client, typed));
+    let unit = args.unit.as_deref().map(|typed| named::any(client, typed));
     let unit = unit.transpose()?;
     let wanted = |event: &Event| unit.as_ref().is_none_or(|unit| event.concerns(unit));
     let print = |event: &Event| match args.format.is_json() {

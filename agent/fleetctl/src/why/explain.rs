@@ -1,13 +1,14 @@
 //! `explain`: where a unit is and why, or what keeps it from running.
 
-use super::{events, timestamp, unit_named};
+use super::events;
 use crate::client::{self, Client};
-use crate::format::{self, Format, Tone, field, fields};
-use crate::out;
+use crate::format::{self, Format, Tone, field, fields, timestamp};
+use crate::{named, out};
 use anyhow::{Context, Result, bail};
 use fleet_model::logs::{self, Line};
+use fleet_model::readiness::ActiveState;
 use fleet_model::why::{Copy, EventKind, Explanation};
-use fleet_model::{Reason, State};
+use fleet_model::{Reason, State, Step};
 use serde_json::json;
 use std::process::ExitCode;
 use std::time::Duration;
@@ -58,8 +59,7 @@ pub fn status_as_json(client: &Client, typed: &[String]) -> Result<ExitCode> {
     let units = typed.iter().map(|typed| fetch(client, typed));
     let units: Vec<Explanation> = units.collect::<Result<_>>()?;
     format::json(&units)?;
-    let active = |copy: &Copy| copy.active_state == "active";
-    let runs = |unit: &Explanation| !unit.copies.is_empty() && unit.copies.iter().all(active);
+    let runs = |unit: &Explanation| !unit.copies.is_empty() && unit.copies.iter().all(is_up);
     Ok(if units.iter().all(runs) {
         0
     } else {
@@ -69,7 +69,7 @@ pub fn status_as_json(client: &Client, typed: &[String]) -> Result<ExitCode> {
 }
 
 fn fetch(client: &Client, typed: &str) -> Result<Explanation> {
-    let name = unit_named(client, typed)?;
+    let name = named::any(client, typed)?;
     match client.explain(&name) {
         Err(client::Error::Refused { code: 404, message }) if message == "unit does not exist" => {
             bail!("Unit {name} does not exist. `fleetctl events {name}` shows whether it once did")
@@ -78,8 +78,12 @@ fn fetch(client: &Client, typed: &str) -> Result<Explanation> {
     }
 }
 
+fn is_up(copy: &Copy) -> bool {
+    ActiveState::of(&copy.active_state) == ActiveState::Active
+}
+
 fn is_troubled(copy: &Copy) -> bool {
-    copy.why.is_some() || copy.restarts > 0 || copy.active_state != "active"
+    copy.why.is_some() || copy.restarts > 0 || !is_up(copy)
 }
 
 /// One for each copy. Of several copies, only the troubled ones have logs worth the room.
@@ -110,6 +114,11 @@ fn print(unit: &Explanation, logs: &[Log]) {
                 "a template; its instances are in {} places",
                 unit.copies.len()
             )],
+        ),
+        _ if unit.destroyed => field(
+            "Wanted",
+            Tone::Warning,
+            "no: it was destroyed, and has yet to stop",
         ),
         State::Inactive => fields(
             "Wanted",
@@ -150,17 +159,17 @@ fn print(unit: &Explanation, logs: &[Log]) {
 fn machines(unit: &Explanation) {
     let whole = unit.copies.is_empty() || !unit.pending.is_empty();
     let shown = if whole { usize::MAX } else { MACHINES_SHOWN };
-    let hosts = unit
+    let names = unit
         .machines
         .iter()
         .map(|candidate| candidate.machine.to_string());
-    let width = hosts.map(|host| host.chars().count()).max().unwrap_or(0);
+    let width = names.map(|name| name.chars().count()).max().unwrap_or(0);
     let lines = unit.machines.iter().take(shown).map(|candidate| {
-        let (host, message) = (candidate.machine.to_string(), &candidate.message);
+        let (name, message) = (candidate.machine.to_string(), &candidate.message);
         match (&candidate.excluded_by, candidate.units) {
-            (Some(_), _) => format!("{host:width$}  {message}"),
-            (None, 1) => format!("{host:width$}  {message}; 1 unit"),
-            (None, units) => format!("{host:width$}  {message}; {units} units"),
+            (Some(_), _) => format!("{name:width$}  {message}"),
+            (None, 1) => format!("{name:width$}  {message}; 1 unit"),
+            (None, units) => format!("{name:width$}  {message}; {units} units"),
         }
     });
     let more = unit.machines.len().saturating_sub(shown);
@@ -179,7 +188,7 @@ fn copy(unit: &Explanation, copy: &Copy) {
         ),
         false => field("On", Tone::Strong, &copy.machine),
     }
-    if !unit.name.is_template() && !unit.global && copy.leaving.is_none() {
+    if !unit.name.is_template() && !unit.global && !unit.destroyed && copy.leaving.is_none() {
         fields("Why here", [why_here(unit, copy)]);
     }
     fields("Leaving", &copy.leaving);
@@ -192,10 +201,10 @@ fn copy(unit: &Explanation, copy: &Copy) {
         None => {}
     }
     let doing: String = copy.step.iter().map(|step| format!("; {step}")).collect();
-    let tone = match copy.active_state.as_str() {
+    let tone = match ActiveState::of(&copy.active_state) {
         _ if copy.why.is_some() => Tone::Bad,
-        "active" => Tone::Good,
-        "failed" => Tone::Bad,
+        ActiveState::Active => Tone::Good,
+        ActiveState::Failed => Tone::Bad,
         _ => Tone::Warning,
     };
     match copy.active_state.as_str() {
@@ -207,6 +216,7 @@ fn copy(unit: &Explanation, copy: &Copy) {
             format_args!("{active} ({}){doing}", copy.sub_state),
         ),
     }
+    fields("Readiness", copy.readiness.iter().filter(|_| copy.present));
     fields("Reason", copy.why.iter().map(|why| &why.message));
     if let Some(exit) = &copy.exit {
         fields("Result", [&exit.result]);
@@ -218,6 +228,15 @@ fn copy(unit: &Explanation, copy: &Copy) {
         (copy.restarts > 0 || copy.exit.is_some()).then_some(copy.restarts),
     );
     fields("What to do", copy.why.iter().map(|why| &why.advice));
+    if copy.why.is_none() && copy.step == Some(Step::Stopping) {
+        let kill = format!("systemctl kill -s KILL {}", copy.unit);
+        fields(
+            "What to do",
+            [format!(
+                "wait; if the stop hangs, `{kill}` on its machine ends it"
+            )],
+        );
+    }
 }
 
 fn why_here(unit: &Explanation, copy: &Copy) -> String {

@@ -11,9 +11,20 @@ const SHOWN: usize = 8;
 /// As many as one line holds.
 const DRAINED_SHOWN: usize = 3;
 
-pub fn health(client: &Client, format: Format) -> Result<ExitCode> {
-    let health = client.health().context("Error retrieving health")?;
-    let code = crate::verdict(health.healthy);
+#[derive(Debug, clap::Args)]
+pub struct Health {
+    /// Answer at once, and count the units that are still starting or stopping as problems
+    #[arg(long)]
+    no_block: bool,
+    #[command(flatten)]
+    format: Format,
+}
+
+pub fn health(client: &Client, &Health { no_block, format }: &Health) -> Result<ExitCode> {
+    let health = client
+        .health(!no_block)
+        .context("Error retrieving health")?;
+    let code = out::exit_code(health.healthy);
     if format.is_json() {
         return format::json(&health).map(|()| code);
     }
@@ -28,7 +39,7 @@ pub fn health(client: &Client, format: Format) -> Result<ExitCode> {
     }
     fields("Store", [&health.store]);
     match &health.engine {
-        Some(host) => fields("Engine", [host]),
+        Some(machine) => fields("Engine", [machine]),
         None => field("Engine", Tone::Bad, "none"),
     }
     fields("Machines", [format!("{} present", health.machines)]);
@@ -48,6 +59,9 @@ pub fn health(client: &Client, format: Format) -> Result<ExitCode> {
         )],
     );
     fields("Rollouts", &health.rollouts);
+    for note in &health.notes {
+        field("Note", Tone::Warning, note);
+    }
     for (index, problem) in health.problems.iter().take(SHOWN).enumerate() {
         if index == 0 {
             out::line("");

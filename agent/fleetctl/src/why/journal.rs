@@ -1,13 +1,13 @@
 //! `journal` of a global unit or a template: the lines of all its copies, merged by time.
 //! It also reads a single unit's when ssh fails.
 
-use super::{Patience, timestamp};
 use crate::client::{self, Client};
-use crate::format::{self, Tone};
-use crate::{cli, out};
+use crate::format::{self, Tone, timestamp};
+use crate::retry::Patience;
+use crate::{args, out};
 use anyhow::{Context, Result, ensure};
 use fleet_model::logs::{self, Line, Logs, Request};
-use fleet_model::why::Host;
+use fleet_model::why::NamedMachine;
 use fleet_model::{MachineId, UnitName};
 use serde_json::json;
 use std::collections::BTreeMap;
@@ -33,7 +33,7 @@ const SORTING: Duration = Duration::from_millis(300);
 const IDLE: Duration = Duration::from_secs(1);
 
 struct Source {
-    host: Host,
+    machine: NamedMachine,
     request: Request,
 }
 
@@ -42,7 +42,7 @@ pub fn can_merge(mode: &str) -> bool {
 }
 
 /// `None` if only journalctl itself can print the mode.
-pub fn merged(client: &Client, name: &UnitName, args: &cli::Journal) -> Result<Option<ExitCode>> {
+pub fn merged(client: &Client, name: &UnitName, args: &args::Journal) -> Result<Option<ExitCode>> {
     if !can_merge(&args.output) {
         ensure!(
             !name.is_template(),
@@ -66,11 +66,12 @@ pub fn merged(client: &Client, name: &UnitName, args: &cli::Journal) -> Result<O
         "{name} is on {} machines, and --follow takes at most {FOLLOWED}. Drop --follow.",
         sources.len()
     );
-    let print = |all: &mut Vec<(&Host, Line)>, last: usize| {
+    let print = |all: &mut Vec<(&NamedMachine, Line)>, last: usize| {
         all.sort_by_key(|(_, line)| line.time_us);
         let skipped = all.len().saturating_sub(last);
         let mut shown = all.drain(..).skip(skipped);
-        shown.try_for_each(|(host, line)| print(host, &line, name.is_template(), &args.output))
+        shown
+            .try_for_each(|(machine, line)| print(machine, &line, name.is_template(), &args.output))
     };
 
     let (mut all, mut cursors, mut whole) = (Vec::new(), Vec::new(), true);
@@ -80,17 +81,17 @@ pub fn merged(client: &Client, name: &UnitName, args: &cli::Journal) -> Result<O
                 if logs.truncated || (lines > logs::LINES && logs.lines.len() == logs::LINES) {
                     out::warn(format_args!(
                         "{} sent only its last {} lines",
-                        source.host,
+                        source.machine,
                         logs.lines.len()
                     ));
                 }
-                all.extend(logs.lines.into_iter().map(|line| (&source.host, line)));
+                all.extend(logs.lines.into_iter().map(|line| (&source.machine, line)));
                 cursors.push((source, logs.cursor));
             }
             Err(error) => {
                 out::note(format_args!(
                     "Error reading the journal of {}: {error}",
-                    source.host
+                    source.machine
                 ));
                 whole = false;
             }
@@ -98,7 +99,7 @@ pub fn merged(client: &Client, name: &UnitName, args: &cli::Journal) -> Result<O
     }
     print(&mut all, lines)?;
     if !args.follow {
-        return Ok(Some(crate::verdict(whole)));
+        return Ok(Some(out::exit_code(whole)));
     }
     std::thread::scope(|scope| {
         let (sender, receiver) = mpsc::channel();
@@ -140,20 +141,20 @@ fn sources(client: &Client, name: &UnitName, lines: usize) -> Result<Vec<Source>
         .context("Error retrieving list of machines")?;
     let mut sources = Vec::new();
     for machine in machines {
-        let host = Host {
+        let machine = NamedMachine {
             id: machine.id,
             hostname: machine.hostname,
         };
         for some in units
-            .remove(&host.id)
+            .remove(&machine.id)
             .unwrap_or_default()
             .chunks(logs::UNITS)
         {
             sources.extend(some.split_first().map(|(first, also)| Source {
-                host: host.clone(),
+                machine: machine.clone(),
                 request: Request {
                     also: also.to_vec(),
-                    ..Request::last(first.clone(), host.id.clone(), lines)
+                    ..Request::last(first.clone(), machine.id.clone(), lines)
                 },
             }));
         }
@@ -184,7 +185,7 @@ fn follow<'a>(
     client: &Client,
     source: &'a Source,
     after: Option<String>,
-    lines: &Sender<(&'a Host, Line)>,
+    lines: &Sender<(&'a NamedMachine, Line)>,
 ) {
     let mut patience = Patience::default();
     let mut request = Request {
@@ -199,25 +200,28 @@ fn follow<'a>(
                 patience.restore();
                 request.after = logs.cursor.or(request.after);
                 for line in logs.lines {
-                    let _ = lines.send((&source.host, line));
+                    let _ = lines.send((&source.machine, line));
                 }
             }
             Err(error) => {
                 if let Err(error) = patience.bear(error) {
-                    return out::note(format_args!("No longer following {}: {error}", source.host));
+                    return out::note(format_args!(
+                        "No longer following {}: {error}",
+                        source.machine
+                    ));
                 }
             }
         }
     }
 }
 
-fn print(host: &Host, line: &Line, with_unit: bool, mode: &str) -> Result<()> {
+fn print(machine: &NamedMachine, line: &Line, with_unit: bool, mode: &str) -> Result<()> {
     if mode == "json" {
         // journalctl's own names and types, so that one program reads both.
         return format::json_line(&json!({
             "__REALTIME_TIMESTAMP": line.time_us.to_string(),
-            "_MACHINE_ID": host.id,
-            "_HOSTNAME": host.hostname,
+            "_MACHINE_ID": machine.id,
+            "_HOSTNAME": machine.hostname,
             "_PID": line.pid.map(|pid| pid.to_string()),
             "UNIT": line.unit,
             "SYSLOG_IDENTIFIER": line.identifier,
@@ -229,8 +233,8 @@ fn print(host: &Host, line: &Line, with_unit: bool, mode: &str) -> Result<()> {
         Duration::from_micros(line.time_us),
         mode.ends_with("precise"),
     );
-    let place = Some(host.hostname.as_str()).filter(|name| !name.is_empty());
-    let place = place.unwrap_or(host.id.short());
+    let place = Some(machine.hostname.as_str()).filter(|name| !name.is_empty());
+    let place = place.unwrap_or(machine.id.short());
     let (head, text) = match mode {
         "cat" => (String::new(), line.message.clone()),
         _ if with_unit => (format!("{time} {place} {} ", line.unit), line.to_string()),

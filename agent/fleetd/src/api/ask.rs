@@ -1,9 +1,10 @@
 //! The routes that one machine's agent answers, wherever they are asked.
 
-use super::body::Body;
-use super::reply::{self, Failure, Response, Result};
-use super::{Api, json};
+use super::context::{Api, Call};
 use crate::ask::{self, Error, Question};
+use crate::http::body::Body;
+use crate::http::json;
+use crate::http::reply::{self, Failure, Response, Result};
 use crate::shared::Standing;
 use fleet_model::logs;
 use hyper::StatusCode;
@@ -17,7 +18,15 @@ const BODY_BYTES: usize = 512 * 1024;
 
 static ASKING: Semaphore = Semaphore::const_new(AT_ONCE);
 
-pub async fn answer<T: DeserializeOwned + 'static>(
+pub async fn logs(api: Arc<Api>, call: Call) -> Result<Response> {
+    answer(&api, call.body, Question::Logs).await
+}
+
+pub async fn output(api: Arc<Api>, call: Call) -> Result<Response> {
+    answer(&api, call.body, Question::Output).await
+}
+
+async fn answer<T: DeserializeOwned + 'static>(
     api: &Arc<Api>,
     body: Body,
     question: fn(T) -> Question,
@@ -52,7 +61,7 @@ pub async fn answer<T: DeserializeOwned + 'static>(
     tokio::select! {
         biased;
         answer = answered => answer.map_err(|_| cut_short())?,
-        () = super::connection::last_call(api) => Err(cut_short()),
+        () = api.stop.overdue() => Err(cut_short()),
     }
 }
 

@@ -1,11 +1,13 @@
 //! `GET /export` and `POST /import`. An import only adds: what the store has is never changed.
 
-use super::access::Caller;
 use super::change::{self, Changed};
-use super::reply::{self, Failure, Response, Result};
+use super::context::Api;
+use super::reserve;
 use super::view::{ReadView, View, at, keys_under, under};
-use super::{Api, json, reserve};
 use crate::batch;
+use crate::http::access::Caller;
+use crate::http::json;
+use crate::http::reply::{self, Failure, Response, Result};
 use crate::schema::{Key, MACHINES, NODES, OVERRIDES, PLANS, UNITS};
 use crate::store::Txn;
 use fleet_model::backup::{self, Backup, Import, Imported, Outcome};

@@ -1,7 +1,7 @@
 //! What a write does to units, decided without touching the store.
 
-use super::reply::{Failure, Result};
 use super::view::{View, at};
+use crate::http::reply::{Failure, Result};
 use crate::schema::Key;
 use crate::store::{Range, Txn};
 use fleet_model::api::{Goal, Receipt, Verb};
@@ -47,10 +47,6 @@ impl Text {
         let text = file.text();
         Ok(Self { text, ties })
     }
-}
-
-pub fn is_global(name: &UnitName, unit: &Unit) -> bool {
-    Rules::of(name, &unit.file()).global
 }
 
 pub struct Decision {

@@ -1,8 +1,8 @@
 //! Turns request bodies into values that are known to be valid.
 
 use super::change::{Ask, Edit, Text};
-use super::json::{self, AnyCase, Few, ITEMS};
-use super::reply::{Failure, Result};
+use crate::http::json::{self, AnyCase, Few, ITEMS};
+use crate::http::reply::{Failure, Result};
 use fleet_model::api::{Goal, Verb};
 use fleet_model::moves::SetMetadata;
 use fleet_model::{MachineId, Rules, UnitFile, UnitName, UnitOption, limits};

@@ -1,11 +1,12 @@
 //! `/apply`, `/scale` and `/rollback`: reads what the planner needs, and stores what it decides.
 
-use super::access::Caller;
 use super::change;
-use super::reply::{self, Failure, Response, Result};
+use super::context::Api;
 use super::view::{ReadView, View, at, keys_under, under};
-use super::{Api, deploy_report, groups, history};
+use super::{deploy_report, groups, history};
 use crate::batch;
+use crate::http::access::Caller;
+use crate::http::reply::{self, Failure, Response, Result};
 use crate::schema::{Key, PLANS, UNITS};
 use crate::store::{Range, Txn};
 use fleet_model::deploy::{Apply, Rollback, Scale, Stage};

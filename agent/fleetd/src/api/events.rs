@@ -1,33 +1,27 @@
 //! `GET /events`: the history, and with `follow=true` a stream that one watch feeds.
 
-use super::Api;
-use super::reply::{self, Failure, Response, Result};
+use super::context::{Api, Call};
 use crate::engine::chronicle;
+use crate::http::reply::{self, Failure, Response, Result};
+use crate::http::stream::HEARTBEAT;
 use crate::schema::EVENTS;
 use crate::store::Notice;
-use bytes::Bytes;
 use fleet_model::why::{Event, Events};
-use http_body_util::{BodyExt, StreamBody};
 use hyper::StatusCode;
-use hyper::body::Frame;
 use std::sync::Arc;
-use std::time::Duration;
 use tokio::sync::{Semaphore, mpsc};
 
-/// Between lines, so that each side soon notices that the other has gone.
-const HEARTBEAT: Duration = Duration::from_secs(1);
 const STREAMS: usize = 64;
 /// Notices that a client may be behind by. Then its stream ends, and it asks again.
 const BACKLOG: usize = 32;
 
 static FOLLOWING: Semaphore = Semaphore::const_new(STREAMS);
 
-pub async fn answer(api: &Arc<Api>, query: &str) -> Result<Response> {
-    let value = |key: &str| query.split('&').find_map(|pair| pair.strip_prefix(key));
-    let after = value("after=").map_or(Ok(0), str::parse);
+pub async fn list(api: Arc<Api>, Call { query, .. }: Call) -> Result<Response> {
+    let after = query.values("after").next().map_or(Ok(0), |id| id.parse());
     let after: u64 = after.map_err(|_| Failure::bad("after must be the id of an event"))?;
-    if value("follow=") == Some("true") {
-        return follow(api, after).await;
+    if query.is_true("follow") {
+        return follow(&api, after).await;
     }
     api.work(move |api| {
         let events = since(chronicle::history(&*api.shared.store)?, after);
@@ -62,13 +56,14 @@ async fn follow(api: &Arc<Api>, after: u64) -> Result<Response> {
         Ok((watch, chronicle::history(&*api.shared.store)?))
     });
     let (watch, history) = opened.await?;
-    let (out, mut stream) = mpsc::channel::<Bytes>(1);
     let read_to = history.last().map_or(0, |last| last.id);
-    let feed = async move {
+    Ok(api.stream(|lines| async move {
+        let _held = (slot, watch);
         let mut events = since(history, after);
-        while out.send(lines(&events)).await.is_ok() {
+        loop {
+            lines.send(&events).await?;
             let changes = match tokio::time::timeout(HEARTBEAT, news.recv()).await {
-                Ok(None) => return,
+                Ok(None) => return Ok(()),
                 Ok(Some(changes)) => changes,
                 Err(_) => Vec::new(),
             };
@@ -76,26 +71,5 @@ async fn follow(api: &Arc<Api>, after: u64) -> Result<Response> {
                 .filter_map(|change| Some(chronicle::page(&change.key, change.value.as_ref()?)));
             events = pages.flatten().filter(|event| event.id > read_to).collect();
         }
-    };
-    let (api, busy) = (api.clone(), api.shared.activity.begin());
-    tokio::spawn(async move {
-        let _held = (slot, busy, watch);
-        tokio::select! {
-            () = feed => {}
-            () = api.stopping() => {}
-        }
-    });
-    let frames = futures_util::stream::poll_fn(move |cx| {
-        let next = stream.poll_recv(cx);
-        next.map(|lines| lines.map(|lines| Ok(Frame::data(lines))))
-    });
-    let response = reply::bytes(StatusCode::OK, "application/x-ndjson", Bytes::new());
-    Ok(response.map(|_| StreamBody::new(frames).boxed_unsync()))
-}
-
-/// With no events, the empty line that is a heartbeat.
-fn lines(events: &[Event]) -> Bytes {
-    let mut text = Vec::from_iter(events.iter().map(reply::encode)).join(&b'\n');
-    text.push(b'\n');
-    text.into()
+    }))
 }

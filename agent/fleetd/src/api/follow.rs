@@ -1,218 +1,117 @@
-//! `POST /moves`: a stream of news about a drain or the rebalance, read off the units' plans.
+//! `POST /moves`: a stream of news about a drain or the rebalance, driven by one watch.
 
-use super::body::Body;
-use super::reply::{self, Response, Result};
+use super::changes::{self, Changes};
+use super::context::{Api, Call};
+use super::decode;
 use super::view::{at, under};
-use super::wait::{self, ELECTION, HEARTBEAT, Inbox};
-use super::{Api, decode};
-use crate::schema::{self, Key, PLANS};
-use crate::store::{self, Revision, Store, Watch};
-use bytes::Bytes;
-use fleet_model::moves::{Follow, News, Origin, Stage, Stay};
-use fleet_model::{MachineId, Overrides, Plan, UnitName};
-use std::collections::{BTreeMap, BTreeSet};
+use crate::http::reply::{Response, Result};
+use crate::http::stream::{HEARTBEAT, Lines};
+use crate::inbox::now;
+use crate::schema::{self, Key, MACHINES, PLANS};
+use crate::store::{self, Revision};
+use fleet_model::moves::Follow;
+use fleet_model::{Machine, Overrides};
+use fleet_planner::verdict::{Moves, Obstacles, Timer};
 use std::sync::Arc;
-use tokio::sync::mpsc;
 use tokio::time::Instant;
 
-pub async fn begin(api: &Arc<Api>, mut body: Body) -> Result<Response> {
+pub async fn begin(api: Arc<Api>, Call { mut body, .. }: Call) -> Result<Response> {
     let opened = api.work(move |api| {
         let follow: Follow = decode::naming(&body)?;
-        let share = api.waits.share(follow.units.len(), body.len())?;
+        let share = api.streams.share(follow.units.len(), body.len())?;
         body.clear();
-        Ok((Follower::open(&*api.shared.store, follow)?, share))
+        Ok((Follower::open(api, follow)?, share))
     });
     let (follower, share) = opened.await?;
-    Ok(wait::stream(api, share, move |api, out| async move {
-        follower.run(&api, &out).await
+    Ok(api.clone().stream(|lines| async move {
+        let _share = share;
+        follower.run(&api, &lines).await
     }))
 }
 
 struct Follower {
-    journeys: Journeys,
+    moves: Moves,
+    obstacles: Obstacles,
+    has_leader: bool,
     read_at: Revision,
-    inbox: Arc<Inbox>,
-    _watch: Watch,
+    changes: Changes,
 }
 
 impl Follower {
-    fn open(store: &dyn Store, follow: Follow) -> store::Result<Self> {
-        let inbox = Arc::new(Inbox::default());
-        let watch = store.watch(
-            "",
-            inbox.clone().filtered(|change| {
-                let key = Key::parse(&change.key);
-                matches!(
-                    key,
-                    Some(Key::Plan(_) | Key::Overrides(_) | Key::Rebalance | Key::Leader)
-                )
-            }),
-        )?;
-        let mut ranges = vec![under(PLANS), at(Key::Rebalance), at(Key::Leader)];
-        ranges.extend(
-            follow
-                .machines
-                .iter()
-                .map(|id| at(Key::Overrides(id.clone()))),
-        );
+    fn open(api: &Api, follow: Follow) -> store::Result<Self> {
+        let store = &*api.shared.store;
+        let changes = Changes::watch(store, |key| {
+            use Key::{Leader, Machine, Overrides, Plan, Rebalance};
+            matches!(
+                key,
+                Plan(_) | Machine(_) | Overrides(_) | Rebalance | Leader
+            )
+        })?;
+        let mut ranges = vec![
+            under(PLANS),
+            under(MACHINES),
+            at(Key::Rebalance),
+            at(Key::Leader),
+        ];
+        ranges.extend(follow.machines.iter().cloned().map(Key::Overrides).map(at));
         let listing = store.read(&ranges)?;
-        let mut journeys = Journeys::new(follow);
-        for entry in &listing.entries {
-            journeys.set(&entry.key, Some(&entry.value))?;
-        }
-        Ok(Self {
-            journeys,
+        let mut follower = Self {
+            moves: Moves::new(follow),
+            obstacles: Obstacles::default(),
+            has_leader: false,
             read_at: listing.revision,
-            inbox,
-            _watch: watch,
-        })
-    }
-
-    async fn run(mut self, api: &Api, out: &mpsc::Sender<Bytes>) -> Result<()> {
-        let patience = api.shared.config().agent_ttl + ELECTION;
-        let (mut leaderless_since, mut beat) = (None, Instant::now());
-        loop {
-            let now = Instant::now();
-            leaderless_since = (!self.journeys.has_leader).then(|| leaderless_since.unwrap_or(now));
-            let no_engine = leaderless_since.is_some_and(|since| now >= since + patience);
-            let mut news = self.journeys.news();
-            let end = self.journeys.end().or(no_engine.then_some(News::NoEngine));
-            news.extend(end.clone());
-            if !news.is_empty() || now >= beat {
-                let mut lines = news
-                    .iter()
-                    .map(reply::encode)
-                    .collect::<Vec<_>>()
-                    .join(&b'\n');
-                lines.push(b'\n');
-                beat = now + HEARTBEAT;
-                if out.send(lines.into()).await.is_err() || end.is_some() {
-                    return Ok(());
-                }
-            }
-            let _ = tokio::time::timeout_at(beat, self.inbox.filled.notified()).await;
-            for change in self
-                .inbox
-                .take()?
-                .filter(|change| change.revision > self.read_at)
-            {
-                self.journeys.set(&change.key, change.value.as_deref())?;
-            }
-        }
-    }
-}
-
-/// How far each unit has come.
-#[derive(Default)]
-struct Journeys {
-    /// Whether each of the machines that are followed is drained.
-    machines: BTreeMap<MachineId, bool>,
-    stages: BTreeMap<UnitName, BTreeMap<MachineId, Stage>>,
-    unsaid: BTreeSet<Origin>,
-    rebalancing: bool,
-    has_leader: bool,
-}
-
-impl Journeys {
-    fn new(follow: Follow) -> Self {
-        let mut journeys = Self {
-            machines: follow.machines.into_iter().map(|id| (id, false)).collect(),
-            ..Self::default()
+            changes,
         };
-        for origin in follow.units {
-            let stages = journeys.stages.entry(origin.name.clone()).or_default();
-            stages.insert(origin.from.clone(), Stage::Gone);
-            journeys.unsaid.insert(origin);
+        for entry in &listing.entries {
+            follower.set(&entry.key, Some(&entry.value))?;
         }
-        journeys
+        Ok(follower)
     }
 
+    /// Fails only if it cannot tell whether a machine that it follows is drained.
     fn set(&mut self, key: &str, value: Option<&[u8]>) -> store::Result<()> {
         match Key::parse(key) {
             Some(Key::Leader) => self.has_leader = value.is_some(),
-            Some(Key::Rebalance) => self.rebalancing = value.is_some(),
-            Some(Key::Overrides(id)) => {
-                if let Some(drained) = self.machines.get_mut(&id) {
-                    let overrides = value.map(|value| schema::decode::<Overrides>(key, value));
-                    *drained = overrides.transpose()?.is_some_and(|it| it.drained);
-                }
+            Some(Key::Rebalance) => self.moves.set_rebalancing(value.is_some()),
+            Some(Key::Machine(id)) => {
+                let machine = value.and_then(|value| schema::decode::<Machine>(key, value).ok());
+                self.obstacles.set_machine(&id, machine.as_ref());
             }
-            // The engine writes a damaged plan again.
-            Some(Key::Plan(name)) => {
-                if let Ok(plan) = value.map(|value| schema::decode(key, value)).transpose() {
-                    self.set_plan(name, plan.as_ref());
-                }
+            Some(Key::Overrides(id)) if self.moves.follows(&id) => {
+                let overrides = value.map(|value| schema::decode::<Overrides>(key, value));
+                let is_drained = overrides.transpose()?.is_some_and(|it| it.drained);
+                self.moves.set_drained(&id, is_drained);
             }
+            Some(Key::Plan(name)) => match value.map(|it| schema::decode(key, it)).transpose() {
+                Ok(plan) => self.moves.set_plan(&name, plan.as_ref()),
+                Err(_) => self.moves.set_plan_unknown(&name),
+            },
             _ => {}
         }
         Ok(())
     }
 
-    fn set_plan(&mut self, name: UnitName, plan: Option<&Plan>) {
-        let named = plan.into_iter().flat_map(|plan| {
-            let set_out = plan.moving().map(|moving| &moving.from);
-            plan.machines.iter().chain(&plan.leaving).chain(set_out)
-        });
-        let known = self.stages.get(&name).into_iter().flat_map(BTreeMap::keys);
-        let followed = named
-            .filter(|id| self.machines.contains_key(id))
-            .chain(known);
-        for from in followed.cloned().collect::<BTreeSet<_>>() {
-            let origin = Origin {
-                name: name.clone(),
-                from,
-            };
-            let stages = self.stages.entry(name.clone()).or_default();
-            let (old, new) = (stages.get(&origin.from), Stage::of(&origin, plan));
-            let back = plan.is_some_and(|plan| plan.machines.contains(&origin.from));
-            // What becomes of a unit after it has moved is no part of the move. And the end of a
-            // rebalance takes the reasons out of the plans.
-            let kept = match old {
-                Some(Stage::Moved { .. }) => !back,
-                Some(Stage::Stays { .. }) => new == Stage::Waiting && self.machines.is_empty(),
-                _ => false,
-            };
-            if !kept && old != Some(&new) {
-                stages.insert(origin.from.clone(), new);
-                self.unsaid.insert(origin);
+    async fn run(mut self, api: &Arc<Api>, lines: &Lines) -> Result<()> {
+        let mut timer = Timer::new(api.shared.config().agent_ttl);
+        let mut beat = Instant::now();
+        loop {
+            timer.tick(&mut self.obstacles, self.has_leader, false, now());
+            let (news, is_over) = self.moves.news(&self.obstacles);
+            if !news.is_empty() || Instant::now() >= beat {
+                beat = Instant::now() + HEARTBEAT;
+                lines.send(&news).await?;
             }
-        }
-    }
-
-    fn news(&mut self) -> Vec<News> {
-        if self.machines.is_empty() && !self.rebalancing {
-            for (name, stages) in &mut self.stages {
-                for (from, stage) in stages
-                    .iter_mut()
-                    .filter(|(_, stage)| **stage == Stage::Waiting)
-                {
-                    *stage = Stage::stays(Stay::Overtaken);
-                    self.unsaid.insert(Origin {
-                        name: name.clone(),
-                        from: from.clone(),
-                    });
+            if is_over {
+                return Ok(());
+            }
+            for change in self.changes.next(beat).await? {
+                if change.revision > self.read_at {
+                    self.set(&change.key, change.value.as_deref())?;
                 }
             }
+            if self.changes.is_check_due() {
+                self.obstacles.store_full = changes::store_full(api).await?;
+            }
         }
-        let say = |origin: Origin| {
-            let stage = self.stages.get(&origin.name)?.get(&origin.from)?.clone();
-            Some(News::Unit { origin, stage })
-        };
-        std::mem::take(&mut self.unsaid)
-            .into_iter()
-            .filter_map(say)
-            .collect()
-    }
-
-    fn end(&self) -> Option<News> {
-        if let Some((machine, _)) = self.machines.iter().find(|(_, drained)| !**drained) {
-            return Some(News::Undrained {
-                machine: machine.clone(),
-            });
-        }
-        let mut stages = self.stages.values().flat_map(BTreeMap::values);
-        let busy =
-            (self.machines.is_empty() && self.rebalancing) || stages.any(Stage::is_transient);
-        (!busy).then_some(News::Rest)
     }
 }

@@ -4,8 +4,8 @@
 //! large through a glob, or through two writes at once.
 
 use super::change::{Changed, Ties};
-use super::reply::{Failure, Result};
 use super::view::{ReadView, View, at, keys_under};
+use crate::http::reply::{Failure, Result};
 use crate::schema::{Key, PEERS};
 use crate::store::Store;
 use fleet_model::{Unit, UnitName, limits};

@@ -1,20 +1,14 @@
-//! The versions that a unit has had, and the progress of rollouts.
+//! The versions that a unit has had.
 
-use super::Api;
-use super::reply::{self, Failure, Response, Result};
+use super::context::Api;
 use super::view::{ReadView, View, at, under};
+use crate::http::reply::{self, Failure, Response, Result};
 use crate::schema::{HISTORY, Key};
-use crate::store::{Range, Store};
-use fleet_model::deploy::{History, Past, RolloutState, Version};
+use crate::store::Store;
+use fleet_model::deploy::{History, Past, Version};
 use fleet_model::{Content, Unit, UnitName};
 use fleet_planner::deploy::TRIGGER_DROP_IN;
 use std::collections::BTreeMap;
-use std::sync::Arc;
-use std::time::Duration;
-use tokio::sync::Notify;
-
-/// How long `?after=` waits for a change. Well under a client's timeout.
-const LONG_POLL: Duration = Duration::from_secs(10);
 
 pub struct Versions {
     /// The unit that was asked for, or the template that it takes its content from.
@@ -124,44 +118,4 @@ pub fn list(api: &Api, name: &str) -> Result<Response> {
         unit: name,
         versions: versions.collect(),
     }))
-}
-
-pub async fn rollout(api: &Arc<Api>, name: String, after: Option<u64>) -> Result<Response> {
-    let key = Key::Rollout(name.clone()).to_string();
-    let changed = Arc::new(Notify::new());
-    let (prefix, notify) = (key.clone(), changed.clone());
-    let watch = move |api: &Api| {
-        Ok(api
-            .shared
-            .store
-            .watch(&prefix, Box::new(move |_| notify.notify_one()))?)
-    };
-    let _watch = api.work(watch).await?;
-    let read = || {
-        let (key, name) = (key.clone(), name.clone());
-        api.work(move |api| {
-            let mut entries = api
-                .shared
-                .store
-                .read(&[at(Key::Leader), Range::Key(key.clone())])?
-                .entries;
-            let entry = entries.pop_if(|entry| entry.key == key);
-            let entry =
-                entry.ok_or_else(|| Failure::not_found(format!("{name:?} has had no rollout")))?;
-            Ok(RolloutState {
-                revision: entry.revision,
-                engine: !entries.is_empty(),
-                rollout: crate::schema::decode(&entry.key, &entry.value)?,
-            })
-        })
-    };
-    let mut state = read().await?;
-    if Some(state.revision) == after {
-        tokio::select! {
-            () = changed.notified() => state = read().await?,
-            () = tokio::time::sleep(LONG_POLL) => {}
-            () = api.stopping() => {}
-        }
-    }
-    Ok(reply::json(&state))
 }

@@ -1,25 +1,25 @@
 //! Machines: listing them, overriding their metadata, ending their holds, and forgetting them.
 
-use super::Api;
-use super::access::Caller;
-use super::decode::Patch;
+use super::context::{Api, Call};
+use super::decode::{self, Patch};
 use super::paging::Page;
-use super::reply::{self, Failure, Response, Result};
-use super::route::Query;
+use super::set_aside::SetAside;
 use super::view::{self, ReadView, View, at, keys_under, under};
 use crate::batch;
+use crate::http::access::Caller;
+use crate::http::reply::{self, Failure, Response, Result};
 use crate::schema::{self, Key, MACHINES, OVERRIDES, STATUS};
 use crate::store::{Op, Outcome, Store, Txn};
 use fleet_model::api::{self, MachinePage};
 use fleet_model::{Hold, HoldStage, MachineId, Overrides};
 use hyper::StatusCode;
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
 /// Bytes in one machine's overrides, which the engine keeps in memory.
 pub const OVERRIDES_LIMIT: usize = 64 * 1024;
 
-pub fn list(api: &Api, query: &Query) -> Result<Response> {
-    let page = Page::of(query, api.shared.config().token_limit)?;
+pub fn list(api: &Api, call: Call) -> Result<Response> {
+    let page = Page::of(&call.query, api.shared.config().token_limit)?;
     let cut = |all: Vec<api::Machine>| {
         let (machines, next_page_token) = page.cut(all);
         MachinePage {
@@ -28,7 +28,7 @@ pub fn list(api: &Api, query: &Query) -> Result<Response> {
         }
     };
     match present(&*api.shared.store) {
-        Ok(all) => Ok(reply::json(&cut(all))),
+        Ok((all, set_aside)) => Ok(set_aside.warn(reply::json(&cut(all)))),
         Err(why) if why.is_store_unreachable() => {
             let local = api.shared.local().machine.clone();
             let this = view::machine(&api.shared.id, &local, &Overrides::default());
@@ -38,19 +38,26 @@ pub fn list(api: &Api, query: &Query) -> Result<Response> {
     }
 }
 
-fn present(store: &dyn Store) -> Result<Vec<api::Machine>> {
+fn present(store: &dyn Store) -> Result<(Vec<api::Machine>, SetAside)> {
     let view = View::read(store, [under(MACHINES), under(OVERRIDES)])?;
-    let mut machines = Vec::new();
+    let (mut machines, mut set_aside) = (Vec::new(), SetAside::default());
     for key in view.keys(MACHINES) {
-        if let (Key::Machine(id), Some(machine)) = (&key, view.get(&key)?) {
-            let overrides = view.get(&Key::Overrides(id.clone()))?;
+        if let Key::Machine(id) = &key {
+            // The key alone shows that the machine is present.
+            let machine = set_aside.get(&view, &key).unwrap_or_default();
+            let overrides = set_aside.get(&view, &Key::Overrides(id.clone()));
             machines.push(view::machine(id, &machine, &overrides.unwrap_or_default()));
         }
     }
-    Ok(machines)
+    Ok((machines, set_aside))
 }
 
-pub fn patch(api: &Api, caller: &Caller, patches: &[Patch]) -> Result<Response> {
+pub fn patch(api: &Api, call: Call) -> Result<Response> {
+    store_patches(api, &call.caller, &decode::patch(&call.body)?)?;
+    Ok(reply::empty(StatusCode::NO_CONTENT))
+}
+
+pub fn store_patches(api: &Api, caller: &Caller, patches: &[Patch]) -> Result<()> {
     let mut by_machine: BTreeMap<&MachineId, Vec<&Patch>> = BTreeMap::new();
     for patch in patches {
         by_machine.entry(&patch.machine).or_default().push(patch);
@@ -82,11 +89,11 @@ pub fn patch(api: &Api, caller: &Caller, patches: &[Patch]) -> Result<Response> 
         let what = format!("change metadata {} of machine {id}", keys.join(", "));
         caller.asked(what).send();
     }
-    Ok(reply::empty(StatusCode::NO_CONTENT))
+    Ok(())
 }
 
-pub fn accept(api: &Api, caller: &Caller, ids: &BTreeSet<MachineId>) -> Result<Response> {
-    let store = &*api.shared.store;
+pub fn accept(api: &Api, Call { caller, body, .. }: Call) -> Result<Response> {
+    let (store, ids) = (&*api.shared.store, &decode::machines(&body)?);
     let key = |id: &MachineId| Key::Hold(id.clone());
     let mut view = View::read(store, ids.iter().map(|id| at(key(id))))?;
     if let Some(id) = ids.iter().find(|id| !view.has(&key(id))) {
@@ -113,11 +120,11 @@ pub fn accept(api: &Api, caller: &Caller, ids: &BTreeSet<MachineId>) -> Result<R
     Ok(reply::empty(StatusCode::NO_CONTENT))
 }
 
-pub fn forget(api: &Api, caller: &Caller, ids: &BTreeSet<MachineId>) -> Result<Response> {
-    let store = &*api.shared.store;
-    let nodes = ids.iter().map(|id| keys_under(schema::node_prefix(id)));
+pub fn forget(api: &Api, Call { caller, body, .. }: Call) -> Result<Response> {
+    let (store, ids) = (&*api.shared.store, &decode::machines(&body)?);
+    let own = ids.iter().map(|id| keys_under(schema::node_prefix(id)));
     let lists = [MACHINES, OVERRIDES, STATUS].map(keys_under);
-    let view = View::read(store, nodes.chain(lists))?;
+    let view = View::read(store, own.chain(lists))?;
     let is_present = |id| {
         Failure::conflict(format!(
             "machine {id} is present; stop its agent, and forget it once it has left \
@@ -155,11 +162,11 @@ pub fn forget(api: &Api, caller: &Caller, ids: &BTreeSet<MachineId>) -> Result<R
 /// The receipt comes first: a machine that returns midway then sees that the store has lost
 /// something, and goes on hold.
 fn keys_of(view: &View, id: &MachineId) -> Vec<String> {
-    let (node, suffix) = (schema::node_prefix(id), format!("/{id}"));
+    let (own, suffix) = (schema::node_prefix(id), format!("/{id}"));
     let elsewhere = view.raw_keys(STATUS).chain(view.raw_keys(OVERRIDES));
     let elsewhere = elsewhere.filter(|key| key.ends_with(&suffix));
     let mut keys: Vec<String> = view
-        .raw_keys(&node)
+        .raw_keys(&own)
         .chain(elsewhere)
         .map(Into::into)
         .collect();

@@ -1,12 +1,13 @@
 //! Drains, rebalances and changes of metadata. The API stores the wish, and the engine makes the
 //! moves.
 
-use super::access::Caller;
-use super::body::Body;
+use super::context::{Api, Call};
 use super::decode::{self, Patch};
-use super::reply::{self, Failure, Response, Result};
+use super::machines;
+use super::set_aside::SetAside;
 use super::view::{ReadView, View, at, keys_under, under};
-use super::{Api, follow, machines};
+use crate::http::access::Caller;
+use crate::http::reply::{self, Failure, Response, Result};
 use crate::schema::{self, Key, OVERRIDES};
 use crate::store::Txn;
 use crate::{batch, engine};
@@ -15,63 +16,36 @@ use fleet_model::{MachineId, Overrides, api, limits};
 use fleet_planner::place;
 use hyper::StatusCode;
 use std::collections::BTreeSet;
-use std::sync::Arc;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Task {
-    ListDrained,
-    Drain,
-    Undrain,
-    PreviewRebalance,
-    Rebalance,
-    PreviewMetadata,
-    SetMetadata,
-    Follow,
-}
-
-impl Task {
-    pub fn only_reads(self) -> bool {
-        matches!(
-            self,
-            Self::ListDrained | Self::PreviewRebalance | Self::PreviewMetadata | Self::Follow
-        )
-    }
-}
-
-pub async fn answer(
-    api: &Arc<Api>,
-    caller: Arc<Caller>,
-    task: Task,
-    body: Body,
-) -> Result<Response> {
-    let job: fn(&Api, &Caller, &[u8]) -> Result<Response> = match task {
-        Task::Follow => return follow::begin(api, body).await,
-        Task::ListDrained => |api, _, _| drained(api),
-        Task::Drain => |api, caller, body| drain(api, caller, decode::machines(body)?, true),
-        Task::Undrain => |api, caller, body| drain(api, caller, decode::machines(body)?, false),
-        Task::PreviewRebalance => |api, _, _| Ok(reply::json(&rebalancing(api)?)),
-        Task::Rebalance => |api, caller, _| rebalance(api, caller),
-        Task::PreviewMetadata => {
-            |api, _, body| Ok(reply::json(&forecast(api, &decode::metadata(body)?)?))
-        }
-        Task::SetMetadata => |api, caller, body| set_metadata(api, caller, decode::metadata(body)?),
-    };
-    api.work(move |api| job(api, &caller, &body)).await
-}
-
-fn drained(api: &Api) -> Result<Response> {
+pub fn drained(api: &Api, _: Call) -> Result<Response> {
     let view = View::read(&*api.shared.store, [under(OVERRIDES)])?;
-    let mut machines = Vec::new();
+    let (mut machines, mut set_aside) = (Vec::new(), SetAside::default());
     for key in view.keys(OVERRIDES) {
-        if let (Some(Overrides { drained: true, .. }), Key::Overrides(id)) = (view.get(&key)?, key)
-        {
+        let overrides: Option<Overrides> = set_aside.get(&view, &key);
+        if let (Some(Overrides { drained: true, .. }), Key::Overrides(id)) = (overrides, key) {
             machines.push(id);
         }
     }
-    Ok(reply::json(&api::Machines { machines }))
+    Ok(set_aside.warn(reply::json(&api::Machines { machines })))
 }
 
-fn drain(api: &Api, caller: &Caller, ids: BTreeSet<MachineId>, drained: bool) -> Result<Response> {
+pub fn drain(api: &Api, call: Call) -> Result<Response> {
+    let follow = set_drained(api, &call.caller, decode::machines(&call.body)?, true)?;
+    Ok(reply::json(&follow))
+}
+
+pub fn undrain(api: &Api, call: Call) -> Result<Response> {
+    set_drained(api, &call.caller, decode::machines(&call.body)?, false)?;
+    Ok(reply::empty(StatusCode::NO_CONTENT))
+}
+
+/// Returns the machines, with the units that are on them.
+fn set_drained(
+    api: &Api,
+    caller: &Caller,
+    ids: BTreeSet<MachineId>,
+    drained: bool,
+) -> Result<Follow> {
     if ids.is_empty() {
         return Err(Failure::bad("name at least one machine in \"machines\""));
     }
@@ -113,10 +87,7 @@ fn drain(api: &Api, caller: &Caller, ids: BTreeSet<MachineId>, drained: bool) ->
         caller.asked(format!("{verb} machine {id}")).send();
     }
     let machines = ids.into_iter().collect();
-    Ok(match drained {
-        true => reply::json(&Follow { machines, units }),
-        false => reply::empty(StatusCode::NO_CONTENT),
-    })
+    Ok(Follow { machines, units })
 }
 
 /// A mistyped id would otherwise pass for a machine with nothing on it.
@@ -129,6 +100,10 @@ fn require_known(view: &View, id: &MachineId) -> Result<()> {
             "the cluster has no machine {id}; `fleetctl list-machines --full` shows the ids"
         ))
     })
+}
+
+pub fn preview_rebalance(api: &Api, _: Call) -> Result<Response> {
+    Ok(reply::json(&rebalancing(api)?))
 }
 
 /// The rebalance that is under way, or else the one that would begin now.
@@ -154,7 +129,7 @@ fn running(view: &View) -> Result<Option<Rebalancing>> {
     }))
 }
 
-fn rebalance(api: &Api, caller: &Caller) -> Result<Response> {
+pub fn rebalance(api: &Api, Call { caller, .. }: Call) -> Result<Response> {
     let wanted = rebalancing(api)?;
     if wanted.running || wanted.transfers.is_empty() {
         return Ok(reply::json(&wanted));
@@ -180,6 +155,10 @@ fn rebalance(api: &Api, caller: &Caller) -> Result<Response> {
     Ok(reply::json(&stored))
 }
 
+pub fn preview_metadata(api: &Api, call: Call) -> Result<Response> {
+    Ok(reply::json(&forecast(api, &decode::metadata(&call.body)?)?))
+}
+
 fn forecast(api: &Api, SetMetadata { machine, metadata }: &SetMetadata) -> Result<Forecast> {
     let key = Key::Overrides(machine.clone());
     let ranges = [
@@ -196,7 +175,8 @@ fn forecast(api: &Api, SetMetadata { machine, metadata }: &SetMetadata) -> Resul
     Ok(Forecast { shifts })
 }
 
-fn set_metadata(api: &Api, caller: &Caller, request: SetMetadata) -> Result<Response> {
+pub fn set_metadata(api: &Api, call: Call) -> Result<Response> {
+    let request = decode::metadata(&call.body)?;
     let forecast = forecast(api, &request)?;
     let patch = |(key, value)| Patch {
         machine: request.machine.clone(),
@@ -204,6 +184,6 @@ fn set_metadata(api: &Api, caller: &Caller, request: SetMetadata) -> Result<Resp
         value,
     };
     let patches: Vec<Patch> = request.metadata.into_iter().map(patch).collect();
-    machines::patch(api, caller, &patches)?;
+    machines::store_patches(api, &call.caller, &patches)?;
     Ok(reply::json(&forecast))
 }

@@ -1,7 +1,7 @@
 //! fleet 1.0's page tokens: the size and number of a page, as two little-endian 16-bit numbers.
 
-use super::reply::{Failure, Result};
-use super::route::Query;
+use crate::http::query::Query;
+use crate::http::reply::{Failure, Result};
 use base64::prelude::{BASE64_URL_SAFE, Engine};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -13,8 +13,8 @@ pub enum Page {
 impl Page {
     pub fn of(query: &Query, limit: impl TryInto<u16>) -> Result<Self> {
         let limit = limit.try_into().unwrap_or(u16::MAX).max(1);
-        let token = match &query.tokens[..] {
-            _ if query.all => return Ok(Self::All),
+        let token = match &Vec::from_iter(query.values("nextPageToken").take(2))[..] {
+            _ if query.is_true("all") => return Ok(Self::All),
             [] => return Ok(Self::Numbered { limit, number: 1 }),
             [token] => BASE64_URL_SAFE.decode(token).map_err(|error| {
                 Failure::bad(format!("illegal base64 data in page token: {error}"))

@@ -1,17 +1,20 @@
 //! `GET /reasons`: every unit that is not where it should be, and every machine on hold.
 
-use super::Api;
-use super::reply::{self, Response, Result};
+use super::context::{Api, Call};
+use super::set_aside::SetAside;
 use super::view::{ReadView, View, at, keys_under, under};
+use crate::http::reply::{self, Response, Result};
 use crate::schema::{Key, MACHINES, NODES, PLANS, STATUS, UNITS};
 use crate::store::Store;
 use fleet_model::api::{Explained, MachineHold, Reasons, UnitReason};
-use fleet_model::{Hold, MachineId, Plan, Progress, Reason, State, Status, Unit, UnitName};
+use fleet_model::{Hold, MachineId, Plan, Progress, Reason, Status, Unit, UnitName};
+use fleet_planner::health::{awaits_engine, wants_copy};
 
-pub fn list(api: &Api) -> Result<Response> {
-    match stored(&*api.shared.store) {
+pub fn list(api: &Api, _: Call) -> Result<Response> {
+    let mut set_aside = SetAside::default();
+    match stored(&*api.shared.store, &mut set_aside) {
         Err(why) if why.is_store_unreachable() => Ok(reply::stale(&local(api), &why)),
-        reasons => Ok(reply::json(&reasons?)),
+        reasons => Ok(set_aside.warn(reply::json(&reasons?))),
     }
 }
 
@@ -36,30 +39,41 @@ fn local(api: &Api) -> Reasons {
     }
 }
 
-fn stored(store: &dyn Store) -> Result<Reasons> {
+fn stored(store: &dyn Store, set_aside: &mut SetAside) -> Result<Reasons> {
     let lists = [under(PLANS), under(STATUS), at(Key::Leader)];
     let keys = [MACHINES, NODES].map(keys_under);
     let mut view = View::read(store, lists.into_iter().chain(keys))?;
     if !view.has(&Key::Leader) {
         view.add(store, [under(UNITS)])?;
     }
-    let units = units(&view)?;
-    let holds = holds(store, &view)?;
+    let units = units(&view, set_aside);
+    let holds = holds(store, &view, set_aside)?;
     Ok(Reasons { units, holds })
 }
 
 /// `view` holds the units themselves only if there is no leader.
-fn units(view: &View) -> Result<Vec<UnitReason>> {
+fn units(view: &View, set_aside: &mut SetAside) -> Vec<UnitReason> {
     let mut reasons = Vec::new();
     for key in [UNITS, PLANS, STATUS].iter().flat_map(|p| view.keys(p)) {
         let (name, reason, machine) = match &key {
             Key::Unit(name) => {
-                let unplanned = awaits_engine(view, name)?;
+                let plan: Option<Plan> = set_aside.get(view, &Key::Plan(name.clone()));
+                let unit: Option<Unit> = set_aside.get(view, &key);
+                let unplanned = unit.is_some_and(|unit| awaits_engine(&unit, plan.as_ref()));
                 (name, unplanned.then_some(Reason::NoEngine), None)
             }
-            Key::Plan(name) => (name, view.get(&key)?.and_then(|p: Plan| p.pending), None),
+            Key::Plan(name) => (
+                name,
+                set_aside
+                    .get(view, &key)
+                    .and_then(|plan: Plan| plan.pending),
+                None,
+            ),
             Key::Status(name, id) if view.is_present(id) => {
-                match view.get(&key)?.map(|status: Status| status.progress) {
+                match set_aside
+                    .get(view, &key)
+                    .map(|status: Status| status.progress)
+                {
                     Some(Progress::Blocked(reason)) => (name, Some(reason), Some(id.clone())),
                     _ => continue,
                 }
@@ -72,24 +86,15 @@ fn units(view: &View) -> Result<Vec<UnitReason>> {
         }));
     }
     reasons.sort_by(|a, b| a.name.cmp(&b.name));
-    Ok(reasons)
+    reasons
 }
 
-pub fn awaits_engine(view: &View, name: &UnitName) -> Result<bool> {
-    let unit: Option<Unit> = view.get(&Key::Unit(name.clone()))?;
-    let plan: Option<Plan> = view.get(&Key::Plan(name.clone()))?;
-    Ok(unit.is_some_and(|unit| match plan {
-        Some(plan) => plan.serial < unit.serial,
-        None => unit.desired != State::Inactive,
-    }))
-}
-
-fn holds(store: &dyn Store, all: &View) -> Result<Vec<MachineHold>> {
+fn holds(store: &dyn Store, all: &View, set_aside: &mut SetAside) -> Result<Vec<MachineHold>> {
     let held = all.keys(NODES).filter(|key| matches!(key, Key::Hold(_)));
     let records = View::read(store, held.map(at))?;
     let mut holds = Vec::new();
     for key in records.keys(NODES) {
-        if let (Key::Hold(id), Some(hold)) = (&key, records.get::<Hold>(&key)?) {
+        if let (Key::Hold(id), Some(hold)) = (&key, set_aside.get::<Hold>(&records, &key)) {
             holds.push(MachineHold {
                 machine: id.clone(),
                 present: all.is_present(id),
@@ -101,6 +106,7 @@ fn holds(store: &dyn Store, all: &View) -> Result<Vec<MachineHold>> {
     Ok(holds)
 }
 
+/// The units that a machine on hold would stop if the store were accepted.
 pub fn unwanted(
     store: &dyn Store,
     all: &View,
@@ -109,16 +115,19 @@ pub fn unwanted(
 ) -> Result<Vec<UnitName>> {
     let key = |name: &UnitName| Key::Unit(name.clone());
     let units = View::read(store, hold.units.iter().map(|name| at(key(name))))?;
-    let mut unwanted = Vec::new();
-    for name in &hold.units {
-        let plan: Plan = all.get(&Key::Plan(name.clone()))?.unwrap_or_default();
-        let elsewhere = !plan.machines.is_empty() && !plan.machines.contains(id);
-        let wanted = units.get(&key(name))?.is_some_and(|unit: Unit| {
-            unit.desired != State::Inactive && (!elsewhere || super::change::is_global(name, &unit))
-        });
-        if !wanted {
-            unwanted.push(name.clone());
+    let is_unwanted = |name: &UnitName| {
+        let plan = all.get(&Key::Plan(name.clone())).unwrap_or_default();
+        match units.get(&key(name)) {
+            Ok(Some(unit)) => !wants_copy(name, &unit, &plan.unwrap_or_default(), id),
+            Ok(None) => true,
+            // Nothing is decided about a unit that cannot be read, so its copy stays.
+            Err(_) => false,
         }
-    }
-    Ok(unwanted)
+    };
+    Ok(hold
+        .units
+        .iter()
+        .filter(|name| is_unwanted(name))
+        .cloned()
+        .collect())
 }

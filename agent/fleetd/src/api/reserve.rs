@@ -2,12 +2,13 @@
 //! `Held` before they are stored, and `Accepted` after. An interrupted import leaves it `Held`,
 //! for the next one to finish.
 
-use super::access::Caller;
+use super::context::Api;
 use super::machines::OVERRIDES_LIMIT;
-use super::reply::{Failure, Result};
+use super::reasons;
 use super::view::{ReadView, View, at, keys_under};
-use super::{Api, reasons};
 use crate::batch;
+use crate::http::access::Caller;
+use crate::http::reply::{Failure, Result};
 use crate::schema::{self, Key, UNITS};
 use crate::store::{Outcome, Store, Txn};
 use fleet_model::backup::{Drain, Machine, Placement, Reserved};

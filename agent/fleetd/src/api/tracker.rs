@@ -1,16 +1,18 @@
 //! Keeps the facts about some goals in step with the store, and says which verdicts have changed.
 
-use super::change::is_global;
-use super::verdict::{Cluster, Facts, Wanted, verdict};
 use super::view::{self, at, under};
 use crate::schema::{self, Key};
-use crate::store::{self, Change, Listing, Range, Revision};
+use crate::store::{Change, Listing, Range, Revision};
 use fleet_model::api::{Goal, Update, Verdict};
-use fleet_model::{Hold, HoldStage, Machine, MachineId, Overrides, Plan, Unit, UnitName};
+use fleet_model::{
+    Assignment, Hold, HoldStage, Machine, MachineId, Overrides, Plan, Reason, UnitName,
+};
+use fleet_planner::Time;
+use fleet_planner::verdict::{Cluster, Facts, Timer, Wanted, verdict};
 use serde::de::DeserializeOwned;
 use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
 
-#[derive(Default)]
 pub struct Tracker {
     /// Those that have no final verdict yet.
     units: BTreeMap<UnitName, Tracked>,
@@ -22,7 +24,8 @@ pub struct Tracker {
     cluster: Cluster,
     /// When the units and the leader were read.
     revision: Revision,
-    pub has_leader: bool,
+    has_leader: bool,
+    timer: Timer,
 }
 
 struct Tracked {
@@ -41,19 +44,27 @@ struct Known {
 
 impl Tracker {
     /// Of several goals for one unit, the last counts.
-    pub fn new(goals: Vec<Goal>) -> Self {
-        let mut tracker = Self::default();
-        for goal in goals {
+    pub fn new(goals: Vec<Goal>, agent_ttl: Duration) -> Self {
+        let unread = goals.iter().flat_map(|goal| &goal.from).cloned().collect();
+        let tracked = |goal: Goal| {
             let facts = Facts {
                 seen: goal.from.iter().cloned().collect(),
                 ..Facts::default()
             };
-            tracker.unread.extend(goal.from.iter().cloned());
-            tracker.touched.insert(goal.name.clone());
             let (name, said) = (goal.name.clone(), None);
-            tracker.units.insert(name, Tracked { goal, facts, said });
+            (name, Tracked { goal, facts, said })
+        };
+        let units: BTreeMap<UnitName, Tracked> = goals.into_iter().map(tracked).collect();
+        Self {
+            touched: units.keys().cloned().collect(),
+            units,
+            machines: BTreeMap::new(),
+            unread,
+            cluster: Cluster::default(),
+            revision: 0,
+            has_leader: false,
+            timer: Timer::new(agent_ttl),
         }
-        tracker
     }
 
     pub fn names(&self) -> BTreeSet<UnitName> {
@@ -77,9 +88,9 @@ impl Tracker {
         units.chain([at(Key::Leader)]).collect()
     }
 
-    pub fn load_units(&mut self, listing: Listing) -> store::Result<()> {
+    pub fn load_units(&mut self, listing: Listing) {
         self.revision = listing.revision;
-        self.load(listing)
+        self.load(listing);
     }
 
     /// What to read for [`Tracker::load_machines`], before the next verdicts. Often nothing.
@@ -89,26 +100,50 @@ impl Tracker {
         self.unread.iter().flat_map(keys).map(at).collect()
     }
 
-    pub fn load_machines(&mut self, listing: Listing) -> store::Result<()> {
+    pub fn load_machines(&mut self, listing: Listing) {
         for id in std::mem::take(&mut self.unread) {
             self.machines.entry(id).or_default().revision = listing.revision;
         }
-        self.load(listing)
+        self.load(listing);
     }
 
-    fn load(&mut self, listing: Listing) -> store::Result<()> {
+    /// What to read for [`Tracker::load_assignments`]: those of the copies about which nobody has
+    /// said anything. Assignments are large, and so are not watched.
+    pub fn assignment_ranges(&self) -> Vec<Range> {
+        let is_unanswered = |unit: &Tracked| match &unit.said {
+            Some(Verdict::Waiting { step: None, why }) => {
+                (why.iter()).all(|why| matches!(why.reason, Reason::Unreadable { .. }))
+            }
+            _ => false,
+        };
+        let unanswered = self.units.iter().filter(|(_, unit)| is_unanswered(unit));
+        let keys = unanswered.flat_map(|(name, unit)| {
+            (unit.facts.seen.iter()).map(|id| Key::Assignment(id.clone(), name.clone()))
+        });
+        keys.map(at).collect()
+    }
+
+    pub fn load_assignments(&mut self, listing: Listing) {
+        for (name, unit) in &mut self.units {
+            let unreadable = &mut unit.facts.unreadable;
+            unreadable.retain(|key, _| !key.starts_with(schema::NODES));
+            self.touched.insert(name.clone());
+        }
+        self.load(listing);
+    }
+
+    fn load(&mut self, listing: Listing) {
         for entry in listing.entries {
             if let Some(key) = Key::parse(&entry.key) {
-                self.set(&key, Some(&entry.value))?;
+                self.set(&key, Some(&entry.value));
             }
         }
-        Ok(())
     }
 
     /// Takes a change from the watch, unless a read has already shown it.
-    pub fn apply(&mut self, change: &Change) -> store::Result<()> {
+    pub fn apply(&mut self, change: &Change) {
         let Some(key) = Key::parse(&change.key) else {
-            return Ok(());
+            return;
         };
         let read_at = match &key {
             Key::Machine(id) | Key::Overrides(id) | Key::Hold(id) => {
@@ -117,97 +152,98 @@ impl Tracker {
             _ => Some(self.revision),
         };
         if read_at.is_some_and(|read_at| change.revision > read_at) {
-            self.set(&key, change.value.as_deref())?;
+            self.set(&key, change.value.as_deref());
         }
-        Ok(())
     }
 
-    fn set(&mut self, key: &Key, value: Option<&[u8]>) -> store::Result<()> {
+    fn set(&mut self, key: &Key, value: Option<&[u8]>) {
         match key {
             Key::Leader => self.has_leader = value.is_some(),
-            Key::Unit(name) | Key::Plan(name) | Key::Status(name, _) => {
-                self.set_of_unit(name, key, value)?;
+            Key::Unit(name) | Key::Plan(name) => self.set_of_unit(name, None, key, value),
+            Key::Status(name, id) | Key::Assignment(id, name) => {
+                self.set_of_unit(name, Some(id), key, value);
             }
             Key::Machine(id) | Key::Overrides(id) | Key::Hold(id) => {
-                self.set_of_machine(id, key, value)?;
+                self.set_of_machine(id, key, value);
             }
             _ => {}
         }
-        Ok(())
     }
 
     fn set_of_unit(
         &mut self,
         name: &UnitName,
+        on: Option<&MachineId>,
         key: &Key,
         value: Option<&[u8]>,
-    ) -> store::Result<()> {
+    ) {
         let Some(Tracked { facts, .. }) = self.units.get_mut(name) else {
-            return Ok(());
+            return;
         };
         self.touched.insert(name.clone());
+        let mut record = Record::new(value);
         match key {
-            Key::Status(_, id) => match record(key, value)? {
+            Key::Status(_, id) => match record.decode() {
                 Some(status) => drop(facts.statuses.insert(id.clone(), status)),
                 None => drop(facts.statuses.remove(id)),
             },
+            Key::Assignment(..) => drop(record.decode::<Assignment>()),
             Key::Plan(_) => {
-                facts.plan = record::<Plan>(key, value)?;
-                let plans = facts.plan.iter();
-                for id in plans.flat_map(|plan| plan.machines.iter().chain(&plan.leaving)) {
-                    if facts.seen.insert(id.clone()) && !self.machines.contains_key(id) {
-                        self.unread.insert(id.clone());
-                    }
-                }
+                facts.set_plan(record.decode::<Plan>());
+                let unknown = facts
+                    .machines()
+                    .filter(|id| !self.machines.contains_key(id));
+                self.unread.extend(unknown.cloned());
             }
-            _ => {
-                facts.unit = record(key, value)?.map(|unit: Unit| Wanted {
-                    desired: unit.desired,
-                    serial: unit.serial,
-                    global: is_global(name, &unit),
-                });
-            }
+            _ => facts.unit = record.decode().map(|unit| Wanted::of(name, &unit)),
         }
-        Ok(())
+        record.note(&mut facts.unreadable, key, on.cloned());
     }
 
-    fn set_of_machine(
-        &mut self,
-        id: &MachineId,
-        key: &Key,
-        value: Option<&[u8]>,
-    ) -> store::Result<()> {
+    fn set_of_machine(&mut self, id: &MachineId, key: &Key, value: Option<&[u8]>) {
         let Some(known) = self.machines.get_mut(id) else {
-            return Ok(());
+            return;
         };
-        let Cluster { present, held, .. } = &mut self.cluster;
+        let (cluster, mut record) = (&mut self.cluster, Record::new(value));
         match key {
-            Key::Machine(_) => known.machine = record(key, value)?,
-            Key::Overrides(_) => known.overrides = record(key, value)?.unwrap_or_default(),
-            _ => match record(key, value)?.map(|hold: Hold| hold.stage) {
-                Some(HoldStage::Held) => drop(held.insert(id.clone())),
-                _ => drop(held.remove(id)),
-            },
+            // The key alone shows that the machine is present.
+            Key::Machine(_) => known.machine = value.map(|_| record.decode().unwrap_or_default()),
+            Key::Overrides(_) => known.overrides = record.decode().unwrap_or_default(),
+            _ => {
+                match record.decode().map(|hold: Hold| hold.stage) {
+                    Some(HoldStage::Held | HoldStage::Other(_)) => cluster.held.insert(id.clone()),
+                    _ => cluster.held.remove(id),
+                };
+            }
         }
+        record.note(&mut cluster.unreadable, key, id.clone());
+        cluster.obstacles.set_machine(id, known.machine.as_ref());
         match &known.machine {
             Some(machine) => {
-                present.insert(id.clone(), view::machine(id, machine, &known.overrides))
+                let shown = view::machine(id, machine, &known.overrides);
+                cluster.present.insert(id.clone(), shown)
             }
-            None => present.remove(id),
+            None => cluster.present.remove(id),
         };
-        let there = self.units.iter().filter(|(_, u)| u.facts.seen.contains(id));
+        let there = (self.units.iter()).filter(|(_, it)| it.facts.machines().any(|on| on == id));
         self.touched.extend(there.map(|(name, _)| name.clone()));
-        Ok(())
     }
 
-    pub fn set_no_engine(&mut self, no_engine: bool) {
-        if std::mem::replace(&mut self.cluster.no_engine, no_engine) != no_engine {
+    pub fn set_store_full(&mut self, full: Option<String>) {
+        if self.cluster.obstacles.store_full != full {
+            self.cluster.obstacles.store_full = full;
             self.touched = self.names();
         }
     }
 
     /// The verdicts that differ from the last ones given.
-    pub fn updates(&mut self) -> Vec<Update> {
+    pub fn updates(&mut self, now: Time) -> Vec<Update> {
+        let has_unreadable = !self.cluster.unreadable.is_empty()
+            || (self.units.values()).any(|unit| !unit.facts.unreadable.is_empty());
+        let obstacles = &mut self.cluster.obstacles;
+        if (self.timer).tick(obstacles, self.has_leader, has_unreadable, now) {
+            self.touched = self.names();
+        }
         let mut updates = Vec::new();
         for name in std::mem::take(&mut self.touched) {
             let Some(unit) = self.units.get_mut(&name) else {
@@ -225,7 +261,31 @@ impl Tracker {
     }
 }
 
-fn record<T: DeserializeOwned>(key: &Key, value: Option<&[u8]>) -> store::Result<Option<T>> {
-    let decode = |value| schema::decode(&key.to_string(), value);
-    value.map(decode).transpose()
+/// A value from the store, which remembers whether it could be read.
+struct Record<'a> {
+    value: Option<&'a [u8]>,
+    is_unreadable: bool,
+}
+
+impl<'a> Record<'a> {
+    fn new(value: Option<&'a [u8]>) -> Self {
+        let is_unreadable = false;
+        Self {
+            value,
+            is_unreadable,
+        }
+    }
+
+    fn decode<T: DeserializeOwned>(&mut self) -> Option<T> {
+        let decoded = serde_json::from_slice(self.value?);
+        self.is_unreadable = decoded.is_err();
+        decoded.ok()
+    }
+
+    fn note<T>(self, unreadable: &mut BTreeMap<String, T>, key: &Key, about: T) {
+        match self.is_unreadable {
+            true => unreadable.insert(key.to_string(), about),
+            false => unreadable.remove(&key.to_string()),
+        };
+    }
 }

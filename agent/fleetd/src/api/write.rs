@@ -1,10 +1,11 @@
 //! The routes that write units.
 
-use super::access::Caller;
 use super::change::{self, Ask, Edit};
-use super::reply::{self, Failure, Response, Result};
+use super::context::Api;
 use super::view::View;
-use super::{Api, groups, read};
+use super::{groups, read};
+use crate::http::access::Caller;
+use crate::http::reply::{self, Failure, Response, Result};
 use fleet_model::State;
 use fleet_model::api::{Accepted, Receipt, Verb};
 use hyper::StatusCode;

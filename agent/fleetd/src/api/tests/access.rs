@@ -1,8 +1,8 @@
 //! Read-only sockets, and TCP with and without TLS. Certificates are made by `openssl`.
 
 use super::rig::*;
-use crate::api::certificate::Subject;
 use crate::config::ApiTls;
+use crate::http::certificate::Subject;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use serde_json::json;
@@ -77,7 +77,7 @@ fn certificate(rig: &Rig, name: &str) -> CertificateDer<'static> {
 fn ask_as(rig: &Rig, client: Option<&str>, request: &str) -> std::io::Result<Answer> {
     let mut roots = rustls::RootCertStore::empty();
     roots.add(certificate(rig, "ca")).unwrap();
-    let provider = crate::api::access::provider();
+    let provider = crate::http::tls::provider();
     let config = rustls::ClientConfig::builder_with_provider(provider)
         .with_safe_default_protocol_versions()
         .unwrap()

@@ -5,6 +5,7 @@ mod backup;
 mod batches;
 mod fleet1;
 mod limits;
+mod reads;
 mod rig;
-mod verdicts;
+mod routes;
 mod waits;

@@ -4,7 +4,9 @@ use crate::config::Config;
 use crate::schema::Key;
 use crate::shared::{Shared, Standing, lock};
 use crate::store::{self, Embedded, Lease, Limits, Listing, Op, Outcome, Range, Store, Txn};
-use fleet_model::{Hash, Machine, MachineId, Plan, Progress, State, Status, Unit, UnitName};
+use fleet_model::{
+    Assignment, Hash, Machine, MachineId, Plan, Progress, State, Status, Unit, UnitName,
+};
 use serde_json::{Value, json};
 use std::io::{BufRead, BufReader, Read, Write};
 use std::net::{SocketAddr, TcpListener};
@@ -27,6 +29,14 @@ pub struct TestStore {
     /// Runs ahead of each commit, and can fail it.
     pub before_commit: Mutex<Option<Hook>>,
     pub entries_read: Mutex<usize>,
+    /// Reads of whole prefixes.
+    pub scans: Mutex<usize>,
+    pub watches_begun: Mutex<usize>,
+    /// Each watch holds a clone while it lasts.
+    pub watching: Arc<()>,
+    /// Watches are told nothing, as by a member of etcd that has stalled.
+    pub silent: Arc<Mutex<bool>>,
+    pub full: Mutex<Option<String>>,
 }
 
 impl Store for TestStore {
@@ -36,6 +46,7 @@ impl Store for TestStore {
         }
         let listing = self.inner.read(ranges)?;
         *lock(&self.entries_read) += listing.entries.len();
+        *lock(&self.scans) += usize::from(ranges.iter().any(|it| !matches!(it, Range::Key(_))));
         Ok(listing)
     }
 
@@ -47,8 +58,27 @@ impl Store for TestStore {
         self.inner.commit(txn)
     }
 
-    fn watch(&self, prefix: &str, sink: store::Sink) -> store::Result<store::Watch> {
-        self.inner.watch(prefix, sink)
+    fn watch(&self, prefix: &str, mut sink: store::Sink) -> store::Result<store::Watch> {
+        *lock(&self.watches_begun) += 1;
+        let silent = self.silent.clone();
+        let sink = move |notice| {
+            if !*lock(&silent) {
+                sink(notice);
+            }
+        };
+        let watch = self.inner.watch(prefix, Box::new(sink))?;
+        Ok(store::Watch::new((watch, self.watching.clone())))
+    }
+
+    fn check_writable(&self) -> store::Result<()> {
+        (lock(&self.full).clone()).map_or(Ok(()), |why| Err(store::Error::Full(why)))
+    }
+
+    fn health(&self) -> store::StoreHealth {
+        store::StoreHealth {
+            full: lock(&self.full).clone(),
+            ..Default::default()
+        }
     }
 
     fn grant(&self, ttl: Duration) -> store::Result<Lease> {
@@ -93,6 +123,11 @@ impl Rig {
             down: Mutex::default(),
             before_commit: Mutex::default(),
             entries_read: Mutex::default(),
+            scans: Mutex::default(),
+            watches_begun: Mutex::default(),
+            watching: Arc::default(),
+            silent: Arc::default(),
+            full: Mutex::default(),
         });
         let shared = Arc::new(Shared::new(id("m1"), store.clone(), Config::default()));
         shared.set_standing(Standing::Joined);
@@ -199,8 +234,16 @@ impl Rig {
             machines: vec![id(machine)],
             ..Plan::default()
         };
+        let assignment = Assignment {
+            unit: self.unit(unit),
+            movable: true,
+            fenced: false,
+            withdrawn: None,
+            unknown: Default::default(),
+        };
         self.write([
             Key::Plan(name(unit)).put(&plan),
+            Key::Assignment(id(machine), name(unit)).put(&assignment),
             Key::Status(name(unit), id(machine)).put(&status(serial, desired, progress)),
         ]);
     }

@@ -78,6 +78,38 @@ fn a_wait_gives_up_on_a_cluster_with_no_engine() {
 }
 
 #[test]
+fn a_wait_gives_up_on_a_full_store() {
+    let rig = Rig::new();
+    let mut stream = Stream::open(&rig, rig.change("start", "a.service", SLEEP));
+    assert_eq!(stream.next()["verdict"], "waiting");
+    *lock(&rig.store.full) = Some("etcd is full".into());
+    let last = stream.next();
+    assert_eq!(
+        [&last["verdict"], &last["why"]["message"]],
+        ["blocked", "etcd is full"]
+    );
+}
+
+#[test]
+fn a_wait_gives_up_on_an_assignment_that_cannot_be_read() {
+    let rig = Rig::new();
+    rig.join("m2");
+    let receipt = rig.change("start", "a.service", SLEEP);
+    rig.run("a.service", "m2", Progress::Settled);
+    rig.write([
+        Key::Status(name("a.service"), id("m2")).delete(),
+        Key::Assignment(id("m2"), name("a.service")).put(&"damaged"),
+    ]);
+    let mut stream = Stream::open(&rig, receipt);
+    let verdicts = [(); 3].map(|()| stream.next());
+    assert_eq!(verdicts[2]["verdict"], "blocked");
+    assert_eq!(
+        verdicts[2]["why"]["reason"]["key"],
+        "node/m2/units/a.service"
+    );
+}
+
+#[test]
 fn stopping_ends_waits_finishes_requests_and_leaves_the_queue() {
     let mut rig = Rig::new();
     let put = request(

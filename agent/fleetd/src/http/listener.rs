@@ -1,9 +1,10 @@
-//! Accepts connections on one socket, up to a limit.
+//! Accepts connections on each socket, up to a limit.
 
-use super::Api;
-use super::access::{self, Access, Caller};
+use super::access::{Access, Caller};
 use super::connection;
 use super::reply::Failure;
+use super::server::Server;
+use super::tls::{self, TlsCache};
 use crate::log::{self, Topic};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use nix::sys::socket::{SockaddrLike, SockaddrStorage, getsockname, getsockopt, sockopt};
@@ -29,9 +30,32 @@ const DRAIN_TIME: Duration = Duration::from_secs(10);
 /// After a failed `accept`, which would fail again at once.
 const ACCEPT_PAUSE: Duration = Duration::from_millis(250);
 
+/// Serves `sockets`, each with its `FileDescriptorName=`, until the stop is requested and the
+/// requests in hand are answered. Connections still queued in a socket stay for the next agent.
+pub async fn serve(server: Server, sockets: Vec<(OwnedFd, String)>) {
+    let limit = connection_limit(sockets.len());
+    let (server, tls) = (Arc::new(server), Arc::new(TlsCache::default()));
+    let mut listeners = JoinSet::new();
+    for (fd, name) in sockets {
+        match Listener::new(fd, &name) {
+            Ok(listener) => drop(listeners.spawn(listener.run(server.clone(), tls.clone(), limit))),
+            Err(error) => log::error(
+                Topic::Agent,
+                format!(
+                    "cannot serve the API on socket {name}: {error}; its unit needs \
+                     ListenStream= and Accept=no"
+                ),
+            )
+            .send(),
+        }
+    }
+    server.stop.requested().await;
+    listeners.join_all().await;
+}
+
 /// Raises the soft limit on descriptors, which systemd leaves at 1,024, and returns how many
 /// connections each socket may then have.
-pub fn connection_limit(sockets: usize) -> usize {
+fn connection_limit(sockets: usize) -> usize {
     let wanted = (sockets * (CONNECTIONS + REFUSALS) + RESERVED_FDS) as u64;
     let Ok((soft, hard)) = getrlimit(Resource::RLIMIT_NOFILE) else {
         return CONNECTIONS;
@@ -42,7 +66,7 @@ pub fn connection_limit(sockets: usize) -> usize {
     each.saturating_sub(REFUSALS).max(REFUSALS)
 }
 
-pub struct Listener {
+struct Listener {
     socket: Socket,
     name: String,
 }
@@ -58,7 +82,7 @@ enum Stream {
 }
 
 impl Listener {
-    pub fn new(fd: OwnedFd, name: &str) -> io::Result<Self> {
+    fn new(fd: OwnedFd, name: &str) -> io::Result<Self> {
         use nix::sys::socket::AddressFamily::{Inet, Inet6, Unix};
         if !getsockopt(&fd, sockopt::AcceptConn)? {
             return Err(io::Error::other("it is not listening"));
@@ -80,7 +104,7 @@ impl Listener {
         Ok(Self { socket, name })
     }
 
-    pub async fn run(self, api: Arc<Api>, limit: usize) {
+    async fn run(self, server: Arc<Server>, tls: Arc<TlsCache>, limit: usize) {
         let access = match self.name.as_str() {
             "readonly" => Access::ReadOnly("this socket"),
             _ => Access::Full,
@@ -90,7 +114,7 @@ impl Listener {
         loop {
             let accepted = tokio::select! {
                 biased;
-                () = api.stopping() => break,
+                () = server.stop.requested() => break,
                 Some(_) = served.join_next() => continue,
                 Some(_) = refused.join_next() => continue,
                 accepted = self.accept() => accepted,
@@ -98,13 +122,16 @@ impl Listener {
             let was_failing = std::mem::replace(&mut failing, accepted.is_err());
             match accepted {
                 Ok(stream) if served.len() < limit => {
-                    served.spawn(stream.serve(api.clone(), access.clone()));
+                    served.spawn(stream.serve(server.clone(), tls.clone(), access.clone()));
                 }
                 Ok(stream) if refused.len() < REFUSALS => {
                     let full = Access::Refused(Failure::unavailable(format!(
                         "this socket has {limit} connections, which is the limit; try again"
                     )));
-                    refused.spawn(timeout(REFUSAL_TIME, stream.serve(api.clone(), full)));
+                    refused.spawn(timeout(
+                        REFUSAL_TIME,
+                        stream.serve(server.clone(), tls.clone(), full),
+                    ));
                 }
                 Ok(_) => {}
                 Err(error) => {
@@ -133,17 +160,19 @@ impl Listener {
 }
 
 impl Stream {
-    async fn serve(self, api: Arc<Api>, access: Access) {
+    async fn serve(self, server: Arc<Server>, tls: Arc<TlsCache>, access: Access) {
         let admitted = match self {
             Self::Unix(stream) => {
                 let caller = Caller::local(&stream, access);
                 Some((Box::new(stream) as _, caller))
             }
             // Boxed, or every connection would carry the room for a TLS handshake.
-            Self::Tcp(stream, from) => Box::pin(access::admit(&api, stream, from, access)).await,
+            Self::Tcp(stream, from) => {
+                Box::pin(tls::admit(&server, &tls, stream, from, access)).await
+            }
         };
         if let Some((stream, caller)) = admitted {
-            connection::serve(api, stream, caller).await;
+            connection::serve(&server, stream, caller).await;
         }
     }
 }

@@ -1,7 +1,9 @@
 //! Whether a goal has been reached, as a pure function of what the store says.
 
+use super::obstacles::Obstacles;
+use crate::health::{is_global, prevents_stop};
 use fleet_model::api::{self, Explained, Goal, Verdict};
-use fleet_model::{MachineId, Plan, Progress, Reason, Serial, State, Status, Step};
+use fleet_model::{MachineId, Plan, Progress, Reason, Serial, State, Status, Step, Unit, UnitName};
 use std::collections::{BTreeMap, BTreeSet};
 
 /// What the store says about one unit.
@@ -12,6 +14,27 @@ pub struct Facts {
     pub statuses: BTreeMap<MachineId, Status>,
     /// Every machine that the goal, or a plan seen since, has named.
     pub seen: BTreeSet<MachineId>,
+    /// The keys of its records that cannot be read, with the machine of each that has one.
+    pub unreadable: BTreeMap<String, Option<MachineId>>,
+}
+
+impl Facts {
+    pub fn set_plan(&mut self, plan: Option<Plan>) {
+        let named = plan
+            .iter()
+            .flat_map(|plan| plan.machines.iter().chain(&plan.leaving));
+        self.seen.extend(named.cloned());
+        self.plan = plan;
+    }
+
+    /// The machines that a verdict may depend on.
+    pub fn machines(&self) -> impl Iterator<Item = &MachineId> {
+        let awaited = match self.plan.as_ref().and_then(|plan| plan.pending.as_ref()) {
+            Some(Reason::AwaitingStop { machine, .. }) => Some(machine),
+            _ => None,
+        };
+        self.seen.iter().chain(awaited)
+    }
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -21,13 +44,24 @@ pub struct Wanted {
     pub global: bool,
 }
 
-/// What the store says about the machines in [`Facts::seen`], and about the engine.
+impl Wanted {
+    pub fn of(name: &UnitName, unit: &Unit) -> Self {
+        Self {
+            desired: unit.desired,
+            serial: unit.serial,
+            global: is_global(name, unit),
+        }
+    }
+}
+
+/// What the store says about the machines in [`Facts::machines`], and about itself.
 #[derive(Debug, Default)]
 pub struct Cluster {
     pub present: BTreeMap<MachineId, api::Machine>,
     pub held: BTreeSet<MachineId>,
-    /// No machine has led for so long that none is about to.
-    pub no_engine: bool,
+    /// The keys of those machines' records that cannot be read.
+    pub unreadable: BTreeMap<String, MachineId>,
+    pub obstacles: Obstacles,
 }
 
 pub fn verdict(goal: &Goal, facts: &Facts, cluster: &Cluster) -> Verdict {
@@ -37,13 +71,22 @@ pub fn verdict(goal: &Goal, facts: &Facts, cluster: &Cluster) -> Verdict {
         cluster,
     };
     let wanted = facts.unit.filter(|unit| unit.desired != State::Inactive);
-    match (goal.state, wanted) {
+    // Without its record or its plan, a unit would look as if it were gone.
+    if let Some((key, _)) = facts.unreadable.iter().find(|(_, on)| on.is_none()) {
+        return case.unreadable(key);
+    }
+    let verdict = match (goal.state, wanted) {
         (None | Some(State::Inactive), None) => case.gone(),
         // A unit that is older than the goal comes from a backup, and will never catch up.
         (_, Some(unit)) if unit.serial < goal.serial => Verdict::Superseded,
         (None, Some(_)) => case.namesake_gone(),
         (Some(state), Some(unit)) if state == unit.desired => case.placed(unit),
         (Some(_), _) => Verdict::Superseded,
+    };
+    match (verdict, cluster.obstacles.store_full()) {
+        // Neither the engine nor a machine can store its answer.
+        (Verdict::Waiting { .. }, Some(full)) => case.because(&full, None),
+        (verdict, _) => verdict,
     }
 }
 
@@ -59,12 +102,14 @@ impl Case<'_> {
         let Some(plan) = &self.facts.plan else {
             return self.reached(&[], &self.facts.seen);
         };
-        if let Some(reason @ Reason::MachineOnHold { .. }) = &plan.pending {
+        if let Some(reason @ (Reason::MachineOnHold { .. } | Reason::SetAside { .. })) =
+            &plan.pending
+        {
             return self.because(reason, None);
         }
         let staying = plan.machines.iter().map(|id| {
             let held = self.on_hold(id);
-            held.unwrap_or_else(|| self.awaiting_engine())
+            held.unwrap_or_else(|| self.unless_unreadable(id, self.awaiting_engine()))
         });
         let leaving = plan.leaving.iter().map(|id| self.leaving(id));
         first(staying.chain(leaving)).unwrap_or_else(|| self.awaiting_engine())
@@ -100,7 +145,9 @@ impl Case<'_> {
     fn placed(&self, unit: Wanted) -> Verdict {
         let plan = self.facts.plan.as_ref();
         let Some(plan) = plan.filter(|plan| plan.serial >= self.goal.serial) else {
-            return self.awaiting_engine();
+            let machines = plan.into_iter().flat_map(|plan| &plan.machines);
+            let each = |verdict, id| self.unless_unreadable(id, verdict);
+            return machines.fold(self.awaiting_engine(), each);
         };
         if self.goal.stop && plan.machines.is_empty() {
             return first(plan.leaving.iter().map(|id| self.leaving(id)))
@@ -109,8 +156,13 @@ impl Case<'_> {
         if let Some(reason) = &plan.pending {
             return match self.because(reason, None) {
                 // It is the engine that would notice the cause passing.
-                Verdict::Waiting { .. } if self.cluster.no_engine => self.awaiting_engine(),
-                verdict => verdict,
+                Verdict::Waiting { .. } if self.cluster.obstacles.no_engine => {
+                    self.awaiting_engine()
+                }
+                verdict => match reason {
+                    Reason::AwaitingStop { machine, .. } => self.unless_stuck(machine, verdict),
+                    _ => verdict,
+                },
             };
         }
         if plan.machines.is_empty() && !unit.global {
@@ -118,7 +170,8 @@ impl Case<'_> {
         }
         let open = plan.machines.iter().filter_map(|id| {
             if self.is_present(id) {
-                self.on_hold(id).or_else(|| self.progress(id))
+                let open = self.on_hold(id).or_else(|| self.progress(id));
+                open.map(|verdict| self.unless_stuck(id, verdict))
             } else {
                 (!unit.global).then(|| self.silent(id))
             }
@@ -158,14 +211,56 @@ impl Case<'_> {
         }
         // A machine that never got to hold the unit is about to confirm, whatever its trouble.
         let status = self.facts.statuses.get(id).filter(|s| s.hash.is_some());
-        match status.map(|status| &status.progress) {
+        let verdict = match status.map(|status| &status.progress) {
             Some(Progress::Working(step)) => waiting(Some(*step)),
-            Some(Progress::Blocked(
-                reason @ (Reason::StopRefused { .. }
-                | Reason::DiskTrouble { .. }
-                | Reason::SystemdTrouble { .. }),
-            )) => self.because(reason, Some(id)),
+            Some(Progress::Blocked(reason)) if prevents_stop(reason) => {
+                self.because(reason, Some(id))
+            }
             _ => waiting(None),
+        };
+        self.unless_stuck(id, verdict)
+    }
+
+    /// The same verdict, unless it waits for a machine that will not answer without help.
+    fn unless_stuck(&self, id: &MachineId, verdict: Verdict) -> Verdict {
+        let obstacles = &self.cluster.obstacles;
+        let unfit = match verdict {
+            Verdict::Waiting {
+                step: None,
+                why: None,
+            } => obstacles.unfit.get(id),
+            Verdict::Waiting { .. } => obstacles.stalls_jobs(id),
+            _ => None,
+        };
+        match unfit {
+            Some(reason) => self.obstacle(reason.clone(), Some(id)),
+            None => self.unless_unreadable(id, verdict),
+        }
+    }
+
+    fn unless_unreadable(&self, id: &MachineId, verdict: Verdict) -> Verdict {
+        let of_copy = (self.facts.unreadable.iter()).find(|(_, on)| on.as_ref() == Some(id));
+        let of_machine = self.cluster.unreadable.iter().find(|(_, of)| *of == id);
+        let key = (of_copy.map(|(key, _)| key)).or(of_machine.map(|(key, _)| key));
+        match (verdict, key) {
+            (Verdict::Waiting { step: None, .. }, Some(key)) => self.unreadable(key),
+            (verdict, _) => verdict,
+        }
+    }
+
+    fn unreadable(&self, key: &str) -> Verdict {
+        self.obstacle(Reason::Unreadable { key: key.into() }, None)
+    }
+
+    /// For trouble that may pass in a moment, and otherwise needs help.
+    fn obstacle(&self, reason: Reason, machine: Option<&MachineId>) -> Verdict {
+        let why = Explained::new(&self.goal.name, reason, machine.cloned());
+        match self.cluster.obstacles.trouble_lasts {
+            true => Verdict::Blocked { why },
+            false => Verdict::Waiting {
+                step: None,
+                why: Some(why),
+            },
         }
     }
 
@@ -180,7 +275,7 @@ impl Case<'_> {
 
     /// Only the engine can declare the machine lost.
     fn silent(&self, id: &MachineId) -> Verdict {
-        if self.cluster.no_engine {
+        if self.cluster.obstacles.no_engine {
             return self.awaiting_engine();
         }
         let machine = id.clone();
@@ -188,7 +283,7 @@ impl Case<'_> {
     }
 
     fn awaiting_engine(&self) -> Verdict {
-        if self.cluster.no_engine {
+        if self.cluster.obstacles.no_engine {
             self.because(&Reason::NoEngine, None)
         } else {
             waiting(None)
@@ -220,6 +315,8 @@ impl Case<'_> {
 }
 
 fn waiting(step: Option<Step>) -> Verdict {
+    // An older client cannot read a step that a newer machine has published.
+    let step = step.filter(|step| !matches!(step, Step::Other(_)));
     Verdict::Waiting { step, why: None }
 }
 

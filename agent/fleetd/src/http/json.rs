@@ -4,6 +4,7 @@ use super::reply::{Failure, Result};
 use fleet_model::limits;
 use serde::de::value::MapAccessDeserializer;
 use serde::de::{self, Deserialize, DeserializeSeed, Deserializer, IntoDeserializer};
+use std::cell::Cell;
 use std::fmt;
 use std::marker::PhantomData;
 
@@ -13,45 +14,67 @@ const DEPTH: usize = 32;
 const STRING: usize = 6 * limits::UNIT_TEXT;
 /// Units, machines or operations in one request.
 pub const ITEMS: usize = 25_000;
-/// Marks an error of ours on its way through serde, which carries only text. It is about what
-/// the JSON says, so a place in the JSON would mislead.
-const REFUSAL: &str = "refused: ";
+
+#[derive(Debug, thiserror::Error)]
+enum Error {
+    #[error("unable to decode body: {0}")]
+    Shape(#[from] ShapeError),
+    #[error("unable to decode body: {0}")]
+    Syntax(#[from] serde_json::Error),
+    /// It is about what the JSON says, so a place in the JSON would mislead.
+    #[error("{}", .0.0)]
+    Refused(Refusal),
+}
+
+#[derive(Debug, thiserror::Error)]
+enum ShapeError {
+    #[error("it is UTF-16; send it as UTF-8")]
+    Utf16,
+    #[error("it is nested deeper than the limit of {DEPTH}")]
+    TooDeep,
+    #[error("it has more than the limit of {0} items and fields; send it in parts")]
+    TooManyMembers(usize),
+    #[error("one string alone exceeds the limit on a unit's text, {} KiB", limits::UNIT_TEXT >> 10)]
+    StringTooLong,
+}
+
+/// Why [`list`] stopped at an item.
+#[derive(Debug)]
+struct Refusal(String);
+
+thread_local! {
+    /// serde's errors carry only text, and a derived `Deserialize` takes no context. So a refusal
+    /// waits here while its error unwinds to [`parse`], which is on the same thread.
+    static REFUSAL: Cell<Option<Refusal>> = const { Cell::new(None) };
+}
 
 /// Decodes the first value of `body`, which may have `members` array items and object fields.
 pub fn decode<'a, T: Deserialize<'a>>(body: &'a [u8], members: usize) -> Result<T> {
-    let undecodable = |why| Failure::bad(format!("unable to decode body: {why}"));
+    parse(body, members).map_err(Failure::bad)
+}
+
+fn parse<'a, T: Deserialize<'a>>(body: &'a [u8], members: usize) -> Result<T, Error> {
     let body = body.strip_prefix("\u{feff}".as_bytes()).unwrap_or(body);
-    check_shape(body, members).map_err(undecodable)?;
-    T::deserialize(&mut serde_json::Deserializer::from_slice(body)).map_err(|error| {
-        let why = error.to_string();
-        let place = format!(" at line {} column {}", error.line(), error.column());
-        match why.strip_prefix(REFUSAL) {
-            Some(refusal) => Failure::bad(refusal.strip_suffix(&place).unwrap_or(refusal)),
-            None => undecodable(why),
-        }
-    })
+    check_shape(body, members)?;
+    let parsed = T::deserialize(&mut serde_json::Deserializer::from_slice(body));
+    let refusal = REFUSAL.take();
+    parsed.map_err(|error| refusal.map_or(Error::Syntax(error), Error::Refused))
 }
 
 /// Applies the limits that serde has no hook for. They cover unknown fields too.
-fn check_shape(body: &[u8], members: usize) -> Result<(), String> {
+fn check_shape(body: &[u8], members: usize) -> Result<(), ShapeError> {
     if body.starts_with(b"\xff\xfe") || body.starts_with(b"\xfe\xff") {
-        return Err("it is UTF-16; send it as UTF-8".into());
+        return Err(ShapeError::Utf16);
     }
     let (mut depth, mut commas, mut at) = (0, 0, 0);
     while let Some(byte) = body.get(at) {
         at += 1;
         match byte {
-            b'[' | b'{' if depth == DEPTH => {
-                return Err(format!("it is nested deeper than the limit of {DEPTH}"));
-            }
+            b'[' | b'{' if depth == DEPTH => return Err(ShapeError::TooDeep),
             b'[' | b'{' => depth += 1,
             b']' | b'}' if depth <= 1 => break,
             b']' | b'}' => depth -= 1,
-            b',' if commas == members => {
-                return Err(format!(
-                    "it has more than the limit of {members} items and fields; send it in parts"
-                ));
-            }
+            b',' if commas == members => return Err(ShapeError::TooManyMembers(members)),
             b',' => commas += 1,
             b'"' => at = string_end(body, at)?,
             _ => {}
@@ -60,7 +83,7 @@ fn check_shape(body: &[u8], members: usize) -> Result<(), String> {
     Ok(())
 }
 
-fn string_end(body: &[u8], start: usize) -> Result<usize, String> {
+fn string_end(body: &[u8], start: usize) -> Result<usize, ShapeError> {
     let mut at = start;
     while at - start <= STRING {
         match body.get(at) {
@@ -69,10 +92,7 @@ fn string_end(body: &[u8], start: usize) -> Result<usize, String> {
             Some(_) => at += 1,
         }
     }
-    Err(format!(
-        "one string alone exceeds the limit on a unit's text, {} KiB",
-        limits::UNIT_TEXT >> 10
-    ))
+    Err(ShapeError::StringTooLong)
 }
 
 /// A struct whose field names, declared in lower case, match in any case.
@@ -144,7 +164,11 @@ pub fn list<'de, T: Deserialize<'de>, D: Deserializer<'de>>(
         fn visit_seq<A: de::SeqAccess<'de>>(mut self, mut seq: A) -> Result<Vec<T>, A::Error> {
             let mut items = Vec::new();
             while let Some(item) = seq.next_element()? {
-                (self.0)(&item).map_err(|why| de::Error::custom(format!("{REFUSAL}{why}")))?;
+                if let Err(why) = (self.0)(&item) {
+                    let error = de::Error::custom(&why);
+                    REFUSAL.set(Some(Refusal(why)));
+                    return Err(error);
+                }
                 items.push(item);
             }
             Ok(items)
@@ -162,5 +186,21 @@ impl<'de, T: Deserialize<'de>> Deserialize<'de> for Few<T> {
         let mut room = 0..ITEMS;
         let full = || format!("a list exceeds the limit of {ITEMS} items; send it in parts");
         list(deserializer, |_| room.next().map(drop).ok_or_else(full)).map(Self)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_refusal_has_no_place_and_does_not_outlive_its_request() {
+        let many = format!("[{}0]", "0,".repeat(ITEMS));
+        let few = |body: &str| parse::<Few<u8>>(body.as_bytes(), usize::MAX).err().unwrap();
+        assert_eq!(
+            few(&many).to_string(),
+            "a list exceeds the limit of 25000 items; send it in parts"
+        );
+        assert!(matches!(few("[true]"), Error::Syntax(_)));
     }
 }

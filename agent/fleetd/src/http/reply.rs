@@ -112,10 +112,20 @@ pub fn json(value: &impl Serialize) -> Response {
 /// An answer from this machine alone, because of `why`.
 pub fn stale(value: &impl Serialize, why: &Failure) -> Response {
     let mut response = json(value);
-    let why = utf8_percent_encode(&why.message, CONTROLS).to_string();
-    let why = HeaderValue::try_from(why).unwrap_or(HeaderValue::from_static("store unreachable"));
-    response.headers_mut().insert(api::STALE_HEADER, why);
+    add_header(&mut response, api::STALE_HEADER, &why.message);
     response
+}
+
+/// Adds something that the reader of the answer should know. fleetctl prints it on stderr.
+pub fn warn(response: &mut Response, warning: &str) {
+    add_header(response, api::WARNING_HEADER, warning);
+}
+
+fn add_header(response: &mut Response, name: &'static str, text: &str) {
+    // All that is left after the encoding is printable ASCII, which any header may hold.
+    if let Ok(value) = HeaderValue::try_from(utf8_percent_encode(text, CONTROLS).to_string()) {
+        response.headers_mut().append(name, value);
+    }
 }
 
 pub fn empty(status: StatusCode) -> Response {

@@ -1,9 +1,9 @@
-//! Who is asking, and what they may do.
+//! Who gets in over TCP: holders of a client certificate, or anyone if the settings say so.
 
-use super::Api;
+use super::access::{Access, Caller};
 use super::certificate::Subject;
-use super::connection::{HEADER_TIME, Io};
-use super::reply::{Failure, Result};
+use super::reply::Failure;
+use super::server::{HEADER_TIME, Io, Server};
 use crate::config::{ApiTls, Config};
 use crate::log::{self, Topic};
 use crate::shared::lock;
@@ -12,73 +12,26 @@ use hyper::StatusCode;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use rustls::server::WebPkiClientVerifier;
-use std::fmt::Display;
 use std::net::SocketAddr;
 use std::path::Path;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
-use tokio::net::{TcpStream, UnixStream};
+use tokio::net::TcpStream;
 use tokio_rustls::TlsAcceptor;
 
 /// How long a client whose handshake has failed has to read why.
 const LINGER: Duration = Duration::from_secs(2);
 
-#[derive(Clone, Debug)]
-pub enum Access {
-    Full,
-    /// Names what is read-only: the socket or the certificate.
-    ReadOnly(&'static str),
-    Refused(Failure),
-}
-
-#[derive(Debug)]
-pub struct Caller {
-    who: String,
-    access: Access,
-}
-
-impl Caller {
-    pub fn local(stream: &UnixStream, access: Access) -> Self {
-        let who = match stream.peer_cred() {
-            Ok(peer) => format!("uid {} (pid {})", peer.uid(), peer.pid().unwrap_or(0)),
-            Err(error) => format!("a local process ({error})"),
-        };
-        Self { who, access }
-    }
-
-    pub fn may_read(&self) -> Result<()> {
-        match &self.access {
-            Access::Refused(failure) => Err(failure.clone()),
-            Access::Full | Access::ReadOnly(_) => Ok(()),
-        }
-    }
-
-    pub fn may_write(&self) -> Result<()> {
-        match &self.access {
-            Access::ReadOnly(what) => Err(Failure::new(
-                StatusCode::FORBIDDEN,
-                format!("{what} is read-only; send changes to /run/fleet.sock on a machine"),
-            )),
-            Access::Full | Access::Refused(_) => self.may_read(),
-        }
-    }
-
-    /// A journal entry that says what this caller asked for.
-    pub fn asked(&self, what: impl Display) -> log::Entry {
-        log::info(Topic::Request, format!("{} asked: {what}", self.who))
-            .field("FLEET_CALLER", &self.who)
-    }
-}
-
 /// Applies the settings in force now to a TCP connection. `None` if its handshake failed.
 pub async fn admit(
-    api: &Api,
+    server: &Server,
+    cache: &TlsCache,
     stream: TcpStream,
     from: SocketAddr,
     mut access: Access,
 ) -> Option<(Box<dyn Io>, Caller)> {
-    let config = api.shared.config();
+    let config = server.shared.config();
     let Some(files) = &config.api_tls else {
         if !config.api_allow_unauthenticated {
             access = Access::Refused(Failure::new(
@@ -89,12 +42,12 @@ pub async fn admit(
             ));
         }
         let who = format!("{from} (unauthenticated)");
-        return Some((Box::new(stream), Caller { who, access }));
+        return Some((Box::new(stream), Caller::new(who, access)));
     };
-    let acceptor = api.tls.acceptor(&config, files)?;
+    let acceptor = cache.acceptor(&config, files)?;
     let handshake = tokio::select! {
         ended = tokio::time::timeout(HEADER_TIME, acceptor.accept(stream).into_fallible()) => ended.ok()?,
-        () = super::connection::last_call(api) => return None,
+        () = server.stop.overdue() => return None,
     };
     let stream = match handshake {
         Ok(stream) => stream,
@@ -112,7 +65,7 @@ pub async fn admit(
         access = Access::ReadOnly("a certificate with OU=readonly");
     }
     let who = format!("{from} ({subject})");
-    Some((Box::new(stream), Caller { who, access }))
+    Some((Box::new(stream), Caller::new(who, access)))
 }
 
 /// In TLS 1.3 a client sends its request before it learns that its certificate is refused. Closing

@@ -2,6 +2,9 @@
 
 use rustls::pki_types::CertificateDer;
 use std::fmt::{self, Display, Write};
+use x509_cert::der::oid::db::rfc4519;
+use x509_cert::der::{self, Reader, SliceReader};
+use x509_cert::name::RelativeDistinguishedName;
 
 pub struct Subject {
     pub read_only: bool,
@@ -12,7 +15,7 @@ pub struct Subject {
 impl Subject {
     pub fn of(certificate: &CertificateDer<'_>) -> Self {
         let parsed = webpki::EndEntityCert::try_from(certificate).ok();
-        let names = parsed.and_then(|parsed| names(parsed.subject()));
+        let names = parsed.and_then(|parsed| names(parsed.subject()).ok());
         let marks = |(kind, value): &(_, String)| {
             *kind == "OU" && value.trim().eq_ignore_ascii_case("readonly")
         };
@@ -37,36 +40,22 @@ impl Display for Subject {
     }
 }
 
-/// The CN, O and OU of an X.501 name, which is a row of sets of (identifier, string) pairs.
-fn names(mut subject: &[u8]) -> Option<Vec<(&'static str, String)>> {
-    let mut names = Vec::new();
-    while !subject.is_empty() {
-        let mut set = element(&mut subject)?;
-        while !set.is_empty() {
-            let mut pair = element(&mut set)?;
-            let kind = match element(&mut pair)? {
-                [0x55, 4, 3] => "CN",
-                [0x55, 4, 10] => "O",
-                [0x55, 4, 11] => "OU",
+/// The CN, O and OU of a subject. Only the subject is parsed, since x509-cert refuses some
+/// certificates that rustls has accepted, such as those with a long serial number.
+fn names(subject: &[u8]) -> der::Result<Vec<(&'static str, String)>> {
+    let (mut reader, mut names) = (SliceReader::new(subject)?, Vec::new());
+    while !reader.is_finished() {
+        for attribute in reader.decode::<RelativeDistinguishedName>()?.iter() {
+            let kind = match attribute.oid {
+                rfc4519::CN => "CN",
+                rfc4519::O => "O",
+                rfc4519::OU => "OU",
                 _ => continue,
             };
             // The wide string types pad ASCII with zeros.
-            let value = String::from_utf8_lossy(element(&mut pair)?).replace('\0', "");
+            let value = String::from_utf8_lossy(attribute.value.value()).replace('\0', "");
             names.push((kind, value));
         }
     }
-    Some(names)
-}
-
-/// Takes one DER element off `input`, and returns its content.
-fn element<'a>(input: &mut &'a [u8]) -> Option<&'a [u8]> {
-    let (length, rest) = match *input {
-        [_, short @ ..=0x7f, rest @ ..] => (u16::from(*short), rest),
-        [_, 0x81, low, rest @ ..] => (u16::from(*low), rest),
-        [_, 0x82, high, low, rest @ ..] => (u16::from_be_bytes([*high, *low]), rest),
-        _ => return None,
-    };
-    let (content, rest) = rest.split_at_checked(length.into())?;
-    *input = rest;
-    Some(content)
+    Ok(names)
 }

@@ -1,11 +1,10 @@
 //! The verdict on a goal, from made-up facts.
 
-use super::rig::{id, name, status};
-use crate::api::verdict::{Cluster, Facts, Wanted, verdict};
-use crate::api::view;
+use crate::rig::{disk_full, id, name, no_bus, status};
 use fleet_model::State::{Inactive, Launched, Loaded};
-use fleet_model::api::{Goal, Verdict};
+use fleet_model::api::{self, Goal, Verdict};
 use fleet_model::{MachineId, Plan, Progress, Reason, State, Step};
+use fleet_planner::verdict::{Cluster, Facts, Wanted, verdict};
 
 const SERIAL: u64 = 10;
 
@@ -14,7 +13,7 @@ struct Case(Goal, Facts, Cluster);
 /// The write is stored, `m1` and `m2` are present, and nobody has answered yet.
 fn asked(state: Option<State>) -> Case {
     let goal = Goal {
-        name: name("a.service"),
+        name: name("a"),
         serial: SERIAL,
         state,
         from: Vec::new(),
@@ -22,7 +21,12 @@ fn asked(state: Option<State>) -> Case {
     };
     let mut cluster = Cluster::default();
     for id in ["m1", "m2"].map(id) {
-        let machine = view::machine(&id, &Default::default(), &Default::default());
+        let machine = api::Machine {
+            id: id.clone(),
+            metadata: Default::default(),
+            primary_ip: String::new(),
+            hostname: String::new(),
+        };
         cluster.present.insert(id, machine);
     }
     Case(goal, Facts::default(), cluster).unit(state, SERIAL)
@@ -68,7 +72,7 @@ impl Case {
 
     #[track_caller]
     fn is(self, expected: &str) -> Self {
-        let kind = |reason: &Reason| serde_json::to_value(reason).unwrap()["kind"].to_string();
+        let kind = |reason: &Reason| format!("{reason:?}").split(' ').next().unwrap().to_owned();
         let words = match verdict(&self.0, &self.1, &self.2) {
             Verdict::Waiting { why: Some(why), .. } => format!("waiting {}", kind(&why.reason)),
             Verdict::Waiting {
@@ -88,7 +92,7 @@ impl Case {
                 "reached".to_owned() + &on.chain(lost).collect::<String>()
             }
         };
-        assert_eq!(words.replace('"', ""), expected);
+        assert_eq!(words, expected);
         self
     }
 }
@@ -112,7 +116,7 @@ fn a_start_waits_for_answers_to_its_own_write() {
         .status("m1", SERIAL, Progress::Working(Step::Starting))
         .is("starting")
         .status("m1", SERIAL, failed())
-        .is("blocked failed")
+        .is("blocked Failed")
         .status("m1", SERIAL + 1, Progress::Settled)
         .is("reached on m1");
 }
@@ -121,17 +125,17 @@ fn a_start_waits_for_answers_to_its_own_write() {
 fn only_a_passing_reason_is_waited_out() {
     (asked(Some(Launched)).plan(SERIAL, &[], &[]))
         .pending(Reason::StoreSettling)
-        .is("waiting store-settling")
+        .is("waiting StoreSettling")
         .pending(Reason::PeerCycle)
-        .is("blocked peer-cycle")
+        .is("blocked PeerCycle")
         .plan(SERIAL, &["gone"], &[])
-        .is("waiting machine-silent")
-        .with(|case| case.2.no_engine = true)
-        .is("blocked no-engine")
+        .is("waiting MachineSilent")
+        .with(|case| case.2.obstacles.no_engine = true)
+        .is("blocked NoEngine")
         .plan(SERIAL, &["m1"], &[])
         .is("waiting")
         .with(|case| case.2.held = [id("m1")].into())
-        .is("blocked machine-on-hold");
+        .is("blocked MachineOnHold");
 }
 
 #[test]
@@ -141,7 +145,7 @@ fn a_global_unit_waits_for_every_present_machine() {
         .status("m1", SERIAL, failed())
         .is("waiting")
         .status("m2", SERIAL, Progress::Settled)
-        .is("blocked failed")
+        .is("blocked Failed")
         .status("m1", SERIAL, Progress::Settled)
         .is("reached on m1 on m2 without gone");
 }
@@ -153,7 +157,7 @@ fn a_stop_is_content_with_what_blocks_a_load() {
         .status("m1", SERIAL, failed())
         .is("reached on m1")
         .status("m1", SERIAL, taken)
-        .is("blocked name-taken")
+        .is("blocked NameTaken")
         .with(|case| case.0.stop = true)
         .is("reached on m1")
         .plan(SERIAL, &[], &["m1"])
@@ -162,7 +166,7 @@ fn a_stop_is_content_with_what_blocks_a_load() {
         .pending(Reason::NoMachines)
         .is("reached")
         .with(|case| case.0.stop = false)
-        .is("blocked no-machines");
+        .is("blocked NoMachines");
 }
 
 #[test]
@@ -177,9 +181,9 @@ fn a_removal_is_over_when_the_plan_is_gone() {
             .status("m1", 1, Progress::Working(Step::Stopping))
             .is("stopping")
             .status("m1", 1, refused)
-            .is("blocked stop-refused")
+            .is("blocked StopRefused")
             .plan(0, &[], &["gone"])
-            .is("waiting machine-silent")
+            .is("waiting MachineSilent")
             .with(|case| case.1.plan = None)
             .is("reached without gone");
     }
@@ -205,4 +209,72 @@ fn a_later_write_supersedes_all_but_a_destroy() {
         .is("stopping")
         .status("m1", SERIAL + 1, Progress::Working(Step::Starting))
         .is("reached");
+}
+
+#[test]
+fn nothing_waits_for_a_full_store() {
+    let full = |case: &mut Case| case.2.obstacles.store_full = Some("etcd is full".into());
+    for state in [None, Some(Inactive), Some(Loaded), Some(Launched)] {
+        (asked(state).plan(1, &["m1"], &[]).is("waiting"))
+            .with(full)
+            .is("blocked StoreFull");
+    }
+    (asked(Some(Launched)).plan(SERIAL, &["m1"], &[]))
+        .status("m1", SERIAL, Progress::Settled)
+        .with(full)
+        .is("reached on m1");
+}
+
+fn unfit(reason: Reason) -> impl FnOnce(&mut Case) {
+    move |case| drop(case.2.obstacles.unfit.insert(id("m1"), reason))
+}
+
+fn lasting(case: &mut Case) {
+    case.2.obstacles.trouble_lasts = true;
+}
+
+#[test]
+fn nothing_waits_long_for_an_unfit_machine() {
+    let awaited = Reason::AwaitingStop {
+        unit: name("b"),
+        machine: id("m1"),
+    };
+    for case in [
+        asked(Some(Launched)).plan(SERIAL, &["m1"], &[]),
+        asked(None).plan(0, &[], &["m1"]),
+        (asked(Some(Launched)).plan(SERIAL, &[], &[])).pending(awaited),
+    ] {
+        (case.with(unfit(no_bus())).is("waiting SystemdTrouble"))
+            .with(lasting)
+            .is("blocked SystemdTrouble");
+    }
+}
+
+#[test]
+fn a_stop_on_a_full_disk_is_waited_for() {
+    (asked(None).plan(0, &[], &["m1"]))
+        .with(unfit(disk_full()))
+        .with(lasting)
+        .is("blocked DiskTrouble")
+        .status("m1", 1, Progress::Working(Step::Stopping))
+        .is("stopping");
+}
+
+#[test]
+fn an_unreadable_record_is_not_taken_for_an_absent_one() {
+    let unreadable = |key: &'static str, on: Option<&'static str>| {
+        move |case: &mut Case| drop(case.1.unreadable.insert(key.into(), on.map(id)))
+    };
+    (asked(None).is("reached"))
+        .with(unreadable("plans/a.service", None))
+        .is("waiting Unreadable")
+        .with(lasting)
+        .is("blocked Unreadable");
+    (asked(Some(Launched))
+        .plan(SERIAL, &["m1"], &[])
+        .with(lasting))
+    .with(unreadable("status/a.service/m2", Some("m2")))
+    .is("waiting")
+    .with(unreadable("status/a.service/m1", Some("m1")))
+    .is("blocked Unreadable");
 }

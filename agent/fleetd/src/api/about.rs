@@ -1,0 +1,18 @@
+//! The routes about the agent itself, which need no store.
+
+use super::context::Api;
+use crate::http::reply::{self, Response, Result};
+use crate::metrics::CONTENT_TYPE;
+use hyper::StatusCode;
+use std::sync::Arc;
+
+const DISCOVERY: &str = include_str!("discovery.json");
+
+pub async fn discovery() -> Result<Response> {
+    Ok(reply::bytes(StatusCode::OK, reply::JSON, DISCOVERY.into()))
+}
+
+pub async fn metrics(api: Arc<Api>) -> Result<Response> {
+    let text = api.shared.metrics.render();
+    Ok(reply::bytes(StatusCode::OK, CONTENT_TYPE, text.into()))
+}

@@ -1,0 +1,16 @@
+//! HTTP on the sockets that systemd passes: connections, TLS, who may do what, and the limits on
+//! what a client sends. What a request means is for the handler to say.
+
+pub mod access;
+pub mod body;
+pub mod certificate;
+mod connection;
+pub mod json;
+mod listener;
+pub mod query;
+pub mod reply;
+pub mod server;
+pub mod stream;
+pub mod tls;
+
+pub use listener::serve;

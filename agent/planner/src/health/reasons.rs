@@ -1,0 +1,29 @@
+//! Small judgements that the lists, the waits and `health` must make alike.
+
+use fleet_model::{MachineId, Plan, Reason, Rules, State, Unit, UnitName};
+
+pub fn is_global(name: &UnitName, unit: &Unit) -> bool {
+    Rules::of(name, &unit.file()).global
+}
+
+/// Whether the engine has yet to answer the last write to a unit.
+pub fn awaits_engine(unit: &Unit, plan: Option<&Plan>) -> bool {
+    match plan {
+        Some(plan) => plan.serial < unit.serial,
+        None => unit.desired != State::Inactive,
+    }
+}
+
+/// Whether a machine on hold would keep its copy of the unit once the store is accepted.
+pub fn wants_copy(name: &UnitName, unit: &Unit, plan: &Plan, on: &MachineId) -> bool {
+    let is_elsewhere = !plan.machines.is_empty() && !plan.machines.contains(on);
+    unit.desired != State::Inactive && (!is_elsewhere || is_global(name, unit))
+}
+
+/// Whether a copy that is blocked for this reason cannot leave its machine.
+pub fn prevents_stop(reason: &Reason) -> bool {
+    matches!(
+        reason,
+        Reason::StopRefused { .. } | Reason::DiskTrouble { .. } | Reason::SystemdTrouble { .. }
+    )
+}

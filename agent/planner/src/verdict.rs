@@ -1,1 +1,0 @@
-//! Whether a command that waits has got what it asked for.

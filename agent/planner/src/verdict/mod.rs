@@ -1,0 +1,10 @@
+//! What each wait means: whether a command has got what it asked for, and when waiting longer
+//! will not help. No command may wait for what cannot happen.
+
+mod goal;
+mod moves;
+mod obstacles;
+
+pub use goal::{Cluster, Facts, Wanted, verdict};
+pub use moves::Moves;
+pub use obstacles::{Obstacles, Timer};

@@ -1,0 +1,171 @@
+//! How far a drain or a rebalance has come, read off the units' plans.
+
+use super::obstacles::Obstacles;
+use fleet_model::api::Explained;
+use fleet_model::moves::{Follow, News, Origin, Stage, Stay};
+use fleet_model::{MachineId, Plan, UnitName};
+use std::collections::{BTreeMap, BTreeSet};
+
+#[derive(Debug, Default)]
+pub struct Moves {
+    /// Whether each of the machines that are followed is drained. With none, it is the rebalance.
+    machines: BTreeMap<MachineId, bool>,
+    stages: BTreeMap<UnitName, BTreeMap<MachineId, Stage>>,
+    unsaid: BTreeSet<Origin>,
+    is_rebalancing: bool,
+}
+
+impl Moves {
+    pub fn new(follow: Follow) -> Self {
+        let mut moves = Self {
+            machines: follow.machines.into_iter().map(|id| (id, false)).collect(),
+            ..Self::default()
+        };
+        for origin in follow.units {
+            moves.set_stage(origin, Stage::Gone);
+        }
+        moves
+    }
+
+    pub fn set_rebalancing(&mut self, is_rebalancing: bool) {
+        self.is_rebalancing = is_rebalancing;
+    }
+
+    pub fn follows(&self, id: &MachineId) -> bool {
+        self.machines.contains_key(id)
+    }
+
+    pub fn set_drained(&mut self, id: &MachineId, is_drained: bool) {
+        if let Some(known) = self.machines.get_mut(id) {
+            *known = is_drained;
+        }
+    }
+
+    pub fn set_plan(&mut self, name: &UnitName, plan: Option<&Plan>) {
+        let named = plan.into_iter().flat_map(|plan| {
+            let left = plan.moving().map(|moving| &moving.from);
+            plan.machines.iter().chain(&plan.leaving).chain(left)
+        });
+        let known = self.stages.get(name).into_iter().flat_map(BTreeMap::keys);
+        let followed = named.filter(|id| self.follows(id)).chain(known);
+        for from in followed.cloned().collect::<BTreeSet<_>>() {
+            let old = self.stages.get(name).and_then(|stages| stages.get(&from));
+            let is_back = plan.is_some_and(|plan| plan.machines.contains(&from));
+            let origin = Origin {
+                name: name.clone(),
+                from,
+            };
+            let new = Stage::of(&origin, plan);
+            // What becomes of a unit after it has moved is no part of the move. And the end of a
+            // rebalance takes the reasons out of the plans.
+            let is_kept = match old {
+                Some(Stage::Moved { .. }) => !is_back,
+                Some(Stage::Stays { .. }) => new == Stage::Waiting && self.machines.is_empty(),
+                _ => false,
+            };
+            if !is_kept && old != Some(&new) {
+                self.set_stage(origin, new);
+            }
+        }
+    }
+
+    /// For a unit whose plan cannot be read: it is not gone, and the engine writes the plan again.
+    pub fn set_plan_unknown(&mut self, name: &UnitName) {
+        let stages = self
+            .stages
+            .get_mut(name)
+            .into_iter()
+            .flat_map(BTreeMap::values_mut);
+        for stage in stages.filter(|stage| **stage == Stage::Gone) {
+            *stage = Stage::Waiting;
+        }
+    }
+
+    /// What has not been said yet, and whether the last of it ends the stream.
+    pub fn news(&mut self, obstacles: &Obstacles) -> (Vec<News>, bool) {
+        if self.machines.is_empty() && !self.is_rebalancing {
+            self.replace_stages(|_, stage| {
+                (*stage == Stage::Waiting).then(|| Stage::stays(Stay::Overtaken))
+            });
+        }
+        let is_stuck = self.give_up(obstacles);
+        let end = (self.end(is_stuck)).or(obstacles.no_engine.then_some(News::NoEngine));
+        let say = |origin: Origin| {
+            let stage = self.stages.get(&origin.name)?.get(&origin.from)?.clone();
+            Some(News::Unit { origin, stage })
+        };
+        let unsaid = std::mem::take(&mut self.unsaid).into_iter();
+        let is_over = end.is_some();
+        (unsaid.filter_map(say).chain(end).collect(), is_over)
+    }
+
+    /// Ends the moves that are left if none of them can go on, and says whether it did.
+    fn give_up(&mut self, obstacles: &Obstacles) -> bool {
+        let obstacle = |from: &MachineId, stage: &Stage| {
+            let machine = match stage {
+                Stage::Starting { to } => to,
+                _ => from,
+            };
+            let unfit = obstacles
+                .stalls_jobs(machine)
+                .filter(|_| obstacles.trouble_lasts);
+            obstacles.store_full().or(unfit.cloned())
+        };
+        let (mut is_blocked, mut is_moving) = (false, false);
+        for (from, stage) in self
+            .stages
+            .values()
+            .flatten()
+            .filter(|(_, it)| it.is_transient())
+        {
+            match obstacle(from, stage) {
+                Some(_) => is_blocked = true,
+                None => is_moving |= *stage != Stage::Waiting,
+            }
+        }
+        if !is_blocked || is_moving {
+            return false;
+        }
+        self.replace_stages(|origin, stage| {
+            let stage = Some(stage).filter(|stage| stage.is_transient())?;
+            Some(match (stage, obstacle(&origin.from, stage)) {
+                (Stage::Starting { to }, Some(reason)) => Stage::Failed {
+                    why: Explained::new(&origin.name, reason, Some(to.clone())),
+                },
+                (_, Some(reason)) => Stage::stays(Stay::Nowhere { reason }),
+                (_, None) => Stage::stays(Stay::Queued),
+            })
+        });
+        true
+    }
+
+    fn end(&self, is_stuck: bool) -> Option<News> {
+        if let Some((machine, _)) = self.machines.iter().find(|(_, drained)| !**drained) {
+            let machine = machine.clone();
+            return Some(News::Undrained { machine });
+        }
+        let mut stages = self.stages.values().flat_map(BTreeMap::values);
+        let is_busy =
+            (self.machines.is_empty() && self.is_rebalancing) || stages.any(Stage::is_transient);
+        (is_stuck || !is_busy).then_some(News::Rest)
+    }
+
+    fn set_stage(&mut self, origin: Origin, stage: Stage) {
+        let stages = self.stages.entry(origin.name.clone()).or_default();
+        stages.insert(origin.from.clone(), stage);
+        self.unsaid.insert(origin);
+    }
+
+    fn replace_stages(&mut self, replacement: impl Fn(&Origin, &Stage) -> Option<Stage>) {
+        for (name, stages) in &mut self.stages {
+            for (from, stage) in stages {
+                let (name, from) = (name.clone(), from.clone());
+                let origin = Origin { name, from };
+                if let Some(new) = replacement(&origin, stage) {
+                    *stage = new;
+                    self.unsaid.insert(origin);
+                }
+            }
+        }
+    }
+}

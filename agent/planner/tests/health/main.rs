@@ -1,0 +1,6 @@
+//! What `health`, `explain` and the waits make of made-up records.
+
+mod cluster;
+mod goals;
+mod moves;
+mod rig;

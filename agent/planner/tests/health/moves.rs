@@ -1,0 +1,85 @@
+//! When following a drain ends.
+
+use crate::rig::{disk_full, id, name, no_bus};
+use fleet_model::moves::{Follow, News, Stage};
+use fleet_model::{Plan, Reason};
+use fleet_planner::verdict::{Moves, Obstacles, Timer};
+use std::time::Duration;
+
+/// `m1` is drained: `a` is stopping there, and `b` waits for its turn.
+fn draining() -> Moves {
+    let mut moves = Moves::new(Follow {
+        machines: vec![id("m1")],
+        units: Vec::new(),
+    });
+    moves.set_drained(&id("m1"), true);
+    let (mut stopping, mut waiting) = (Plan::default(), Plan::default());
+    (stopping.leaving, waiting.machines) = (vec![id("m1")], vec![id("m1")]);
+    moves.set_plan(&name("a"), Some(&stopping));
+    moves.set_plan(&name("b"), Some(&waiting));
+    assert!(!moves.news(&Obstacles::default()).1);
+    moves
+}
+
+/// Why each unit stays, if the stream ends.
+fn ending(obstacles: &Obstacles) -> Option<Vec<String>> {
+    let (news, is_over) = draining().news(obstacles);
+    let message = |news| match news {
+        News::Unit {
+            stage: Stage::Stays { message, .. },
+            ..
+        } => Some(message),
+        _ => None,
+    };
+    is_over.then(|| news.into_iter().filter_map(message).collect())
+}
+
+fn unfit(machine: &str, reason: Reason) -> Obstacles {
+    Obstacles {
+        unfit: [(id(machine), reason)].into(),
+        trouble_lasts: true,
+        ..Obstacles::default()
+    }
+}
+
+#[test]
+fn a_drain_is_not_followed_past_what_it_cannot_overcome() {
+    let full = Obstacles {
+        store_full: Some("etcd is full".into()),
+        ..Obstacles::default()
+    };
+    assert_eq!(ending(&full).unwrap(), ["etcd is full"; 2]);
+    assert_eq!(
+        ending(&unfit("m1", no_bus())).unwrap(),
+        vec![no_bus().to_string(); 2]
+    );
+}
+
+#[test]
+fn a_drain_is_followed_past_what_does_not_stop_it() {
+    assert_eq!(ending(&unfit("m1", disk_full())), None);
+    assert_eq!(ending(&unfit("m2", no_bus())), None);
+}
+
+#[test]
+fn trouble_must_last_without_a_break() {
+    let (mut timer, mut obstacles) = (Timer::new(Duration::ZERO), Obstacles::default());
+    let ticks = [
+        (0, true),
+        (4, true),
+        (5, false),
+        (6, true),
+        (10, true),
+        (11, true),
+    ];
+    let lasts = ticks.map(|(second, has_unreadable)| {
+        timer.tick(
+            &mut obstacles,
+            true,
+            has_unreadable,
+            Duration::from_secs(second),
+        );
+        obstacles.trouble_lasts
+    });
+    assert_eq!(lasts, [false, false, false, false, false, true]);
+}

@@ -1,0 +1,106 @@
+//! Decodes the store's keys into the [`Records`] that `health` and `explain` judge.
+
+use crate::schema::{COMMITS, EVENTS, MACHINES, NODES, OVERRIDES, PLANS, ROLLOUTS, STATUS, UNITS};
+use crate::schema::{Key, Meta, Receipt};
+use crate::store::Range;
+use fleet_model::moves::Rebalance;
+use fleet_model::{MachineId, UnitName};
+use fleet_planner::health::{Records, Unreadable};
+use serde::de::DeserializeOwned;
+use std::collections::BTreeMap;
+
+/// Units come before assignments, so that the two share their texts. Earlier versions of units are
+/// left out: they are large, and only `history` and `rollback` read them.
+const PREFIXES: [&str; 9] = [
+    MACHINES, OVERRIDES, UNITS, NODES, PLANS, STATUS, ROLLOUTS, COMMITS, EVENTS,
+];
+const KEYS: [Key; 3] = [Key::Meta, Key::Rebalance, Key::Leader];
+
+pub fn ranges() -> Vec<Range> {
+    let prefixes = PREFIXES.map(|prefix| Range::Prefix(prefix.into()));
+    let keys = KEYS.map(|key| Range::Key(key.to_string()));
+    prefixes.into_iter().chain(keys).collect()
+}
+
+/// Whether [`apply`] has any use for the key.
+pub fn matters(key: &str) -> bool {
+    key.starts_with(EVENTS)
+        || !matches!(
+            Key::parse(key),
+            None | Some(Key::Past(..) | Key::Peer { .. })
+        )
+}
+
+/// Takes in a key's value, or with `None` its deletion. One that cannot be read is set aside.
+pub fn apply(records: &mut Records, key: &str, value: Option<&[u8]>) {
+    let parsed = Key::parse(key);
+    let decoded = match parsed.clone() {
+        None if key.starts_with(EVENTS) => set(&mut records.events, key.to_owned(), value),
+        Some(parsed) => decode_into(records, parsed, value),
+        None => Ok(()),
+    };
+    match decoded {
+        Ok(()) => drop(records.unreadable.remove(key)),
+        Err(error) => {
+            let (unit, machine) = parsed.map(subject).unwrap_or_default();
+            let record = Unreadable {
+                error: error.to_string(),
+                unit,
+                machine,
+            };
+            records.unreadable.insert(key.to_owned(), record);
+        }
+    }
+}
+
+fn decode_into(records: &mut Records, key: Key, value: Option<&[u8]>) -> serde_json::Result<()> {
+    match key {
+        Key::Leader => decode(value).map(|leader| records.leader = leader),
+        // The key alone shows that the machine is present.
+        Key::Machine(id) => set(&mut records.machines, id.clone(), value)
+            .inspect_err(|_| drop(records.machines.insert(id, Default::default()))),
+        Key::Overrides(id) => set(&mut records.overrides, id, value),
+        Key::Hold(id) => set(&mut records.holds, id, value),
+        Key::Unit(name) => set(&mut records.units, name, value),
+        Key::Plan(name) => set(&mut records.plans, name, value),
+        Key::Assignment(id, name) => set(&mut records.assignments, (name, id), value),
+        Key::Status(name, id) => set(&mut records.statuses, (name, id), value),
+        Key::Rollout(name) => set(&mut records.rollouts, name, value),
+        Key::Commit(_) => {
+            match value {
+                Some(_) => records.unfinished.insert(key.to_string()),
+                None => records.unfinished.remove(&key.to_string()),
+            };
+            Ok(())
+        }
+        // Of these it matters only that they can be read.
+        Key::Meta => decode::<Meta>(value).map(drop),
+        Key::Rebalance => decode::<Rebalance>(value).map(drop),
+        Key::Receipt(_) => decode::<Receipt>(value).map(drop),
+        _ => Ok(()),
+    }
+}
+
+fn decode<T: DeserializeOwned>(value: Option<&[u8]>) -> serde_json::Result<Option<T>> {
+    value.map(serde_json::from_slice).transpose()
+}
+
+fn set<K: Ord, T: DeserializeOwned>(
+    records: &mut BTreeMap<K, T>,
+    key: K,
+    value: Option<&[u8]>,
+) -> serde_json::Result<()> {
+    records.remove(&key);
+    decode(value).map(|record| records.extend(record.map(|record| (key, record))))
+}
+
+fn subject(key: Key) -> (Option<UnitName>, Option<MachineId>) {
+    match key {
+        Key::Unit(name) | Key::Plan(name) => (Some(name), None),
+        Key::Status(name, id) | Key::Assignment(id, name) => (Some(name), Some(id)),
+        Key::Machine(id) | Key::Overrides(id) | Key::Hold(id) | Key::Receipt(id) => {
+            (None, Some(id))
+        }
+        _ => (None, None),
+    }
+}
