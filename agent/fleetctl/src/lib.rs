@@ -22,6 +22,7 @@ mod run;
 mod ssh;
 mod table;
 mod units;
+mod warnings;
 mod why;
 
 /// For the fuzz target.

@@ -142,6 +142,8 @@ pub enum Verb {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Accepted {
     pub receipts: Vec<Receipt>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub warnings: Vec<crate::Warning>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

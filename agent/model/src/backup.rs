@@ -1,6 +1,6 @@
 //! The file that `fleetctl export` writes, and the requests by which `fleetctl import` stores it.
 
-use crate::{Extras, MachineId, Rules, RulesError, State, UnitName, UnitText, limits};
+use crate::{Content, Extras, MachineId, State, UnitName, UnitText, ValidContent, Warning, WayIn};
 use serde::{Deserialize, Serialize};
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -59,37 +59,20 @@ impl Unit {
         }
     }
 
+    pub fn content(&self) -> Content {
+        Content {
+            text: self.text.clone(),
+            extras: self.extras.clone(),
+        }
+    }
+
+    pub fn validate(&self) -> Result<ValidContent, String> {
+        ValidContent::new(&self.name, self.content(), WayIn::Import)
+    }
+
     /// Why the unit cannot be stored, if it cannot.
     pub fn check(&self) -> Result<(), String> {
-        if self.text.as_str().len() > limits::UNIT_TEXT {
-            let limit = limits::UNIT_TEXT >> 10;
-            return Err(format!("its text is over the limit of {limit} KiB"));
-        }
-        let extras = &self.extras;
-        if extras.size() > limits::EXTRAS {
-            let limit = limits::EXTRAS >> 10;
-            return Err(format!(
-                "its drop-ins and files are over the limit of {limit} KiB"
-            ));
-        }
-        let drop_ins = extras.instance_drop_ins.values().chain([&extras.drop_ins]);
-        for (name, _) in drop_ins.flatten() {
-            fleet_generator::check_drop_in_name(name)?;
-        }
-        for (name, secret) in &extras.files {
-            if name.contains('/') || secret.bytes().is_none() {
-                return Err(format!("its file {name:?} is damaged"));
-            }
-        }
-        let file = extras.file_over(&self.text);
-        if file.options().is_empty() {
-            return Err("its text has no options".into());
-        }
-        match Rules::validate(&self.name, &file) {
-            // fleet 1.0 ran such a unit and passed over the item, as the engine does.
-            Ok(()) | Err(RulesError::Metadata(_)) => Ok(()),
-            Err(error) => Err(error.to_string()),
-        }
+        self.validate().map(drop)
     }
 }
 
@@ -141,6 +124,8 @@ pub struct Imported {
     pub units: BTreeMap<UnitName, Outcome>,
     /// Machines that were not released, because that takes `accept-store`.
     pub held: Vec<MachineId>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub warnings: Vec<Warning>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -1,6 +1,6 @@
 //! All that systemd gets for a unit: its text, its drop-ins and its files.
 
-use crate::rules::SOFT_KEYS;
+use crate::rules::{KEYS, Key, KeyTable, RulesVersion, SECTION};
 use crate::sparse::Empty;
 use crate::{Hash, UnitFile, UnitText};
 use base64::Engine;
@@ -11,10 +11,15 @@ use std::fmt;
 use std::sync::Arc;
 use std::sync::LazyLock;
 
+/// The drop-in in which a machine keeps a unit's gates. It is never part of the unit's content.
+pub const AGENT_DROP_IN: &str = "zz-fleet.conf";
+/// Holds the `[X-Fleet]` lines that keep a timer, socket or path unit with its service.
+pub const TRIGGER_DROP_IN: &str = "zz-fleet-trigger.conf";
+
 /// Drop-ins by file name.
 pub type DropIns = BTreeMap<String, UnitText>;
 
-/// What `fleetctl apply` ships besides a unit's text.
+/// What goes with a unit's text wherever that goes: into assignments, the history and exports.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Extras {
@@ -26,6 +31,9 @@ pub struct Extras {
     /// Of a template: the drop-ins that single instances have besides.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub instance_drop_ins: BTreeMap<String, DropIns>,
+    /// The rules that the texts are read under.
+    #[serde(skip_serializing_if = "RulesVersion::is_first")]
+    pub rules: RulesVersion,
     #[serde(flatten)]
     pub unknown: crate::UnknownFields,
 }
@@ -81,17 +89,26 @@ impl Extras {
     /// The options of `text`, followed by those of the drop-ins, as systemd reads them.
     pub fn file_over(&self, text: &UnitText) -> UnitFile {
         if self.drop_ins.is_empty() {
-            return text.file();
+            return text.file().under(self.rules);
         }
         let texts = std::iter::once(text).chain(self.drop_ins.values());
         let texts: Vec<&str> = texts.map(UnitText::as_str).collect();
-        UnitText::stored(texts.join("\n\n")).file()
+        UnitText::stored(texts.join("\n\n"))
+            .file()
+            .under(self.rules)
     }
 
     /// Changes exactly when the unit must restart. It depends on secrets, so it is never shown.
     pub fn version_over(&self, text: &UnitText) -> Hash {
-        let firm = |text: &UnitText| match SOFT_KEYS.iter().any(|key| text.as_str().contains(key)) {
-            true => text.file().without("X-Fleet", &SOFT_KEYS).text(),
+        self.version_with_keys(KEYS, text)
+    }
+
+    /// The same, for a release with these keys.
+    pub fn version_with_keys(&self, keys: KeyTable, text: &UnitText) -> Hash {
+        let soft = keys.under(self.rules).filter(|key| !key.restarts);
+        let soft = Vec::from_iter(soft.flat_map(Key::spellings));
+        let firm = |text: &UnitText| match soft.iter().any(|key| text.as_str().contains(key)) {
+            true => text.file().without(SECTION, &soft).text(),
             false => text.clone(),
         };
         let mut parts = Vec::new();
@@ -103,6 +120,13 @@ impl Extras {
         }
         for (name, FileBytes(bytes)) in &self.files {
             parts.push(format!("file {name} {}", Hash::of(bytes.as_bytes())));
+        }
+        if !self.rules.is_first() {
+            // The same text is another version once one of its keys has gained a meaning.
+            let file = self.file_over(text);
+            let restarting = keys.used_in(&file).filter(|key| key.restarts);
+            let newest = restarting.filter_map(|key| key.since.stored()).max();
+            parts.extend(newest.map(|version| format!("rules {version}")));
         }
         let text = firm(text).hash();
         match parts.is_empty() {
@@ -124,25 +148,18 @@ impl Extras {
             drop_ins,
             files: self.files.clone(),
             instance_drop_ins: BTreeMap::new(),
+            rules: self.rules,
             unknown: self.unknown.clone(),
         }
     }
 
-    /// Bytes as stored.
+    /// Bytes in its names and contents.
     pub fn size(&self) -> usize {
-        let drop_ins = self
-            .instance_drop_ins
-            .values()
-            .chain([&self.drop_ins])
-            .flatten();
-        let drop_ins = drop_ins.map(|(name, text)| name.len() + text.as_str().len());
-        drop_ins
-            .chain(
-                self.files
-                    .iter()
-                    .map(|(name, bytes)| name.len() + bytes.0.len()),
-            )
-            .sum()
+        let drop_ins = self.instance_drop_ins.values().chain([&self.drop_ins]);
+        let drop_ins = (drop_ins.flatten()).map(|(name, text)| name.len() + text.as_str().len());
+        let files = (self.files.iter()).map(|(name, bytes)| name.len() + bytes.0.len());
+        let unknown = (self.unknown.iter()).map(|(name, it)| name.len() + it.to_string().len());
+        drop_ins.chain(files).chain(unknown).sum()
     }
 }
 

@@ -64,6 +64,9 @@ pub struct Rolling {
     pub paced: bool,
     /// What it goes back to; `None` once it has.
     pub previous: Option<Previous>,
+    /// That is too large for this record, and is stored under `previous/NAME`.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub previous_apart: bool,
     #[serde(flatten)]
     pub unknown: crate::UnknownFields,
 }
@@ -223,6 +226,8 @@ pub struct Deployed {
     /// same request prunes them once the rollout is done.
     #[serde(default)]
     pub spared: Vec<UnitName>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub warnings: Vec<crate::Warning>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

@@ -2,9 +2,9 @@
 
 pub mod api;
 pub mod backup;
+pub mod bom;
 mod compat;
 mod content;
-mod content_check;
 pub mod deploy;
 mod glob;
 pub mod limits;
@@ -22,12 +22,13 @@ mod sparse;
 pub mod store_health;
 mod unit_file;
 mod unknown;
+mod valid;
 pub mod why;
 mod wiring;
 
 #[allow(deprecated)]
 pub use compat::Secret;
-pub use content::{Content, DropIns, Extras, FileBytes};
+pub use content::{AGENT_DROP_IN, Content, DropIns, Extras, FileBytes, TRIGGER_DROP_IN};
 pub use deploy::Rollout;
 pub use fleet_generator::{Link, NameError, Start, UnitName};
 pub use glob::Glob;
@@ -35,8 +36,12 @@ pub use machine::{Hold, HoldCause, HoldStage, Machine, MachineId, Metadata, Over
 pub use reason::{Cause, Exclusion, Reason, Rule, Step};
 pub use record::{Assignment, Plan, Progress, Serial, State, Status, Unit};
 pub use resources::{Resource, Resources};
-pub use rules::{Demands, Failover, MetadataRules, Peer, Rules, RulesError, UpdateRules};
+pub use rules::{
+    Demands, Empty, Failover, KEYS, Key, KeyTable, MetadataRules, Peer, Repeated, Rules,
+    RulesError, RulesVersion, Specifiers, UpdateRules,
+};
 pub use sparse::Sparse;
 pub use unit_file::{Hash, ParseError, UnitFile, UnitOption, UnitText};
 pub use unknown::{UnknownFields, UnknownValue, UnknownWord};
+pub use valid::{Flaw, ValidContent, Warning, WayIn};
 pub use wiring::Wiring;

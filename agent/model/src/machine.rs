@@ -83,8 +83,10 @@ pub mod feature {
     pub const READINESS: &str = "readiness";
     /// It keeps what it does not know of a record that it rewrites.
     pub const OPEN_RECORDS: &str = "open-records";
+    /// As the leader, it finds a version to go back to that is stored apart from its unit.
+    pub const LARGE_UNITS: &str = "large-units";
     /// Those of this release.
-    pub const ALL: [&str; 2] = [READINESS, OPEN_RECORDS];
+    pub const ALL: [&str; 3] = [READINESS, OPEN_RECORDS, LARGE_UNITS];
 }
 
 /// What operators have set on a machine through the API. It outlives the machine's presence.

@@ -1,64 +1,15 @@
 //! Turns what the planner decides about units' records into a transaction.
 
+use crate::previous;
 use crate::schema::{Key, PLANS, UNITS};
 use crate::store::{Op, Result, Txn};
 use crate::view::View;
 use fleet_model::deploy::{Past, VERSIONS_KEPT};
-use fleet_model::{MachineId, Plan, Unit, UnitName};
-use fleet_planner::change::Ties;
+use fleet_model::{Plan, Unit, UnitName};
+use fleet_planner::change::{Changed, Changes};
 use fleet_planner::deploy::Stored;
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
-
-/// A unit before and after a write.
-pub struct Changed {
-    pub before: Option<Unit>,
-    tied_before: Ties,
-    pub after: Option<Unit>,
-    pub ties: Ties,
-    /// The machines that it is on.
-    pub plan: Plan,
-    /// The version that it had is given up because its rollout failed.
-    failed: bool,
-}
-
-impl Changed {
-    pub fn read(view: &View, name: &UnitName) -> Result<Self> {
-        let unit: Option<Unit> = view.get(&Key::Unit(name.clone()))?;
-        let ties = unit.as_ref().map(|unit| Ties::of(name, &unit.file()));
-        Ok(Self {
-            before: unit.clone(),
-            tied_before: ties.clone().unwrap_or_default(),
-            after: unit,
-            ties: ties.unwrap_or_default(),
-            plan: view.get(&Key::Plan(name.clone()))?.unwrap_or_default(),
-            failed: false,
-        })
-    }
-
-    /// For a unit whose next record the planner has decided.
-    pub fn to(view: &View, name: &UnitName, after: Option<Unit>, failed: bool) -> Result<Self> {
-        let ties = after.as_ref().map(|unit| Ties::of(name, &unit.file()));
-        Ok(Self {
-            after,
-            ties: ties.unwrap_or_default(),
-            failed,
-            ..Self::read(view, name)?
-        })
-    }
-
-    pub fn machines(&self) -> Vec<MachineId> {
-        [&self.plan.machines[..], &self.plan.leaving].concat()
-    }
-
-    pub fn has_new_text(&self) -> bool {
-        has_new_text(self.before.as_ref(), self.after.as_ref())
-    }
-}
-
-pub fn has_new_text(before: Option<&Unit>, after: Option<&Unit>) -> bool {
-    after.is_some_and(|after| before.is_none_or(|before| !before.has_content_of(after)))
-}
 
 pub fn units_in(view: &View) -> Result<BTreeMap<UnitName, Unit>> {
     let mut units = BTreeMap::new();
@@ -97,23 +48,32 @@ pub fn stored(view: &View, rollout: &str) -> Result<Stored> {
     })
 }
 
+/// Sets each next record beside the stored one. With `failed`, the versions that they replace are
+/// given up because their rollout failed.
 pub fn changes(
     view: &View,
     units: impl IntoIterator<Item = (UnitName, Option<Unit>)>,
     failed: bool,
-) -> Result<BTreeMap<UnitName, Changed>> {
-    let each = |(name, unit)| Changed::to(view, &name, unit, failed).map(|changed| (name, changed));
-    units.into_iter().map(each).collect()
+) -> Result<Changes> {
+    let mut changes = Changes::new();
+    for (name, after) in units {
+        let before = view.get(&Key::Unit(name.clone()))?;
+        let plan = view.get(&Key::Plan(name.clone()))?.unwrap_or_default();
+        let changed = Changed::unchanged(&name, before, plan).to(&name, after);
+        changes.insert(name, Changed { failed, ..changed });
+    }
+    Ok(changes)
 }
 
 /// The writes for the units that differ, with the `peers/` index kept in step.
-pub fn transaction(view: &View, units: BTreeMap<UnitName, Changed>, since_epoch: Duration) -> Txn {
+pub fn transaction(view: &View, units: Changes, since_epoch: Duration) -> Txn {
     let mut txn = Txn::default();
     for (name, mut unit) in units {
         let key = Key::Unit(name.clone());
         let (before, after) = (unit.before.as_ref(), unit.after.as_mut());
         txn.ops
             .extend(keep_history(&name, before, after, unit.failed, since_epoch));
+        txn.ops.extend(previous::drop_unused(&name, &unit));
         txn.guards.push(view.unchanged(&key));
         let peers: &[UnitName] = match &unit.after {
             _ if unit.after == unit.before => continue,

@@ -3,6 +3,7 @@
 use crate::batch;
 use crate::edit::{changes, stored, transaction};
 use crate::link::Link;
+use crate::previous;
 use crate::schema::Key;
 use crate::store::{self, Guard, Txn};
 use crate::view::{View, at};
@@ -20,11 +21,12 @@ pub async fn go_back(
     let key = Key::Rollout(rollout.to_owned());
     let keys = units
         .iter()
-        .flat_map(|name| [Key::Unit(name.clone()), Key::Plan(name.clone())]);
+        .flat_map(|name| [Key::Unit, Key::Plan, Key::Previous].map(|key| key(name.clone())));
     let ranges = keys.chain([key.clone()]).map(at).collect();
     batch::write_while(link, Some(leading), ranges, &mut |listing| {
         let view = View::from(listing);
-        let stored = stored(&view, rollout)?;
+        let mut stored = stored(&view, rollout)?;
+        previous::join(&view, &mut stored.units)?;
         let Some(failed) = stored
             .rollout
             .filter(|record| record.stage == Stage::Failed)

@@ -2,9 +2,11 @@
 //! effects out against a real store, and the simulator against a model.
 
 pub mod batch;
+pub mod command;
 pub mod edit;
 pub mod go_back;
 pub mod link;
+mod previous;
 pub mod records;
 pub mod schema;
 pub mod store;

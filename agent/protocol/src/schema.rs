@@ -9,6 +9,7 @@
 //! | `staged/BATCH/PART`, `commits/BATCH` | a batch too large for one transaction | the API |
 //! | `staging` | that batch's name, leased until its commit; holds off other writes | the API |
 //! | `history/NAME/VERSION` | `Past`, a version that the unit has had | the API |
+//! | `previous/NAME` | `Previous`, if it does not fit in the unit's record | whoever writes that record |
 //! | `rollouts/NAME` | `Rollout` | the API begins it, and the engine carries it on |
 //! | `events/ID` | the `Event`s of one pass, up to that id | the engine |
 //! | `rebalance` | `Rebalance` | the API; the engine deletes it |
@@ -36,6 +37,7 @@ pub const STAGED: &str = "staged/";
 pub const STAGING: &str = "staging";
 pub const COMMITS: &str = "commits/";
 pub const HISTORY: &str = "history/";
+pub const PREVIOUS: &str = "previous/";
 pub const ROLLOUTS: &str = "rollouts/";
 pub const EVENTS: &str = "events/";
 pub const PLANS: &str = "plans/";
@@ -67,6 +69,7 @@ pub enum Key {
     Peer { peer: UnitName, follower: UnitName },
     Commit(String),
     Past(UnitName, u32),
+    Previous(UnitName),
     Rollout(String),
     Plan(UnitName),
     Status(UnitName, MachineId),
@@ -93,6 +96,7 @@ impl Key {
             },
             ["commits", batch] => Self::Commit(batch.to_owned()),
             ["history", name, version] => Self::Past(name.parse().ok()?, version.parse().ok()?),
+            ["previous", name] => Self::Previous(name.parse().ok()?),
             ["rollouts", name] => Self::Rollout(name.to_owned()),
             ["plans", name] => Self::Plan(name.parse().ok()?),
             ["status", name, id] => Self::Status(name.parse().ok()?, id.parse().ok()?),
@@ -125,6 +129,7 @@ impl fmt::Display for Key {
             Self::Peer { peer, follower } => write!(f, "{PEERS}{peer}/{follower}"),
             Self::Commit(batch) => write!(f, "{COMMITS}{batch}"),
             Self::Past(name, version) => write!(f, "{HISTORY}{name}/{version}"),
+            Self::Previous(name) => write!(f, "{PREVIOUS}{name}"),
             Self::Rollout(name) => write!(f, "{ROLLOUTS}{name}"),
             Self::Plan(name) => write!(f, "{PLANS}{name}"),
             Self::Status(name, id) => write!(f, "{STATUS}{name}/{id}"),

@@ -9,10 +9,10 @@ mod source;
 mod tests;
 
 use crate::client::Client;
-use crate::{cli, out, verdict};
+use crate::{cli, out, verdict, warnings};
 use anyhow::{Context, Result, bail, ensure};
 use fleet_model::backup::{self, Import, Imported};
-use fleet_model::{HoldCause, HoldStage, limits};
+use fleet_model::{HoldCause, HoldStage, bom, limits};
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 pub use source::Source;
@@ -78,16 +78,15 @@ pub fn export(client: &Client, file: Option<&Path>) -> Result<()> {
 
 /// `None` if it is not an export, of whatever format.
 fn count_units(mut reader: impl BufRead) -> std::io::Result<Option<usize>> {
-    const BOM: &[u8] = "\u{feff}".as_bytes();
     #[derive(Deserialize)]
     struct Outline {
         kind: String,
         #[serde(default)]
         units: Vec<IgnoredAny>,
     }
-    if reader.fill_buf()?.starts_with(BOM) {
-        reader.consume(BOM.len());
-    }
+    let start = reader.fill_buf()?;
+    let mark = start.len() - bom::strip_bytes(start).len();
+    reader.consume(mark);
     let outline = serde_json::from_reader::<_, Outline>(reader).ok();
     Ok(outline
         .filter(|it| it.kind == backup::KIND)
@@ -119,6 +118,7 @@ fn save(file: &Path, bytes: &[u8]) -> std::io::Result<()> {
 pub fn import(client: &Client, args: &cli::Import, timeout: cli::Limit) -> Result<ExitCode> {
     let mut source = Source::open(&args.source, &args.etcd, timeout)
         .context("Error reading the source; nothing was imported")?;
+    warnings::show(&source.warnings);
     if args.no_placement {
         for machine in &mut source.machines {
             machine.units.clear();
@@ -159,7 +159,9 @@ fn store(
             units,
             ..step.clone()
         };
-        answer.units.extend(client.import(&part)?.units);
+        let imported = client.import(&part)?;
+        warnings::show(&imported.warnings);
+        answer.units.extend(imported.units);
     }
     let release = source.machines.iter().map(|it| it.id.clone()).collect();
     answer.held = client.import(&Import { release, ..step })?.held;

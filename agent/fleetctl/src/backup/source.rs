@@ -3,8 +3,8 @@
 use super::{dump, etcd2, fleet1};
 use crate::cli::{Etcd2, Limit};
 use anyhow::{Context, Result, bail, ensure};
-use fleet_model::State;
 use fleet_model::backup::{self, Backup, Header};
+use fleet_model::{State, Warning};
 use serde_json::Value;
 use std::collections::BTreeSet;
 use std::io::Read;
@@ -14,6 +14,7 @@ pub struct Source {
     pub units: Vec<backup::Unit>,
     pub machines: Vec<backup::Machine>,
     pub skipped: Vec<Skipped>,
+    pub warnings: Vec<Warning>,
     /// It is a live fleet 1.0 that has machines, and has not been frozen.
     pub engine_runs: bool,
 }
@@ -91,8 +92,11 @@ impl Source {
     /// Without the units that the agent would refuse, and without places that no unit needs.
     fn checked(mut self) -> Self {
         for unit in std::mem::take(&mut self.units) {
-            match unit.check() {
-                Ok(()) => self.units.push(unit),
+            match unit.validate() {
+                Ok(valid) => {
+                    Warning::gather(&mut self.warnings, valid.warnings().iter().cloned());
+                    self.units.push(unit);
+                }
                 Err(why) => self.skip(&unit.name, why, true),
             }
         }

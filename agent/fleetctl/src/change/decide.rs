@@ -3,9 +3,10 @@
 
 use crate::client::Units;
 use crate::units::{self, Argument};
-use anyhow::{Context, Result, anyhow, bail, ensure};
+use crate::warnings::is_found_in_files;
+use anyhow::{Context, Result, anyhow, bail};
 use fleet_model::api::{self, Change, Verb};
-use fleet_model::{Rules, State, UnitFile, UnitName};
+use fleet_model::{State, UnitFile, UnitName, ValidContent};
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
@@ -101,22 +102,10 @@ impl Decider<'_> {
     }
 
     fn check(&mut self, name: &UnitName, file: &UnitFile) -> Result<()> {
-        let failed = || format!("failed creating unit {name}");
-        ensure!(
-            !file.options().is_empty(),
-            "{}: its file has no settings; add a section such as [Service]",
-            failed()
-        );
-        Rules::validate(name, file).with_context(failed)?;
-        let shown = name.template().unwrap_or_else(|| name.clone());
-        self.decision.warnings.extend(Rules::unknown_keys(file).iter().map(|key| {
-            format!("WARNING: Unit {shown}: {key}= in [X-Fleet] is unknown and has no effect; check its spelling.")
-        }));
-        let sections = file.options().iter().map(|option| &option.section);
-        let miscased = sections.filter(|it| *it != "X-Fleet" && it.eq_ignore_ascii_case("X-Fleet"));
-        self.decision.warnings.extend(miscased.map(|section| {
-            format!("WARNING: Unit {shown}: [{section}] has no effect; write [X-Fleet].")
-        }));
+        let valid = ValidContent::text(name, file)
+            .map_err(|why| anyhow!("failed creating unit {name}: {why}"))?;
+        let found = valid.warnings().iter().filter(|it| is_found_in_files(it));
+        (self.decision.warnings).extend(found.map(|warning| format!("WARNING: {warning}")));
         Ok(())
     }
 

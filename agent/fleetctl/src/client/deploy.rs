@@ -13,7 +13,10 @@ const MANY_UNITS: usize = 1000;
 
 impl Client {
     pub fn deploy(&self, route: &str, request: &impl Serialize) -> Result<Deployed> {
-        self.decode(self.send(route, Some(&json(request)?), self.limit(MANY_UNITS))?)
+        let answer = self.send(route, Some(&json(request)?), self.limit(MANY_UNITS))?;
+        let deployed: Deployed = self.decode(answer)?;
+        crate::warnings::show_new(&deployed.warnings);
+        Ok(deployed)
     }
 
     pub fn history(&self, name: &UnitName) -> Result<History> {

@@ -69,6 +69,7 @@ impl Client {
                 accepted.receipts.len()
             )));
         }
+        crate::warnings::show_new(&accepted.warnings);
         Ok(accepted.receipts)
     }
 

@@ -1,10 +1,12 @@
 //! Reads a directory of systemd files into the contents of its units.
 
 use crate::change::read_unit_file;
+use crate::warnings::is_found_in_files;
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use fleet_model::lint::KINDS;
 use fleet_model::{
-    Content, DropIns, Extras, FileBytes, Rules, UnitFile, UnitName, UnitText, UpdateRules, limits,
+    Content, DropIns, Extras, FileBytes, Flaw, Rules, UnitFile, UnitName, UnitText, UpdateRules,
+    ValidContent, Warning, WayIn, limits,
 };
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs::{self, File};
@@ -69,22 +71,12 @@ pub fn read(path: &Path) -> Result<Directory> {
                 extras,
             },
         );
-        match content.and_then(|content| content.checked(name).map_err(|why| anyhow!(why))) {
-            Ok(content) => {
-                let unknown = Rules::unknown_keys(&content.file()).into_iter();
-                warnings.extend(unknown.map(|key| {
-                    format!("{name}: [X-Fleet] has no key {key:?}; see `fleetctl lint`")
-                }));
-                let options = content.file();
-                let mut sections = options.options().iter().map(|option| &option.section);
-                let miscased = sections.find(|section| {
-                    *section != "X-Fleet" && section.eq_ignore_ascii_case("X-Fleet")
-                });
-                warnings.extend(
-                    miscased
-                        .map(|section| format!("{name}: [{section}] is ignored; write [X-Fleet]")),
-                );
-                units.insert(name.clone(), content);
+        let check = |it| ValidContent::new(name, it, WayIn::Apply).map_err(|why| anyhow!(why));
+        match content.and_then(check) {
+            Ok(valid) => {
+                let found = valid.warnings().iter().filter(|it| is_found_in_files(it));
+                warnings.extend(found.map(|warning| ignored_line(name, warning)));
+                units.insert(name.clone(), valid.into_content());
             }
             Err(error) => faults.push(error.context(path.join(name).display().to_string())),
         }
@@ -101,6 +93,14 @@ pub fn read(path: &Path) -> Result<Directory> {
         }),
     );
     Ok(Directory { units, warnings })
+}
+
+fn ignored_line(name: &UnitName, warning: &Warning) -> String {
+    let subject = warning.subject.as_deref().unwrap_or_default();
+    match warning.rule == Flaw::UNKNOWN_KEY.name {
+        true => format!("{name}: [X-Fleet] has no key {subject:?}; see `fleetctl lint`"),
+        false => format!("{name}: [{subject}] is ignored; write [X-Fleet]"),
+    }
 }
 
 #[derive(Debug, thiserror::Error)]

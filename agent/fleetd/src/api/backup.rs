@@ -1,9 +1,8 @@
 //! `GET /export` and `POST /import`. An import only adds: what the store has is never changed.
 
-use super::change::{self, Changed};
 use super::context::Api;
-use super::reserve;
 use super::view::{ReadView, View, at, keys_under, under};
+use super::{change, reserve};
 use crate::batch;
 use crate::http::access::Caller;
 use crate::http::json;
@@ -11,55 +10,14 @@ use crate::http::reply::{self, Failure, Response, Result};
 use crate::schema::{Key, MACHINES, NODES, OVERRIDES, PLANS, UNITS};
 use crate::store::Txn;
 use fleet_model::backup::{self, Backup, Import, Imported, Outcome};
-use fleet_model::deploy::DeployMetadata;
-use fleet_model::{Extras, Hold, MachineId, Overrides, Plan, Serial, Unit, UnitName, run};
+use fleet_model::{Hold, MachineId, Overrides, Plan, UnitName, run};
+use fleet_planner::change::import;
+use fleet_protocol::command;
 use hyper::StatusCode;
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
 /// In the journal, whose rate limit would drop some if each had an entry.
 const UNITS_PER_ENTRY: usize = 100;
-
-// These three are all that an export and an import know of a unit's record. Its history and its
-// part in a rollout are left out.
-
-fn exported(name: UnitName, unit: Unit) -> backup::Unit {
-    backup::Unit {
-        name,
-        desired_state: unit.desired,
-        text: unit.text,
-        extras: Extras::clone(&unit.extras),
-        owner: unit.book.owner.clone(),
-        count: unit.book.count,
-        derived: unit.book.derived,
-        triggered: unit.book.triggered,
-    }
-}
-
-fn imported(unit: backup::Unit, serial: Serial) -> Unit {
-    Unit {
-        extras: unit.extras.into(),
-        book: DeployMetadata {
-            owner: unit.owner,
-            count: unit.count,
-            derived: unit.derived,
-            triggered: unit.triggered,
-            ..DeployMetadata::default()
-        }
-        .into(),
-        ..Unit::new(unit.text, unit.desired_state, serial)
-    }
-}
-
-fn outcome(unit: &backup::Unit, stored: Option<Unit>) -> Outcome {
-    match stored.map(|stored| exported(unit.name.clone(), stored)) {
-        None => Outcome::Created,
-        Some(stored) if stored == *unit => Outcome::Same,
-        Some(stored) if stored.text != unit.text || stored.extras != unit.extras => {
-            Outcome::OtherText
-        }
-        Some(_) => Outcome::OtherState,
-    }
-}
 
 pub fn export(api: &Api, caller: &Caller) -> Result<Response> {
     let store = &*api.shared.store;
@@ -90,7 +48,7 @@ fn backup_of(view: &View, holds: &View) -> Result<Backup> {
         {
             let plan: Plan = view.get(&Key::Plan(name.clone()))?.unwrap_or_default();
             homes.insert(name.clone(), plan.machines);
-            units.push(exported(name.clone(), unit));
+            units.push(import::exported(name.clone(), &unit));
         }
     }
     let mut machines = BTreeMap::new();
@@ -135,18 +93,12 @@ pub fn import(api: &Api, caller: &Caller, body: &[u8]) -> Result<Response> {
             json::ITEMS
         )));
     }
-    let mut names = BTreeSet::new();
-    for unit in &import.units {
-        let refusal = |why| Failure::bad(format!("{}: {why}", unit.name));
-        unit.check().map_err(refusal)?;
-        if !names.insert(&unit.name) {
-            return Err(refusal("it is in the import twice".into()));
-        }
-    }
+    let warnings = import::check(&import.units)?;
     let mut answer = Imported {
         machines: reserve::machines(api, caller, &import.machines, import.dry_run)?,
         units: units(api, caller, &import.units, import.dry_run)?,
         held: Vec::new(),
+        warnings,
     };
     for id in import.release.into_iter().filter(|_| !import.dry_run) {
         if !reserve::release(api, caller, &id)? {
@@ -156,30 +108,16 @@ pub fn import(api: &Api, caller: &Caller, body: &[u8]) -> Result<Response> {
     Ok(reply::json(&answer))
 }
 
-/// The size of a group is not checked: fleet 1.0 had no limit, and the engine leaves a group that
-/// is too large where it runs.
 fn units(
     api: &Api,
     caller: &Caller,
     units: &[backup::Unit],
     dry_run: bool,
 ) -> Result<BTreeMap<UnitName, Outcome>> {
-    let keys = |unit: &backup::Unit| [Key::Unit, Key::Plan].map(|key| key(unit.name.clone()));
-    let ranges = units.iter().flat_map(keys).map(at).collect();
-    let outcomes = batch::write(&*api.shared.store, ranges, |listing| {
-        let view = View::from(listing);
-        let (mut outcomes, mut new) = (BTreeMap::new(), BTreeMap::new());
-        for unit in units {
-            let name = &unit.name;
-            let outcome = outcome(unit, view.get(&Key::Unit(name.clone()))?);
-            if outcome == Outcome::Created && !dry_run {
-                let plan: Plan = view.get(&Key::Plan(name.clone()))?.unwrap_or_default();
-                let record = imported(unit.clone(), view.revision.max(plan.serial) + 1);
-                new.insert(name.clone(), Changed::to(&view, name, Some(record), false)?);
-            }
-            outcomes.insert(name.clone(), outcome);
-        }
-        Ok::<_, Failure>((change::transaction(&view, new), outcomes))
+    let ranges = command::import_ranges(units);
+    let outcomes = change::commit(&*api.shared.store, ranges, |context, view| {
+        let (txn, outcomes) = command::import(context, view, units)?;
+        Ok((if dry_run { Txn::default() } else { txn }, outcomes))
     })?;
     let created = |unit: &&backup::Unit| outcomes.get(&unit.name) == Some(&Outcome::Created);
     let describe = |unit: &backup::Unit| format!("{} {}", unit.name, unit.text.hash().short());

@@ -1,11 +1,11 @@
 //! Turns request bodies into values that are known to be valid.
 
-use super::change::{Ask, Edit, Text};
 use crate::http::json::{self, AnyCase, Few, ITEMS};
 use crate::http::reply::{Failure, Result};
 use fleet_model::api::{Goal, Verb};
 use fleet_model::moves::SetMetadata;
 use fleet_model::{MachineId, Rules, UnitFile, UnitName, UnitOption, limits};
+use fleet_planner::change::{Ask, Edit, Text};
 use hyper::StatusCode;
 use serde::Deserialize;
 use serde::de::{self, Deserializer};

@@ -1,6 +1,4 @@
-//! The machines of an import. A hold keeps each one's units from starting anywhere else: it is
-//! `Held` before they are stored, and `Accepted` after. An interrupted import leaves it `Held`,
-//! for the next one to finish.
+//! Stores the holds and overrides of an import's machines, as [`import`] decides them.
 
 use super::context::Api;
 use super::machines::OVERRIDES_LIMIT;
@@ -10,42 +8,11 @@ use crate::batch;
 use crate::http::access::Caller;
 use crate::http::reply::{Failure, Result};
 use crate::schema::{self, Key, UNITS};
-use crate::store::{Outcome, Store, Txn};
+use crate::store::{Outcome, Range, Store, Txn};
 use fleet_model::backup::{Drain, Machine, Placement, Reserved};
-use fleet_model::{Hold, HoldCause, HoldStage, MachineId, Overrides, UnitName, run};
+use fleet_model::{Hold, HoldStage, MachineId, Overrides, UnitName};
+use fleet_planner::change::import::{self, MachineState, Merged};
 use std::collections::{BTreeMap, BTreeSet};
-
-/// What the store shows of a machine.
-struct Standing {
-    present: bool,
-    /// It has followed this store before.
-    known: bool,
-    hold: Option<Hold>,
-}
-
-/// What becomes of the machine's `new` units, and the hold that this takes.
-fn decide(lost: bool, new: &BTreeSet<UnitName>, now: Standing) -> (Placement, Option<Hold>) {
-    let mut units = new.clone();
-    match now.hold.filter(|hold| hold.stage != HoldStage::Released) {
-        Some(hold) if hold.cause != HoldCause::Imported => return (Placement::Reported, None),
-        Some(hold) => units.extend(hold.units),
-        // A hold on a member that is away would also keep its other units from failing over.
-        None if !now.present && (lost || now.known) => return (Placement::Dropped, None),
-        None => {}
-    }
-    let hold = Hold {
-        cause: HoldCause::Imported,
-        stage: HoldStage::Held,
-        units,
-        receipt: 0,
-        unknown: Default::default(),
-    };
-    let placement = match now.present {
-        true => Placement::Kept,
-        false => Placement::Awaited,
-    };
-    (placement, (!new.is_empty()).then_some(hold))
-}
 
 pub fn machines(
     api: &Api,
@@ -92,22 +59,28 @@ pub fn machines(
     Ok(answers)
 }
 
+fn state_ranges(id: &MachineId) -> [Range; 3] {
+    [Key::Hold, Key::Machine, Key::Receipt].map(|key| at(key(id.clone())))
+}
+
+fn state(view: &View, id: &MachineId) -> Result<MachineState> {
+    Ok(MachineState {
+        present: view.is_present(id),
+        known: view.has(&Key::Receipt(id.clone())),
+        hold: view.get(&Key::Hold(id.clone()))?,
+    })
+}
+
 fn reserve(
     store: &dyn Store,
     machine: &Machine,
     new: &BTreeSet<UnitName>,
     dry_run: bool,
 ) -> Result<Placement> {
-    let [key, presence, receipt] =
-        [Key::Hold, Key::Machine, Key::Receipt].map(|key| key(machine.id.clone()));
+    let (id, key) = (&machine.id, Key::Hold(machine.id.clone()));
     loop {
-        let view = View::read(store, [&key, &presence, &receipt].map(|k| at(k.clone())))?;
-        let standing = Standing {
-            present: view.has(&presence),
-            known: view.has(&receipt),
-            hold: view.get(&key)?,
-        };
-        match decide(machine.lost, new, standing) {
+        let view = View::read(store, state_ranges(id))?;
+        match import::reserve(machine, new, state(&view, id)?) {
             (_, Some(hold)) if !dry_run && !replace(store, &view, &key, &hold)? => {}
             (placement, _) => return Ok(placement),
         }
@@ -127,16 +100,7 @@ pub fn release(api: &Api, caller: &Caller, id: &MachineId) -> Result<bool> {
         }
         let plans = hold.units.iter().map(|name| at(Key::Plan(name.clone())));
         view.add(store, plans)?;
-        let harmless = match hold.cause {
-            HoldCause::Imported => true,
-            // No export has a one-off command, so one must not keep an import from ending the hold.
-            HoldCause::OtherCluster => reasons::unwanted(store, &view, id, &hold)?
-                .iter()
-                .all(run::is_run),
-            // Its units are in the store already, in versions that an import does not vouch for.
-            HoldCause::OlderStore | HoldCause::Other(_) => false,
-        };
-        if !harmless {
+        if !import::may_accept(&hold, &reasons::unwanted(store, &view, id, &hold)?) {
             return Ok(false);
         }
         hold.stage = HoldStage::Accepted;
@@ -166,29 +130,18 @@ fn add_overrides(
     if machine.metadata.is_empty() && !machine.drained {
         return Ok((Vec::new(), None));
     }
-    let [key, hold, receipt] =
-        [Key::Overrides, Key::Hold, Key::Receipt].map(|key| key(machine.id.clone()));
-    let ranges = [&key, &hold, &receipt].map(|key| at(key.clone()));
-    batch::write(store, ranges.into(), |listing| {
+    let key = Key::Overrides(machine.id.clone());
+    let ranges = state_ranges(&machine.id)
+        .into_iter()
+        .chain([at(key.clone())]);
+    batch::write(store, ranges.collect(), |listing| {
         let (view, mut txn) = (View::from(listing), Txn::default());
         let before: Overrides = view.get(&key)?.unwrap_or_default();
-        let mut metadata = machine.metadata.clone();
-        metadata.extend(before.metadata.clone());
-        let differs = |(name, value)| (metadata.get(name) != Some(value)).then_some(name);
-        let kept = machine.metadata.iter().filter_map(differs).cloned();
-        let kept: Vec<String> = kept.collect();
-        let distrusts = |it: Hold| it.stage == HoldStage::Held && it.cause != HoldCause::Imported;
-        let follows = view.has(&receipt) && !view.get(&hold)?.is_some_and(distrusts);
-        let drain = (machine.drained && !before.drained).then_some(match follows {
-            true => Drain::Skipped,
-            false => Drain::Applied,
-        });
-        let drained = before.drained || drain == Some(Drain::Applied);
-        let after = Overrides {
-            metadata,
-            drained,
-            ..before.clone()
-        };
+        let Merged {
+            overrides: after,
+            kept,
+            drain,
+        } = import::overrides(machine, &before, &state(&view, &machine.id)?);
         if schema::encode(&after).len() > OVERRIDES_LIMIT {
             return Err(Failure::bad(format!(
                 "the metadata of machine {} would exceed the limit of {} KiB",

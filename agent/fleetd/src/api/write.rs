@@ -1,22 +1,25 @@
 //! The routes that write units.
 
-use super::change::{self, Ask, Edit};
 use super::context::Api;
-use super::view::View;
-use super::{groups, read};
+use super::{change, read};
 use crate::http::access::Caller;
-use crate::http::reply::{self, Failure, Response, Result};
+use crate::http::reply::{self, Response, Result};
 use fleet_model::State;
-use fleet_model::api::{Accepted, Receipt, Verb};
+use fleet_model::api::{Accepted, Verb};
+use fleet_planner::change::{Ask, Edit};
+use fleet_protocol::command;
 use hyper::StatusCode;
 
 /// Changes that each get a journal entry. A larger batch gets one entry for this many, or
 /// journald's rate limit would drop some.
 const ENTRY_EACH: usize = 100;
+/// Some clients refuse an answer with many headers.
+const WARNING_HEADERS: usize = 8;
 
 pub fn put(api: &Api, caller: &Caller, edit: Edit, old_client: bool) -> Result<Response> {
     let mut status = StatusCode::NO_CONTENT;
-    for receipt in store(api, caller, &[edit])? {
+    let Accepted { receipts, warnings } = store(api, caller, &[edit])?;
+    for receipt in receipts {
         if old_client {
             let goal = &receipt.goal;
             api.restarts
@@ -26,7 +29,12 @@ pub fn put(api: &Api, caller: &Caller, edit: Edit, old_client: bool) -> Result<R
             status = StatusCode::CREATED;
         }
     }
-    Ok(reply::empty(status))
+    // fleet 1.0's answer has no body.
+    let mut response = reply::empty(status);
+    for warning in warnings.iter().take(WARNING_HEADERS) {
+        reply::warn(&mut response, &warning.to_string());
+    }
+    Ok(response)
 }
 
 pub fn delete(api: &Api, caller: &Caller, name: &str) -> Result<Response> {
@@ -35,27 +43,26 @@ pub fn delete(api: &Api, caller: &Caller, name: &str) -> Result<Response> {
         ask: Ask::Verb(Verb::Destroy),
         text: None,
     };
-    match store(api, caller, &[edit])?.pop().and_then(|r| r.previous) {
+    match store(api, caller, &[edit])?
+        .receipts
+        .pop()
+        .and_then(|r| r.previous)
+    {
         Some(_) => Ok(reply::empty(StatusCode::NO_CONTENT)),
         None => Err(read::no_such_unit()),
     }
 }
 
 pub fn batch(api: &Api, caller: &Caller, edits: &[Edit]) -> Result<Response> {
-    let receipts = store(api, caller, edits)?;
-    Ok(reply::json(&Accepted { receipts }))
+    Ok(reply::json(&store(api, caller, edits)?))
 }
 
-fn store(api: &Api, caller: &Caller, edits: &[Edit]) -> Result<Vec<Receipt>> {
-    let store = &*api.shared.store;
-    let mut writes = false;
-    let stored = crate::batch::write(store, change::ranges(edits), |listing| {
-        let view = View::from(listing);
-        let decision = change::decide(&view, edits)?;
-        groups::check(store, &decision.units)?;
-        let txn = change::transaction(&view, decision.units);
+fn store(api: &Api, caller: &Caller, edits: &[Edit]) -> Result<Accepted> {
+    let (ranges, mut writes) = (command::change_ranges(edits), false);
+    let stored = change::commit(&*api.shared.store, ranges, |context, view| {
+        let (txn, accepted) = command::change(context, view, edits)?;
         writes = !txn.ops.is_empty();
-        Ok::<_, Failure>((txn, decision.receipts))
+        Ok((txn, accepted))
     });
     match &stored {
         Ok(_) if writes => record(caller, edits, ""),
@@ -91,7 +98,10 @@ fn describe(Edit { name, ask, text }: &Edit) -> String {
         Ask::Verb(Verb::Destroy) => "destroy",
     };
     match text {
-        Some(text) => format!("{verb} {name} with text {}", text.text.hash().short()),
+        Some(text) => {
+            let hash = text.valid.content().text.hash();
+            format!("{verb} {name} with text {}", hash.short())
+        }
         None => format!("{verb} {name}"),
     }
 }

@@ -150,7 +150,7 @@ fn password_credential(keys: &Keys) -> Result<String> {
             "it is not UTF-8 text",
         )
     })?;
-    let password = text.trim_start_matches('\u{feff}');
+    let password = fleet_model::bom::strip(text);
     match password.trim_end_matches(['\r', '\n']) {
         "" => Err(keys.error(
             "etcd_username",

@@ -88,7 +88,7 @@ pub fn parse(path: &Path, bytes: &[u8]) -> Result<Parsed, ConfigError> {
 
 /// A byte order mark is in mid-file when two files were joined.
 fn trim(line: &str) -> &str {
-    line.trim_start_matches('\u{feff}').trim()
+    fleet_model::bom::strip(line).trim()
 }
 
 /// Anything else before a `=` is more likely a value that lost its separator.

@@ -69,6 +69,7 @@ fn every_record_of_format_1_opens_whole() {
             None if key.starts_with(EVENTS) => whole::<Vec<Event>>,
             None if key.contains("/asks/") => whole::<Question>,
             None if key.contains("/answers/") => whole::<Result<Logs, String>>,
+            Some(Key::Previous(_)) => panic!("{key} is younger than the sample"),
             None => panic!("{key} is no longer known"),
         };
         check(&key, &value);

@@ -1,7 +1,7 @@
 //! What one file shows by itself: its syntax, continuations, sections and `[X-Fleet]` keys.
 
 use super::{Finding, Source};
-use crate::{Rules, UnitFile, UnitOption};
+use crate::{KEYS, Key, UnitFile, UnitOption};
 
 const TYPED: [&str; 9] = [
     "Service",
@@ -96,7 +96,7 @@ pub fn check<'a>(source: &'a Source, findings: &mut Vec<Finding>) -> Read<'a> {
                 "{name:?} is no setting; if the line continues the one before it, end that one in a backslash"
             );
             found(Some(line), "continuation", message);
-        } else if section == "X-Fleet" && !Rules::known_keys().any(|key| key == name) {
+        } else if section == "X-Fleet" && KEYS.get(name).is_none() {
             found(Some(line), "key", unknown_key(name));
         }
         for (offset, text) in value
@@ -183,7 +183,7 @@ fn header_line(source: &Source, section: &str, before: usize) -> Option<usize> {
 
 fn unknown_key(name: &str) -> String {
     let bare = name.strip_prefix("X-").unwrap_or(name);
-    let near = Rules::known_keys()
+    let near = (KEYS.0.iter().flat_map(Key::spellings))
         .map(|key| (distance(key, name).min(distance(key, bare)), key))
         .min();
     match near.filter(|(distance, _)| *distance <= 2) {

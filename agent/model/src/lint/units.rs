@@ -2,7 +2,10 @@
 
 use super::Finding;
 use super::file::Read;
-use crate::{Glob, Peer, Rules, UnitFile, UnitName, UnitOption, Wiring};
+use crate::rules::{SECTION, is_false_by_mistake};
+use crate::{
+    Content, Extras, Glob, Peer, Rules, UnitFile, UnitName, UnitOption, ValidContent, WayIn, Wiring,
+};
 use std::collections::{BTreeMap, BTreeSet};
 
 /// The types of unit that systemd has.
@@ -20,8 +23,6 @@ pub const KINDS: [&str; 11] = [
     "device",
 ];
 const REQUIRING: [&str; 4] = ["Requires", "BindsTo", "BindTo", "Requisite"];
-/// Any word that is not true counts as false, but only these are meant so.
-const FALSE: [&str; 7] = ["", "false", "no", "off", "0", "f", "n"];
 /// Stands for every instance of a template.
 const INSTANCE: &str = "1";
 /// Units that are looked at in search of a tie, since templates can name ever new ones.
@@ -35,7 +36,8 @@ struct Directory<'a> {
 pub fn check(files: &[Read], findings: &mut Vec<Finding>) {
     let (mut drop_ins, units): (Vec<&Read>, Vec<&Read>) =
         files.iter().partition(|read| read.source.is_drop_in);
-    drop_ins.sort_by_key(|read| read.source.file.rsplit('/').next());
+    // An instance's drop-in hides its template's of the same name.
+    drop_ins.sort_by_key(|read| !read.source.unit.is_template());
     let units = units
         .into_iter()
         .map(|read| (&read.source.unit, read))
@@ -46,10 +48,15 @@ pub fn check(files: &[Read], findings: &mut Vec<Finding>) {
         let name = concrete(written);
         let mut found =
             |line, check, message| findings.push(read.source.finding(line, check, message));
-        if let (false, Some(file)) = (read.source.is_drop_in, directory.file(written))
-            && let Err(error) = crate::UpdateRules::checked(written, &file)
-        {
-            found(None, "rules", error);
+        let content = (!read.source.is_drop_in).then(|| directory.content(written));
+        match (content.flatten()).map(|it| ValidContent::new(written, it, WayIn::Lint)) {
+            Some(Ok(valid)) => {
+                for warning in valid.warnings() {
+                    found(None, "value", warning.message.clone());
+                }
+            }
+            Some(Err(why)) => found(None, "rules", why),
+            None => {}
         }
         for (line, option) in &read.options {
             let alone = file_of([option]);
@@ -61,10 +68,7 @@ pub fn check(files: &[Read], findings: &mut Vec<Finding>) {
                     format!("{}={}", option.name, never(message)),
                 );
             }
-            if (&*option.section, &*option.name) == ("X-Fleet", "Global")
-                && !Rules::of(&name, &alone).global
-                && !FALSE.contains(&&*option.value.trim().trim_matches('"').to_lowercase())
-            {
+            if alone.values(SECTION, "Global").any(is_false_by_mistake) {
                 let message = format!(
                     "Global={} is read as false; write true or false",
                     option.value
@@ -158,24 +162,30 @@ fn matching_nothing(name: &UnitName, rules: &Rules) -> Vec<String> {
 }
 
 impl Directory<'_> {
-    /// `None` if the unit is not one of the directory's.
-    fn file(&self, name: &UnitName) -> Option<UnitFile> {
+    /// What `apply` would send, but for `File=`. `None` if the unit is not one of the directory's.
+    fn content(&self, name: &UnitName) -> Option<Content> {
         let template = name.template();
-        let own = self
-            .units
-            .get(name)
-            .or_else(|| self.units.get(template.as_ref()?))?;
-        let applies = |read: &&&Read| {
-            read.source.unit == *name || Some(&read.source.unit) == template.as_ref()
-        };
-        let files = [own]
-            .into_iter()
-            .chain(self.drop_ins.iter().filter(applies));
-        Some(file_of(
-            files
-                .flat_map(|read| &read.options)
-                .map(|(_, option)| option),
-        ))
+        let own = (self.units.get(name)).or_else(|| self.units.get(template.as_ref()?))?;
+        let text = |read: &Read| file_of(read.options.iter().map(|(_, option)| option)).text();
+        let mut extras = Extras::default();
+        for read in &self.drop_ins {
+            let unit = &read.source.unit;
+            let drop_ins = match unit.instance() {
+                _ if unit == name || Some(unit) == template.as_ref() => &mut extras.drop_ins,
+                Some(instance) if unit.template().as_ref() == Some(name) => {
+                    extras.instance_drop_ins.entry(instance.into()).or_default()
+                }
+                _ => continue,
+            };
+            let file = read.source.file.rsplit('/').next().unwrap_or_default();
+            drop_ins.insert(file.to_owned(), text(read));
+        }
+        let text = text(own);
+        Some(Content { text, extras })
+    }
+
+    fn file(&self, name: &UnitName) -> Option<UnitFile> {
+        self.content(name).map(|content| content.file())
     }
 
     /// What to do, with `{}` for the other unit, if nothing keeps the two on one machine.

@@ -1,19 +1,23 @@
-//! The scheduling rules in a unit's `[X-Fleet]` section.
+//! The rules in a unit's `[X-Fleet]` section.
 
-mod demands;
+mod check;
+mod key;
 mod metadata;
 mod section;
-mod update;
+mod table;
+mod values;
 
-pub use demands::Demands;
+pub use key::{Empty, Key, KeyTable, Repeated, RulesVersion, Specifiers};
 pub use metadata::MetadataRules;
-pub use update::{SOFT_KEYS, UpdateRules};
+pub(crate) use section::SECTION;
+pub use table::KEYS;
+pub(crate) use values::is_false_by_mistake;
 
-use crate::{Glob, MachineId, UnitFile, UnitName, limits};
-use section::{CONFLICTS, FAILOVER, GLOBAL, MACHINE_ID, MACHINE_OF, METADATA, REPLACES, Section};
+use crate::{Glob, MachineId, Resources, UnitFile, UnitName, limits};
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeSet;
 use std::fmt;
+use std::time::Duration;
 
 /// Where a unit may run, with specifiers expanded and legacy aliases merged.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -49,6 +53,45 @@ pub enum Failover {
     No,
     /// It starts elsewhere once the old copy must have been killed.
     Fenced,
+}
+
+/// What refines the choice of a machine.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Demands {
+    /// The metadata key over whose values a template's instances are balanced.
+    pub spread: Option<String>,
+    pub reserve: Resources,
+    pub move_after_failures: Option<u32>,
+}
+
+/// How many instances there are, how they are updated, and what they bring.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct UpdateRules {
+    pub instances: Option<u32>,
+    /// How many instances a rollout changes at once.
+    pub batch: usize,
+    /// How long a unit must stay active to count as ready.
+    pub ready: Duration,
+    /// Paths within the directory, as written.
+    pub files: Vec<String>,
+}
+
+impl Default for UpdateRules {
+    fn default() -> Self {
+        Self {
+            instances: None,
+            batch: 1,
+            ready: Duration::from_secs(5),
+            files: Vec::new(),
+        }
+    }
+}
+
+impl UpdateRules {
+    /// The name that a service finds a `File=` under, in `$CREDENTIALS_DIRECTORY`.
+    pub fn credential(path: &str) -> &str {
+        path.rsplit('/').next().unwrap_or(path)
+    }
 }
 
 /// Why an `[X-Fleet]` section is refused. The first three keep fleet 1.0's wording.
@@ -87,155 +130,22 @@ pub enum RulesError {
 impl Rules {
     /// Reads the rules of a stored unit. What [`Rules::validate`] calls malformed is ignored.
     pub fn of(name: &UnitName, file: &UnitFile) -> Self {
-        Self::read(&Section {
-            file,
-            name: Some(name),
-        })
+        KEYS.rules(name, file)
     }
 
-    fn read(section: &Section) -> Self {
-        let machine_id = section.items(MACHINE_ID).into_iter().next();
-        let global = section
-            .items(GLOBAL)
-            .last()
-            .is_some_and(|item| is_true(item));
-        let stated = section
-            .items(FAILOVER)
-            .last()
-            .and_then(|item| Failover::parse(item));
-        let failover = match stated.unwrap_or_default() {
-            Failover::Yes if global || machine_id.is_some() => Failover::No,
-            failover => failover,
-        };
-        let conflicts = section.items(CONFLICTS);
-        let conflicts = conflicts.iter().flat_map(|item| item.split_whitespace());
-        Self {
-            machine_id,
-            peers: section
-                .items(MACHINE_OF)
-                .iter()
-                .map(|item| Peer::new(item))
-                .collect(),
-            conflicts: conflicts.map(Glob::new).collect(),
-            replaces: section
-                .items(REPLACES)
-                .iter()
-                .map(|item| Glob::new(item))
-                .collect(),
-            global,
-            failover,
-            demands: Demands::read(section).0,
-            update: UpdateRules::read(section).0,
-            metadata: MetadataRules::of(&section.items(METADATA)),
-        }
-    }
-
-    /// Checks the rules of a unit that is about to be stored.
+    /// Checks the rules alone. [`ValidContent`](crate::ValidContent) checks a whole unit.
     pub fn validate(name: &UnitName, file: &UnitFile) -> Result<(), RulesError> {
-        // A template has no instance yet, and `host=%i` must not be judged as `host=`.
-        let section = Section {
-            file,
-            name: Some(name).filter(|name| !name.is_template()),
-        };
-        if section.expanded_size() > limits::UNIT_TEXT {
-            return Err(RulesError::TooLarge);
-        }
-        if section.effort() > limits::UNIT_EFFORT {
-            return Err(RulesError::TooIntricate);
-        }
-        let rules = Self::read(&section);
-        rules.check_peers()?;
-        rules.check_combinations()?;
-        if let Some(fault) = Demands::read(&section)
-            .1
-            .or_else(|| Demands::contradiction(name, &rules))
-        {
-            return Err(RulesError::Demand(fault));
-        }
-        if let (_, Some(fault)) = UpdateRules::read(&section) {
-            return Err(RulesError::Update(fault));
-        }
-
-        let malformed = |item: &String| !item.is_empty() && !metadata::is_well_formed(item);
-        if let Some(item) = section.items(METADATA).into_iter().find(malformed) {
-            return Err(RulesError::Metadata(item));
-        }
-        let mut stated = None;
-        for item in section.items(FAILOVER) {
-            stated = Some(Failover::parse(&item).ok_or(RulesError::Failover(item))?);
-        }
-        match stated {
-            Some(Failover::Yes) if rules.global => Err(RulesError::CannotMove("Global")),
-            Some(Failover::Yes) if rules.machine_id.is_some() => {
-                Err(RulesError::CannotMove("MachineID"))
-            }
-            _ => Ok(()),
-        }
+        KEYS.validate(name, file)
     }
 
     /// A bound on the work of [`Rules::validate`], in steps of about a nanosecond.
     pub fn effort(name: &UnitName, file: &UnitFile) -> usize {
-        let name = Some(name).filter(|name| !name.is_template());
-        Section { file, name }.effort()
-    }
-
-    fn check_peers(&self) -> Result<(), RulesError> {
-        let mut seen = BTreeSet::new();
-        let peers: Vec<_> = self
-            .peers
-            .iter()
-            .filter(|peer| seen.insert(*peer))
-            .collect();
-        if peers.len() >= limits::GROUP {
-            return Err(RulesError::TooManyPeers(peers.len()));
-        }
-        // What is longer than any name could only make the matching slow.
-        let items = peers.into_iter().map(Peer::to_string);
-        for peer in items.filter(|item| item.len() <= UnitName::MAX_LEN) {
-            let matching = |globs: &[Glob]| {
-                globs
-                    .iter()
-                    .find(|glob| glob.matches(&peer))
-                    .map(Glob::to_string)
-            };
-            if let Some(glob) = matching(&self.conflicts) {
-                return Err(RulesError::PeerConflicts { peer, glob });
-            }
-            if let Some(glob) = matching(&self.replaces) {
-                return Err(RulesError::PeerReplaced { peer, glob });
-            }
-        }
-        Ok(())
-    }
-
-    fn check_combinations(&self) -> Result<(), RulesError> {
-        let id = ("MachineID", self.machine_id.is_some());
-        let peers = ("Peers", !self.peers.is_empty());
-        let conflicts = ("Conflicts", !self.conflicts.is_empty());
-        let global = ("Global", self.global);
-        let replaces = ("Replaces", !self.replaces.is_empty());
-        let exclusive = [
-            (id, peers),
-            (id, conflicts),
-            (id, global),
-            (id, replaces),
-            (global, peers),
-            (global, replaces),
-            (conflicts, replaces),
-        ];
-        exclusive.into_iter().try_for_each(|pair| match pair {
-            ((one, true), (other, true)) => Err(RulesError::Incompatible(one, other)),
-            _ => Ok(()),
-        })
-    }
-
-    pub(crate) fn known_keys() -> impl Iterator<Item = &'static str> {
-        section::KEYS.iter().flat_map(|key| key.iter().copied())
+        KEYS.as_written(name, file).effort()
     }
 
     /// The keys in `[X-Fleet]` that mean nothing, sorted, each once.
     pub fn unknown_keys(file: &UnitFile) -> Vec<String> {
-        let keys: BTreeSet<_> = section::unknown_keys(file).collect();
+        let keys: BTreeSet<_> = KEYS.unknown_in(file).collect();
         keys.into_iter().map(String::from).collect()
     }
 
@@ -259,11 +169,6 @@ impl Rules {
 }
 
 impl Peer {
-    fn new(item: &str) -> Self {
-        item.parse()
-            .map_or_else(|_| Self::Matching(Glob::new(item)), Self::Unit)
-    }
-
     pub fn matches(&self, name: &UnitName) -> bool {
         match self {
             Self::Unit(peer) => peer == name,
@@ -279,22 +184,4 @@ impl fmt::Display for Peer {
             Self::Matching(glob) => glob.fmt(f),
         }
     }
-}
-
-impl Failover {
-    fn parse(word: &str) -> Option<Self> {
-        match word.to_ascii_lowercase().as_str() {
-            "yes" | "true" | "on" | "1" => Some(Self::Yes),
-            "no" | "false" | "off" | "0" => Some(Self::No),
-            "fenced" => Some(Self::Fenced),
-            _ => None,
-        }
-    }
-}
-
-/// fleet 1.0's truth, which unlike systemd's lacks `y`.
-fn is_true(word: &str) -> bool {
-    ["true", "yes", "1", "on", "t"]
-        .iter()
-        .any(|truth| word.eq_ignore_ascii_case(truth))
 }

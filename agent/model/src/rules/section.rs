@@ -1,65 +1,78 @@
-//! The keys of `[X-Fleet]`, and fleet 1.0's way of splitting and expanding their values.
+//! Reads `[X-Fleet]` by a table of keys, splitting and expanding values as fleet 1.0 did.
 
+use super::key::{Empty, Key, KeyTable, Repeated, Specifiers};
+use super::{Failover, MetadataRules, Rules, RulesError};
 use crate::{UnitFile, UnitName};
 
-const SECTION: &str = "X-Fleet";
+pub const SECTION: &str = "X-Fleet";
 
-/// A key's name, followed by its legacy aliases.
-type Key = &'static [&'static str];
-
-pub const MACHINE_ID: Key = &[
-    "MachineID",
-    "X-ConditionMachineID",
-    "X-ConditionMachineBootID",
-];
-pub const MACHINE_OF: Key = &["MachineOf", "X-ConditionMachineOf"];
-pub const CONFLICTS: Key = &["Conflicts", "X-Conflicts"];
-pub const METADATA: Key = &["MachineMetadata", "X-ConditionMachineMetadata"];
-pub const GLOBAL: Key = &["Global"];
-pub const REPLACES: Key = &["Replaces"];
-pub const FAILOVER: Key = &["Failover"];
-pub const INSTANCES: Key = &["Instances"];
-pub const UPDATE_BATCH: Key = &["UpdateBatch"];
-pub const READY_SEC: Key = &["ReadySec"];
-pub const FILE: Key = &["File"];
-pub const SPREAD: Key = &["Spread"];
-pub const RESERVE_MEMORY: Key = &["ReserveMemory"];
-pub const RESERVE_CPU: Key = &["ReserveCPU"];
-pub const MOVE_AFTER_FAILURES: Key = &["MoveAfterFailures"];
-
-pub const KEYS: &[Key] = &[
-    SPREAD,
-    RESERVE_MEMORY,
-    RESERVE_CPU,
-    MOVE_AFTER_FAILURES,
-    MACHINE_ID,
-    MACHINE_OF,
-    CONFLICTS,
-    METADATA,
-    GLOBAL,
-    REPLACES,
-    FAILOVER,
-    INSTANCES,
-    UPDATE_BATCH,
-    READY_SEC,
-    FILE,
-];
+/// The rules while they are being read.
+#[derive(Debug, Default)]
+pub struct Draft {
+    pub rules: Rules,
+    /// As stated. Its default depends on other keys.
+    pub failover: Option<Failover>,
+    /// The items of one metadata key are alternatives, so they are read together.
+    pub metadata: Vec<String>,
+    /// The values that were passed over.
+    pub faults: Vec<RulesError>,
+}
 
 /// The `[X-Fleet]` section of one unit.
 pub struct Section<'a> {
+    pub keys: KeyTable<'a>,
     pub file: &'a UnitFile,
     /// The name that specifiers stand for. With `None` they stay as they are.
     pub name: Option<&'a UnitName>,
 }
 
 impl Section<'_> {
-    /// The items under the key's own name, then those under each alias.
-    pub fn items(&self, key: Key) -> Vec<String> {
-        key.iter()
-            .flat_map(|spelling| self.file.values(SECTION, spelling))
-            .flat_map(split)
-            .map(|item| self.expand(item))
-            .collect()
+    pub fn read(&self) -> Draft {
+        let mut draft = Draft::default();
+        let lines: Vec<(&str, &str)> = self.file.section(SECTION).collect();
+        if lines.is_empty() {
+            return draft;
+        }
+        for key in self.keys.under(self.file.rules_version()) {
+            for item in self.items(key, &lines) {
+                if let Err(fault) = (key.read)(&mut draft, &item) {
+                    draft.faults.push(fault);
+                }
+            }
+        }
+        let rules = &mut draft.rules;
+        rules.metadata = MetadataRules::of(&draft.metadata);
+        rules.failover = match draft.failover.unwrap_or_default() {
+            Failover::Yes if rules.global || rules.machine_id.is_some() => Failover::No,
+            failover => failover,
+        };
+        draft
+    }
+
+    /// The key's items that count: those under its name, then those under each alias.
+    fn items(&self, key: &Key, lines: &[(&str, &str)]) -> Vec<String> {
+        let values = key.spellings().flat_map(|spelling| {
+            let own = lines.iter().filter(move |(name, _)| *name == spelling);
+            own.flat_map(|(_, value)| split(value))
+        });
+        let mut items: Vec<String> = match key.specifiers {
+            Specifiers::Kept => values.collect(),
+            _ => values.map(|item| self.expand(item)).collect(),
+        };
+        match (key.empty, items.iter().rposition(String::is_empty)) {
+            (Empty::Resets, Some(last)) => drop(items.drain(..=last)),
+            (Empty::Ignored, Some(_)) => items.retain(|item| !item.is_empty()),
+            _ => {}
+        }
+        match key.repeated {
+            Repeated::First => items.truncate(1),
+            Repeated::Last => drop(items.drain(..items.len().saturating_sub(1))),
+            Repeated::LastOfValid | Repeated::All => {}
+        }
+        if key.specifiers == Specifiers::CheckedInInstances && self.name.is_none() {
+            items.retain(|item| !item.contains("%i"));
+        }
+        items
     }
 
     /// An upper bound on the bytes in all items, found without expanding them.
@@ -71,13 +84,13 @@ impl Section<'_> {
     /// Each byte is copied, each word may become a glob, and each glob is tried on each peer.
     pub fn effort(&self) -> usize {
         let (mut reading, mut peers, mut globs) = (0, 0, 0_usize);
-        for (key, value) in self.file.section(SECTION) {
+        for (name, value) in self.file.section(SECTION) {
             let size = self.size(value);
             reading += 16 * size + 1024 * value.split_whitespace().count().max(1);
-            if MACHINE_OF.contains(&key) {
-                peers += size;
-            } else if CONFLICTS.contains(&key) || REPLACES.contains(&key) {
-                globs += size;
+            match self.keys.get(name).map(|key| key.name) {
+                Some("MachineOf") => peers += size,
+                Some("Conflicts" | "Replaces") => globs += size,
+                _ => {}
             }
         }
         globs.saturating_mul(peers).saturating_add(reading)
@@ -100,13 +113,8 @@ impl Section<'_> {
     }
 }
 
-pub fn unknown_keys(file: &UnitFile) -> impl Iterator<Item = &str> {
-    let names = file.section(SECTION).map(|(name, _)| name);
-    names.filter(|name| !KEYS.iter().any(|key| key.contains(name)))
-}
-
 /// A value is a list only if it starts and ends with a quote.
-fn split(value: &str) -> Vec<String> {
+pub fn split(value: &str) -> Vec<String> {
     if !(value.starts_with('"') && value.ends_with('"')) {
         return vec![value.into()];
     }

@@ -7,7 +7,7 @@ mod text;
 pub use error::ParseError;
 pub use text::{Hash, UnitText};
 
-use crate::limits;
+use crate::{RulesVersion, limits};
 use error::Fault;
 use serde::{Deserialize, Serialize};
 use std::collections::{BTreeMap, HashMap};
@@ -30,6 +30,8 @@ pub struct UnitFile {
     options: Vec<UnitOption>,
     /// What systemd makes of each value that is not as written, by its index in `options`.
     unfolded: BTreeMap<usize, String>,
+    /// The latest, unless the file is that of a stored unit.
+    rules: RulesVersion,
 }
 
 impl UnitFile {
@@ -113,7 +115,20 @@ impl UnitFile {
             .filter(|(_, option)| option.value.contains('\n') || option.value.ends_with(BLANKS))
             .map(|(index, option)| (index, syntax::unfold(&option.value)))
             .collect();
-        Self { options, unfolded }
+        Self {
+            options,
+            unfolded,
+            rules: RulesVersion::LATEST,
+        }
+    }
+
+    /// The same options, to be read under these rules.
+    pub fn under(self, rules: RulesVersion) -> Self {
+        Self { rules, ..self }
+    }
+
+    pub fn rules_version(&self) -> RulesVersion {
+        self.rules
     }
 
     /// The options as written, in the order of the canonical text.
@@ -156,6 +171,7 @@ impl UnitFile {
                 .cloned()
                 .collect(),
         )
+        .under(self.rules)
     }
 
     /// The canonical text.

@@ -5,13 +5,13 @@
 
 use super::UnitOption;
 use super::error::{Fault, ParseError};
+use crate::bom;
 use std::iter;
 
 /// All that systemd takes for white space within a line.
 pub(super) const BLANKS: [char; 2] = [' ', '\t'];
 /// Bytes in a section name. Each option holds a copy, so a long one would multiply.
 pub(super) const SECTION_MAX: usize = 255;
-const BOM: char = '\u{feff}';
 
 /// The options of a file in order, with an error in place of each line that is wrong.
 pub(super) fn options(bytes: &[u8]) -> impl Iterator<Item = Result<UnitOption, ParseError>> {
@@ -89,7 +89,11 @@ pub(super) fn check_section(name: &str) -> Result<(), Fault> {
 }
 
 pub(super) fn check_name(name: &str) -> Result<(), Fault> {
-    if is_noise(name) || name.starts_with(['[', BOM]) || name.contains(['=', '\n', '\r', '\0']) {
+    if is_noise(name)
+        || name.starts_with('[')
+        || bom::strip(name) != name
+        || name.contains(['=', '\n', '\r', '\0'])
+    {
         return Err(Fault::Name(name.into()));
     }
     Ok(())
@@ -150,9 +154,8 @@ fn statements(bytes: &[u8]) -> impl Iterator<Item = Statement> {
         )
     });
     iter::from_fn(move || {
-        let (first, line, broken) =
-            lines.find(|(text, ..)| !is_noise(text.trim_start_matches(BOM)))?;
-        let mut text = first.trim_start_matches(BOM).to_owned();
+        let (first, line, broken) = lines.find(|(text, ..)| !is_noise(bom::strip(text)))?;
+        let mut text = bom::strip(&first).to_owned();
         let mut not_utf8 = broken.then_some(line);
         let mut open = ends_in_escape(&text);
         while open {

@@ -12,7 +12,7 @@ pub const CONFIRMED_DIR: &str = "/run/fleet/confirmed";
 /// Holds the files of `File=`, for root alone.
 pub const CREDENTIALS_DIR: &str = "/var/lib/fleet/credentials";
 /// Sorts last, so that no other drop-in resets the gates.
-pub const DROP_IN: &str = "zz-fleet.conf";
+pub const DROP_IN: &str = fleet_model::AGENT_DROP_IN;
 /// Fenced units are bound to it.
 pub const LEASE_UNIT: &str = "fleet-lease.service";
 
@@ -42,6 +42,7 @@ impl Files {
             files: files
                 .map(|(name, bytes)| (name.clone(), FileBytes::from_base64(bytes.clone())))
                 .collect(),
+            rules: rules_version(&entry),
             ..Extras::default()
         };
         let file = shipped.file_over(&text);
@@ -138,7 +139,23 @@ fn drop_in(name: &UnitName, assignment: &Assignment) -> String {
         let directory = credentials_of(name);
         text += &format!("[Service]\nLoadCredential={file}:{CREDENTIALS_DIR}/{directory}/{file}\n");
     }
+    if let Some(version) = assignment.unit.extras.rules.stored() {
+        text += &format!("{RULES_NOTE}{version}\n");
+    }
     text
+}
+
+/// Begins the comment by which the snapshot keeps the version of a unit's rules.
+const RULES_NOTE: &str = "# [X-Fleet] rules version ";
+
+fn rules_version(entry: &Entry) -> fleet_model::RulesVersion {
+    let mut lines = entry
+        .drop_ins
+        .get(DROP_IN)
+        .into_iter()
+        .flat_map(|it| it.lines());
+    let number = lines.find_map(|line| line.strip_prefix(RULES_NOTE)?.parse().ok());
+    fleet_model::RulesVersion::from_stored(number)
 }
 
 /// The unit's directory in [`CREDENTIALS_DIR`]. A hash needs no escaping in a drop-in.

@@ -1,11 +1,17 @@
 //! From files to units: templates to their instances, and triggers to their services.
+//!
+//! A request acts for one directory: an `apply` for its own, and a `scale` or `rollback` for the
+//! one that owns the unit it names, if any does. It changes no unit of another directory, except
+//! that a follower there grows and shrinks with its leader, down to the number that it asks for.
 
 use super::Ask;
-use fleet_model::{Content, Peer, Rules, State, Unit, UnitName, UnitText, Wiring};
+use fleet_model::{
+    Content, Peer, Rules, State, TRIGGER_DROP_IN, Unit, UnitName, UnitText, Warning, Wiring,
+};
 use std::collections::{BTreeMap, BTreeSet};
 
-/// Holds the `[X-Fleet]` lines that keep a timer, socket or path unit with its service.
-pub const TRIGGER_DROP_IN: &str = "zz-fleet-trigger.conf";
+/// The rule under which a request passes over what another directory owns.
+const OTHER_DIRECTORY: &str = "other-directory";
 
 type Units = BTreeMap<UnitName, Unit>;
 /// `None` destroys the unit.
@@ -35,188 +41,225 @@ impl Want {
     }
 }
 
-pub(super) fn wants(stored: &Units, ask: &Ask) -> Result<Wants, String> {
+pub(super) fn wants(stored: &Units, ask: &Ask) -> Result<(Wants, Vec<Warning>), String> {
+    let owner = match ask {
+        Ask::Apply { owner, .. } => Some(owner.as_str()),
+        Ask::Scale { template: name, .. } | Ask::Rollback { unit: name, .. } => {
+            stored.get(name).and_then(|unit| unit.book.owner.as_deref())
+        }
+    };
+    let mut expansion = Expansion {
+        stored,
+        owner,
+        wants: Wants::new(),
+        warnings: Vec::new(),
+    };
     match ask {
-        Ask::Apply {
-            owner,
-            sources,
-            prune,
-        } => apply(stored, owner, sources, *prune),
-        Ask::Scale { template, count } => scale(stored, template, *count),
-        Ask::Rollback { unit, content } => Ok(rollback(stored, unit, content)),
+        Ask::Apply { sources, prune, .. } => expansion.apply(sources, *prune)?,
+        Ask::Scale { template, count } => expansion.scale(template, *count)?,
+        Ask::Rollback { unit, content } => expansion.rollback(unit, content),
     }
+    Ok((expansion.wants, expansion.warnings))
 }
 
-fn apply(
-    stored: &Units,
-    owner: &str,
-    sources: &BTreeMap<UnitName, Content>,
-    prune: bool,
-) -> Result<Wants, String> {
-    let counts = counts(sources);
-    let mut wants = Wants::new();
-    for (template, content) in sources.iter().filter(|(name, _)| name.is_template()) {
-        follow_template(&mut wants, stored, template, content);
-        if let Some(count) = counts.get(template) {
-            number(&mut wants, stored, template, content, *count, Some(owner))?;
-        }
-    }
-    for (name, content) in sources {
-        let state = if name.is_template() {
-            State::Inactive
-        } else {
-            State::Launched
-        };
-        let (content, count) = (content.clone(), counts.get(name).copied());
-        let want = Want {
-            content,
-            state: Some(state),
-            owner: Some(owner.to_owned()),
-            count,
-            derived: false,
-            triggered: false,
-        };
-        wants.insert(name.clone(), Some(want));
-    }
-    for (name, unit) in stored {
-        let claimed = wants
-            .get(name)
-            .is_some_and(|want| want.as_ref().is_none_or(|want| want.owner.is_some()));
-        match unit.book.owner.as_deref() {
-            Some(other) if other != owner && claimed => {
-                return Err(format!(
-                    "{name} belongs to the directory {other:?}; apply it under that name, or \
-                     destroy the unit first"
-                ));
-            }
-            Some(own) if own == owner && prune && !claimed => {
-                drop(wants.insert(name.clone(), None))
-            }
-            _ => {}
-        }
-    }
-    for (name, unit) in stored {
-        if let Some(Some(want)) = wants.get_mut(name)
-            && unit.book.triggered
-            && unit.desired == State::Loaded
-        {
-            (want.state, want.triggered) = (None, true);
-        }
-    }
-    tie_triggers(&mut wants)?;
-    Ok(wants)
+struct Expansion<'a> {
+    stored: &'a Units,
+    /// The directory that the request acts for.
+    owner: Option<&'a str>,
+    wants: Wants,
+    warnings: Vec<Warning>,
 }
 
-fn scale(stored: &Units, template: &UnitName, count: u32) -> Result<Wants, String> {
-    let mut wants = Wants::new();
-    for member in family(stored, template) {
-        let Some(unit) = stored.get(&member) else {
-            continue;
-        };
-        number(
-            &mut wants,
-            stored,
-            &member,
-            &unit.content(),
-            count,
-            unit.book.owner.as_deref(),
-        )?;
-        wants.insert(
-            member,
-            Some(Want {
+impl<'a> Expansion<'a> {
+    /// The unit's directory, if it has one and the request acts for another.
+    fn other_owner(&self, unit: &'a Unit) -> Option<&'a str> {
+        let owner = unit.book.owner.as_deref();
+        owner.filter(|owner| Some(*owner) != self.owner)
+    }
+
+    fn pass_over(&mut self, name: &UnitName, other: &str, result: &str) {
+        let message = format!("it belongs to the directory {other:?}, and so {result}");
+        let warning = Warning::new(name.clone(), OTHER_DIRECTORY, &message);
+        Warning::gather(&mut self.warnings, [warning]);
+    }
+
+    fn apply(&mut self, sources: &BTreeMap<UnitName, Content>, prune: bool) -> Result<(), String> {
+        let counts = counts(sources);
+        for (template, content) in sources.iter().filter(|(name, _)| name.is_template()) {
+            self.follow_template(template, content);
+            if let Some(count) = counts.get(template) {
+                self.number(template, content, *count, self.owner)?;
+            }
+        }
+        for (name, content) in sources {
+            let state = match name.is_template() {
+                true => State::Inactive,
+                false => State::Launched,
+            };
+            let want = Want {
+                content: content.clone(),
+                state: Some(state),
+                owner: self.owner.map(str::to_owned),
+                count: counts.get(name).copied(),
+                derived: false,
+                triggered: false,
+            };
+            self.wants.insert(name.clone(), Some(want));
+        }
+        for (name, unit) in self.stored {
+            let want = self.wants.get(name);
+            let claimed = want.is_some_and(|it| it.as_ref().is_none_or(|it| it.owner.is_some()));
+            match self.other_owner(unit) {
+                Some(other) if claimed => {
+                    return Err(format!(
+                        "{name} belongs to the directory {other:?}; apply it under that name, or \
+                         destroy the unit first"
+                    ));
+                }
+                None if prune && !claimed && unit.book.owner.is_some() => {
+                    self.wants.insert(name.clone(), None);
+                }
+                _ => {}
+            }
+            if let Some(Some(want)) = self.wants.get_mut(name)
+                && unit.book.triggered
+                && unit.desired == State::Loaded
+            {
+                (want.state, want.triggered) = (None, true);
+            }
+        }
+        tie_triggers(&mut self.wants)
+    }
+
+    fn scale(&mut self, template: &UnitName, asked: u32) -> Result<(), String> {
+        let stored = self.stored;
+        for member in family(stored, template) {
+            let Some(unit) = stored.get(&member) else {
+                continue;
+            };
+            let mut count = asked;
+            if let Some(other) = self.other_owner(unit) {
+                // What `scale` added it may take away, but not what the files ask for.
+                let least = stated_count(stored, &member, other).min(unit.book.count);
+                if let Some(least) = least.filter(|least| *least > asked) {
+                    self.pass_over(&member, other, &format!("keeps {least} instances"));
+                    count = least;
+                }
+            }
+            self.number(&member, &unit.content(), count, unit.book.owner.as_deref())?;
+            let want = Want {
                 count: Some(count),
                 ..Want::as_stored(unit)
-            }),
-        );
+            };
+            self.wants.insert(member, Some(want));
+        }
+        tie_triggers(&mut self.wants)?;
+        // An instance that stays is left as it is, and so is another directory's template.
+        for (name, unit) in stored {
+            let is_foreign = self.other_owner(unit).is_some();
+            match self.wants.get_mut(name) {
+                Some(Some(want)) if !name.is_template() => *want = Want::as_stored(unit),
+                Some(Some(want)) if is_foreign => {
+                    let count = want.count;
+                    *want = Want {
+                        count,
+                        ..Want::as_stored(unit)
+                    };
+                }
+                _ => {}
+            }
+        }
+        Ok(())
     }
-    tie_triggers(&mut wants)?;
-    // An instance that stays is left as it is.
-    for (name, want) in wants
-        .iter_mut()
-        .filter(|(name, want)| want.is_some() && !name.is_template())
-    {
-        if let Some(unit) = stored.get(name) {
-            *want = Some(Want::as_stored(unit));
+
+    fn rollback(&mut self, name: &UnitName, content: &Content) {
+        if name.is_template() {
+            self.follow_template(name, content);
+        }
+        let want = self.stored.get(name).map(|unit| Want {
+            content: content.clone(),
+            ..Want::as_stored(unit)
+        });
+        self.wants.insert(name.clone(), want);
+    }
+
+    /// Gives the template's content to its instances, also those that were started by hand. One
+    /// that a directory has a file for keeps that.
+    fn follow_template(&mut self, template: &UnitName, content: &Content) {
+        let follows = |unit: &Unit| unit.book.derived || unit.book.owner.is_none();
+        for (name, unit) in instances(self.stored, template).filter(|(_, unit)| follows(unit)) {
+            if let Some(other) = self.other_owner(unit) {
+                self.pass_over(name, other, "keeps its version");
+                continue;
+            }
+            let want = Want {
+                content: instance_of(content, name, Some(unit)),
+                derived: true,
+                ..Want::as_stored(unit)
+            };
+            self.wants.insert(name.clone(), Some(want));
         }
     }
-    Ok(wants)
-}
 
-fn rollback(stored: &Units, name: &UnitName, content: &Content) -> Wants {
-    let mut wants = Wants::new();
-    if name.is_template() {
-        follow_template(&mut wants, stored, name, content);
+    /// Keeps instances 1 to `count`, and destroys those that an earlier count had besides. `owner`
+    /// is the template's.
+    fn number(
+        &mut self,
+        template: &UnitName,
+        content: &Content,
+        count: u32,
+        owner: Option<&str>,
+    ) -> Result<(), String> {
+        for number in 1..=count {
+            let name = template
+                .with_instance(&number.to_string())
+                .map_err(|error| format!("{template}: {error}"))?;
+            let want = Want {
+                content: instance_of(content, &name, None),
+                state: Some(State::Launched),
+                owner: owner.map(str::to_owned),
+                count: None,
+                derived: true,
+                triggered: false,
+            };
+            self.wants.insert(name, Some(want));
+        }
+        let before = self.stored.get(template).and_then(|unit| unit.book.count);
+        let is_surplus = |name: &UnitName| {
+            number_of(name).is_some_and(|number| number > count && Some(number) <= before)
+        };
+        for (name, unit) in instances(self.stored, template).filter(|(name, _)| is_surplus(name)) {
+            let from_template = unit.book.derived && unit.book.owner.as_deref() == owner;
+            match self.other_owner(unit).filter(|_| !from_template) {
+                Some(other) => self.pass_over(name, other, "is not destroyed"),
+                None => drop(self.wants.insert(name.clone(), None)),
+            }
+        }
+        Ok(())
     }
-    let want = stored.get(name).map(|unit| Want {
-        content: content.clone(),
-        ..Want::as_stored(unit)
-    });
-    wants.insert(name.clone(), want);
-    wants
 }
 
 fn instances<'a>(
     stored: &'a Units,
-    template: &'a UnitName,
-) -> impl Iterator<Item = (&'a UnitName, &'a Unit)> {
-    stored
-        .iter()
-        .filter(move |(name, _)| name.template().as_ref() == Some(template))
-}
-
-/// Gives the template's content to its instances, also those that were started by hand. One that
-/// a directory has a file for keeps that.
-fn follow_template(wants: &mut Wants, stored: &Units, template: &UnitName, content: &Content) {
-    for (name, unit) in instances(stored, template)
-        .filter(|(_, unit)| unit.book.derived || unit.book.owner.is_none())
-    {
-        let content = instance_of(content, name, Some(unit));
-        wants.insert(
-            name.clone(),
-            Some(Want {
-                content,
-                derived: true,
-                ..Want::as_stored(unit)
-            }),
-        );
-    }
-}
-
-/// Keeps instances 1 to `count`, and destroys those that an earlier count had besides.
-fn number(
-    wants: &mut Wants,
-    stored: &Units,
     template: &UnitName,
-    content: &Content,
-    count: u32,
-    owner: Option<&str>,
-) -> Result<(), String> {
-    let before = stored
-        .get(template)
-        .and_then(|unit| unit.book.count)
-        .unwrap_or(0);
-    for number in 1..=count.max(before) {
-        let name = template
-            .with_instance(&number.to_string())
-            .map_err(|error| format!("{template}: {error}"))?;
-        if number <= count {
-            let (content, owner) = (instance_of(content, &name, None), owner.map(str::to_owned));
-            wants.insert(
-                name,
-                Some(Want {
-                    content,
-                    state: Some(State::Launched),
-                    owner,
-                    count: None,
-                    derived: true,
-                    triggered: false,
-                }),
-            );
-        } else if stored.contains_key(&name) {
-            wants.insert(name, None);
-        }
-    }
-    Ok(())
+) -> impl Iterator<Item = (&'a UnitName, &'a Unit)> {
+    let units = stored.iter();
+    units.filter(move |(name, _)| name.template().as_ref() == Some(template))
+}
+
+/// `web@7` is a numbered instance, and `web@07` is none.
+fn number_of(name: &UnitName) -> Option<u32> {
+    let instance = name.instance()?;
+    let number: u32 = instance.parse().ok()?;
+    (number.to_string() == instance).then_some(number)
+}
+
+/// The number of instances that the files of the template's directory give it.
+fn stated_count(stored: &Units, template: &UnitName, owner: &str) -> Option<u32> {
+    let templates = stored.iter().filter(|(name, _)| name.is_template());
+    let own = templates.filter(|(_, unit)| unit.book.owner.as_deref() == Some(owner));
+    let sources = own.map(|(name, unit)| (name.clone(), unit.content()));
+    counts(&sources.collect()).remove(template)
 }
 
 /// An instance's content. It keeps the tie to its trigger that `old` has.

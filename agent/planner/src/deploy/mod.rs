@@ -1,12 +1,20 @@
 //! What `apply`, `scale` and `rollback` do to the units' records.
 
 mod expand;
+mod history;
+mod report;
+mod request;
 
-pub use expand::{TRIGGER_DROP_IN, family};
+pub use expand::family;
+pub use fleet_model::TRIGGER_DROP_IN;
+pub use history::Versions;
+pub use report::{foresee, report};
+pub use request::{Request, RolloutEdit};
 
+use crate::change::new_record;
 use expand::Want;
 use fleet_model::deploy::{Previous, Rolling, Rollout, Stage};
-use fleet_model::{Content, Peer, Rules, Serial, State, Unit, UnitName, Wiring};
+use fleet_model::{Content, Peer, Rules, Serial, State, Unit, UnitName, Warning, Wiring};
 use std::collections::{BTreeMap, BTreeSet};
 
 pub enum Ask {
@@ -45,10 +53,11 @@ pub struct Deployment {
     pub rollout: Option<Rollout>,
     /// Units that are not pruned while the rollout lasts.
     pub spared: Vec<UnitName>,
+    pub warnings: Vec<Warning>,
 }
 
 pub fn deploy(stored: &Stored, ask: &Ask) -> Result<Deployment, String> {
-    let wants = expand::wants(&stored.units, ask)?;
+    let (wants, warnings) = expand::wants(&stored.units, ask)?;
     let running = stored
         .rollout
         .as_ref()
@@ -99,6 +108,7 @@ pub fn deploy(stored: &Stored, ask: &Ask) -> Result<Deployment, String> {
         units,
         rollout,
         spared,
+        warnings,
     })
 }
 
@@ -170,10 +180,7 @@ impl Case<'_> {
             .unwrap_or_default();
         let mut unit = match old {
             Some(old) => old.set_content(want.content.clone(), state, serial),
-            None => Unit {
-                extras: want.content.extras.clone().into(),
-                ..Unit::new(want.content.text.clone(), state, serial)
-            },
+            None => new_record(want.content.clone(), state, serial),
         };
         unit.book.owner = want.owner.clone().or(unit.book.owner.take());
         (unit.book.count, unit.book.derived) = (want.count, want.derived);
@@ -210,6 +217,7 @@ impl Case<'_> {
                 serial,
                 paced: paced && state != State::Inactive,
                 previous,
+                previous_apart: false,
                 unknown: part.map(|part| part.unknown.clone()).unwrap_or_default(),
             })
         });
@@ -258,7 +266,7 @@ pub fn go_back(
                 stop,
                 ..
             } = rolling.previous.take()?;
-            rolling.serial = serial;
+            (rolling.serial, rolling.previous_apart) = (serial, false);
             let Content { text, extras } = content;
             Some((
                 name.clone(),

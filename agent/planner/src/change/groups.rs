@@ -3,38 +3,48 @@
 //! Only peers that are named outright count here. The engine holds back a group that grows too
 //! large through a glob, or through two writes at once.
 
-use super::change::{Changed, Ties};
-use super::view::{ReadView, View, at, keys_under};
-use crate::http::reply::{Failure, Result};
-use crate::schema::{Key, PEERS};
-use crate::store::Store;
-use fleet_model::{Unit, UnitName, limits};
+use super::{Changes, Refusal, Ties};
+use fleet_model::{UnitName, limits};
 use std::collections::{BTreeMap, BTreeSet};
 
 /// Each unit that can be in a group, with the peers that it names.
 type Members = BTreeMap<UnitName, Box<[UnitName]>>;
 
-pub fn check(store: &dyn Store, units: &BTreeMap<UnitName, Changed>) -> Result<()> {
-    let new = units.iter().filter(|(_, unit)| unit.has_new_text());
+/// The store's links between units, which are read only as far as they lead.
+pub trait Links {
+    type Error: From<Refusal>;
+
+    /// The ties of those of these units that exist.
+    fn ties(&self, names: &[&UnitName]) -> Result<BTreeMap<UnitName, Ties>, Self::Error>;
+
+    /// The units whose `MachineOf=` names one of these.
+    fn followers(&self, names: &[UnitName]) -> Result<Vec<UnitName>, Self::Error>;
+}
+
+pub fn check<L: Links>(store: &L, units: &Changes) -> Result<(), L::Error> {
+    let new = units
+        .iter()
+        .filter(|(_, it)| it.with_new_content().is_some());
     let new: BTreeSet<UnitName> = new.map(|(name, _)| name.clone()).collect();
     let members = surroundings(store, units, new.clone())?;
     match oversize(&members, &new) {
         None => Ok(()),
-        Some((name, size)) => Err(Failure::bad(format!(
+        Some((name, size)) => Err(Refusal::Invalid(format!(
             "{name} would be in a MachineOf= group of {size} units, and the limit is {}; split \
              the group, or destroy some of it",
             limits::GROUP
-        ))),
+        ))
+        .into()),
     }
 }
 
 /// All that is linked to `next` once the write is made, read one ring at a time.
-fn surroundings(
-    store: &dyn Store,
-    written: &BTreeMap<UnitName, Changed>,
+fn surroundings<L: Links>(
+    store: &L,
+    written: &Changes,
     mut next: BTreeSet<UnitName>,
-) -> Result<Members> {
-    // The index does not have the links that this write makes, so all of it is a starting point.
+) -> Result<Members, L::Error> {
+    // The store does not have the links that this write makes, so all of it is a starting point.
     if !next.is_empty() {
         let linking = written.iter().filter(|(_, u)| !u.ties.peers.is_empty());
         next.extend(linking.map(|(name, _)| name.clone()));
@@ -42,26 +52,20 @@ fn surroundings(
     let (mut members, mut seen) = (Members::new(), next.clone());
     while !next.is_empty() {
         let unread = next.iter().filter(|name| !written.contains_key(*name));
-        let stored = View::read(store, unread.map(|name| at(Key::Unit(name.clone()))))?;
-        let (mut linked, mut followers) = (Vec::new(), Vec::new());
+        let mut stored = store.ties(&Vec::from_iter(unread))?;
+        let (mut linked, mut ring) = (Vec::new(), Vec::new());
         for name in next {
             let ties = match written.get(&name) {
                 Some(unit) => unit.after.as_ref().map(|_| unit.ties.clone()),
-                None => stored
-                    .get(&Key::Unit(name.clone()))?
-                    .map(|unit: Unit| Ties::of(&name, &unit.file())),
+                None => stored.remove(&name),
             };
             if let Some(ties) = ties.filter(|ties| !ties.global && !name.is_template()) {
                 linked.extend_from_slice(&ties.peers);
-                followers.push(keys_under(format!("{PEERS}{name}/")));
+                ring.push(name.clone());
                 members.insert(name, ties.peers);
             }
         }
-        for key in View::read(store, followers)?.keys(PEERS) {
-            if let Key::Peer { follower, .. } = key {
-                linked.push(follower);
-            }
-        }
+        linked.extend(store.followers(&ring)?);
         linked.retain(|name| seen.insert(name.clone()));
         next = linked.into_iter().collect();
     }

@@ -1,20 +1,15 @@
 //! What a deployment changes, for its client. File contents never go into it.
 
-use super::change::Changed;
-use crate::shared::Shared;
-use crate::{engine, store};
+use super::{Deployment, Stored, TRIGGER_DROP_IN};
+use crate::change::Changes;
+use crate::place::{self, Cluster};
 use fleet_model::api::{Explained, Goal, Receipt};
 use fleet_model::deploy::{Action, Change, Deployed, TextChange};
 use fleet_model::{State, Unit, UnitName};
-use fleet_planner::deploy::{Deployment, Stored, TRIGGER_DROP_IN};
 use std::collections::{BTreeMap, BTreeSet};
 
-pub fn report(
-    stored: &Stored,
-    deployment: &Deployment,
-    changed: &BTreeMap<UnitName, Changed>,
-    diff: bool,
-) -> Deployed {
+/// With `diff`, it has the texts that differ.
+pub fn report(stored: &Stored, deployment: &Deployment, changed: &Changes, diff: bool) -> Deployed {
     let mut report = Deployed {
         rollout: deployment
             .rollout
@@ -22,6 +17,7 @@ pub fn report(
             .map(|_| stored.rollout_name.clone()),
         asked: deployment.rollout.as_ref().map(|rollout| rollout.asked),
         spared: deployment.spared.clone(),
+        warnings: deployment.warnings.clone(),
         ..Deployed::default()
     };
     for (name, unit) in changed {
@@ -65,7 +61,7 @@ pub fn report(
                 stop: false,
             },
             previous: before.map(|before| before.desired),
-            created: unit.has_new_text() && !paced,
+            created: unit.with_new_content().is_some() && !paced,
             global: unit.ties.global,
         });
     }
@@ -130,17 +126,17 @@ fn files(before: Option<&Unit>, after: Option<&Unit>) -> Vec<String> {
     names.into_iter().filter(differs).cloned().collect()
 }
 
-/// Fills in where the planner would put each changed unit.
+/// Fills in where each changed unit would go. `cluster` is a copy that may be spoiled.
 pub fn foresee(
-    shared: &Shared,
-    units: BTreeMap<UnitName, Option<Unit>>,
+    mut cluster: Cluster,
+    mut units: BTreeMap<UnitName, Option<Unit>>,
     report: &mut Deployed,
-) -> store::Result<()> {
-    let mut cluster = engine::preview(shared)?;
-    for (name, unit) in units {
-        cluster.set_unit(&name, unit.as_ref().map(Unit::for_machine));
+) {
+    for Change { name, .. } in &report.changes {
+        let unit = units.remove(name).flatten();
+        cluster.set_unit(name, unit.as_ref().map(Unit::for_machine));
     }
-    fleet_planner::place::foresee(&mut cluster);
+    place::foresee(&mut cluster);
     for change in &mut report.changes {
         let plan = cluster.plan(&change.name).cloned().unwrap_or_default();
         change.machines = plan.machines;
@@ -148,5 +144,4 @@ pub fn foresee(
             .pending
             .map(|reason| Explained::new(&change.name, reason, None));
     }
-    Ok(())
 }

@@ -1,0 +1,211 @@
+//! The keys of `[X-Fleet]`. The parser, the validator, a unit's version, `lint`, fleet-unit(5) and
+//! the manual's table all come from these rows.
+//!
+//! A released row never changes what it does. A new row needs a `since` above every released one,
+//! and a feature in `needs` unless an older machine may safely ignore the key. After any change,
+//! `FLEET_UPDATE_DOCS=1 cargo test -p fleet-model --test manual` rewrites the documents.
+
+use super::key::{Empty, Key, KeyTable, Repeated, RulesVersion, Specifiers};
+use super::values;
+
+/// What most rows have in common, and what a new key should keep: it behaves as in systemd.
+const USUAL: Key = Key {
+    name: "",
+    aliases: &[],
+    syntax: "",
+    example: "",
+    default: None,
+    repeated: Repeated::Last,
+    empty: Empty::Resets,
+    specifiers: Specifiers::Expanded,
+    restarts: true,
+    refused_with: &[],
+    since: RulesVersion::FIRST,
+    needs: None,
+    help: "",
+    read: |_, _| Ok(()),
+};
+
+pub static KEYS: KeyTable = KeyTable(&[
+    Key {
+        name: "MachineID",
+        aliases: &["X-ConditionMachineID", "X-ConditionMachineBootID"],
+        syntax: "ID",
+        example: "1c9e0f52",
+        repeated: Repeated::First,
+        empty: Empty::MatchesNothing,
+        refused_with: &[
+            "MachineOf=",
+            "Conflicts=",
+            "Global=true",
+            "Replaces=",
+            "Failover=yes",
+        ],
+        help: "Runs only on the machine with this id, given whole or as exactly its first 8 \
+               characters.",
+        read: values::machine_id,
+        ..USUAL
+    },
+    Key {
+        name: "MachineOf",
+        aliases: &["X-ConditionMachineOf"],
+        syntax: "UNIT",
+        example: "db.service",
+        repeated: Repeated::All,
+        empty: Empty::MatchesNothing,
+        help: "Runs on the machine of every unit named. A glob means beside any one match. Units \
+               that are joined so form a group of at most 64, which is placed and moved whole. \
+               The unit's own `Conflicts=` and `Replaces=` may not match a unit that it names.",
+        read: values::machine_of,
+        ..USUAL
+    },
+    Key {
+        name: "Conflicts",
+        aliases: &["X-Conflicts"],
+        syntax: "GLOB",
+        example: "web@*.service",
+        repeated: Repeated::All,
+        empty: Empty::Ignored,
+        refused_with: &["Replaces="],
+        help: "Shares no machine with a matching unit. It binds both units, and never matches the \
+               unit itself. Blanks also separate items.",
+        read: values::conflicts,
+        ..USUAL
+    },
+    Key {
+        name: "MachineMetadata",
+        aliases: &["X-ConditionMachineMetadata"],
+        syntax: "KEY=VALUE",
+        example: "zone=a",
+        repeated: Repeated::All,
+        empty: Empty::Ignored,
+        help: "Runs only on machines with this metadata. Every key must have one of the values \
+               given for it. `!=`, `<`, `<=`, `>` and `>=` compare as numbers if both sides are \
+               numbers, and otherwise as text. Only `!=` holds on a machine without the key.",
+        read: values::machine_metadata,
+        ..USUAL
+    },
+    Key {
+        name: "Global",
+        syntax: "BOOLEAN",
+        example: "true",
+        default: Some("false"),
+        refused_with: &["MachineOf=", "Replaces=", "Failover=yes"],
+        help: "Runs on every machine that its metadata and conflicts allow. `true`, `yes`, `on`, \
+               `t` and `1` are true, in any case, and every other word is false.",
+        read: values::global,
+        ..USUAL
+    },
+    Key {
+        name: "Replaces",
+        syntax: "GLOB",
+        example: "old.service",
+        repeated: Repeated::All,
+        empty: Empty::MatchesNothing,
+        help: "A matching unit on the same machine moves to another.",
+        read: values::replaces,
+        ..USUAL
+    },
+    Key {
+        name: "Failover",
+        syntax: "yes|no|fenced",
+        example: "fenced",
+        default: Some("yes"),
+        repeated: Repeated::LastOfValid,
+        empty: Empty::Refused,
+        help: "What happens when its machine is lost. With `yes` it starts elsewhere, and may run \
+               twice if the machine is only cut off. With `no` it waits for the machine, as \
+               `Global=` and `MachineID=` units do by default. With `fenced` it is stopped when \
+               its machine loses etcd, and starts elsewhere once that copy must be dead.",
+        read: values::failover,
+        ..USUAL
+    },
+    Key {
+        name: "Spread",
+        syntax: "KEY",
+        example: "zone",
+        specifiers: Specifiers::CheckedInInstances,
+        restarts: false,
+        refused_with: &["MachineID=", "Global=true"],
+        help: "Balances a template's instances over the values of this metadata key. Only for \
+               templates and instances.",
+        read: values::spread,
+        ..USUAL
+    },
+    Key {
+        name: "ReserveMemory",
+        syntax: "SIZE",
+        example: "1.5G",
+        specifiers: Specifiers::CheckedInInstances,
+        help: "Runs only on a machine with this much memory unreserved: bytes, or a number with \
+               `K`, `M`, `G` or `T`, to the base 1024.",
+        read: values::reserve_memory,
+        ..USUAL
+    },
+    Key {
+        name: "ReserveCPU",
+        syntax: "CORES",
+        example: "50%",
+        specifiers: Specifiers::CheckedInInstances,
+        help: "Runs only on a machine with this much CPU unreserved: cores such as `0.5`, or a \
+               percentage of one such as `50%`.",
+        read: values::reserve_cpu,
+        ..USUAL
+    },
+    Key {
+        name: "MoveAfterFailures",
+        syntax: "N",
+        example: "3",
+        specifiers: Specifiers::CheckedInInstances,
+        refused_with: &["MachineID=", "Global=true", "Failover=no"],
+        help: "Moves to another machine after N failures on one, from 1 to 1000.",
+        read: values::move_after_failures,
+        ..USUAL
+    },
+    Key {
+        name: "Instances",
+        syntax: "N",
+        example: "3",
+        empty: Empty::Refused,
+        restarts: false,
+        help: "In a template, `fleetctl apply` keeps the instances 1 to N, up to 10,000, and \
+               leaves other instances alone.",
+        read: values::instances,
+        ..USUAL
+    },
+    Key {
+        name: "UpdateBatch",
+        syntax: "N",
+        example: "2",
+        default: Some("1"),
+        empty: Empty::Refused,
+        restarts: false,
+        help: "How many of a template's instances a rollout or a move may take down at once.",
+        read: values::update_batch,
+        ..USUAL
+    },
+    Key {
+        name: "ReadySec",
+        syntax: "TIME",
+        example: "1min 30s",
+        default: Some("5"),
+        empty: Empty::Refused,
+        restarts: false,
+        help: "How long the unit must stay active, without a restart, to count as ready: seconds, \
+               or a time such as `500ms` or `1min 30s`, up to an hour.",
+        read: values::ready_sec,
+        ..USUAL
+    },
+    Key {
+        name: "File",
+        syntax: "PATH",
+        example: "conf/app.key",
+        repeated: Repeated::All,
+        // A file has the same name in every instance.
+        specifiers: Specifiers::Kept,
+        help: "`fleetctl apply` ships this file of the directory, of up to 64 KiB. The service \
+               finds it under its name in `$CREDENTIALS_DIRECTORY`. Only for services.",
+        read: values::file,
+        ..USUAL
+    },
+]);

@@ -1,0 +1,196 @@
+//! What `submit`, `load`, `start`, `restart`, `stop`, `unload`, `destroy` and a `PUT` mean.
+
+use super::{Changed, Changes, Refusal, Ties, has_new_content};
+use fleet_model::api::{Goal, Receipt, Verb};
+use fleet_model::{
+    Content, Extras, Flaw, Plan, Serial, State, Unit, UnitFile, UnitName, ValidContent, Warning,
+    WayIn,
+};
+use std::collections::BTreeMap;
+
+#[derive(Debug)]
+pub struct Edit {
+    pub name: UnitName,
+    pub ask: Ask,
+    /// Creates the unit, or replaces its text.
+    pub text: Option<Text>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Ask {
+    Verb(Verb),
+    /// `PUT /units/NAME`, with its `desiredState`.
+    Put(Option<State>),
+}
+
+/// A text that came alone.
+#[derive(Debug)]
+pub struct Text {
+    pub valid: ValidContent,
+    /// Kept from the check, so that a large batch is parsed once.
+    pub ties: Ties,
+}
+
+impl Text {
+    pub fn checked(name: &UnitName, file: &UnitFile) -> Result<Self, String> {
+        let valid = ValidContent::text(name, file)?;
+        let ties = Ties::of(name, file);
+        Ok(Self { valid, ties })
+    }
+}
+
+/// The part of the store that some edits bear on, as one read saw it.
+#[derive(Debug, Default)]
+pub struct Records {
+    pub revision: u64,
+    /// The units that the edits name, and the template of each that comes with a text.
+    pub units: BTreeMap<UnitName, Unit>,
+    pub plans: BTreeMap<UnitName, Plan>,
+}
+
+#[derive(Debug, Default)]
+pub struct Decision {
+    /// One for each edit, in order.
+    pub receipts: Vec<Receipt>,
+    pub units: Changes,
+    pub warnings: Vec<Warning>,
+}
+
+/// Takes the edits in order. If one is refused, all are.
+pub fn decide(records: &Records, edits: &[Edit]) -> Result<Decision, Refusal> {
+    let mut decision = Decision::default();
+    for edit in edits {
+        let name = &edit.name;
+        let unit = decision.units.entry(name.clone()).or_insert_with(|| {
+            let plan = records.plans.get(name).cloned().unwrap_or_default();
+            Changed::unchanged(name, records.units.get(name).cloned(), plan)
+        });
+        // After a restore from a backup, serials may be ahead of the store's revision.
+        let last = unit.before.as_ref().map_or(0, |unit| unit.serial);
+        let serial = records.revision.max(last).max(unit.plan.serial) + 1;
+        let old = unit.after.take();
+        if let Some(desired) = desired_state(edit, old.as_ref())? {
+            let template = name.template().and_then(|it| records.units.get(&it));
+            let content = new_content(edit, old.as_ref(), template, &mut decision.warnings)?;
+            unit.after = next_record(edit.ask, old.as_ref(), content, desired, serial);
+        }
+        if let (Some(text), Some(after)) = (&edit.text, &unit.after) {
+            unit.ties = match after.extras.drop_ins.is_empty() {
+                true => text.ties.clone(),
+                false => Ties::of(name, &after.file()),
+            };
+        }
+        decision.receipts.push(Receipt {
+            goal: Goal {
+                name: name.clone(),
+                serial: unit.after.as_ref().map_or(serial, |unit| unit.serial),
+                state: unit.after.as_ref().map(|unit| unit.desired),
+                from: unit.machines(),
+                stop: edit.ask == Ask::Verb(Verb::Stop),
+            },
+            previous: old.as_ref().map(|unit| unit.desired),
+            created: has_new_content(old.as_ref(), unit.after.as_ref()),
+            global: unit.ties.global,
+        });
+    }
+    Ok(decision)
+}
+
+/// `None` if the unit does not exist after the edit.
+fn desired_state(edit: &Edit, unit: Option<&Unit>) -> Result<Option<State>, Refusal> {
+    let Edit { name, ask, text } = edit;
+    let text = text.as_ref().map(|text| &text.valid.content().text);
+    let Some(text) = text.or(unit.map(|unit| &unit.text)) else {
+        return match ask {
+            Ask::Verb(Verb::Stop | Verb::Unload | Verb::Destroy) => Ok(None),
+            Ask::Verb(_) => Err(Refusal::Conflict(format!(
+                "unit {name} does not exist; submit its file first"
+            ))),
+            Ask::Put(_) => Err(Refusal::Conflict(
+                "unit does not exist and options field empty".into(),
+            )),
+        };
+    };
+    let held = unit.map_or(State::Inactive, |unit| unit.desired);
+    let desired = match *ask {
+        Ask::Verb(Verb::Destroy) => return Ok(None),
+        Ask::Verb(Verb::Submit) => held,
+        Ask::Verb(Verb::Stop) => held.min(State::Loaded),
+        Ask::Verb(Verb::Unload) => State::Inactive,
+        Ask::Verb(Verb::Load) => State::Loaded,
+        Ask::Verb(Verb::Start | Verb::Restart) => State::Launched,
+        Ask::Put(Some(state)) => state,
+        Ask::Put(None) if unit.is_some_and(|unit| unit.text == *text) => {
+            return Err(Refusal::Conflict(
+                "must provide DesiredState to update existing unit".into(),
+            ));
+        }
+        Ask::Put(None) => State::Inactive,
+    };
+    if name.is_template() && desired > held {
+        return Err(Refusal::Invalid(format!(
+            "cannot activate template \"{name}\""
+        )));
+    }
+    Ok(Some(desired))
+}
+
+/// The content that the edit's text comes to; `None` if the unit keeps its own.
+///
+/// A unit keeps its drop-ins and files. An instance with its template's text gets the template's.
+fn new_content(
+    edit: &Edit,
+    old: Option<&Unit>,
+    template: Option<&Unit>,
+    warnings: &mut Vec<Warning>,
+) -> Result<Option<Content>, Refusal> {
+    let (name, Some(Text { valid, .. })) = (&edit.name, &edit.text) else {
+        return Ok(None);
+    };
+    let Content { text, extras } = valid.content();
+    let template = template.filter(|template| template.text == *text);
+    // `Instances=` is then the template's business.
+    let is_news = |it: &&Warning| template.is_none() || it.rule != Flaw::NOT_APPLIED.name;
+    Warning::gather(warnings, valid.warnings().iter().filter(is_news).cloned());
+    if old.is_some_and(|old| old.text == *text && old.extras.rules >= extras.rules) {
+        return Ok(None);
+    }
+    let instance = name.instance().unwrap_or_default();
+    let inherited = template.filter(|template| !template.extras.is_empty());
+    let inherited = inherited.map(|template| template.extras.for_instance(instance));
+    let kept = inherited.or_else(|| old.map(|old| Extras::clone(&old.extras)));
+    let content = Content {
+        text: text.clone(),
+        extras: kept.unwrap_or_default(),
+    };
+    if content.extras.is_empty() && !text.as_str().contains("File=") {
+        return Ok(Some(valid.content().clone()));
+    }
+    let whole = ValidContent::new(name, content, WayIn::TextOverStored)
+        .map_err(|why| Refusal::Invalid(format!("{name}: {why}")))?;
+    Warning::gather(warnings, whole.warnings().iter().cloned());
+    Ok(Some(whole.into_content()))
+}
+
+fn next_record(
+    ask: Ask,
+    old: Option<&Unit>,
+    content: Option<Content>,
+    desired: State,
+    serial: Serial,
+) -> Option<Unit> {
+    let next = match (old, content) {
+        (Some(old), None) => old.set(&old.text, desired, serial),
+        (Some(old), Some(content)) => {
+            let mut next = old.set_content(content, desired, serial);
+            next.book.derived = false;
+            next
+        }
+        (None, content) => super::new_record(content?, desired, serial),
+    };
+    Some(match ask {
+        Ask::Verb(Verb::Start) => next.started(serial),
+        Ask::Verb(Verb::Restart) => next.restarted(serial),
+        _ => next,
+    })
+}

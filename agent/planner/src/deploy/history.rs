@@ -1,0 +1,66 @@
+//! The versions that a unit has had, and which of them a rollback takes.
+
+use super::TRIGGER_DROP_IN;
+use crate::change::Refusal;
+use fleet_model::deploy::{History, Past, Version};
+use fleet_model::{Content, Unit, UnitName};
+use std::collections::BTreeMap;
+
+pub struct Versions {
+    /// The unit that was asked for, or the template that it takes its content from.
+    pub name: UnitName,
+    pub unit: Unit,
+    pub past: BTreeMap<u32, Past>,
+}
+
+impl Versions {
+    fn current(&self) -> u32 {
+        self.unit.book.earlier + 1
+    }
+
+    /// The version asked for, or else the last good one that differs from the current.
+    pub fn pick(&self, version: Option<u32>) -> Result<(u32, Content), Refusal> {
+        let (name, current) = (&self.name, self.unit.content());
+        let found = match version {
+            Some(version) if version == self.current() => return Ok((version, current)),
+            Some(version) => self.past.get_key_value(&version),
+            None => (self.past.iter()).rfind(|(_, past)| !past.failed && past.content != current),
+        };
+        let missing = version.map_or("no earlier version to go back to".into(), |version| {
+            format!("no version {version}")
+        });
+        let (version, past) = found.ok_or_else(|| {
+            Refusal::Conflict(format!(
+                "{name} has {missing}; see `fleetctl history {name}`"
+            ))
+        })?;
+        Ok((*version, past.content.clone()))
+    }
+
+    pub fn into_history(mut self) -> History {
+        let current = self.current();
+        let now = Past {
+            content: self.unit.content(),
+            stored_at: self.unit.book.stored_at,
+            failed: false,
+        };
+        self.past.insert(current, now);
+        let describe = |(version, past): (u32, Past)| {
+            let Content { text, extras } = past.content;
+            let drop_ins = extras.drop_ins.into_keys();
+            Version {
+                version,
+                hash: text.hash(),
+                stored_at: past.stored_at,
+                current: version == current,
+                failed: past.failed,
+                drop_ins: drop_ins.filter(|file| file != TRIGGER_DROP_IN).collect(),
+                files: extras.files.into_keys().collect(),
+            }
+        };
+        History {
+            unit: self.name,
+            versions: self.past.into_iter().rev().map(describe).collect(),
+        }
+    }
+}

@@ -1,0 +1,95 @@
+//! `apply`, `scale` and `rollback`. Each first becomes a [`Request`], and then they go one way.
+
+use super::{Context, Result, readable_units, unit_ranges};
+use crate::schema::{HISTORY, Key, PLANS, UNITS};
+use crate::store::{Range, Txn};
+use crate::view::{View, at, keys_under, under};
+use crate::{edit, previous};
+use fleet_model::deploy::{Apply, Deployed, Rollback, Scale};
+use fleet_model::{Unit, UnitName};
+use fleet_planner::change::{Refusal, groups};
+use fleet_planner::deploy::{self as planner, Request, RolloutEdit, Versions};
+use std::collections::BTreeMap;
+
+pub fn apply(context: Context, apply: Apply) -> Result<Request> {
+    let prune = apply.prune;
+    let mut request = Request::apply(apply)?;
+    let all = context.read(prune.then(|| under(UNITS)))?;
+    request.add_owned(readable_units(&all));
+    Ok(request)
+}
+
+pub fn scale(context: Context, scale: Scale) -> Result<Request> {
+    let all = context.read([keys_under(UNITS)])?;
+    let is_template = |key: &Key| matches!(key, Key::Unit(name) if name.is_template());
+    let templates = context.read(all.keys(UNITS).filter(is_template).map(at))?;
+    // If the one that is asked for cannot be read, that is the answer.
+    templates.get::<Unit>(&Key::Unit(scale.template.clone()))?;
+    let templates = readable_units(&templates).collect();
+    Ok(Request::scale(scale, &templates)?)
+}
+
+pub fn rollback(context: Context, rollback: Rollback) -> Result<Request> {
+    let (versions, _) = versions(context, &rollback.unit)?;
+    Ok(Request::rollback(rollback, &versions)?)
+}
+
+/// The versions of the unit, or of the template that it takes its content from. Also returns the
+/// keys of those that cannot be read, and are left out.
+pub fn versions(context: Context, name: &UnitName) -> Result<(Versions, Vec<Key>)> {
+    let key = Key::Unit(name.clone());
+    let view = context.read([at(key.clone()), under(format!("{HISTORY}{name}/"))])?;
+    let unit: Unit = view.get(&key)?.ok_or_else(|| Refusal::no_such_unit(name))?;
+    if let Some(template) = name.template().filter(|_| unit.book.derived) {
+        return versions(context, &template);
+    }
+    let (mut past, mut unreadable) = (BTreeMap::new(), Vec::new());
+    for key in view.keys(HISTORY) {
+        match (view.get(&key), key) {
+            (Ok(Some(record)), Key::Past(_, version)) => drop(past.insert(version, record)),
+            (_, key) => unreadable.push(key),
+        }
+    }
+    let name = name.clone();
+    Ok((Versions { name, unit, past }, unreadable))
+}
+
+pub fn deploy_ranges(request: &Request) -> Vec<Range> {
+    let with_instances = |name: &UnitName| match name.is_template() {
+        true => [UNITS, PLANS].map(|prefix| under(format!("{prefix}{}@", name.prefix()))),
+        false => unit_ranges(name),
+    };
+    let units = request.names.iter().flat_map(with_instances);
+    let rollout = at(Key::Rollout(request.rollout.clone()));
+    units.chain([rollout]).collect()
+}
+
+/// What a request does, or in a dry run would do.
+pub struct Planned {
+    pub report: Deployed,
+    /// Every unit that it covers; `None` if it is destroyed.
+    pub units: BTreeMap<UnitName, Option<Unit>>,
+}
+
+/// A dry run's transaction is empty.
+pub fn deploy(context: Context, view: &View, request: &Request) -> Result<(Txn, Planned)> {
+    let mut stored = edit::stored(view, &request.rollout)?;
+    let large = stored.units.iter().filter(|(_, it)| previous::is_apart(it));
+    let apart = context.read(large.map(|(name, _)| at(Key::Previous(name.clone()))))?;
+    previous::join(&apart, &mut stored.units)?;
+    let (deployment, rollout) = request.decide(&stored)?;
+    let changes = edit::changes(view, deployment.units.clone(), false)?;
+    groups::check(&context, &changes)?;
+    let report = planner::report(&stored, &deployment, &changes, request.dry_run);
+    let mut txn = context.transaction(view, changes)?;
+    let key = Key::Rollout(request.rollout.clone());
+    txn.guards.push(view.unchanged(&key));
+    txn.ops.extend(match rollout {
+        RolloutEdit::Keep => None,
+        RolloutEdit::Put(rollout) => Some(key.put(&rollout)),
+        RolloutEdit::Delete => Some(key.delete()),
+    });
+    let txn = if request.dry_run { Txn::default() } else { txn };
+    let units = deployment.units;
+    Ok((txn, Planned { report, units }))
+}
