@@ -38,11 +38,6 @@ fn a_machine_with_its_own_etcd_hands_over_and_boots_alone(lab: &Lab) {
         .put("pinned.service", pinned)
         .run("fleetctl start web; fleetctl start pinned");
     assert!(a.is_active("web.service"));
-    // Outside a shutdown, neither etcd nor the unit that orders it takes the agent along.
-    let agent = a.invocation_id("fleet.service");
-    a.run("systemctl restart fleet-handover.service etcd.service");
-    assert_eq!(a.invocation_id("fleet.service"), agent);
-    a.wait_for("fleetctl start web");
 
     a.shut_down();
 
@@ -51,6 +46,10 @@ fn a_machine_with_its_own_etcd_hands_over_and_boots_alone(lab: &Lab) {
     });
     let journal = a.on_disk("journalctl -q -o cat -D /var/log/journal _PID=1");
     assert!(!journal.stdout.contains("ordering cycle"), "{journal}");
+    // Outside a shutdown, neither etcd nor the unit that holds it back takes the agent along.
+    let agent = b.invocation_id("fleet.service");
+    b.run("systemctl restart fleet-handover.service etcd.service");
+    assert_eq!(b.invocation_id("fleet.service"), agent);
 
     b.power_cut();
     c.power_cut();
