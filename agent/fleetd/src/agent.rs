@@ -52,12 +52,16 @@ impl Agent {
             engine_inbox.pulse(),
         ];
 
+        let reports = member.clone();
         let node_loop = NodeLoop::open(
             shared.clone(),
             root,
             systemd,
             (node.clone(), node_inbox),
-            member.clone(),
+            move |output| match output {
+                node::Output::Report(it) => reports.send(member::Message::NodeReport(it)),
+                node::Output::Stopped => reports.send(member::Message::Stop),
+            },
         )?;
         let wiring = member::Wiring {
             inbox: member_inbox,

@@ -132,7 +132,7 @@ impl Reason {
                 "run `fleetctl undrain MACHINE`, or add a machine that suits it".into()
             }
             Self::NoEligibleMachine { excluded }
-                if excluded.iter().any(|it| it.rule == Rule::Unfit) =>
+                if excluded.iter().any(|it| matches!(it.rule, Rule::Unfit { .. })) =>
             {
                 "`fleetctl health` says why that machine cannot act; if its disk is full, make room"
                     .into()
@@ -383,7 +383,9 @@ pub enum Rule {
     /// The unit has failed on the machine `MoveAfterFailures=` times.
     FailedThere,
     /// The machine cannot act.
-    Unfit,
+    Unfit {
+        cause: String,
+    },
     /// A record of the machine cannot be read.
     Unreadable,
     Unknown,
@@ -437,7 +439,7 @@ impl Display for Rule {
                 write!(f, "{key}={wanted} (at least {short} short{until})")
             }
             Self::FailedThere => write!(f, "having failed there"),
-            Self::Unfit => write!(f, "being unfit"),
+            Self::Unfit { cause } => write!(f, "being unfit ({cause})"),
             Self::Unreadable => write!(f, "having a record that cannot be read"),
             Self::Away => write!(f, "being away"),
             Self::OnHold => write!(f, "being on hold"),

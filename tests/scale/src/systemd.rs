@@ -2,18 +2,20 @@
 
 use fleet_generator::{LATE_DIR, materialize, snapshot};
 use fleet_model::UnitName;
+use fleet_model::readiness::{ActiveState, LoadState};
 use fleet_planner::Time;
 use fleet_planner::converge::{History, Inquiry, Origin, Seen, Source, Start, Stop};
 use fleetd::node::under;
 use fleetd::systemd::{Result, Signal, Sink, Systemd};
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{BTreeMap, HashMap};
 use std::path::PathBuf;
 
 #[derive(Default)]
 pub struct StandIn {
     root: PathBuf,
     sink: Option<Sink>,
-    active: HashSet<UnitName>,
+    /// With the time of each one's start.
+    active: HashMap<UnitName, Time>,
     jobs: u32,
 }
 
@@ -28,7 +30,8 @@ impl StandIn {
     fn job(&mut self, name: &UnitName, start: bool) -> Result<u32> {
         if !start {
             self.active.remove(name);
-        } else if self.active.insert(name.clone()) {
+        } else if !self.active.contains_key(name) {
+            self.active.insert(name.clone(), fleetd::inbox::now());
             println!("{name}");
         }
         self.jobs += 1;
@@ -47,11 +50,14 @@ impl StandIn {
             true => ("loaded", Origin::Ours),
             false => ("not-found", Origin::Nobody),
         };
-        let (active, sub) = match self.active.contains(name) {
+        let (active, sub) = match self.active.contains_key(name) {
             true => ("active", "running"),
             false => ("inactive", "dead"),
         };
         let seen = Seen {
+            load_state: LoadState::of(load),
+            state: ActiveState::of(active),
+            up_since: self.active.get(name).copied(),
             load: load.into(),
             active: active.into(),
             sub: sub.into(),

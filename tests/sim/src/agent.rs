@@ -1,32 +1,56 @@
-//! The shell around `converge`: it takes turns, and may die between any two actions.
+//! Runs the planner's [`Driver`] in the world: it gets its turns, and may die in any of them.
 
 use crate::engine::Engine;
 use crate::history::{Fact, Local};
 use crate::machine::in_this_boot;
-use crate::member::{self, Member, Orders};
+use crate::member::{self, Member};
+use crate::shell::{Output, SimShell};
 use crate::systemd::Manager;
-use crate::world::{CALM, M, Ms, World};
-use fleet_model::{Reason, UnitName};
-use fleet_planner::converge::{Event, Node, Round, Task, converge, report};
+use crate::world::{M, Ms, World};
+use fleet_model::{Assignment, UnitName};
+use fleet_planner::Time;
+use fleet_planner::converge::{Driver, Event, Node, Notice, Turn};
+use std::collections::{BTreeMap, BTreeSet};
 
 /// No honest piece of work takes this many rounds in a row.
 const LIVELOCK: u32 = 1_000;
-const RELOAD: Ms = 200;
-
-type Message = Box<dyn FnOnce(&mut Node)>;
 
 pub struct Agent {
     pub run: u64,
     pub member: Member,
     pub engine: Option<Engine>,
-    pub node: Node,
+    driver: Driver,
     inbox: Vec<Message>,
-    /// The last orders in the inbox, or taken from it.
-    pub orders: Option<Orders>,
+    /// It has a connection to systemd.
+    pub connected: bool,
     /// A turn is due or under way.
     turning: bool,
     rounds: u32,
     alarm: Option<Ms>,
+}
+
+enum Message {
+    Assignments(
+        BTreeMap<UnitName, Assignment>,
+        BTreeSet<UnitName>,
+        bool,
+        u64,
+    ),
+    NoContact,
+    Notice(Notice),
+}
+
+impl Agent {
+    pub fn take_notices(&mut self) -> Vec<Notice> {
+        let mut notices = Vec::new();
+        for message in std::mem::take(&mut self.inbox) {
+            match message {
+                Message::Notice(notice) => notices.push(notice),
+                other => self.inbox.push(other),
+            }
+        }
+        notices
+    }
 }
 
 pub fn of(world: &mut World, m: M) -> &mut Agent {
@@ -45,22 +69,21 @@ pub fn start_after(world: &mut World, m: M, delay: Ms) {
         },
     );
     in_this_boot(world, m, delay, move |world| {
-        let (run, now) = (world.unique(), world.now);
+        let (run, now) = (world.unique(), world.time());
         let machine = &mut world.machines[m];
         if machine.shutting_down {
             return;
         }
-        let mut node = Node::recover(machine.snapshot.values().cloned(), machine.ledger.clone());
-        if (1..=now).contains(&machine.fence_until) {
-            node.fence_tripped();
-        }
+        let node = Node::recover(machine.snapshot.values().cloned(), machine.ledger.clone());
+        let mut driver = Driver::new(node, now);
+        driver.suspect_disk();
         machine.agent = Some(Agent {
             run,
             member: Member::default(),
             engine: None,
-            node,
+            driver,
             inbox: Vec::new(),
-            orders: None,
+            connected: false,
             turning: false,
             rounds: 0,
             alarm: None,
@@ -78,48 +101,77 @@ pub fn crash(world: &mut World, m: M) {
     }
 }
 
-/// Leaves the node a message, if there is an agent to hear it.
-pub fn tell(world: &mut World, m: M, message: impl FnOnce(&mut Node) + 'static) {
-    if let Some(agent) = &mut world.machines[m].agent {
-        agent.inbox.push(Box::new(message));
-        wake(world, m);
+pub fn assign(
+    world: &mut World,
+    m: M,
+    assignments: BTreeMap<UnitName, Assignment>,
+    aside: BTreeSet<UnitName>,
+    adopting: bool,
+    sequence: u64,
+) {
+    let message = Message::Assignments(assignments, aside, adopting, sequence);
+    send(world, m, message);
+}
+
+pub fn lose_contact(world: &mut World, m: M) {
+    send(world, m, Message::NoContact);
+}
+
+pub fn holdings(world: &mut World, m: M) -> BTreeSet<UnitName> {
+    of(world, m).driver.node().holdings().cloned().collect()
+}
+
+/// Sends a signal of systemd's, if an agent is connected to hear it.
+pub fn notify(world: &mut World, m: M, notice: Notice) {
+    let agent = world.machines[m].agent.as_mut();
+    if let Some(agent) = agent.filter(|agent| agent.connected) {
+        agent.connected = !matches!(notice, Notice::Lost);
+        send(world, m, Message::Notice(notice));
     }
 }
 
 pub fn signal(world: &mut World, m: M, name: &UnitName, event: Event) {
-    let (name, now) = (name.clone(), world.time());
-    tell(world, m, move |node| node.observe(&name, event, now));
+    notify(world, m, Notice::Unit(name.clone(), event));
+}
+
+pub fn foreign_reload(world: &mut World, m: M) {
+    Manager(world, m).reload();
+}
+
+fn send(world: &mut World, m: M, message: Message) {
+    if let Some(agent) = &mut world.machines[m].agent {
+        agent.inbox.push(message);
+        wake(world, m);
+    }
 }
 
 fn wake(world: &mut World, m: M) {
     if !std::mem::replace(&mut of(world, m).turning, true) {
         let delay = world.rng.u64(1..4);
-        world.agent_after(m, delay, move |world| turn(world, m));
+        world.agent_after(m, delay, move |world| begin_turn(world, m));
     }
 }
 
-fn turn(world: &mut World, m: M) {
-    let (now, machine) = (world.time(), &mut world.machines[m]);
-    let Some(agent) = &mut machine.agent else {
+fn begin_turn(world: &mut World, m: M) {
+    let (now, agent) = (world.time(), of(world, m));
+    for message in agent.inbox.drain(..) {
+        match message {
+            Message::Assignments(assignments, aside, adopting, sequence) => {
+                agent
+                    .driver
+                    .assign(&assignments, &aside, adopting, sequence, now);
+            }
+            Message::NoContact => agent.driver.lose_contact(),
+            Message::Notice(notice) => agent.driver.notice(notice, now),
+        }
+    }
+    let Some((turn, _)) = drive(world, m, |driver, shell| driver.decide(shell)) else {
         return;
     };
-    for message in agent.inbox.drain(..) {
-        message(&mut agent.node);
-    }
-    for inquiry in agent.node.inquiries() {
-        let (seen, source) = machine.systemd.inspect(&inquiry.name);
-        let event = Event::Inspected(seen, inquiry.source.then_some(source));
-        agent.node.observe(&inquiry.name, event, now);
-    }
-    let round = converge(&agent.node, now);
-    if !round.has_actions() {
-        (agent.turning, agent.rounds) = (false, 0);
-        let account = agent
-            .orders
-            .clone()
-            .map(|orders| (orders, report(&agent.node, now)));
-        set_alarm(world, m, round.wake_at.map(|at| at.as_millis() as Ms));
-        return member::settled(world, m, account);
+    let agent = of(world, m);
+    if !turn.has_actions() {
+        agent.rounds = 0;
+        return end_turn(world, m, turn);
     }
     agent.rounds += 1;
     if agent.rounds == LIVELOCK {
@@ -127,16 +179,24 @@ fn turn(world: &mut World, m: M) {
     }
     // systemd moves on between the decision and the deed.
     let delay = world.rng.u64(1..8);
-    world.agent_after(m, delay, move |world| match act(world, m, round) {
-        Some(delay) => world.agent_after(m, delay, move |world| turn(world, m)),
-        None => crash(world, m),
-    });
+    world.agent_after(m, delay, move |world| end_turn(world, m, turn));
 }
 
-fn set_alarm(world: &mut World, m: M, alarm: Option<Ms>) {
-    let old = std::mem::replace(&mut of(world, m).alarm, alarm);
-    if let Some(at) = alarm.filter(|_| old != alarm) {
-        world.agent_after(m, at - world.now, move |world| {
+fn end_turn(world: &mut World, m: M, turn: Turn) {
+    let Some((wake_at, took)) = drive(world, m, |driver, shell| driver.carry_out(turn, shell))
+    else {
+        return;
+    };
+    let alarm = wake_at.map(|at: Time| at.as_nanos().div_ceil(1_000_000) as Ms);
+    let (now, agent) = (world.now, of(world, m));
+    if !agent.inbox.is_empty() || alarm.is_some_and(|at| at <= now) {
+        return world.agent_after(m, took.max(1), move |world| begin_turn(world, m));
+    }
+    agent.turning = false;
+    if std::mem::replace(&mut agent.alarm, alarm) != alarm
+        && let Some(at) = alarm
+    {
+        world.agent_after(m, at - now, move |world| {
             if of(world, m).alarm == alarm {
                 wake(world, m);
             }
@@ -144,108 +204,26 @@ fn set_alarm(world: &mut World, m: M, alarm: Option<Ms>) {
     }
 }
 
-pub fn foreign_reload(world: &mut World, m: M) {
-    Manager(world, m).reload();
-    tell(world, m, Node::systemd_reloaded);
-}
-
-/// Tells the node how an action went. `None` if the agent dies first.
-fn done(world: &mut World, m: M, name: &UnitName, event: Event) -> Option<()> {
-    Manager(world, m).dispatch();
-    if world.mishap() {
-        foreign_reload(world, m);
-    }
-    let now = world.time();
-    (!world.mishap()).then(|| of(world, m).node.observe(name, event, now))
-}
-
-/// Carries out a round, and says how long that took. `None` if the agent dies meanwhile.
-fn act(world: &mut World, m: M, round: Round) -> Option<Ms> {
-    for (name, requires) in &round.history {
-        let history = world.machines[m].systemd.history(name, requires);
-        done(world, m, name, Event::History(history))?;
-    }
-    let disk_full = world.mishap();
-    for (name, entry) in round.save.iter().filter(|_| !disk_full) {
-        let snapshot = &mut world.machines[m].snapshot;
-        match entry {
-            Some(entry) => snapshot.insert(name.clone(), entry.clone()),
-            None => snapshot.remove(name),
-        };
-        let counters = entry.as_ref().map(|entry| (entry.start, entry.stop));
-        world.note_on(m, Local::Saved(name.clone(), counters));
-    }
-    for (name, entry) in round.save {
-        let event = match disk_full {
-            true => Event::Failed(
-                Task::Save,
-                Reason::DiskTrouble {
-                    error: "full".into(),
-                },
-            ),
-            false => Event::Saved(entry),
-        };
-        done(world, m, &name, event)?;
-    }
-    for (name, record) in round.record {
-        let ledger = &mut world.machines[m].ledger;
-        match &record {
-            Some(record) => ledger.insert(name.clone(), record.clone()),
-            None => ledger.remove(&name),
-        };
-        done(world, m, &name, Event::Recorded(record))?;
-    }
-    for name in &round.write {
-        let event = if world.mishap() || world.mishap() {
-            Event::Failed(
-                Task::Write,
-                Reason::DiskTrouble {
-                    error: "full".into(),
-                },
-            )
-        } else {
-            Manager(world, m).add_file(name);
-            Event::Written
-        };
-        done(world, m, name, event)?;
-    }
-    for stop in &round.stop {
-        world.note_on(m, Local::AskedStop(stop.name.clone()));
-        let job = Manager(world, m).stop(&stop.name, stop.removal.is_some());
-        let event = answer(world, job);
-        done(world, m, &stop.name, event)?;
-    }
-    for start in &round.start {
-        if start.reset {
-            Manager(world, m).reset_failed(&start.name);
+/// Lets the driver work, and says how long that took. `None` if the agent has ended meanwhile.
+fn drive<T>(
+    world: &mut World,
+    m: M,
+    work: impl FnOnce(&mut Driver, &mut SimShell) -> T,
+) -> Option<(T, Ms)> {
+    let mut driver = std::mem::take(&mut of(world, m).driver);
+    let mut shell = SimShell::new(world, m);
+    let result = work(&mut driver, &mut shell);
+    let (outputs, took, died) = (shell.outputs, shell.took, shell.died);
+    of(world, m).driver = driver;
+    for output in outputs {
+        match output {
+            _ if world.machines[m].agent.is_none() => {}
+            Output::Arm(sequence) => member::arm(world, m, sequence),
+            Output::Report(report) => member::report(world, m, report),
         }
-        world.note_on(m, Local::AskedStart(start.name.clone()));
-        let event = match Manager(world, m).start(&start.name) {
-            Ok(job) => answer(world, job),
-            Err(reason) => Event::Failed(Task::Start, reason),
-        };
-        done(world, m, &start.name, event)?;
     }
-    for name in &round.reset_failed {
-        Manager(world, m).reset_failed(name);
-        done(world, m, name, Event::Reset)?;
+    if died {
+        crash(world, m);
     }
-    for name in &round.probe {
-        let settled = world.now >= CALM || world.rng.u8(..4) != 0;
-        done(world, m, name, Event::Probed { settled })?;
-    }
-    if round.reload.is_empty() {
-        return Some(1);
-    }
-    Manager(world, m).reload();
-    let now = world.time();
-    (!world.mishap()).then(|| of(world, m).node.reload_done(now))?;
-    Some(RELOAD)
-}
-
-fn answer(world: &mut World, job: u32) -> Event {
-    match world.mishap() {
-        true => Event::Unanswered,
-        false => Event::Queued(job),
-    }
+    world.machines[m].agent.as_ref().map(|_| (result, took))
 }

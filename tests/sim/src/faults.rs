@@ -7,7 +7,7 @@ use crate::{agent, machine};
 
 type Fault = fn(&mut World, M);
 
-const FAULTS: [Fault; 9] = [
+const FAULTS: [Fault; 11] = [
     partition,
     flakiness,
     outage,
@@ -17,6 +17,8 @@ const FAULTS: [Fault; 9] = [
     death,
     agent::crash,
     reload,
+    full_disk,
+    no_bus,
 ];
 
 /// Each run has only some kinds of fault, so that no kind hides another.
@@ -111,6 +113,16 @@ fn death(world: &mut World, m: M) {
     if m > 0 && world.machines[m].boot.is_some() {
         machine::cut_power(world, m, None);
     }
+}
+
+fn full_disk(world: &mut World, m: M) {
+    let until = world.now + span(world);
+    machine::fill_disk(world, m, until);
+}
+
+fn no_bus(world: &mut World, m: M) {
+    let until = world.now + span(world);
+    machine::break_bus(world, m, until);
 }
 
 fn reload(world: &mut World, m: M) {

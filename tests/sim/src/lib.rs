@@ -12,6 +12,7 @@ mod history;
 mod machine;
 mod maintain;
 mod member;
+mod shell;
 mod store;
 mod systemd;
 mod world;

@@ -6,7 +6,7 @@ use crate::systemd::{Manager, Systemd};
 use crate::world::{FENCE_GRACE, M, Ms, World};
 use fleet_generator::Entry;
 use fleet_model::UnitName;
-use fleet_planner::converge::Ledger;
+use fleet_planner::converge::{Ledger, Notice};
 use fleet_planner::trust::Membership;
 use std::collections::BTreeMap;
 
@@ -19,11 +19,13 @@ pub struct Machine {
     pub membership: Membership,
     pub cut_until: Ms,
     pub flaky_until: Ms,
+    pub disk_full_until: Ms,
 
     /// Names this boot; `None` while the power is off.
     pub boot: Option<u64>,
     pub ledger: BTreeMap<UnitName, Ledger>,
     pub systemd: Systemd,
+    pub bus_down_until: Ms,
     pub shutting_down: bool,
     /// When the lease unit ends; 0 if it has not run in this boot.
     pub fence_until: Ms,
@@ -67,11 +69,13 @@ pub fn cut_power(world: &mut World, m: M, off: Option<Ms>) {
     let Machine {
         snapshot,
         membership,
+        disk_full_until,
         ..
     } = std::mem::take(&mut world.machines[m]);
     world.machines[m] = Machine {
         snapshot,
         membership,
+        disk_full_until,
         ..Machine::default()
     };
     world.note_on(m, Local::PoweredOff);
@@ -97,10 +101,11 @@ pub fn shut_down(world: &mut World, m: M, off: Ms) {
             until: world.now + 30_000,
         },
     );
-    agent::tell(world, m, |node| node.shut_down());
     for name in world.machines[m].systemd.busy() {
         Manager(world, m).stop(&name, true);
     }
+    // The jobs that a shutdown cancels end before it is announced.
+    agent::notify(world, m, Notice::MayBeStopping);
     Manager(world, m).dispatch();
     power_off_when_idle(world, m, off);
 }
@@ -116,6 +121,23 @@ fn power_off_when_idle(world: &mut World, m: M, off: Ms) {
     }
 }
 
+/// The snapshot cannot be written until then, also after a reboot.
+pub fn fill_disk(world: &mut World, m: M, until: Ms) {
+    let machine = &mut world.machines[m];
+    machine.disk_full_until = machine.disk_full_until.max(until);
+    let what = "has a full disk";
+    world.note_on(m, Local::Impaired { what, until });
+}
+
+/// The agent cannot reach systemd until then, or the next boot. Units run on.
+pub fn break_bus(world: &mut World, m: M, until: Ms) {
+    let machine = &mut world.machines[m];
+    machine.bus_down_until = machine.bus_down_until.max(until);
+    let what = "has no D-Bus";
+    world.note_on(m, Local::Impaired { what, until });
+    agent::notify(world, m, Notice::Lost);
+}
+
 pub fn extend_fence(world: &mut World, m: M, until: Ms) {
     if until > world.now.max(world.machines[m].fence_until) {
         world.machines[m].fence_until = until;
@@ -129,7 +151,7 @@ pub fn extend_fence(world: &mut World, m: M, until: Ms) {
 
 pub fn trip_fence(world: &mut World, m: M) {
     world.note_on(m, Local::FenceTripped);
-    agent::tell(world, m, |node| node.fence_tripped());
+    agent::notify(world, m, Notice::FenceTripped);
     let fenced = world.machines[m].systemd.busy_and_fenced();
     for name in &fenced {
         Manager(world, m).stop(name, false);

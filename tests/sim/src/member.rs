@@ -5,7 +5,7 @@ use crate::store::{Key, Lease, Records, Revision, Txn, Value, Write};
 use crate::world::{M, Ms, TTL, World};
 use crate::{agent, engine, machine};
 use fleet_model::{Assignment, Hold, UnitName};
-use fleet_planner::converge::{Node, Report};
+use fleet_planner::converge::{NodeReport, Report};
 use fleet_planner::trust::{StoreObservation, Trust, judge};
 use std::collections::BTreeMap;
 use std::rc::Rc;
@@ -30,6 +30,7 @@ pub struct Member {
     /// The last reading, if it is one to follow.
     following: Option<Orders>,
     report: Option<Report>,
+    sequence: u64,
 }
 
 /// One reading of the machine's part of the store.
@@ -103,9 +104,7 @@ pub fn break_off(world: &mut World, m: M) {
 fn stop_following(world: &mut World, m: M) {
     let agent = agent::of(world, m);
     (agent.member.following, agent.member.report) = (None, None);
-    if agent.orders.take().is_some() {
-        agent::tell(world, m, Node::lose_contact);
-    }
+    agent::lose_contact(world, m);
 }
 
 /// The watch has news.
@@ -114,14 +113,19 @@ pub fn notify(world: &mut World, m: M) {
     world.agent_after(m, 1, move |world| step(world, m));
 }
 
-/// The node has nothing more to do for now.
-pub fn settled(world: &mut World, m: M, account: Option<(Orders, Report)>) {
+pub fn arm(world: &mut World, m: M, sequence: u64) {
     let member = of(world, m);
-    if let (Some((orders, report)), Some(latest)) = (account, &member.following)
-        && Rc::ptr_eq(&orders.view, &latest.view)
-    {
-        (member.report, member.armed) = (Some(report), true);
+    if member.following.is_some() && member.sequence == sequence {
+        member.armed = true;
         extend_fence(world, m);
+    }
+}
+
+pub fn report(world: &mut World, m: M, news: NodeReport) {
+    let member = of(world, m);
+    let complete = |orders: &Orders| news.at_rest || !orders.adopting;
+    if member.following.as_ref().is_some_and(complete) && member.sequence == news.sequence {
+        member.report = Some(Report::clone(&news.report));
         step(world, m);
     }
 }
@@ -177,8 +181,8 @@ fn take_in(world: &mut World, m: M, view: Records) {
         view.number(&Key::Cluster).to_string(),
         view.number(&Key::Receipt(m)),
     );
+    let holdings = agent::holdings(world, m);
     let agent = agent::of(world, m);
-    let holdings = agent.node.holdings().cloned().collect();
     let rewound = view.revision < agent.member.revision;
     let showing = StoreObservation {
         cluster: &cluster,
@@ -210,10 +214,16 @@ fn take_in(world: &mut World, m: M, view: Records) {
     let agent = agent::of(world, m);
     (agent.member.following, agent.member.report) = (orders.clone(), None);
     if orders.is_some() {
-        agent.orders = orders;
-        agent::tell(world, m, move |node| {
-            node.set_orders(&assignments, adopting)
-        });
+        agent.member.sequence += 1;
+        let sequence = agent.member.sequence;
+        agent::assign(
+            world,
+            m,
+            assignments,
+            Default::default(),
+            adopting,
+            sequence,
+        );
     }
 }
 

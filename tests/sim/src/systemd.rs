@@ -1,14 +1,16 @@
-//! systemd, as far as fleet can tell: loaded units, jobs, `Requires=` with `After=`, the gates
-//! and the lease unit.
+//! systemd, as far as fleet can tell: loaded units, jobs, `Requires=` with `After=`, the gates,
+//! conditions, `Restart=always`, timestamps and the lease unit.
 
 use crate::catalog::{Program, Recipe, recipe};
 use crate::history::Local;
 use crate::world::{CALM, M, Ms, World};
 use crate::{agent, machine};
 use fleet_generator::Entry;
-use fleet_model::{Reason, UnitName, UnitText};
+use fleet_model::readiness::{ActiveState, LoadState};
+use fleet_model::{UnitName, UnitText};
 use fleet_planner::converge::{
-    CONFIRMED_DIR, Event, History, Job, JobKind, LEASE_UNIT, Origin, STOPPING_DIR, Seen, Source,
+    CONFIRMED_DIR, Event, History, Inquiry, Job, JobKind, LEASE_UNIT, Notice, Origin, Reached,
+    STOPPING_DIR, Seen, Source,
 };
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -28,6 +30,10 @@ struct Service {
     job: Option<Job>,
     irreversible: bool,
     ran_at: Option<Ms>,
+    reached: Reached,
+    up_since: Option<Ms>,
+    changed_at: Ms,
+    restarts: u32,
 }
 
 #[derive(Clone, Copy)]
@@ -36,6 +42,9 @@ struct File {
     stopping_gate: bool,
     confirmed_gate: bool,
     fenced: bool,
+    /// It has a condition, and in the model none is ever met.
+    conditional: bool,
+    restarts: bool,
 }
 
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
@@ -45,16 +54,21 @@ enum Phase {
     Activating,
     Active,
     Deactivating,
+    /// It has failed, and waits for `Restart=`.
+    Restarting,
     Failed,
 }
 
 impl Service {
     fn has_processes(&self) -> bool {
-        !matches!(self.phase, Phase::Inactive | Phase::Failed)
+        !matches!(
+            self.phase,
+            Phase::Inactive | Phase::Restarting | Phase::Failed
+        )
     }
 
     fn is_busy(&self) -> bool {
-        self.has_processes() || self.job.is_some()
+        self.has_processes() || self.phase == Phase::Restarting || self.job.is_some()
     }
 
     fn has_job(&self, kind: JobKind) -> bool {
@@ -75,6 +89,7 @@ impl Service {
             Phase::Activating => ("activating", "start"),
             Phase::Active => ("active", "running"),
             Phase::Deactivating => ("deactivating", "stop"),
+            Phase::Restarting => ("activating", "auto-restart"),
             Phase::Failed => ("failed", "failed"),
         };
         (active.into(), sub.into())
@@ -82,31 +97,38 @@ impl Service {
 }
 
 impl Systemd {
-    pub fn inspect(&self, name: &UnitName) -> (Seen, Source) {
+    pub fn inspect(&self, inquiry: &Inquiry) -> (Seen, Option<Source>) {
         let unknown = Service::default();
-        let unit = self.units.get(name).unwrap_or(&unknown);
+        let unit = self.units.get(&inquiry.name).unwrap_or(&unknown);
         let (load, origin) = match unit.file {
             Some(_) => ("loaded", Origin::Ours),
             None => ("not-found", Origin::Nobody),
         };
         let (active, sub) = unit.states();
-        let failure = (unit.phase == Phase::Failed).then(|| "exit-code".into());
+        let failed = matches!(unit.phase, Phase::Failed | Phase::Restarting);
+        let whole = !inquiry.brief && (unit.is_busy() || failed);
+        let up_since = unit
+            .up_since
+            .filter(|_| whole && unit.phase == Phase::Active);
         let seen = Seen {
+            load_state: LoadState::of(load),
+            state: ActiveState::of(&active),
+            awaits_restart: unit.phase == Phase::Restarting,
             load: load.into(),
             active,
             sub,
             job: unit.job,
-            failure,
-            ..Seen::default()
+            failure: failed.then(|| "exit-code".into()),
+            restarts: if whole { unit.restarts } else { 0 },
+            up_since: up_since.map(Duration::from_millis),
+            ended_at: failed.then(|| Duration::from_millis(unit.changed_at)),
         };
-        (
-            seen,
-            Source {
-                origin,
-                outdated: false,
-                error: String::new(),
-            },
-        )
+        let source = inquiry.source.then(|| Source {
+            origin,
+            outdated: false,
+            error: String::new(),
+        });
+        (seen, source)
     }
 
     pub fn history(&self, name: &UnitName, requires: &[UnitName]) -> History {
@@ -122,6 +144,7 @@ impl Systemd {
                 .and_then(|unit| unit.ran_at)
                 .map(Duration::from_millis),
             dependency_failed: requires.iter().any(failed),
+            reached: (self.units.get(name)).and_then(|unit| unit.ran_at.map(|_| unit.reached)),
         }
     }
 
@@ -169,6 +192,7 @@ impl Manager<'_> {
             }
         }
         snapshot.values().for_each(|entry| self.load(entry));
+        agent::notify(self.0, self.1, Notice::Reloaded);
         let machine = &self.0.machines[self.1];
         if self.0.now >= machine.fence_until && !machine.systemd.busy_and_fenced().is_empty() {
             machine::trip_fence(self.0, self.1);
@@ -191,6 +215,8 @@ impl Manager<'_> {
             stopping_gate: has(STOPPING_DIR),
             confirmed_gate: has(CONFIRMED_DIR),
             fenced: has(LEASE_UNIT),
+            conditional: entry.text.contains("\nCondition"),
+            restarts: entry.text.contains("\nRestart=always"),
         });
         if old.is_none_or(|old| old.recipe != recipe) {
             self.0
@@ -199,20 +225,16 @@ impl Manager<'_> {
     }
 
     /// Queues a start job, for the unit and for all that it requires.
-    pub fn start(&mut self, name: &UnitName) -> Result<u32, Reason> {
+    pub fn start(&mut self, name: &UnitName) -> Result<u32, String> {
         let (mut chain, mut next) = (Vec::new(), Some(name));
         let shutting_down = self.0.machines[self.1].shutting_down;
         while let Some(name) = next {
             let unit = self.unit(name);
             if unit.file.is_none() {
-                return Err(Reason::MissingDependency {
-                    dependency: name.to_string(),
-                });
+                return Err(format!("Unit {name} not found."));
             }
             if shutting_down || (unit.has_job(JobKind::Stop) && unit.irreversible) {
-                return Err(Reason::StartRefused {
-                    error: "the transaction is destructive".into(),
-                });
+                return Err("the transaction is destructive".into());
             }
             chain.push(name);
             next = unit.requires();
@@ -245,6 +267,7 @@ impl Manager<'_> {
     }
 
     pub fn reset_failed(&mut self, name: &UnitName) {
+        self.unit(name).restarts = 0;
         if self.unit(name).phase == Phase::Failed {
             self.enter(name, Phase::Inactive);
         }
@@ -302,6 +325,7 @@ impl Manager<'_> {
                 Phase::Deactivating => return false,
                 _ if units.values().any(first) => return false,
                 Phase::Inactive | Phase::Failed => self.end_job(name, "done"),
+                Phase::Restarting => self.enter(name, Phase::Inactive),
                 Phase::Active | Phase::Activating => {
                     let slowest = [20, 20, 500, 7_000][self.0.rng.usize(..4)];
                     self.enter(name, Phase::Deactivating);
@@ -317,12 +341,18 @@ impl Manager<'_> {
                 || (file.confirmed_gate && !ledger.is_some_and(|ledger| ledger.confirmed))
         };
         match (unit.phase, unit.file) {
-            (Phase::Activating | Phase::Deactivating, _) => return false,
+            (Phase::Activating | Phase::Deactivating | Phase::Restarting, _) => return false,
             _ if required.is_some_and(|other| other.job.is_some()) => return false,
             (Phase::Active, _) => self.end_job(name, "done"),
             (_, None) => self.end_job(name, "failed"),
             (_, Some(file)) if file.fenced && self.0.now >= machine.fence_until => {
                 self.end_job(name, "dependency");
+            }
+            (_, Some(file)) if file.conditional => {
+                let now = self.0.now;
+                let unit = self.unit(name);
+                (unit.ran_at, unit.reached) = (Some(now), Reached::Nothing);
+                self.end_job(name, "done");
             }
             (_, Some(file)) if barred(&file) => self.end_job(name, "assert"),
             (_, Some(file)) => self.execute(file.recipe),
@@ -333,6 +363,7 @@ impl Manager<'_> {
     fn execute(&mut self, recipe: &'static Recipe) {
         let name = &recipe.name;
         self.unit(name).ran_at = Some(self.0.now);
+        self.unit(name).reached = Reached::Activating;
         self.0.note_on(self.1, Local::Began(recipe));
         let (now, later) = match recipe.traits.program {
             Program::Daemon => (Phase::Active, None),
@@ -355,38 +386,66 @@ impl Manager<'_> {
         self.0.after(delay, move |world| {
             let mut manager = Manager(world, m);
             if manager.unit(&name).stint == stint {
-                manager.enter(&name, phase);
+                manager.move_on(&name, phase);
                 manager.dispatch();
             }
         });
     }
 
+    /// The unit's program, or its pause before a restart, has run its course.
+    fn move_on(&mut self, name: &UnitName, phase: Phase) {
+        let unit = self.unit(name);
+        let restarts = unit.file.is_some_and(|it| it.restarts) && !unit.has_job(JobKind::Stop);
+        if restarts && phase == Phase::Failed {
+            self.enter(name, Phase::Restarting);
+            self.later(name, 500, Phase::Inactive);
+        } else if restarts && unit.phase == Phase::Restarting {
+            unit.restarts += 1;
+            self.queue(name, JobKind::Start);
+            self.enter(name, Phase::Inactive);
+        } else {
+            self.enter(name, phase);
+        }
+    }
+
     fn enter(&mut self, name: &UnitName, phase: Phase) {
-        let stint = self.0.unique();
+        let (stint, now) = (self.0.unique(), self.0.now);
         let unit = self.unit(name);
         let (was, had_processes) = (unit.phase, unit.has_processes());
-        (unit.phase, unit.stint) = (phase, stint);
+        (unit.phase, unit.stint, unit.changed_at) = (phase, stint, now);
+        match phase {
+            Phase::Active => (unit.up_since, unit.reached) = (Some(now), Reached::Active),
+            Phase::Deactivating => unit.restarts = 0,
+            _ => {}
+        }
         let started =
             unit.has_job(JobKind::Start) && (was == Phase::Activating || phase == Phase::Active);
         if had_processes && !unit.has_processes() {
             self.0.note_on(self.1, Local::Ended(name.clone()));
         }
+        // systemd announces a state before the end of the job that led to it.
+        self.announce(name);
         if started {
             self.end_job(
                 name,
-                if phase == Phase::Failed {
+                if matches!(phase, Phase::Failed | Phase::Restarting) {
                     "failed"
                 } else {
                     "done"
                 },
             );
         }
-        self.announce(name);
     }
 
     fn announce(&mut self, name: &UnitName) {
         let unit = self.unit(name);
         let ((active, sub), job) = (unit.states(), unit.job.map_or(0, |job| job.id));
+        agent::signal(
+            self.0,
+            self.1,
+            name,
+            Event::Entered(ActiveState::of(&active)),
+        );
         agent::signal(self.0, self.1, name, Event::Changed { active, sub, job });
     }
 }

@@ -26,7 +26,7 @@ impl FloodGuard {
     pub fn follow(&mut self, shared: &Shared) {
         self.running = (shared.local().units.iter())
             .filter(|(name, _)| run::is_run(name))
-            .filter(|(_, it)| matches!(&*it.active, "activating" | "active" | "deactivating"))
+            .filter(|(_, it)| it.is_running())
             .map(|(name, _)| name.clone())
             .collect();
         self.busy = (!self.running.is_empty()).then(|| shared.activity.begin());

@@ -32,10 +32,7 @@ fn look(shared: &Shared, request: &Request) -> io::Result<Output> {
     let path = |suffix| file(&request.unit, suffix);
     let status = shared.local().units.get(&request.unit).cloned();
     let over = match status {
-        Some(status) => {
-            !matches!(status.progress, Progress::Working(_))
-                && matches!(status.active.as_str(), "inactive" | "failed")
-        }
+        Some(status) => !matches!(status.progress, Progress::Working(_)) && status.has_ended(),
         // An agent that has just started lists no unit yet.
         None => !path("out").exists(),
     };

@@ -1,7 +1,7 @@
 //! The line that `systemctl status fleet` shows.
 
 use crate::shared::{Local, Standing};
-use fleet_model::Progress;
+use fleet_model::{Progress, Reason};
 
 pub fn line(store: &str, local: &Local) -> String {
     let count = |test: fn(&Progress) -> bool| {
@@ -11,11 +11,7 @@ pub fn line(store: &str, local: &Local) -> String {
             .filter(|unit| test(&unit.progress))
             .count()
     };
-    let active = local
-        .units
-        .values()
-        .filter(|unit| unit.active == "active")
-        .count();
+    let active = local.units.values().filter(|unit| unit.is_up()).count();
     let mut units = match local.units.len() {
         1 => format!("1 unit, {active} active"),
         all => format!("{all} units, {active} active"),
@@ -34,9 +30,14 @@ pub fn line(store: &str, local: &Local) -> String {
             units += &format!(", {count} {what}");
         }
     }
+    let unfit = match &local.machine.unfit {
+        Some(Reason::DiskTrouble { error } | Reason::SystemdTrouble { error }) => error,
+        _ => "",
+    };
     let line = match (&local.standing, &local.systemd_trouble, local.hold) {
         (Standing::Refused(why), ..) => format!("Refusing to join: {why}"),
         (_, Some(why), _) => format!("Cannot reach systemd: {why}; using {store}"),
+        _ if !unfit.is_empty() => format!("Unfit: {unfit}; {units}; using {store}"),
         (Standing::Apart(why), ..) => format!("Cannot use the store: {why}; {units}"),
         (_, _, Some(cause)) => {
             format!("On hold: {cause}; see fleetctl accept-store; {units}; using {store}")

@@ -4,6 +4,7 @@
 //! D-Bus daemon. The drop-ins could not name the units: each reload removes them for a moment.
 
 use anyhow::{Context, ensure};
+use fleet_model::readiness::ActiveState;
 use fleet_planner::converge::LEASE_UNIT;
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
@@ -18,7 +19,7 @@ const LEGACY: &str = "/sys/fs/cgroup/systemd";
 #[derive(Debug, PartialEq, Eq)]
 pub(super) struct Bound {
     pub name: String,
-    state: String,
+    state: ActiveState,
     /// Relative to the root of the hierarchy.
     cgroup: Option<PathBuf>,
 }
@@ -75,13 +76,13 @@ impl Bound {
         let cgroup = value("ControlGroup=/").filter(|path| !path.is_empty());
         Some(Self {
             name: value("Id=")?.to_owned(),
-            state: value("ActiveState=")?.to_owned(),
+            state: ActiveState::of(value("ActiveState=")?),
             cgroup: cgroup.map(PathBuf::from),
         })
     }
 
     fn is_down(&self) -> bool {
-        matches!(self.state.as_str(), "inactive" | "failed")
+        !self.state.is_running()
     }
 
     /// Whether systemd may yet run a command for it. A socket or a mount that has not begun to
@@ -89,7 +90,7 @@ impl Bound {
     pub fn is_stopping(&self) -> bool {
         match self.name.ends_with(".service") {
             true => !self.is_down(),
-            false => self.state == "deactivating",
+            false => self.state == ActiveState::Deactivating,
         }
     }
 

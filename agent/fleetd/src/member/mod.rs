@@ -196,6 +196,7 @@ impl Member {
             Message::NodeReport(account) => {
                 self.holdings = account.holdings.clone();
                 self.machine.leaving = account.report.shutting_down;
+                self.machine.unfit = account.unfit.clone();
                 self.account = Some(account);
             }
             Message::Doubt => return Err(Broken::Stale),
@@ -324,9 +325,13 @@ impl Member {
                     assignments: assignments
                         .map(|(name, (order, _))| (name.clone(), Assignment::clone(order)))
                         .collect(),
+                    aside: BTreeSet::new(),
                     adopting: session.trust == Some(Trust::Adopt),
                     sequence: self.sequence,
-                    arming: self.wiring.contact.arming(session.lease),
+                    arming: {
+                        let arming = self.wiring.contact.arming(session.lease);
+                        Box::new(move || arming.arm())
+                    },
                 }));
         }
     }

@@ -6,8 +6,9 @@ use fleet_generator::{
     Damage, Entry, LATE_DIR, Link, MachineUnits, add_entry, snapshot, write_atomically,
 };
 use fleet_model::UnitName;
+use fleet_planner::converge::CREDENTIALS_DIR;
 use std::fs::{self, File};
-use std::io::{self, ErrorKind};
+use std::io::{self, ErrorKind, Read};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
@@ -15,10 +16,20 @@ use std::time::SystemTime;
 /// systemd looks for new unit files only when the time of one of its directories has changed.
 const WATCHED: &str = "/run/systemd/system";
 
+/// A trial writes this much more than is needed, so that a disk that is all but full does not
+/// make the machine fit and unfit by turns.
+const MARGIN: usize = 32 * 1024;
+/// No unit has this name, and no directory of credentials.
+const TRIAL: &str = ".trial";
+
 pub struct Disk {
     root: PathBuf,
     /// The snapshot file as it was when it was last known to be right.
     stamp: Option<Stamp>,
+    /// The size of the last snapshot that could not be written.
+    unsaved: usize,
+    /// The size of the last credentials that could not be written.
+    unwritten: Option<usize>,
 }
 
 type Stamp = (PathBuf, u64, u64, i64, i64);
@@ -28,6 +39,8 @@ impl Disk {
         let mut disk = Self {
             root: root.to_owned(),
             stamp: None,
+            unsaved: 0,
+            unwritten: None,
         };
         let stamp = disk.stamp();
         let loaded = snapshot::load(root);
@@ -51,20 +64,33 @@ impl Disk {
 
     pub fn save<'a>(&mut self, entries: impl IntoIterator<Item = &'a Entry>) -> io::Result<()> {
         let path = self.snapshot();
-        write_atomically(&path, &snapshot::encode(entries), 0o600).map_err(at(&path))?;
+        let bytes = snapshot::encode(entries);
+        let written = write_atomically(&path, &bytes, 0o600).map_err(at(&path));
+        written.inspect_err(|_| self.unsaved = bytes.len())?;
         self.stamp = self.stamp();
         Ok(())
     }
 
-    /// Comes before the snapshot names the entry's files, and with `None` after it no longer does.
-    pub fn set_credentials(&self, name: &UnitName, entry: Option<&Entry>) -> io::Result<()> {
-        match entry {
-            Some(entry) => credentials::write(&self.root, entry),
-            None => {
-                credentials::remove(&self.root, name);
-                Ok(())
-            }
+    pub fn write_credentials(&mut self, entry: &Entry) -> io::Result<()> {
+        let size = entry.files.values().map(|file| file.len()).sum();
+        credentials::write(&self.root, entry).inspect_err(|_| self.unwritten = Some(size))
+    }
+
+    pub fn remove_credentials(&self, name: &UnitName) {
+        credentials::remove(&self.root, name);
+    }
+
+    /// Whether there is room for what last failed.
+    pub fn try_writing(&mut self) -> io::Result<()> {
+        try_writing(&snapshot::directory(&self.root), self.unsaved)?;
+        if let Some(size) = self.unwritten {
+            // Their own directory may be the thing that could not be made.
+            let credentials = under(&self.root, CREDENTIALS_DIR);
+            let nearest = credentials.ancestors().find(|it| it.is_dir());
+            try_writing(nearest.unwrap_or(&self.root), size)?;
         }
+        (self.unsaved, self.unwritten) = (0, None);
+        Ok(())
     }
 
     /// Adds a unit's files. [`Self::announce`] must follow.
@@ -107,6 +133,18 @@ impl Disk {
             file.ctime_nsec(),
         ))
     }
+}
+
+/// Writes `needed` bytes and a margin to the directory, and removes them.
+pub fn try_writing(directory: &Path, needed: usize) -> io::Result<()> {
+    let path = directory.join(TRIAL);
+    // Zeros would take no room on a file system that compresses.
+    let mut bytes = vec![0; needed + MARGIN];
+    let _ = File::open("/dev/urandom").and_then(|mut random| random.read_exact(&mut bytes));
+    let written = write_atomically(&path, &bytes, 0o600);
+    written
+        .and_then(|()| fs::remove_file(&path))
+        .map_err(at(directory))
 }
 
 pub fn under(root: &Path, absolute: &str) -> PathBuf {

@@ -1,6 +1,6 @@
 //! The ledger and the gates, under `/run/fleet`: they outlive the agent, and not a boot.
 
-use super::disk::{at, under};
+use super::disk::{at, try_writing, under};
 use crate::schema::format_of;
 use fleet_model::UnitName;
 use fleet_planner::converge::{CONFIRMED_DIR, Ledger, STOPPING_DIR};
@@ -87,6 +87,10 @@ impl LedgerFiles {
         }
         .map_err(at(&path))?;
         self.set_gates(name, ledger)
+    }
+
+    pub fn try_writing(&self) -> io::Result<()> {
+        try_writing(&self.directory, 0)
     }
 
     fn set_gates(&mut self, name: &UnitName, ledger: Option<&Ledger>) -> io::Result<()> {

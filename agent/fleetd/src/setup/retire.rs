@@ -8,6 +8,7 @@ use crate::config::{self, Config, Sources};
 use crate::store::EtcdSettings;
 use crate::{daemon, fleet1};
 use anyhow::{Context, Result, bail, ensure};
+use fleet_model::readiness::ActiveState;
 use std::ffi::OsString;
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -115,7 +116,7 @@ fn check_for_strays() -> Result<()> {
 fn check_dependents() -> Result<()> {
     for unit in [SERVICE, SOCKET] {
         for bound in property(unit, "BoundBy")?.split_whitespace() {
-            let idle = ["inactive", "failed"].contains(&&*property(bound, "ActiveState")?);
+            let idle = !ActiveState::of(&property(bound, "ActiveState")?).is_running();
             ensure!(
                 idle || bound == SERVICE,
                 "{bound} has BindsTo={unit}, and would stop with it; stop that unit, or drop the line"

@@ -5,9 +5,12 @@ use super::{Result, template};
 use crate::fleet1;
 use fleet_generator::{LATE_DIR, MachineUnits};
 use fleet_model::UnitName;
-use fleet_planner::converge::{DROP_IN, History, Inquiry, Job, JobKind, Origin, Seen, Source};
+use fleet_model::readiness::{ActiveState, LoadState};
+use fleet_planner::Time;
+use fleet_planner::converge::{
+    DROP_IN, History, Inquiry, Job, JobKind, Origin, Reached, Seen, Source,
+};
 use std::path::Path;
-use std::time::Duration;
 use zbus::ObjectPath;
 
 const SERVICE_UNIT: &str = "org.freedesktop.systemd1.Service";
@@ -56,7 +59,7 @@ pub async fn inspect(
 fn evident_source(name: &UnitName, seen: &Seen, own: &MachineUnits) -> Option<Source> {
     let evident = name.kind() == "service"
         && !name.is_template()
-        && seen.load == "loaded"
+        && seen.is_loaded()
         && !seen.is_busy()
         && own.find(name).is_none()
         && has_gates(name);
@@ -111,12 +114,14 @@ pub fn rows(reply: &zbus::Message) -> Result<Vec<(String, Seen)>> {
                 _ => JobKind::Other,
             };
             let seen = Seen {
+                load_state: LoadState::of(&load),
+                state: ActiveState::of(&active),
+                awaits_restart: sub.contains("auto-restart"),
                 load,
                 active,
                 sub,
                 job: (id != 0).then_some(Job { id, kind }),
-                failure: None,
-                restarts: 0,
+                ..Seen::default()
             };
             (name.to_owned(), seen)
         });
@@ -140,6 +145,7 @@ async fn detail(
         };
         return Ok((
             Seen {
+                load_state: LoadState::Error,
                 load,
                 active,
                 sub,
@@ -150,21 +156,47 @@ async fn detail(
     };
     if inquiry.name.is_template() {
         template::sum_up(&mut seen, &template::running(bus, &inquiry.name).await?);
-    }
-    if seen.active == "failed" || seen.sub.contains("auto-restart") {
-        let account = answered(failure(bus, &inquiry.name).await)?.flatten();
-        seen.failure = account.or_else(|| (seen.active == "failed").then(|| "failed".into()));
-    }
-    // A service that has just been added, or is at rest, has no restarts to speak of.
-    if inquiry.name.kind() == "service" && seen.active != "inactive" && seen.job.is_none() {
-        let path = unit_path(inquiry.name.as_str());
-        seen.restarts = answered(bus.get(&path, SERVICE_UNIT, "NRestarts").await)?.unwrap_or(0);
+        seen.up_since = Some(Time::ZERO);
+    } else {
+        add_past(bus, inquiry, &mut seen).await?;
     }
     let source = match own.and_then(|own| evident_source(&inquiry.name, &seen, own)) {
         None if inquiry.source => Some(source(bus, inquiry, &seen, legacy).await?),
         evident => evident,
     };
     Ok((seen, source))
+}
+
+/// Adds how the unit has fared. A unit that is at rest or changing costs no call.
+async fn add_past(bus: &Bus, inquiry: &Inquiry, seen: &mut Seen) -> Result<()> {
+    let (name, path) = (&inquiry.name, unit_path(inquiry.name.as_str()));
+    if seen.has_failed() || seen.awaits_restart {
+        let account = answered(failure(bus, name).await)?.flatten();
+        seen.failure = account.or_else(|| seen.has_failed().then(|| "failed".into()));
+        seen.ended_at = timestamp(bus, &path, "StateChange").await?;
+    }
+    if inquiry.brief {
+        return Ok(());
+    }
+    if name.kind() == "service" && (seen.is_busy() || seen.has_failed()) {
+        seen.restarts = answered(bus.get(&path, SERVICE_UNIT, "NRestarts").await)?.unwrap_or(0);
+    }
+    if seen.state == ActiveState::Active {
+        // A unit that was active before systemd looked, such as a mount, may have no timestamp.
+        seen.up_since = timestamp(bus, &path, "ActiveEnter")
+            .await?
+            .or(Some(Time::ZERO));
+    } else if seen.awaits_restart && seen.failure.is_none() {
+        seen.up_since = timestamp(bus, &path, "ActiveEnter").await?;
+    }
+    Ok(())
+}
+
+/// When the unit last did that, unless it never has or systemd has forgotten.
+async fn timestamp(bus: &Bus, path: &str, event: &str) -> Result<Option<Time>> {
+    let property = format!("{event}TimestampMonotonic");
+    let micros: Option<u64> = answered(bus.get(path, UNIT, &property).await)?;
+    Ok(micros.filter(|at| *at != 0).map(Time::from_micros))
 }
 
 async fn source(bus: &Bus, inquiry: &Inquiry, seen: &Seen, legacy: &Path) -> Result<Source> {
@@ -174,7 +206,7 @@ async fn source(bus: &Bus, inquiry: &Inquiry, seen: &Seen, legacy: &Path) -> Res
         outdated: false,
         error: String::new(),
     };
-    if seen.load == "not-found" {
+    if seen.load_state == LoadState::NotFound {
         source.error = "systemd finds no file for it, even after a reload".into();
         return Ok(source);
     }
@@ -191,12 +223,12 @@ async fn source(bus: &Bus, inquiry: &Inquiry, seen: &Seen, legacy: &Path) -> Res
             Origin::Legacy(hash)
         } else if !fragment.is_empty() {
             Origin::Foreign(fragment)
-        } else if seen.load == "masked" {
+        } else if seen.load_state == LoadState::Masked {
             Origin::Foreign("a mask".into())
         } else {
             Origin::Nobody
         };
-    if seen.load != "loaded" {
+    if !seen.is_loaded() {
         let error: Option<(String, String)> = answered(bus.get(&path, UNIT, "LoadError").await)?;
         source.error = error.unwrap_or_default().1;
     }
@@ -240,23 +272,24 @@ fn account(result: &str, code: i32, status: i32) -> String {
 
 pub async fn history(bus: &Bus, name: &UnitName, requires: &[UnitName]) -> Result<History> {
     let path = unit_path(name.as_str());
-    let mut latest = 0;
+    let checked = timestamp(bus, &path, "Condition").await?;
+    let began = timestamp(bus, &path, "InactiveExit").await?;
+    let refused = timestamp(bus, &path, "Assert").await?.is_some()
+        && answered(bus.get(&path, UNIT, "AssertResult").await)? == Some(false);
     // A start with an unmet condition is done without the unit ever leaving `inactive`.
-    for property in [
-        "InactiveExitTimestampMonotonic",
-        "ConditionTimestampMonotonic",
-    ] {
-        latest = latest.max(answered(bus.get::<u64>(&path, UNIT, property).await)?.unwrap_or(0));
-    }
-    let asserted: u64 =
-        answered(bus.get(&path, UNIT, "AssertTimestampMonotonic").await)?.unwrap_or(0);
-    let refused =
-        asserted != 0 && answered(bus.get(&path, UNIT, "AssertResult").await)? == Some(false);
+    let ran_at = checked.max(began).filter(|_| !refused);
+    let reached = match ran_at {
+        None => None,
+        Some(_) if began < checked => Some(Reached::Nothing),
+        Some(_) if timestamp(bus, &path, "ActiveEnter").await? < began => Some(Reached::Activating),
+        Some(_) => Some(Reached::Active),
+    };
     let requires: Vec<&str> = requires.iter().map(UnitName::as_str).collect();
-    let broken = |seen: &Seen| seen.active == "failed" || seen.load != "loaded";
+    let broken = |seen: &Seen| seen.has_failed() || !seen.is_loaded();
     Ok(History {
-        ran_at: (latest != 0 && !refused).then(|| Duration::from_micros(latest)),
+        ran_at,
         dependency_failed: refused || list(bus, &requires).await?.iter().flatten().any(broken),
+        reached,
     })
 }
 

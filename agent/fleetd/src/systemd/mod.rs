@@ -8,6 +8,7 @@ mod signals;
 mod template;
 
 pub use manager::Manager;
+pub use signals::{has_tripped, notices};
 pub use template::affected_by;
 
 use fleet_model::UnitName;

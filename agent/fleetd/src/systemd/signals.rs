@@ -1,7 +1,9 @@
-//! Turns the bus's messages into [`Signal`]s.
+//! Turns the bus's messages into [`Signal`]s, and those into what they mean to the node.
 
 use super::bus::{self, Bus, MANAGER, PROPERTIES, SERVICE, UNIT};
-use super::{Result, Signal, Sink};
+use super::{Result, Signal, Sink, template};
+use fleet_model::readiness::ActiveState;
+use fleet_planner::converge::{Event, LEASE_UNIT, Notice};
 use futures_util::StreamExt;
 use std::collections::HashMap;
 use tokio::sync::{mpsc, oneshot};
@@ -49,6 +51,41 @@ async fn pump(
             },
         }
     }
+}
+
+pub fn notices(signal: Signal) -> Vec<Notice> {
+    let mut notices = Vec::new();
+    if let Signal::Changed { unit, .. } | Signal::JobEnded { unit, .. } = &signal
+        && let Some(template) = template::affected_by(unit)
+    {
+        notices.push(Notice::Unit(template, Event::InstanceChanged));
+    }
+    match signal {
+        Signal::Changed { unit, active, .. } if unit.as_str() == LEASE_UNIT => {
+            notices.extend(has_tripped(ActiveState::of(&active)).then_some(Notice::FenceTripped));
+        }
+        Signal::Changed {
+            unit,
+            active,
+            sub,
+            job,
+        } => notices.extend([
+            Notice::Unit(unit.clone(), Event::Entered(ActiveState::of(&active))),
+            Notice::Unit(unit, Event::Changed { active, sub, job }),
+        ]),
+        Signal::JobEnded { unit, id, result } => {
+            notices.push(Notice::Unit(unit, Event::JobEnded { id, result }));
+        }
+        Signal::Reloaded => notices.push(Notice::Reloaded),
+        Signal::MayBeStopping => notices.push(Notice::MayBeStopping),
+        Signal::Lost => notices.push(Notice::Lost),
+    }
+    notices
+}
+
+/// Whether the lease unit, in this state, takes the fenced units down.
+pub fn has_tripped(state: ActiveState) -> bool {
+    matches!(state, ActiveState::Deactivating | ActiveState::Failed)
 }
 
 fn decode(message: &Message) -> Option<Signal> {

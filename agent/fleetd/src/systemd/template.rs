@@ -5,6 +5,7 @@ use super::Result;
 use super::bus::Bus;
 use super::inspect::rows;
 use fleet_model::UnitName;
+use fleet_model::readiness::ActiveState;
 use fleet_planner::converge::{JobKind, Seen};
 
 const SAMPLE: &str = "fleet-sample";
@@ -34,6 +35,7 @@ pub async fn running(bus: &Bus, template: &UnitName) -> Result<Vec<(String, Seen
 pub fn sum_up(sample: &mut Seen, running: &[(String, Seen)]) {
     if let Some((_, first)) = running.first() {
         (sample.active, sample.sub) = ("active".into(), "running".into());
+        sample.state = ActiveState::Active;
         let stopping = running
             .iter()
             .all(|(_, seen)| seen.job.is_some_and(|job| job.kind == JobKind::Stop));

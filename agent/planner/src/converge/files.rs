@@ -1,5 +1,6 @@
 //! The files that an assignment comes to: the unit, its gates and its links.
 
+use super::nature::Nature;
 use fleet_generator::Entry;
 use fleet_model::{
     Assignment, Extras, FileBytes, Hash, Peer, Rules, State, UnitFile, UnitName, UnitText, Wiring,
@@ -28,6 +29,7 @@ pub(super) struct Files {
     pub wiring: Wiring,
     pub peers: Vec<UnitName>,
     pub global: bool,
+    pub nature: Nature,
 }
 
 impl Files {
@@ -56,6 +58,7 @@ impl Files {
             version: shipped.version_over(&text),
             extras: extras(text.hash(), &entry),
             wiring: Wiring::of(&entry.name, &file),
+            nature: Nature::of(&entry.name, &file, &rules),
             peers: rules.peers.into_iter().filter_map(literal).collect(),
             global: rules.global,
             entry,
@@ -68,6 +71,12 @@ impl Files {
             Vec::from_iter([&*self.entry.text].into_iter().chain(drop_ins)).join("\n\n"),
         )
         .file()
+    }
+
+    /// Nothing starts it, not even a boot, until a store has confirmed that it belongs here.
+    pub fn needs_confirming(&self) -> bool {
+        let gates = self.entry.drop_ins.get(DROP_IN);
+        gates.is_some_and(|gates| gates.contains(CONFIRMED_DIR))
     }
 
     pub fn assigned(name: &UnitName, assignment: &Assignment) -> Self {

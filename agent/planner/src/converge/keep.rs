@@ -13,39 +13,39 @@ const PROBATION: Duration = Duration::from_millis(50);
 /// A process that never waits is simply busy.
 const LONGEST_PROBATION: Duration = Duration::from_secs(2);
 
-pub(super) fn launched(order: &Assignment) -> bool {
-    order.unit.desired == State::Launched
+pub(super) fn launched(assignment: &Assignment) -> bool {
+    assignment.unit.desired == State::Launched
 }
 
-pub(super) fn owes_stop(order: &Assignment, ledger: &Ledger) -> bool {
-    ledger.stop != order.unit.stop || (!launched(order) && ledger.start != 0)
+pub(super) fn owes_stop(assignment: &Assignment, ledger: &Ledger) -> bool {
+    ledger.stop != assignment.unit.stop || (!launched(assignment) && ledger.start != 0)
 }
 
-pub(super) fn next(case: &Case, order: &Assignment, files: &Files, ledger: &Ledger) -> Next {
+pub(super) fn next(case: &Case, assignment: &Assignment, files: &Files, ledger: &Ledger) -> Next {
     // Stops come before the snapshot, so that they work on a full disk.
-    let next = adopt(case, order, ledger)
+    let next = adopt(case, assignment, ledger)
         .or_else(|| taken_down(case, ledger))
-        .or_else(|| stop(case, order, ledger))
+        .or_else(|| stop(case, assignment, ledger))
         .or_else(|| load(case, files, ledger));
     match next {
         Some(next) => next,
-        None if launched(order) => start(case, order, files, ledger),
+        None if launched(assignment) => start(case, assignment, files, ledger),
         None => Next::Rest(Progress::Settled, None),
     }
 }
 
 /// Takes an accepted store's counters as already acted on.
-fn adopt(case: &Case, order: &Assignment, ledger: &Ledger) -> Option<Next> {
+fn adopt(case: &Case, assignment: &Assignment, ledger: &Ledger) -> Option<Next> {
     let start = if ledger.start == 0 {
         0
     } else {
-        order.unit.start
+        assignment.unit.start
     };
-    let differs = (ledger.start, ledger.stop) != (start, order.unit.stop);
+    let differs = (ledger.start, ledger.stop) != (start, assignment.unit.stop);
     (case.node.adopting && differs).then(|| {
         Next::record(Ledger {
             start,
-            stop: order.unit.stop,
+            stop: assignment.unit.stop,
             ..ledger.clone()
         })
     })
@@ -73,11 +73,11 @@ pub(super) fn taken_down(case: &Case, ledger: &Ledger) -> Option<Next> {
     })
 }
 
-fn stop(case: &Case, order: &Assignment, ledger: &Ledger) -> Option<Next> {
-    if owes_stop(order, ledger) {
+fn stop(case: &Case, assignment: &Assignment, ledger: &Ledger) -> Option<Next> {
+    if owes_stop(assignment, ledger) {
         return Some(Next::record(Ledger {
             start: 0,
-            stop: order.unit.stop,
+            stop: assignment.unit.stop,
             ..ledger.with(Run::Stopping)
         }));
     }
@@ -85,13 +85,23 @@ fn stop(case: &Case, order: &Assignment, ledger: &Ledger) -> Option<Next> {
         return None;
     }
     let asked = case.local.memo.job.is_some();
+    // The failure of a service that a trigger will run again stays news, unless this stop
+    // caused it.
+    let still_counts = !asked && case.seen.has_failed() && case.links.is_triggered(case.name);
+    let over = Next::record(Ledger {
+        stopped_at: match still_counts {
+            true => ledger.stopped_at.or(Some(Time::ZERO)),
+            false => Some(case.now),
+        },
+        ..ledger.with(Run::Rest)
+    });
     Some(if shadow(case.source).is_some() || !case.seen.is_busy() {
-        Next::record(ledger.with(Run::Rest))
+        over
     } else if case.seen.has_job(JobKind::Stop) || (asked && case.seen.is_going_down()) {
         Next::working(Step::Stopping)
     } else if asked {
         // Something has started it again, as it may any loaded unit.
-        Next::record(ledger.with(Run::Rest))
+        over
     } else {
         Next::Stop(None)
     })
@@ -126,24 +136,24 @@ fn load(case: &Case, files: &Files, ledger: &Ledger) -> Option<Next> {
             ..ledger.clone()
         }));
     }
-    let loaded = case.source.origin == Origin::Ours && case.seen.load == "loaded";
+    let loaded = case.source.origin == Origin::Ours && case.seen.is_loaded();
     let fault = || shadow(case.source).unwrap_or_else(|| not_loaded(case.seen, case.source));
     (!loaded).then(|| Next::blocked(fault()))
 }
 
-fn start(case: &Case, order: &Assignment, files: &Files, ledger: &Ledger) -> Next {
+fn start(case: &Case, assignment: &Assignment, files: &Files, ledger: &Ledger) -> Next {
     let become_ = |run| Next::record(ledger.with(run));
     let owed = Run::Owed { since: case.now };
-    if ledger.start != order.unit.start {
+    if ledger.start != assignment.unit.start {
         // Starting an active unit would run its finished dependencies again.
         let run = if case.seen.is_up() { Run::Rest } else { owed };
         return Next::record(Ledger {
-            start: order.unit.start,
+            start: assignment.unit.start,
             ..ledger.with(run)
         });
     }
     match &ledger.run {
-        Run::Owed { since } => owed_start(case, order, files, ledger, *since),
+        Run::Owed { since } => owed_start(case, assignment, files, ledger, *since),
         Run::Starting { since } => starting(case, files, ledger, *since),
         Run::Failed { .. } if case.seen.is_up() => become_(Run::Rest),
         Run::Failed { result } => Next::blocked(match failure(case) {
@@ -165,6 +175,7 @@ fn start(case: &Case, order: &Assignment, files: &Files, ledger: &Ledger) -> Nex
         }),
         Run::Fenced if case.node.confirmed => become_(owed),
         Run::Fenced => Next::blocked(Reason::Fenced),
+        Run::Rest if ledger.skipped && case.seen.is_up() => become_(Run::Rest),
         Run::Rest | Run::Stopping => match failure(case) {
             Some(reason) => Next::blocked(reason),
             None => Next::Rest(Progress::Settled, None),
@@ -174,7 +185,7 @@ fn start(case: &Case, order: &Assignment, files: &Files, ledger: &Ledger) -> Nex
 
 fn owed_start(
     case: &Case,
-    order: &Assignment,
+    assignment: &Assignment,
     files: &Files,
     ledger: &Ledger,
     since: Time,
@@ -193,7 +204,7 @@ fn owed_start(
             Some(_) => {}
         }
     }
-    if needs_confirming(order) && !case.node.confirmed {
+    if needs_confirming(assignment) && !case.node.confirmed {
         return Next::blocked(Reason::Unconfirmed);
     }
     match case.links.start_waits_for(case.name) {
@@ -202,7 +213,7 @@ fn owed_start(
         }),
         Some((_, false)) => Next::working(Step::Loading),
         None => Next::Start {
-            reset: !memo.written && case.local.trouble.is_none() || case.seen.active == "failed",
+            reset: !memo.written && case.local.trouble.is_none() || case.seen.has_failed(),
         },
     }
 }
@@ -211,17 +222,26 @@ fn starting(case: &Case, files: &Files, ledger: &Ledger, since: Time) -> Next {
     let memo = &case.local.memo;
     let become_ = |run| Next::record(ledger.with(run));
     let again = Run::Owed { since: case.now };
+    let ended = |reached| {
+        Next::record(Ledger {
+            skipped: case.seen.is_inactive() && files.nature.was_skipped(reached),
+            ..ledger.with(Run::Rest)
+        })
+    };
     // The lease unit is a dependency too, and may have recovered since it failed the job.
-    let fenced = case.local.wanted().is_some_and(|(order, _)| order.fenced);
+    let fenced = case
+        .local
+        .wanted()
+        .is_some_and(|(assignment, _)| assignment.fenced);
     match memo.job_result.as_deref() {
         None if case.seen.has_job(JobKind::Start) => Next::working(Step::Starting),
         // The job ended unseen. Only a unit that cannot have run is started again.
-        None if case.seen.active == "inactive" => match memo.history {
+        None if case.seen.is_inactive() => match memo.history {
             None => Next::History(case.links.required_by(files)),
             Some(past) if (past.dependency_failed || fenced) && past.ran_at < Some(since) => {
                 become_(again)
             }
-            Some(_) => become_(Run::Rest),
+            Some(past) => ended(past.reached),
         },
         // What was seen before the job ended says nothing of how it went.
         _ if !case.local.seen_is_current && case.seen.job.is_some() => {
@@ -236,7 +256,7 @@ fn starting(case: &Case, files: &Files, ledger: &Ledger, since: Time) -> Next {
                 || !case.seen.is_busy()
                 || over
             {
-                become_(Run::Rest)
+                ended(Some(memo.reached))
             } else if case.now < due {
                 Next::Rest(Progress::Working(Step::Starting), Some(due))
             } else {
@@ -252,7 +272,7 @@ fn starting(case: &Case, files: &Files, ledger: &Ledger, since: Time) -> Next {
 fn failure(case: &Case) -> Option<Reason> {
     case.seen.failure.clone().map(|detail| Reason::Failed {
         detail,
-        restarting: case.seen.active != "failed",
+        restarting: !case.seen.has_failed(),
     })
 }
 
@@ -260,6 +280,6 @@ fn is_back(case: &Case, name: &UnitName, until_started: bool) -> bool {
     case.node.units.get(name).is_some_and(|other| {
         let up = other.seen.as_ref().is_some_and(|seen| seen.is_up());
         let wanted = other.wanted();
-        wanted.is_some_and(|(order, _)| !until_started || launched(order) || up)
+        wanted.is_some_and(|(assignment, _)| !until_started || launched(assignment) || up)
     })
 }

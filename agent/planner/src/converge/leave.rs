@@ -1,5 +1,6 @@
 //! Removing or replacing a unit. Its old text stays until the last stop command has run.
 
+use super::keep::launched;
 use super::node::Task;
 use super::observed::{JobKind, Ledger, Run};
 use super::unit::{Case, Next, shadow};
@@ -10,14 +11,12 @@ pub(super) fn next(case: &Case, ledger: &Ledger) -> Next {
     let held = case.local.held.as_ref();
     let marked = held.is_some_and(|held| held.entry.stopping);
     if !ledger.closed {
-        // A full disk must not keep a unit running that may already run elsewhere.
-        let cannot_save = case
-            .local
-            .trouble
-            .as_ref()
-            .is_some_and(|trouble| trouble.task == Task::Save);
+        // A full disk must not keep a unit running that may already run elsewhere. A replacement
+        // waits, though: its new version could not be saved either.
+        let replaced = case.local.wanted().is_some_and(|(it, _)| launched(it));
+        let unmarked = case.local.failed_at(Task::Save) && !replaced;
         return match held {
-            Some(held) if !marked && !cannot_save => Next::Save(Some(Entry {
+            Some(held) if !marked && !unmarked => Next::Save(Some(Entry {
                 stopping: true,
                 ..held.entry.clone()
             })),
@@ -36,16 +35,16 @@ pub(super) fn next(case: &Case, ledger: &Ledger) -> Next {
         };
     }
     let wanted = case.local.wanted().map(|(_, files)| files.version);
-    if marked || (case.node.has_orders && held.is_some_and(|held| Some(held.version) != wanted)) {
+    if marked || (case.has_word() && held.is_some_and(|held| Some(held.version) != wanted)) {
         return match case.local.wanted() {
             Some((_, files)) => Next::Save(Some(files.entry.clone())),
-            None if case.node.has_orders => Next::Save(None),
+            None if case.has_word() => Next::Save(None),
             None => Next::working(Step::Removing),
         };
     }
     if !case.local.memo.reloaded {
         Next::Reload
-    } else if ours && case.seen.active == "failed" && !case.local.memo.reset {
+    } else if ours && case.seen.has_failed() && !case.local.memo.reset {
         Next::ResetFailed
     } else {
         Next::Record(held.map(|held| case.fresh_ledger(held)))
@@ -53,11 +52,11 @@ pub(super) fn next(case: &Case, ledger: &Ledger) -> Next {
 }
 
 fn cause(case: &Case) -> Cause {
-    match &case.local.order {
-        Some((order, _)) => order.withdrawn.clone().unwrap_or(Cause::Replaced),
+    match &case.local.assignment {
+        Some((assignment, _)) => assignment.withdrawn.clone().unwrap_or(Cause::Replaced),
         None if case.node.adopting => Cause::NotInStore,
         // An orderly removal always comes as a withdrawn assignment.
-        None if case.node.has_orders => Cause::MachineLost,
+        None if case.has_word() => Cause::MachineLost,
         None => Cause::Unknown,
     }
 }

@@ -7,7 +7,7 @@ use super::observed::{Origin, Run, Seen};
 use super::unit::admission;
 use fleet_model::{Link, UnitName};
 use std::cell::OnceCell;
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 /// For each unit that is affected, the unit that is the cause.
 type Causes<'a> = BTreeMap<&'a UnitName, &'a UnitName>;
@@ -19,11 +19,12 @@ pub(super) struct Links<'a> {
     stuck: OnceCell<Causes<'a>>,
     coming: OnceCell<Causes<'a>>,
     falling: OnceCell<Causes<'a>>,
+    triggered: OnceCell<BTreeSet<&'a UnitName>>,
 }
 
 #[derive(PartialEq)]
-enum Readiness {
-    Loaded,
+enum Loading {
+    Done,
     Coming,
     Stuck,
 }
@@ -35,6 +36,7 @@ impl<'a> Links<'a> {
             stuck: OnceCell::new(),
             coming: OnceCell::new(),
             falling: OnceCell::new(),
+            triggered: OnceCell::new(),
         }
     }
 
@@ -42,7 +44,7 @@ impl<'a> Links<'a> {
     pub fn start_waits_for(&self, name: &UnitName) -> Option<(&UnitName, bool)> {
         let stuck = self.stuck.get_or_init(|| {
             let edges = |files| self.group_edges(files).chain(required(files)).collect();
-            self.spread(|local| readiness(local) == Readiness::Stuck, edges)
+            self.spread(|local| loading(local) == Loading::Stuck, edges)
         });
         // A unit that is merely wanted is worth waiting for, but only while it is on its way.
         let coming = self.coming.get_or_init(|| {
@@ -50,7 +52,7 @@ impl<'a> Links<'a> {
                 let needed = self.group_edges(files).chain(required(files));
                 needed.chain(wanted(files)).collect()
             };
-            self.spread(|local| readiness(local) == Readiness::Coming, edges)
+            self.spread(|local| loading(local) == Loading::Coming, edges)
         });
         let stuck = stuck.get(name).map(|cause| (*cause, true));
         stuck.or_else(|| coming.get(name).map(|cause| (*cause, false)))
@@ -63,6 +65,17 @@ impl<'a> Links<'a> {
             self.spread(root, |files| bound(files).collect())
         });
         falling.get(name).copied().filter(|cause| *cause != name)
+    }
+
+    /// Whether a launched timer, socket or path unit starts this unit.
+    pub fn is_triggered(&self, name: &UnitName) -> bool {
+        let triggered = self.triggered.get_or_init(|| {
+            let wanted = self.node.units.values().filter_map(|local| local.wanted());
+            let launched = wanted.filter(|(assignment, _)| super::keep::launched(assignment));
+            let targets = launched.filter_map(|(_, files)| files.wiring.triggers.as_ref());
+            targets.collect()
+        });
+        triggered.contains(name)
     }
 
     /// All that a unit requires, also through other fleet units. Any of them can fail its start.
@@ -190,44 +203,40 @@ fn is_going_down(local: &Local) -> bool {
     ledger.is_some_and(|ledger| ledger.closed || ledger.run == Run::Stopping)
 }
 
-fn readiness(local: &Local) -> Readiness {
+fn loading(local: &Local) -> Loading {
     let unfinished = match &local.trouble {
-        Some(_) => Readiness::Stuck,
-        None => Readiness::Coming,
+        Some(_) => Loading::Stuck,
+        None => Loading::Coming,
     };
-    let Some((order, files)) = local.wanted() else {
+    let Some((assignment, files)) = local.wanted() else {
         // Once it is gone, systemd will say whether anything misses it.
-        return if local.is_here() {
+        return if local.is_here() && !local.aside {
             unfinished
         } else {
-            Readiness::Loaded
+            Loading::Done
         };
     };
     let (Some(seen), Some(source)) = (&local.seen, &local.source) else {
-        return Readiness::Coming;
+        return Loading::Coming;
     };
     let (Some(held), Some(ledger)) = (&local.held, &local.ledger) else {
         let refused = !local.is_here() && admission(files, seen, source).is_err();
-        return if refused {
-            Readiness::Stuck
-        } else {
-            unfinished
-        };
+        return if refused { Loading::Stuck } else { unfinished };
     };
     let current = !ledger.closed
         && !held.entry.stopping
         && (ledger.version, ledger.extras) == (files.version, Some(files.extras))
-        && (ledger.confirmed || !super::files::needs_confirming(order));
+        && (ledger.confirmed || !super::files::needs_confirming(assignment));
     let unseen = source.outdated || source.origin == Origin::Nobody;
     let may_appear =
         !local.memo.reloaded || (source.origin == Origin::Nobody && !local.memo.written);
     // A start now would cancel the stop half of its restart.
-    let restarting = super::keep::owes_stop(order, ledger) || ledger.run == Run::Stopping;
+    let restarting = super::keep::owes_stop(assignment, ledger) || ledger.run == Run::Stopping;
     if !current || (unseen && may_appear) || restarting {
         unfinished
-    } else if source.origin == Origin::Ours && seen.load == "loaded" {
-        Readiness::Loaded
+    } else if source.origin == Origin::Ours && seen.is_loaded() {
+        Loading::Done
     } else {
-        Readiness::Stuck
+        Loading::Stuck
     }
 }

@@ -4,22 +4,33 @@
 //! [`converge`], and carry out the [`Round`] in the order of its fields, telling the node how
 //! each action went. Turns repeat until a round has no actions. Each unit takes one small step a
 //! round, chosen from durable state, so an agent may die between any two actions.
+//!
+//! The [`Driver`] takes those turns against a [`Shell`]: the agent's, or the simulator's.
 
+mod act;
+mod driver;
 mod files;
+mod fitness;
 mod keep;
 mod leave;
 mod links;
+mod nature;
 mod node;
 mod observed;
+mod pace;
+mod readiness;
 mod report;
+mod shell;
 mod unit;
 
+pub use driver::{Driver, NodeReport, Turn};
 pub use files::{
     CONFIRMED_DIR, CREDENTIALS_DIR, DROP_IN, LEASE_UNIT, STOPPING_DIR, credentials_of,
 };
 pub use node::{Event, Node, Task};
-pub use observed::{History, Inquiry, Job, JobKind, Ledger, Origin, Run, Seen, Source};
+pub use observed::{History, Inquiry, Job, JobKind, Ledger, Origin, Reached, Run, Seen, Source};
 pub use report::{Report, report};
+pub use shell::{Disk, Lost, Notice, Refusable, Shell, Systemd};
 
 use crate::Time;
 use fleet_generator::Entry;

@@ -1,11 +1,13 @@
 //! All that a machine knows about its units, and how events change it.
 
 use super::files::Files;
-use super::observed::{History, Inquiry, Ledger, Run, Seen, Source};
+use super::fitness::Fitness;
+use super::observed::{History, Inquiry, Ledger, Reached, Run, Seen, Source};
 use crate::Time;
 use fleet_generator::Entry;
+use fleet_model::readiness::ActiveState;
 use fleet_model::{Assignment, Reason, UnitName};
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -17,24 +19,29 @@ const SLOWEST_RETRY: Duration = Duration::from_secs(15);
 pub struct Node {
     /// Boxed, because half of a tree's slots stay empty.
     pub(super) units: BTreeMap<UnitName, Box<Local>>,
-    /// A trusted store has said what belongs here, so a unit without an order must go.
-    pub(super) has_orders: bool,
-    /// The orders were read under a lease that, as far as the machine knows, still holds.
+    /// A trusted store has said what belongs here, so a unit without an assignment must go.
+    pub(super) has_assignments: bool,
+    /// The assignments were read under a lease that, as far as the machine knows, still holds.
     pub(super) confirmed: bool,
-    /// The orders come from a store that was just accepted, whose counters mean nothing here.
+    /// The assignments come from a store that was just accepted, whose counters mean nothing here.
     pub(super) adopting: bool,
     pub(super) shutting_down: bool,
+    pub(super) fitness: Fitness,
 }
 
 #[derive(Debug, Default)]
 pub(super) struct Local {
-    pub order: Option<(Assignment, Arc<Files>)>,
+    pub assignment: Option<(Assignment, Arc<Files>)>,
+    /// It has an assignment that cannot be read, so it is left as it is.
+    pub aside: bool,
     /// As in the snapshot.
     pub held: Option<Arc<Files>>,
     pub ledger: Option<Ledger>,
     pub seen: Option<Seen>,
     pub source: Option<Source>,
     pub seen_is_current: bool,
+    /// `seen` answers an [`Inquiry::brief`], and lacks something.
+    seen_is_brief: bool,
     pub source_is_current: bool,
     pub memo: Memo,
     pub trouble: Option<Trouble>,
@@ -57,6 +64,12 @@ pub(super) struct Memo {
     pub quiet_since: Time,
     pub proven: bool,
     pub fenced_out: bool,
+    /// How far the start that was last owed has got.
+    pub reached: Reached,
+    /// systemd's account of the last failure, which it drops as soon as the unit runs again.
+    pub last_failure: Option<String>,
+    /// The count of restarts when the service last ended well, after a whole run.
+    pub ended_well_at: Option<u32>,
 }
 
 /// An action failed, and is not tried again before `until`.
@@ -66,6 +79,13 @@ pub(super) struct Trouble {
     pub reason: Reason,
     pub until: Time,
     delay: Duration,
+}
+
+impl Trouble {
+    /// Whether it has outlasted the first retries, which mend what was only a race.
+    pub fn persists(&self) -> bool {
+        self.delay > FIRST_RETRY * 2
+    }
 }
 
 /// The actions that can fail.
@@ -89,6 +109,8 @@ pub enum Event {
         sub: String,
         job: u32,
     },
+    /// systemd announced this state. It may have passed before the unit can be inspected.
+    Entered(ActiveState),
     JobEnded {
         id: u32,
         result: String,
@@ -162,21 +184,27 @@ impl Node {
     }
 
     /// Takes all of the machine's assignments, read from a trusted store under a live lease.
-    pub fn set_orders(&mut self, orders: &BTreeMap<UnitName, Assignment>, adopting: bool) {
-        (self.has_orders, self.confirmed, self.adopting) = (true, true, adopting);
+    pub fn set_assignments(
+        &mut self,
+        assignments: &BTreeMap<UnitName, Assignment>,
+        adopting: bool,
+    ) {
+        (self.has_assignments, self.confirmed, self.adopting) = (true, true, adopting);
         for (name, local) in &mut self.units {
-            if !orders.contains_key(name) && local.order.take().is_some() {
+            local.aside = false;
+            if !assignments.contains_key(name) && local.assignment.take().is_some() {
                 local.trouble = None;
             }
         }
-        for (name, assignment) in orders {
+        for (name, assignment) in assignments {
             let local = self.units.entry(name.clone()).or_default();
             if local
-                .order
+                .assignment
                 .as_ref()
                 .is_none_or(|(old, _)| old != assignment)
             {
-                local.order = Some((assignment.clone(), Files::assigned(name, assignment).into()));
+                local.assignment =
+                    Some((assignment.clone(), Files::assigned(name, assignment).into()));
                 local.trouble = None;
                 // A name that was taken a moment ago may be free now, or the other way round.
                 if !local.is_here() {
@@ -185,10 +213,22 @@ impl Node {
             }
         }
         self.units
-            .retain(|_, local| local.is_here() || local.order.is_some());
+            .retain(|_, local| local.is_here() || local.assignment.is_some());
     }
 
-    /// The lease may have lapsed. The last orders stand, but what may have moved cannot start.
+    /// Names the units whose assignments were left out of the last ones for being unreadable.
+    pub fn set_aside(&mut self, names: &BTreeSet<UnitName>) {
+        for (name, local) in &mut self.units {
+            local.aside = names.contains(name);
+        }
+    }
+
+    /// Whether the store has said what becomes of this unit, if only by leaving it out.
+    pub(super) fn has_word_on(&self, local: &Local) -> bool {
+        self.has_assignments && !local.aside
+    }
+
+    /// The lease may have lapsed. The last assignments stand, but what may have moved cannot start.
     pub fn lose_contact(&mut self) {
         (self.confirmed, self.adopting) = (false, false);
     }
@@ -212,7 +252,7 @@ impl Node {
             local.memo.reloaded = true;
             local.succeeded(Task::Reload);
         }
-        self.retry_starts(now);
+        self.retry(&[Task::Start], now);
     }
 
     /// The snapshot was lost or damaged and has been written again, so files may be missing.
@@ -237,11 +277,12 @@ impl Node {
     pub fn inquiries(&self) -> Vec<Inquiry> {
         let units = self.units.iter();
         units
-            .filter(|(_, local)| !(local.seen_is_current && local.source_is_current))
+            .filter(|(_, local)| local.needs_inspecting())
             .map(|(name, local)| Inquiry {
                 name: name.clone(),
                 source: !local.source_is_current,
                 outdated: local.memo.written && !local.memo.reloaded,
+                brief: local.is_changing(),
             })
             .collect()
     }
@@ -253,18 +294,19 @@ impl Node {
         let arrived = matches!(&event, Event::Recorded(Some(new))
             if !new.closed && local.ledger.as_ref().is_none_or(|old| old.closed));
         local.observe(event, now);
+        // It may be what a refused start was missing.
         if arrived {
-            self.retry_starts(now);
+            self.retry(&[Task::Start], now);
         }
     }
 
-    /// A unit has arrived, and may be what a refused start was missing.
-    fn retry_starts(&mut self, now: Time) {
+    /// Ends the pause after each failure of these tasks.
+    pub(super) fn retry(&mut self, tasks: &[Task], now: Time) {
         let troubles = self
             .units
             .values_mut()
             .filter_map(|local| local.trouble.as_mut());
-        for trouble in troubles.filter(|trouble| trouble.task == Task::Start) {
+        for trouble in troubles.filter(|trouble| tasks.contains(&trouble.task)) {
             trouble.until = now;
         }
     }
@@ -277,9 +319,61 @@ impl Local {
 
     /// The assignment, unless it is withdrawn.
     pub fn wanted(&self) -> Option<&(Assignment, Arc<Files>)> {
-        self.order
+        self.assignment
             .as_ref()
-            .filter(|(order, _)| order.withdrawn.is_none())
+            .filter(|(assignment, _)| assignment.withdrawn.is_none())
+    }
+
+    pub fn failed_at(&self, task: Task) -> bool {
+        self.trouble.as_ref().is_some_and(|it| it.task == task)
+    }
+
+    /// systemd's account of the failure in `seen`, unless the agent has stopped the unit since.
+    pub fn fresh_failure<'a>(&self, seen: &'a Seen) -> Option<&'a String> {
+        let stale = match (self.ledger.as_ref()?.stopped_at, self.wanted()) {
+            (_, Some((assignment, _))) if super::keep::launched(assignment) => false,
+            (Some(stopped_at), _) => seen.ended_at.is_some_and(|at| at <= stopped_at),
+            (None, wanted) => wanted.is_some_and(|(it, _)| it.unit.stop > it.unit.start),
+        };
+        seen.failure.as_ref().filter(|_| !stale)
+    }
+
+    fn needs_inspecting(&self) -> bool {
+        let incomplete = self.seen_is_brief && !self.is_changing();
+        incomplete || !(self.seen_is_current && self.source_is_current)
+    }
+
+    /// A stop or a start is under way, whose end leads to another inspection.
+    fn is_changing(&self) -> bool {
+        let is_daemon = self.held.as_ref().is_some_and(|it| it.wiring.is_daemon);
+        self.ledger.as_ref().is_some_and(|ledger| match ledger.run {
+            Run::Owed { .. } | Run::Stopping => true,
+            Run::Starting { .. } if is_daemon => !self.memo.proven,
+            Run::Starting { .. } => self.memo.job_result.is_none(),
+            _ => ledger.closed,
+        })
+    }
+
+    /// Takes in an inspection, and keeps what the next one will no longer show.
+    fn inspected(&mut self, seen: Seen) {
+        if matches!(self.run(), Some(Run::Starting { .. })) && self.memo.job.is_none() {
+            self.memo.job = seen.job.map(|job| job.id);
+        }
+        self.memo.reached = self.memo.reached.max(seen.state.into());
+        let before = self.seen.as_ref().and_then(|old| self.fresh_failure(old));
+        if let Some(failure) = before.cloned() {
+            self.memo.last_failure = Some(failure);
+        }
+        if seen.failure.is_none() && (seen.awaits_restart || !seen.is_busy()) {
+            self.memo.last_failure = None;
+        }
+        if seen.awaits_restart {
+            let whole = |held: &Arc<Files>| held.nature.was_whole_run(&seen);
+            let well = seen.failure.is_none() && self.held.as_ref().is_some_and(whole);
+            self.memo.ended_well_at = well.then_some(seen.restarts);
+        }
+        self.seen_is_brief = self.is_changing() && (seen.is_busy() || seen.has_failed());
+        (self.seen, self.seen_is_current) = (Some(seen), true);
     }
 
     fn is_fenced(&self) -> bool {
@@ -317,10 +411,7 @@ impl Local {
     fn observe(&mut self, event: Event, now: Time) {
         match event {
             Event::Inspected(seen, source) => {
-                if matches!(self.run(), Some(Run::Starting { .. })) && self.memo.job.is_none() {
-                    self.memo.job = seen.job.map(|job| job.id);
-                }
-                (self.seen, self.seen_is_current) = (Some(seen), true);
+                self.inspected(seen);
                 if source.is_some() {
                     (self.source, self.source_is_current) = (source, true);
                 }
@@ -337,11 +428,12 @@ impl Local {
                     self.memo.quiet_since = now;
                 }
             }
+            Event::Entered(state) => self.memo.reached = self.memo.reached.max(state.into()),
             Event::JobEnded { id, result } => self.job_ended(id, result, now),
             Event::InstanceChanged => self.seen_is_current = false,
             Event::History(history) => self.memo.history = Some(history),
             Event::Saved(entry) => {
-                self.held = entry.map(|entry| match &self.order {
+                self.held = entry.map(|entry| match &self.assignment {
                     Some((_, files)) if files.entry == entry => files.clone(),
                     _ => Files::stored(entry).into(),
                 });
@@ -359,6 +451,7 @@ impl Local {
             }
             Event::Queued(id) => {
                 (self.memo.job, self.memo.job_result) = (Some(id), None);
+                self.memo.history = None;
                 (self.memo.unsent, self.seen_is_current) = (false, false);
             }
             Event::Unanswered => {
@@ -374,7 +467,7 @@ impl Local {
         }
     }
 
-    fn run(&self) -> Option<&Run> {
+    pub fn run(&self) -> Option<&Run> {
         self.ledger.as_ref().map(|ledger| &ledger.run)
     }
 
@@ -425,6 +518,7 @@ impl Local {
         let owed = matches!(new.run, Run::Owed { .. });
         (self.memo.job, self.memo.job_result, self.memo.history) = (None, None, None);
         (self.memo.unsent, self.memo.proven, self.memo.fenced_out) = (owed, false, false);
+        (self.memo.reached, self.memo.last_failure) = (Reached::Nothing, None);
         if !owed {
             self.succeeded(Task::Start);
             self.succeeded(Task::Stop);

@@ -1,6 +1,7 @@
 //! What systemd says about a unit, and what the machine notes about it until the next boot.
 
 use crate::Time;
+use fleet_model::readiness::{ActiveState, LoadState};
 use fleet_model::{Hash, Serial, UnitName};
 use serde::{Deserialize, Serialize};
 
@@ -12,10 +13,18 @@ pub struct Inquiry {
     pub source: bool,
     /// Also fill in [`Source::outdated`].
     pub outdated: bool,
+    /// The unit is changing and will be asked about again, so [`Seen::restarts`] and
+    /// [`Seen::up_since`] may be left out. Each costs a call.
+    pub brief: bool,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Seen {
+    pub load_state: LoadState,
+    pub state: ActiveState,
+    /// The service has ended, and `Restart=` is about to run it again.
+    pub awaits_restart: bool,
+    /// systemd's words for the states. They are for display, and decide nothing.
     pub load: String,
     pub active: String,
     pub sub: String,
@@ -24,6 +33,10 @@ pub struct Seen {
     pub failure: Option<String>,
     /// `NRestarts`, of a service.
     pub restarts: u32,
+    /// When it last became active, if it is up or awaits a restart.
+    pub up_since: Option<Time>,
+    /// When it ended, if it has failed or awaits a restart.
+    pub ended_at: Option<Time>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -42,7 +55,19 @@ pub enum JobKind {
 impl Seen {
     /// Not yet "inactive or failed with no job".
     pub fn is_busy(&self) -> bool {
-        self.job.is_some() || !matches!(self.active.as_str(), "inactive" | "failed")
+        self.job.is_some() || self.state.is_running()
+    }
+
+    pub fn is_loaded(&self) -> bool {
+        self.load_state == LoadState::Loaded
+    }
+
+    pub fn has_failed(&self) -> bool {
+        self.state == ActiveState::Failed
+    }
+
+    pub(super) fn is_inactive(&self) -> bool {
+        self.state == ActiveState::Inactive
     }
 
     pub(super) fn has_job(&self, kind: JobKind) -> bool {
@@ -50,12 +75,11 @@ impl Seen {
     }
 
     pub(super) fn is_going_down(&self) -> bool {
-        self.has_job(JobKind::Stop) || self.active == "deactivating"
+        self.has_job(JobKind::Stop) || self.state == ActiveState::Deactivating
     }
 
     pub(super) fn is_up(&self) -> bool {
-        matches!(self.active.as_str(), "active" | "reloading" | "refreshing")
-            && !self.has_job(JobKind::Stop)
+        self.state == ActiveState::Active && !self.has_job(JobKind::Stop)
     }
 }
 
@@ -87,6 +111,27 @@ pub struct History {
     /// When systemd last acted on a start job. It forgets this for a unit that nothing needs.
     pub ran_at: Option<Time>,
     pub dependency_failed: bool,
+    /// How far that start got, unless systemd has forgotten.
+    pub reached: Option<Reached>,
+}
+
+/// How far a start got. A job result does not tell: an unmet condition also ends as `done`.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Reached {
+    #[default]
+    Nothing,
+    Activating,
+    Active,
+}
+
+impl From<ActiveState> for Reached {
+    fn from(state: ActiveState) -> Self {
+        match state {
+            ActiveState::Activating => Self::Activating,
+            ActiveState::Active => Self::Active,
+            _ => Self::Nothing,
+        }
+    }
 }
 
 /// What the machine has done about a unit in this boot. It outlives the agent.
@@ -105,6 +150,13 @@ pub struct Ledger {
     pub start: Serial,
     pub stop: Serial,
     pub run: Run,
+    /// The last start met an unmet condition. systemd forgets that as it drops the unit.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub skipped: bool,
+    /// When the agent's last stop was over: a failure from before then is no news. Release 2.0.0
+    /// did not note this.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub stopped_at: Option<Time>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -138,6 +190,7 @@ impl Ledger {
     pub(super) fn with(&self, run: Run) -> Self {
         Self {
             run,
+            skipped: false,
             ..self.clone()
         }
     }

@@ -1,12 +1,18 @@
 //! What a machine tells the store about its units.
 
 use super::links::Links;
-use super::node::{Local, Node};
+use super::node::{Local, Node, Task};
 use super::observed::{Origin, Run};
+use super::readiness::{self, Verdict};
 use super::unit::{self, Next};
 use crate::Time;
-use fleet_model::{Progress, State, Status, Step, UnitName};
+use fleet_model::readiness::Readiness;
+use fleet_model::{Progress, Reason, State, Status, Step, UnitName};
 use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+/// Copies that turn ready within this of each other do so in one write.
+const READY_TOGETHER: Duration = Duration::from_millis(250);
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Report {
@@ -14,27 +20,38 @@ pub struct Report {
     /// Assignments to give back: withdrawn units that are gone, and at shutdown the movable
     /// groups that have stopped.
     pub released: BTreeSet<UnitName>,
-    /// A job or a retry is outstanding.
+    /// A job, a retry or the end of a `ReadySec=` is outstanding.
     pub busy: bool,
     pub shutting_down: bool,
 }
 
 pub fn report(node: &Node, now: Time) -> Report {
+    assess(node, now).0
+}
+
+/// The report, and when time alone will have changed it.
+pub(super) fn assess(node: &Node, now: Time) -> (Report, Option<Time>) {
     let links = Links::of(node);
     let running = node.shutting_down.then(|| links.with_running_group());
+    let unfit = node.unfit().is_some();
     let mut report = Report {
         shutting_down: node.shutting_down,
+        busy: unfit,
         ..Report::default()
     };
     let mut units = Vec::with_capacity(node.units.len());
+    let mut deadlines = Vec::new();
     for (name, local) in &node.units {
-        let movable = local.order.as_ref().is_some_and(|(order, _)| order.movable);
+        let movable = local
+            .assignment
+            .as_ref()
+            .is_some_and(|(assignment, _)| assignment.movable);
         let handed_over = movable && running.as_ref().is_some_and(|up| !up.contains_key(name));
         let (progress, wake_at) = match unit::next(name, local, node, &links, now) {
-            next if handed_over || matches!(next, Next::Gone) => {
+            next if handed_over || matches!(next, Next::Gone) || is_left_for_good(local) => {
                 report
                     .released
-                    .extend(local.order.as_ref().map(|_| name.clone()));
+                    .extend(local.assignment.as_ref().map(|_| name.clone()));
                 continue;
             }
             Next::Rest(progress, wake_at) => (progress, wake_at),
@@ -44,14 +61,51 @@ pub fn report(node: &Node, now: Time) -> Report {
             _ => (Progress::Working(Step::Loading), None),
         };
         report.busy |= wake_at.is_some() || matches!(progress, Progress::Working(_));
-        units.push((name.clone(), status(local, progress)));
+        // Whoever waits for it must learn that waiting will not help.
+        let progress = match (progress, node.fitness.systemd_trouble()) {
+            (Progress::Working(_), Some(reason)) => Progress::Blocked(reason.clone()),
+            (progress, _) => progress,
+        };
+        let Verdict { readiness, until } = readiness::judge(local, &progress, node, now);
+        // On a machine that cannot act, a failure may be the machine's.
+        let readiness = match readiness {
+            Readiness::Unhealthy(_) if unfit => Readiness::Unknown,
+            readiness => readiness,
+        };
+        // A crash loop never ends, and must not keep an idle agent from leaving.
+        report.busy |= until.is_some() && readiness == Readiness::Starting;
+        deadlines.extend(until);
+        units.push((name.clone(), status(local, progress, readiness)));
     }
     // A tree that is built in one go has no empty slots.
     report.units = units.into_iter().collect();
-    report
+    let first = deadlines.iter().min().copied().unwrap_or_default();
+    let together = deadlines
+        .into_iter()
+        .filter(|at| *at <= first + READY_TOGETHER);
+    (report, together.max())
 }
 
-fn status(local: &Local, progress: Progress) -> Status {
+/// A withdrawn unit that a full disk keeps in the snapshot, but that has stopped and that nothing
+/// can start, not even a boot. It is free to run elsewhere.
+fn is_left_for_good(local: &Local) -> bool {
+    let no_room = local.trouble.as_ref().is_some_and(|trouble| {
+        matches!(trouble.task, Task::Save | Task::Record)
+            && matches!(trouble.reason, Reason::DiskTrouble { .. })
+    });
+    no_room
+        && local.assignment.is_some()
+        && local.wanted().is_none()
+        && local.seen_is_current
+        && local.seen.as_ref().is_some_and(|seen| !seen.is_busy())
+        && local.ledger.as_ref().is_none_or(|ledger| ledger.closed)
+        && local
+            .held
+            .as_ref()
+            .is_none_or(|held| held.needs_confirming())
+}
+
+fn status(local: &Local, progress: Progress, readiness: Readiness) -> Status {
     // The state of a namesake that is the machine's own is not this unit's state.
     let foreign = |origin: &Origin| matches!(origin, Origin::Foreign(_) | Origin::Legacy(_));
     let hidden = local
@@ -70,9 +124,9 @@ fn status(local: &Local, progress: Progress) -> Status {
     };
     Status {
         serial: local
-            .order
+            .assignment
             .as_ref()
-            .map_or(0, |(order, _)| order.unit.serial),
+            .map_or(0, |(assignment, _)| assignment.unit.serial),
         hash: local.ledger.as_ref().map(|ledger| ledger.text),
         current,
         load: seen.load,
@@ -80,6 +134,6 @@ fn status(local: &Local, progress: Progress) -> Status {
         sub: seen.sub,
         progress,
         restarts: seen.restarts,
-        readiness: None,
+        readiness: Some(readiness),
     }
 }

@@ -7,6 +7,7 @@ use super::observed::{JobKind, Ledger, Origin, Run, Seen, Source};
 use super::{keep, leave};
 use crate::Time;
 use fleet_generator::Entry;
+use fleet_model::readiness::LoadState;
 use fleet_model::{Cause, Link, Progress, Reason, Step, UnitName};
 
 pub(super) enum Next {
@@ -101,12 +102,17 @@ pub(super) fn next<'a>(
 }
 
 impl Case<'_> {
+    pub fn has_word(&self) -> bool {
+        self.node.has_word_on(self.local)
+    }
+
     fn decide(&self) -> Next {
         let Local {
             held, ledger, memo, ..
         } = self.local;
         let Some(ledger) = ledger else {
             return match (held, self.local.wanted()) {
+                (Some(_), None) if self.is_withdrawn_unrecorded() => Next::Save(None),
                 (Some(held), _) => self.first_record(held),
                 (None, Some((_, files))) => self.admit(files),
                 (None, None) => Next::Gone,
@@ -122,7 +128,7 @@ impl Case<'_> {
                     return Next::Write;
                 }
                 // systemd 257 takes a running unit's file back only on a reload.
-                Origin::Ours if self.seen.load == "error" && !memo.reloaded => {
+                Origin::Ours if self.seen.load_state == LoadState::Error && !memo.reloaded => {
                     return Next::Reload;
                 }
                 _ => {}
@@ -130,16 +136,22 @@ impl Case<'_> {
         }
         let stopping = ledger.closed || held.as_ref().is_some_and(|held| held.entry.stopping);
         match self.local.wanted() {
-            Some((order, files)) if !stopping && files.version == ledger.version => {
-                keep::next(self, order, files, ledger)
+            Some((assignment, files)) if !stopping && files.version == ledger.version => {
+                keep::next(self, assignment, files, ledger)
             }
             // With no word from the store, the unit stays as it is. A removal that was under way
             // goes on, though, and may take it down.
-            None if !stopping && !self.node.has_orders => {
+            None if !stopping && !self.has_word() => {
                 keep::taken_down(self, ledger).unwrap_or(Next::Rest(Progress::Settled, None))
             }
             _ => leave::next(self, ledger),
         }
+    }
+
+    /// The unit got no further than the snapshot, so it can leave without a ledger.
+    fn is_withdrawn_unrecorded(&self) -> bool {
+        let stuck = self.local.failed_at(Task::Record) || self.local.failed_at(Task::Save);
+        self.has_word() && stuck && self.source.origin == Origin::Nobody && !self.seen.is_busy()
     }
 
     fn admit(&self, files: &Files) -> Next {
@@ -159,7 +171,7 @@ impl Case<'_> {
                 let launched = self
                     .local
                     .wanted()
-                    .is_some_and(|(order, _)| keep::launched(order));
+                    .is_some_and(|(assignment, _)| keep::launched(assignment));
                 ledger.start = if launched { held.entry.start } else { 0 };
                 ledger.extras = None;
             }
@@ -172,7 +184,7 @@ impl Case<'_> {
                     match self.local.memo.history {
                         None => return Next::History(held.wiring.requires.clone()),
                         Some(history) if history.ran_at.is_none() => return Next::record(ledger),
-                        Some(_) => {}
+                        Some(history) => ledger.skipped = held.nature.was_skipped(history.reached),
                     }
                 }
                 ledger.start = held.entry.start;
@@ -192,6 +204,8 @@ impl Case<'_> {
             start: 0,
             stop: held.entry.stop,
             run: Run::Rest,
+            skipped: false,
+            stopped_at: Some(Time::ZERO),
         }
     }
 

@@ -1,0 +1,236 @@
+//! Carries out one round, and tells the node how each action went.
+
+use super::node::{Event, Node, Task};
+use super::shell::{Lost, Refusable, Shell};
+use super::{Round, Start, Stop};
+use fleet_generator::Entry;
+use fleet_model::{Reason, UnitName};
+use std::collections::BTreeMap;
+
+pub(super) struct Actor<'a, S> {
+    pub node: &'a mut Node,
+    pub shell: &'a mut S,
+}
+
+impl<S: Shell> Actor<'_, S> {
+    /// The actions that come before any job.
+    pub fn prepare(&mut self, round: &Round) -> Result<(), Lost> {
+        self.recall(&round.history)?;
+        self.save(&round.save);
+        for (name, ledger) in &round.record {
+            let done = self.shell.record(name, ledger.as_ref());
+            self.tell_of_disk(name, Task::Record, done, Event::Recorded(ledger.clone()));
+        }
+        self.add_files(&round.write);
+        for name in &round.unlink {
+            let done = self.shell.unlink(name);
+            self.tell_of_disk(name, Task::Write, done, Event::Unlinked);
+        }
+        Ok(())
+    }
+
+    pub fn stop(&mut self, stops: &[Stop]) -> Result<(), Lost> {
+        let answers = self.shell.stop(stops);
+        let names = stops.iter().map(|stop| &stop.name);
+        self.queued(names.zip(answers), |error| {
+            Event::Failed(Task::Stop, Reason::StopRefused { error })
+        })
+        .map(drop)
+    }
+
+    /// Says whether systemd refused any.
+    pub fn start(&mut self, starts: &[Start]) -> Result<bool, Lost> {
+        let answers = self.shell.start(starts);
+        let names = starts.iter().map(|start| &start.name);
+        self.queued(names.zip(answers), |error| {
+            Event::Failed(Task::Start, refused_start(error))
+        })
+    }
+
+    pub fn reset_failed(&mut self, names: &[UnitName]) -> Result<(), Lost> {
+        self.shell.reset_failed(names)?;
+        for name in names {
+            self.tell(name, Event::Reset);
+        }
+        Ok(())
+    }
+
+    pub fn probe(&mut self, names: &[UnitName]) -> Result<(), Lost> {
+        for (name, settled) in names.iter().zip(self.shell.probe(names)?) {
+            self.tell(name, Event::Probed { settled });
+        }
+        Ok(())
+    }
+
+    /// Says whether systemd has reloaded.
+    pub fn reload(&mut self, waiting: &[UnitName]) -> Result<bool, Lost> {
+        if waiting.is_empty() {
+            return Ok(false);
+        }
+        if waiting.iter().any(|name| self.node.binds_running(name)) {
+            self.shell.start_lease_unit()?;
+        }
+        // A reload from a damaged snapshot would take the files of other units away.
+        let reason = if !self.mend_snapshot() {
+            Reason::DiskTrouble {
+                error: "the snapshot is damaged and cannot be written".into(),
+            }
+        } else if let Err(refusal) = self.shell.reload()? {
+            Reason::SystemdTrouble {
+                error: format!("daemon-reload: {refusal}"),
+            }
+        } else {
+            return Ok(true);
+        };
+        for name in waiting {
+            self.tell(name, Event::Failed(Task::Reload, reason.clone()));
+        }
+        Ok(false)
+    }
+
+    /// Writes the snapshot again if someone has removed or damaged it, and says if it is intact.
+    pub fn mend_snapshot(&mut self) -> bool {
+        if self.shell.snapshot_is_intact() {
+            return true;
+        }
+        let entries = Vec::from_iter(self.node.entries());
+        let rebuilt = self.shell.rebuild_snapshot(&entries).is_ok();
+        match rebuilt {
+            true => self.node.snapshot_rebuilt(),
+            false => self.node.fitness.suspect_disk(),
+        }
+        rebuilt
+    }
+
+    /// Makes the trial write, if one is due.
+    pub fn try_disk(&mut self) {
+        let due = self.node.fitness.trial_at();
+        if due.is_some_and(|at| at <= self.shell.now()) {
+            let outcome = self.shell.try_writing();
+            self.node.disk_tried(outcome, self.shell.now());
+        }
+    }
+
+    fn recall(&mut self, units: &[(UnitName, Vec<UnitName>)]) -> Result<(), Lost> {
+        let (mut histories, mut in_doubt) = (Vec::new(), Vec::new());
+        for (name, requires) in units {
+            let history = self.shell.history(name, requires)?;
+            // Only a start under way has a time that tells its entry from an earlier unit's.
+            if history.ran_at.is_none() && self.node.is_starting(name) {
+                in_doubt.push(name);
+            }
+            histories.push((name, history));
+        }
+        let logged = self.shell.logged_starts(&in_doubt);
+        for (name, mut history) in histories {
+            history.ran_at = history.ran_at.or(logged.get(name).copied());
+            self.tell(name, Event::History(history));
+        }
+        Ok(())
+    }
+
+    /// Credentials are written before the snapshot names them, and removed after it no longer does.
+    fn save(&mut self, changes: &[(UnitName, Option<Entry>)]) {
+        let mut ready = Vec::new();
+        for change @ (name, entry) in changes {
+            match entry.as_ref().map(|entry| self.write_credentials(entry)) {
+                Some(Err(error)) => self.disk_failed(name, Task::Save, error),
+                _ => ready.push(change),
+            }
+        }
+        if ready.is_empty() {
+            return;
+        }
+        let held = self.node.entries().map(|entry| (&entry.name, entry));
+        let mut entries: BTreeMap<&UnitName, &Entry> = held.collect();
+        for (name, entry) in &ready {
+            match entry {
+                Some(entry) => entries.insert(name, entry),
+                None => entries.remove(name),
+            };
+        }
+        let done = self.shell.save(&Vec::from_iter(entries.into_values()));
+        if done.is_ok() {
+            self.node.fitness.saved();
+        }
+        for (name, entry) in ready {
+            if entry.is_none() && done.is_ok() {
+                self.shell.remove_credentials(name);
+            }
+            self.tell_of_disk(name, Task::Save, done.clone(), Event::Saved(entry.clone()));
+        }
+    }
+
+    fn write_credentials(&mut self, new: &Entry) -> Result<(), String> {
+        let differs = match self.node.entry(&new.name) {
+            // A replacement that was cut short may have left the files of another version.
+            Some(old) => old.files != new.files || (old.stopping && !new.stopping),
+            None => !new.files.is_empty(),
+        };
+        match differs {
+            true => self.shell.write_credentials(new),
+            false => Ok(()),
+        }
+    }
+
+    fn add_files(&mut self, names: &[UnitName]) {
+        if names.is_empty() {
+            return;
+        }
+        let entries = names.iter().filter_map(|name| self.node.entry(name));
+        self.shell.add_files(&Vec::from_iter(entries));
+        for name in names {
+            self.tell(name, Event::Written);
+        }
+    }
+
+    /// Says whether systemd refused any.
+    fn queued<'n>(
+        &mut self,
+        answers: impl Iterator<Item = (&'n UnitName, Refusable<u32>)>,
+        refused: impl Fn(String) -> Event,
+    ) -> Result<bool, Lost> {
+        let mut outcome = Ok(false);
+        for (name, answer) in answers {
+            let event = match answer {
+                Ok(Ok(job)) => Event::Queued(job),
+                Ok(Err(refusal)) => {
+                    outcome = outcome.and(Ok(true));
+                    refused(refusal)
+                }
+                Err(lost) => {
+                    outcome = outcome.and(Err(lost));
+                    Event::Unanswered
+                }
+            };
+            self.tell(name, event);
+        }
+        outcome
+    }
+
+    fn tell(&mut self, name: &UnitName, event: Event) {
+        self.node.observe(name, event, self.shell.now());
+    }
+
+    fn tell_of_disk(&mut self, name: &UnitName, task: Task, done: Result<(), String>, ok: Event) {
+        match done {
+            Ok(()) => self.tell(name, ok),
+            Err(error) => self.disk_failed(name, task, error),
+        }
+    }
+
+    fn disk_failed(&mut self, name: &UnitName, task: Task, error: String) {
+        self.node.fitness.suspect_disk();
+        self.tell(name, Event::Failed(task, Reason::DiskTrouble { error }));
+    }
+}
+
+fn refused_start(error: String) -> Reason {
+    let missing = error.strip_prefix("Unit ");
+    match missing.and_then(|rest| rest.strip_suffix(" not found.")) {
+        Some(dependency) => Reason::MissingDependency {
+            dependency: dependency.to_owned(),
+        },
+        None => Reason::StartRefused { error },
+    }
+}

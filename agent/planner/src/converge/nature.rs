@@ -1,0 +1,62 @@
+//! What a unit's text says about the life that it should lead.
+
+use super::observed::{Reached, Seen};
+use fleet_model::readiness::Role;
+use fleet_model::{Rules, UnitFile, UnitName};
+use std::time::Duration;
+
+/// With `ReadySec=0`, a crash loop would otherwise be ready in each of its runs.
+const SHORTEST_WHOLE_RUN: Duration = Duration::from_secs(1);
+
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Nature {
+    pub role: Role,
+    /// How long it must stay up to be ready.
+    pub ready_time: Duration,
+    /// `MoveAfterFailures=`, or 0.
+    pub move_after_failures: u32,
+    has_condition: bool,
+    has_exec_condition: bool,
+}
+
+impl Nature {
+    pub fn of(name: &UnitName, file: &UnitFile, rules: &Rules) -> Self {
+        let role = Role::of(name, file);
+        let mut options = file.options().iter();
+        Self {
+            role,
+            ready_time: match role {
+                Role::Trigger => Duration::ZERO,
+                Role::Job | Role::Lasting => rules.update.ready,
+            },
+            move_after_failures: rules.demands.move_after_failures.unwrap_or(0),
+            has_condition: options
+                .any(|option| option.section == "Unit" && option.name.starts_with("Condition")),
+            has_exec_condition: file.values("Service", "ExecCondition").next().is_some(),
+        }
+    }
+
+    /// How long it must stay up after a failure to be ready again.
+    pub fn recovery_time(&self) -> Duration {
+        self.ready_time.max(SHORTEST_WHOLE_RUN)
+    }
+
+    /// Whether a service that awaits a restart had stayed up for long enough to be ready.
+    pub fn was_whole_run(&self, seen: &Seen) -> bool {
+        let run = seen.up_since.zip(seen.ended_at);
+        run.is_some_and(|(from, to)| to >= from + self.recovery_time())
+    }
+
+    /// Whether a start that ended well, and left the unit inactive, was stopped by a condition.
+    pub fn was_skipped(&self, reached: Option<Reached>) -> bool {
+        // A job that runs to its end is never active either.
+        let by_exec_condition = self.has_exec_condition && self.role != Role::Job;
+        match reached {
+            Some(Reached::Nothing) => true,
+            Some(Reached::Activating) => by_exec_condition,
+            Some(Reached::Active) => false,
+            // With no evidence, a version gets the benefit of the doubt.
+            None => self.has_condition || by_exec_condition,
+        }
+    }
+}

@@ -1,0 +1,193 @@
+//! The machine's verdict on one copy. No other code decides whether a copy is ready.
+
+use super::files::Files;
+use super::keep::{launched, owes_stop};
+use super::nature::Nature;
+use super::node::{Local, Node};
+use super::observed::{JobKind, Ledger, Run, Seen};
+use crate::Time;
+use fleet_model::readiness::{ActiveState, Readiness, Role};
+use fleet_model::{Assignment, Progress, Reason, Step, UnitName};
+
+pub(super) struct Verdict {
+    pub readiness: Readiness,
+    /// When the copy will be ready, if nothing happens to it.
+    pub until: Option<Time>,
+}
+
+impl From<Readiness> for Verdict {
+    fn from(readiness: Readiness) -> Self {
+        let until = None;
+        Self { readiness, until }
+    }
+}
+
+pub(super) fn judge(local: &Local, progress: &Progress, node: &Node, now: Time) -> Verdict {
+    if node.fitness.systemd_trouble().is_some() {
+        return Readiness::Unknown.into();
+    }
+    let Some((assignment, files)) = local.wanted().filter(|_| !node.shutting_down) else {
+        return match node.shutting_down || node.has_word_on(local) {
+            true => Readiness::Leaving.into(),
+            false => Readiness::Unknown.into(),
+        };
+    };
+    let known = local.seen.as_ref().zip(local.ledger.as_ref());
+    let copy = known.map(|(seen, ledger)| Copy {
+        assignment,
+        files,
+        local,
+        seen,
+        ledger,
+        node,
+        now,
+    });
+    let readiness = match (progress, &copy) {
+        (Progress::Settled, Some(copy)) => return copy.by_state(),
+        // A change that needs no restart takes nothing from a copy that serves.
+        (
+            Progress::Working(_)
+            | Progress::Blocked(Reason::DiskTrouble { .. } | Reason::SystemdTrouble { .. }),
+            Some(copy),
+        ) if copy.stays_up() => return copy.by_state(),
+        (Progress::Blocked(Reason::DependencyFailed), _)
+            if may_lack_the_lease(assignment, local, node) =>
+        {
+            Readiness::Unknown
+        }
+        (Progress::Blocked(reason), _) => Readiness::of_blocked(reason),
+        (Progress::Working(Step::Stopping | Step::Removing), _) => Readiness::Leaving,
+        (_, Some(copy)) if copy.must_stop() && copy.seen.is_busy() => Readiness::Leaving,
+        _ => Readiness::Starting,
+    };
+    readiness.into()
+}
+
+/// A fenced unit depends on the lease unit, and systemd does not say which dependency failed.
+fn may_lack_the_lease(assignment: &Assignment, local: &Local, node: &Node) -> bool {
+    let persists = local.trouble.as_ref().is_some_and(|it| it.persists());
+    assignment.fenced && !(node.confirmed && persists)
+}
+
+/// A wanted unit that is on the machine.
+struct Copy<'a> {
+    assignment: &'a Assignment,
+    files: &'a Files,
+    local: &'a Local,
+    seen: &'a Seen,
+    ledger: &'a Ledger,
+    node: &'a Node,
+    now: Time,
+}
+
+impl Copy<'_> {
+    fn nature(&self) -> &Nature {
+        &self.files.nature
+    }
+
+    fn is_launched(&self) -> bool {
+        launched(self.assignment)
+    }
+
+    /// What runs, if anything does, is not what the assignment asks for.
+    fn must_stop(&self) -> bool {
+        let marked = self.local.held.as_ref().is_some_and(|it| it.entry.stopping);
+        marked
+            || self.ledger.closed
+            || self.ledger.version != self.files.version
+            || self.ledger.run == Run::Stopping
+            || (owes_stop(self.assignment, self.ledger) && !self.node.adopting)
+    }
+
+    fn stays_up(&self) -> bool {
+        self.seen.is_up()
+            && self.ledger.run == Run::Rest
+            && !self.must_stop()
+            && !self.local.memo.fenced_out
+    }
+
+    /// For a copy that the agent has nothing more to do about.
+    fn by_state(&self) -> Verdict {
+        let seen = self.seen;
+        if let Some(detail) = self.local.fresh_failure(seen) {
+            return unhealthy(detail, !seen.has_failed()).into();
+        }
+        let readiness = match seen.state {
+            _ if seen.has_job(JobKind::Stop) => Readiness::Leaving,
+            ActiveState::Active => return self.up(),
+            _ if seen.awaits_restart && self.ended_well() => Readiness::Done,
+            _ if seen.awaits_restart => unhealthy(ENDS_EARLY, true),
+            _ if !seen.is_busy() => self.at_rest(),
+            state => self.recovering().unwrap_or(match state {
+                _ if !self.is_launched() => Readiness::Stopped,
+                ActiveState::Deactivating if self.nature().role != Role::Job => Readiness::Leaving,
+                _ => Readiness::Starting,
+            }),
+        };
+        readiness.into()
+    }
+
+    fn up(&self) -> Verdict {
+        let (meanwhile, wait) = match self.recovering() {
+            Some(unhealthy) => (unhealthy, self.nature().recovery_time()),
+            None if self.is_launched() => (Readiness::Starting, self.nature().ready_time),
+            None => return Readiness::Ready.into(),
+        };
+        match self.seen.up_since {
+            Some(since) if self.now < since + wait => Verdict {
+                readiness: meanwhile,
+                until: Some(since + wait),
+            },
+            None if !wait.is_zero() => meanwhile.into(),
+            _ => Readiness::Ready.into(),
+        }
+    }
+
+    fn at_rest(&self) -> Readiness {
+        if !self.is_launched() {
+            Readiness::Stopped
+        } else if self.ledger.skipped {
+            Readiness::Skipped
+        } else if self.nature().role == Role::Job {
+            Readiness::Done
+        } else if self.fell_with_a_fenced_unit() {
+            Readiness::Unknown
+        } else {
+            unhealthy("it did not stay active", false)
+        }
+    }
+
+    /// If this run follows one that went wrong, the verdict until it has proved itself.
+    fn recovering(&self) -> Option<Readiness> {
+        let last_failure = self.local.memo.last_failure.as_deref();
+        if self.seen.restarts > 0 && !self.ended_well() {
+            return Some(unhealthy(last_failure.unwrap_or(ENDS_EARLY), true));
+        }
+        // A trigger runs a failing service again and again, with no restart to count.
+        let detail = last_failure.filter(|_| !self.is_launched())?;
+        Some(unhealthy(detail, false))
+    }
+
+    /// Whether the last run that ended was a whole one, and ended well.
+    fn ended_well(&self) -> bool {
+        let restarts = self.local.memo.ended_well_at;
+        restarts.is_some_and(|then| self.seen.restarts <= then.saturating_add(1))
+    }
+
+    fn fell_with_a_fenced_unit(&self) -> bool {
+        let is_fenced_out = |name: &UnitName| {
+            let other = self.node.units.get(name);
+            other.is_some_and(|it| it.memo.fenced_out || it.run() == Some(&Run::Fenced))
+        };
+        self.files.wiring.stops_with.iter().any(is_fenced_out)
+    }
+}
+
+const ENDS_EARLY: &str = "it does not stay up";
+
+fn unhealthy(detail: &str, restarting: bool) -> Readiness {
+    Readiness::Unhealthy(Reason::Failed {
+        detail: detail.to_owned(),
+        restarting,
+    })
+}

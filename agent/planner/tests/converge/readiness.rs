@@ -1,0 +1,137 @@
+use crate::rig::{Rig, ms};
+use fleet_model::readiness::Readiness;
+use fleet_model::{Reason, Status};
+
+fn is_unhealthy(status: &Status) -> bool {
+    matches!(status.readiness, Some(Readiness::Unhealthy(_)))
+}
+
+/// Crashes a service that runs for 200 ms and pauses for 100 ms.
+fn crash(rig: &mut Rig, times: u32) {
+    for _ in 0..times {
+        rig.pass(200);
+        rig.end("web", Some("exit-code"));
+        rig.pass(100);
+        rig.run_again("web");
+    }
+}
+
+#[test]
+fn a_new_agent_goes_on_counting_from_the_start() {
+    let mut rig = Rig::default();
+    rig.launch("web", "ReadySec=10");
+    rig.pass(7_000);
+    rig.restart_agent();
+    rig.pass(2_999);
+    assert_eq!(rig.readiness("web"), Readiness::Starting);
+    assert!(rig.driver.is_busy());
+    rig.pass(1);
+    assert_eq!(rig.readiness("web"), Readiness::Ready);
+    assert!(!rig.driver.is_busy() && rig.wake_at.is_none());
+}
+
+#[test]
+fn a_start_asks_for_its_timestamp_once() {
+    let mut rig = Rig::default();
+    rig.launch("web", "");
+    rig.pass(60_000);
+    assert_eq!(rig.readiness("web"), Readiness::Ready);
+    assert_eq!(rig.machine.full_inspections, 1);
+}
+
+#[test]
+fn copies_that_start_together_turn_ready_in_few_reports() {
+    let mut rig = Rig::default();
+    for n in 0..50 {
+        rig.launch(&format!("web@{n}"), "");
+        rig.pass(20);
+    }
+    rig.pass(1_000);
+    let before = rig.machine.reports.len();
+    rig.pass(4_000);
+    assert!((0..50).all(|n| rig.readiness(&format!("web@{n}")) == Readiness::Ready));
+    assert_eq!(rig.machine.reports.len() - before, 4);
+}
+
+#[test]
+fn an_hour_of_crashes_is_unhealthy_throughout_and_writes_little() {
+    for rules in ["", "ReadySec=0"] {
+        let mut rig = Rig::default();
+        rig.launch("web", rules);
+        crash(&mut rig, 12_000);
+        let statuses = rig.statuses("web");
+        let first = statuses.iter().position(|it| is_unhealthy(it)).unwrap();
+        assert!(statuses[first..].iter().all(|it| is_unhealthy(it)));
+        assert!(statuses.len() < 300, "{}", statuses.len());
+        assert!(!rig.driver.is_busy());
+
+        rig.pass(5_000);
+        assert_eq!(rig.readiness("web"), Readiness::Ready);
+    }
+}
+
+#[test]
+fn failures_that_move_a_unit_are_reported_one_by_one() {
+    let mut rig = Rig::default();
+    rig.launch("web", "MoveAfterFailures=20");
+    crash(&mut rig, 30);
+    let mut counts = Vec::from_iter(rig.statuses("web").iter().map(|it| it.restarts));
+    counts.dedup();
+    assert_eq!(counts[..=20], Vec::from_iter(0..=20));
+    assert!(counts.len() < 25, "{counts:?}");
+}
+
+#[test]
+fn giving_up_is_reported_at_once() {
+    let mut rig = Rig::default();
+    rig.launch("web", "");
+    crash(&mut rig, 200);
+    rig.fail("web");
+    rig.pass(10);
+    let (detail, restarting) = ("signal".into(), false);
+    let failed = Reason::Failed { detail, restarting };
+    assert_eq!(rig.readiness("web"), Readiness::Unhealthy(failed));
+}
+
+#[test]
+fn a_service_may_end_well_after_a_whole_run_but_not_sooner() {
+    let mut rig = Rig::default();
+    rig.launch("web", "ReadySec=2");
+    for _ in 0..3 {
+        rig.pass(3_000);
+        rig.end("web", None);
+        rig.pass(100);
+        assert_eq!(rig.readiness("web"), Readiness::Done);
+        rig.run_again("web");
+    }
+    assert!(!rig.statuses("web").into_iter().any(is_unhealthy));
+
+    rig.pass(1_000);
+    rig.end("web", None);
+    rig.pass(100);
+    assert!(matches!(rig.readiness("web"), Readiness::Unhealthy(_)));
+}
+
+#[test]
+fn a_failure_that_comes_before_the_news_of_a_shutdown_is_no_verdict() {
+    let mut rig = Rig::default();
+    rig.launch_with("web", "", |it| it.movable = false);
+    rig.pass(10_000);
+    rig.machine.shutting_down = true;
+    rig.fail("web");
+    rig.pass(100);
+    assert_eq!(rig.readiness("web"), Readiness::Leaving);
+    assert!(!rig.statuses("web").into_iter().any(is_unhealthy));
+}
+
+#[test]
+fn a_new_version_is_not_ready_for_the_old_ones_time() {
+    let mut rig = Rig::default();
+    rig.launch("web", "");
+    rig.pass(10_000);
+    rig.launch("web", "[Service]\nNice=1");
+    rig.pass(4_000);
+    let ready = |it: &&Status| it.serial == 2 && it.readiness == Some(Readiness::Ready);
+    assert!(!rig.statuses("web").iter().any(ready));
+    assert_eq!(rig.wake_at, Some(ms(15_000)));
+}

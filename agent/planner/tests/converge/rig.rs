@@ -1,0 +1,315 @@
+//! One machine whose jobs end at once, and whose units do only what a test makes them do.
+
+use fleet_generator::Entry;
+use fleet_model::readiness::{ActiveState, LoadState, Readiness};
+use fleet_model::{Assignment, Cause, State, Status, Unit, UnitName, UnitText};
+use fleet_planner::Time;
+use fleet_planner::converge::{
+    Disk, Driver, Event, History, Inquiry, Ledger, Lost, Node, NodeReport, Notice, Origin,
+    Refusable, Seen, Shell, Source, Start, Stop, Systemd,
+};
+use std::collections::{BTreeMap, BTreeSet};
+
+pub fn ms(count: u64) -> Time {
+    Time::from_millis(count)
+}
+
+pub fn name(stem: &str) -> UnitName {
+    format!("{stem}.service").parse().unwrap()
+}
+
+#[derive(Default)]
+pub struct Rig {
+    pub driver: Driver,
+    pub machine: Machine,
+    assignments: BTreeMap<UnitName, Assignment>,
+    aside: BTreeSet<UnitName>,
+    sequence: u64,
+    pub wake_at: Option<Time>,
+}
+
+#[derive(Default)]
+pub struct Machine {
+    pub now: Time,
+    pub snapshot: Vec<Entry>,
+    pub reports: Vec<NodeReport>,
+    pub disk_is_full: bool,
+    pub run_is_full: bool,
+    pub credentials_fail: bool,
+    pub shutting_down: bool,
+    pub trials: usize,
+    /// Inspections of a running unit that asked for its restarts and its timestamp.
+    pub full_inspections: usize,
+    ledger: BTreeMap<UnitName, Ledger>,
+    files: BTreeSet<UnitName>,
+    units: BTreeMap<UnitName, Seen>,
+    notices: Vec<Notice>,
+    jobs: u32,
+}
+
+impl Rig {
+    /// Assigns a launched, movable service with these `[X-Fleet]` lines.
+    pub fn launch(&mut self, stem: &str, rules: &str) {
+        self.launch_with(stem, rules, |_| {});
+    }
+
+    pub fn launch_with(&mut self, stem: &str, rules: &str, change: impl FnOnce(&mut Assignment)) {
+        let text = UnitText::stored(format!("[Service]\nExecStart=/bin/a\n[X-Fleet]\n{rules}\n"));
+        let mut assignment = Assignment {
+            unit: Unit::new(text, State::Launched, self.sequence + 1),
+            movable: true,
+            fenced: false,
+            withdrawn: None,
+            unknown: Default::default(),
+        };
+        change(&mut assignment);
+        self.assignments.insert(name(stem), assignment);
+        self.assign();
+    }
+
+    pub fn withdraw(&mut self, stem: &str) {
+        self.assignments.get_mut(&name(stem)).unwrap().withdrawn = Some(Cause::Drained);
+        self.assign();
+    }
+
+    pub fn set_aside(&mut self, stem: &str) {
+        self.assignments.remove(&name(stem));
+        self.aside.insert(name(stem));
+        self.assign();
+    }
+
+    pub fn restart_agent(&mut self) {
+        let node = Node::recover(self.machine.snapshot.clone(), self.machine.ledger.clone());
+        self.driver = Driver::new(node, self.machine.now);
+        self.assign();
+    }
+
+    fn assign(&mut self) {
+        self.sequence += 1;
+        let now = self.machine.now;
+        self.driver
+            .assign(&self.assignments, &self.aside, false, self.sequence, now);
+        self.wake_at = Some(now);
+    }
+
+    /// Takes the turns that are due in this many milliseconds, and no others.
+    pub fn pass(&mut self, span: u64) {
+        let end = self.machine.now + ms(span);
+        for _ in 0..10_000 {
+            for notice in self.machine.drain_signals() {
+                self.driver.notice(notice, self.machine.now);
+                self.wake_at = Some(Time::ZERO);
+            }
+            let Some(at) = self.wake_at.filter(|at| *at <= end) else {
+                return self.machine.now = end;
+            };
+            self.machine.now = self.machine.now.max(at);
+            self.wake_at = self.driver.turn(&mut self.machine);
+        }
+        panic!("the driver never rests");
+    }
+
+    /// The service ends, and awaits a restart.
+    pub fn end(&mut self, stem: &str, failure: Option<&str>) {
+        let now = self.machine.now;
+        let seen = self.machine.enter(&name(stem), "activating");
+        (seen.awaits_restart, seen.ended_at) = (true, Some(now));
+        seen.failure = failure.map(str::to_owned);
+    }
+
+    pub fn run_again(&mut self, stem: &str) {
+        self.machine.enter(&name(stem), "active").restarts += 1;
+    }
+
+    pub fn fail(&mut self, stem: &str) {
+        self.machine.enter(&name(stem), "failed").failure = Some("signal".into());
+    }
+
+    pub fn last(&self) -> &NodeReport {
+        self.machine.reports.last().unwrap()
+    }
+
+    pub fn readiness(&self, stem: &str) -> Readiness {
+        self.last().report.units[&name(stem)]
+            .readiness
+            .clone()
+            .unwrap()
+    }
+
+    pub fn has_released(&self, stem: &str) -> bool {
+        self.last().report.released.contains(&name(stem))
+    }
+
+    /// Each status that the store would have been given.
+    pub fn statuses(&self, stem: &str) -> Vec<&Status> {
+        let reports = self.machine.reports.iter();
+        let mut all = Vec::from_iter(reports.filter_map(|it| it.report.units.get(&name(stem))));
+        all.dedup();
+        all
+    }
+}
+
+impl Machine {
+    fn enter(&mut self, name: &UnitName, active: &str) -> &mut Seen {
+        let (sub, job, state) = (String::new(), 0, ActiveState::of(active));
+        let active = active.to_owned();
+        let seen = self.units.entry(name.clone()).or_default();
+        (seen.state, seen.active) = (state, active.clone());
+        (seen.awaits_restart, seen.failure, seen.ended_at) = (false, None, None);
+        if state == ActiveState::Active {
+            seen.up_since = Some(self.now);
+        }
+        let events = [Event::Entered(state), Event::Changed { active, sub, job }];
+        self.notices
+            .extend(events.map(|event| Notice::Unit(name.clone(), event)));
+        seen
+    }
+
+    fn job(&mut self, name: &UnitName, active: &str) -> Refusable<u32> {
+        self.enter(name, active);
+        self.jobs += 1;
+        let (id, result) = (self.jobs, "done".into());
+        let ended = Event::JobEnded { id, result };
+        self.notices.push(Notice::Unit(name.clone(), ended));
+        Ok(Ok(id))
+    }
+}
+
+fn unless(full: bool) -> Result<(), String> {
+    if full { Err("full".into()) } else { Ok(()) }
+}
+
+impl Shell for Machine {
+    fn now(&self) -> Time {
+        self.now
+    }
+
+    fn arm(&mut self, _: u64) {}
+
+    fn report(&mut self, report: NodeReport) {
+        self.reports.push(report);
+    }
+}
+
+impl Systemd for Machine {
+    fn connect(&mut self) -> Result<(), Lost> {
+        Ok(())
+    }
+
+    fn subscribe(&mut self) -> Result<(), Lost> {
+        Ok(())
+    }
+
+    fn drain_signals(&mut self) -> Vec<Notice> {
+        std::mem::take(&mut self.notices)
+    }
+
+    fn inspect(&mut self, inquiries: &[Inquiry]) -> Result<Vec<(Seen, Option<Source>)>, Lost> {
+        let answer = |inquiry: &Inquiry| {
+            let mut seen = self.units.get(&inquiry.name).cloned().unwrap_or_default();
+            let origin;
+            (seen.load_state, origin) = match self.files.contains(&inquiry.name) {
+                true => (LoadState::Loaded, Origin::Ours),
+                false => (LoadState::NotFound, Origin::Nobody),
+            };
+            match inquiry.brief {
+                true => (seen.restarts, seen.up_since) = (0, None),
+                false => self.full_inspections += usize::from(seen.is_busy()),
+            }
+            let source = Source {
+                origin,
+                outdated: false,
+                error: String::new(),
+            };
+            (seen, inquiry.source.then_some(source))
+        };
+        Ok(inquiries.iter().map(answer).collect())
+    }
+
+    fn history(&mut self, _: &UnitName, _: &[UnitName]) -> Result<History, Lost> {
+        Ok(History::default())
+    }
+
+    fn logged_starts(&mut self, _: &[&UnitName]) -> BTreeMap<UnitName, Time> {
+        BTreeMap::new()
+    }
+
+    fn probe(&mut self, names: &[UnitName]) -> Result<Vec<bool>, Lost> {
+        Ok(vec![true; names.len()])
+    }
+
+    fn start(&mut self, starts: &[Start]) -> Vec<Refusable<u32>> {
+        starts
+            .iter()
+            .map(|it| self.job(&it.name, "active"))
+            .collect()
+    }
+
+    fn stop(&mut self, stops: &[Stop]) -> Vec<Refusable<u32>> {
+        stops
+            .iter()
+            .map(|it| self.job(&it.name, "inactive"))
+            .collect()
+    }
+
+    fn reset_failed(&mut self, _: &[UnitName]) -> Result<(), Lost> {
+        Ok(())
+    }
+
+    fn reload(&mut self) -> Refusable<()> {
+        self.files = self.snapshot.iter().map(|it| it.name.clone()).collect();
+        Ok(Ok(()))
+    }
+
+    fn is_shutting_down(&mut self) -> Result<bool, Lost> {
+        Ok(self.shutting_down)
+    }
+
+    fn fence_has_tripped(&mut self) -> Result<bool, Lost> {
+        Ok(false)
+    }
+
+    fn start_lease_unit(&mut self) -> Result<(), Lost> {
+        Ok(())
+    }
+}
+
+impl Disk for Machine {
+    fn save(&mut self, entries: &[&Entry]) -> Result<(), String> {
+        unless(self.disk_is_full)?;
+        self.snapshot = entries.iter().copied().cloned().collect();
+        Ok(())
+    }
+
+    fn snapshot_is_intact(&mut self) -> bool {
+        true
+    }
+
+    fn write_credentials(&mut self, _: &Entry) -> Result<(), String> {
+        unless(self.credentials_fail)
+    }
+
+    fn remove_credentials(&mut self, _: &UnitName) {}
+
+    fn record(&mut self, name: &UnitName, ledger: Option<&Ledger>) -> Result<(), String> {
+        unless(self.run_is_full)?;
+        match ledger {
+            Some(ledger) => self.ledger.insert(name.clone(), ledger.clone()),
+            None => self.ledger.remove(name),
+        };
+        Ok(())
+    }
+
+    fn add_files(&mut self, entries: &[&Entry]) {
+        self.files.extend(entries.iter().map(|it| it.name.clone()));
+    }
+
+    fn unlink(&mut self, _: &UnitName) -> Result<(), String> {
+        Ok(())
+    }
+
+    fn try_writing(&mut self) -> Result<(), String> {
+        self.trials += 1;
+        unless(self.disk_is_full || self.run_is_full)
+    }
+}
