@@ -20,6 +20,7 @@ pub struct Cluster {
     pub(super) settings: Settings,
     pub(super) units: HashMap<UnitName, Spec>,
     pub(super) globals: BTreeSet<UnitName>,
+    pub(super) aside: BTreeSet<UnitName>,
     /// The units that have `Replaces=`.
     pub(super) replacers: BTreeSet<UnitName>,
     /// For each name, the units that have it in `MachineOf=`.
@@ -104,6 +105,7 @@ impl Cluster {
             settings,
             units: HashMap::new(),
             globals: BTreeSet::new(),
+            aside: BTreeSet::new(),
             replacers: BTreeSet::new(),
             followers: HashMap::new(),
             plans: HashMap::new(),
@@ -253,7 +255,7 @@ impl Cluster {
         name: &UnitName,
         assignment: Option<Assignment>,
     ) {
-        if self.assignment(id, name) != assignment.as_ref() {
+        if self.assignment(id, name) != assignment.as_ref() && !self.aside.contains(name) {
             let old = self.replace_assignment(id, name, assignment);
             let touched = &mut self.before(name).assignments;
             if let Err(at) = touched.binary_search_by(|(other, _)| other.cmp(id)) {

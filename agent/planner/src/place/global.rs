@@ -6,7 +6,7 @@ use fleet_model::{Assignment, Cause, Failover, MachineId, Reason, Rule, UnitName
 
 impl Cluster {
     pub(super) fn settle_global(&mut self, name: &UnitName) {
-        let Some(spec) = self.wanted(name) else {
+        let Some(spec) = self.wanted(name).filter(|_| !self.aside.contains(name)) else {
             return;
         };
         let rules = spec.rules.clone();

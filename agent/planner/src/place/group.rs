@@ -19,6 +19,9 @@ pub(super) struct Group {
 impl Cluster {
     /// Decides everything about the unit's group, and returns its members.
     pub(super) fn settle(&mut self, name: &UnitName) -> BTreeSet<UnitName> {
+        if self.aside.contains(name) {
+            return BTreeSet::new();
+        }
         if self.globals.contains(name) {
             self.settle_global(name);
             return BTreeSet::new();
@@ -36,6 +39,9 @@ impl Cluster {
             return BTreeSet::new();
         }
         let members = self.members(name);
+        if self.is_tied_to_aside(&members) {
+            return members;
+        }
         let group = self.group(&members);
         for name in group.order.iter().chain(group.hopeless.keys()) {
             self.drop_contradicted(name);
@@ -68,7 +74,7 @@ impl Cluster {
 
     /// A unit that waits for its turn in a rollout still goes by its old rules.
     pub(super) fn rules(&self, name: &UnitName) -> Arc<Rules> {
-        if self.is_rolling()
+        if (self.is_rolling() || !self.rollouts.aside.is_empty())
             && let Some(id) = self.home(name).filter(|id| self.held_back(id, name))
             && let Some(resident) = self.hosts.get(id).and_then(|host| host.units.get(name))
         {
@@ -82,7 +88,7 @@ impl Cluster {
 
     /// A global peer, like a glob, only narrows the choice of machines.
     fn is_member(&self, name: &UnitName) -> bool {
-        self.wanted(name).is_some_and(|spec| !spec.rules.global)
+        self.wanted(name).is_some_and(|spec| !spec.rules.global) && !self.aside.contains(name)
     }
 
     pub(super) fn members(&self, first: &UnitName) -> BTreeSet<UnitName> {
@@ -188,7 +194,7 @@ impl Cluster {
                     peer: peer.to_string(),
                 }),
                 false if host.can_judge() => host.objection(&id, name, &rules, &[]),
-                false if host.is_on_hold() => None,
+                false if host.is_on_hold() || host.aside => None,
                 false => host.objection_while_away(&id, &rules),
             };
             match objection.filter(|rule| !matches!(rule, Rule::ConflictStopping { .. })) {
@@ -256,6 +262,11 @@ impl Cluster {
         let mut dirty_before = std::mem::take(&mut self.dirty);
         let stranded = self.lift_from_lost(group);
         let reasons = self.place_homeless(group);
+        for (_, name, old) in &stranded {
+            if let Some(id) = self.home(name).filter(|_| self.is_frozen(name)).cloned() {
+                self.assign(&id, name, Some(old.clone()));
+            }
+        }
         // With nowhere else to go, a group stays assigned: its machine may only be cut off.
         if stranded
             .iter()

@@ -14,6 +14,8 @@ use std::time::Duration;
 #[derive(Debug, Default)]
 pub(super) struct Host {
     pub presence: Option<Machine>,
+    /// One of its records cannot be read.
+    pub aside: bool,
     pub overrides: Overrides,
     pub metadata: Metadata,
     pub hold: Option<Hold>,
@@ -87,6 +89,7 @@ impl Host {
     /// Why the machine takes no new units, if it does not.
     pub fn closed(&self) -> Option<Rule> {
         match &self.presence {
+            _ if self.aside => Some(Rule::Unreadable),
             None => Some(Rule::Away),
             Some(_) if self.is_on_hold() => Some(Rule::OnHold),
             Some(_) if self.overrides.drained => Some(Rule::Drained),
@@ -97,7 +100,7 @@ impl Host {
 
     /// Whether what is known of the machine is good enough to take a unit away from it.
     pub fn can_judge(&self) -> bool {
-        self.presence.is_some() && !self.is_on_hold()
+        self.presence.is_some() && !self.is_on_hold() && !self.aside
     }
 
     /// Whether this assignment may be taken as ended, without the machine's word for it.
@@ -107,7 +110,7 @@ impl Host {
         } else {
             Absence::Lost
         };
-        self.presence.is_none() && !self.is_on_hold() && self.absence >= needed
+        self.presence.is_none() && !self.is_on_hold() && !self.aside && self.absence >= needed
     }
 
     /// The first rule that keeps the unit off this machine. Peers among `arriving` count as here.

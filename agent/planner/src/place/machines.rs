@@ -75,7 +75,7 @@ impl Cluster {
         })
     }
 
-    fn machine_changed(&mut self, id: &MachineId) {
+    pub(super) fn machine_changed(&mut self, id: &MachineId) {
         if let Some(host) = self.hosts.get_mut(id) {
             if let Some(machine) = &host.presence {
                 host.metadata = host.overrides.metadata_over(&machine.metadata);
@@ -112,7 +112,10 @@ impl Cluster {
                 continue;
             };
             let since = *host.absent_since.get_or_insert(now);
-            let fenced_at = since + host.fence_grace.max(self.settings.fence_grace);
+            // etcd can end a lease just after a renewal, and the machine's fence then has the last
+            // two thirds of the TTL still to run.
+            let grace = host.fence_grace.max(self.settings.fence_grace);
+            let fenced_at = since + self.settings.agent_ttl * 2 / 3 + grace;
             let (absence, until) = match lost_at {
                 None => (Absence::Silent, None),
                 Some(at) if now < at => (Absence::Silent, Some(at)),

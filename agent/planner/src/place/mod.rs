@@ -4,6 +4,7 @@
 //! only at that. `place` assumes that its decisions will be stored; one that is not must be
 //! handed to [`Cluster::revert`].
 
+mod aside;
 mod choose;
 mod cluster;
 mod failures;

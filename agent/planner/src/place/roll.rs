@@ -20,7 +20,9 @@ pub(super) struct Rollouts {
     /// Those that are not over.
     active: BTreeMap<String, Rollout>,
     /// The units that name each rollout, over or not.
-    members: HashMap<String, BTreeSet<UnitName>>,
+    pub members: HashMap<String, BTreeSet<UnitName>>,
+    /// Those whose records cannot be read.
+    pub aside: BTreeSet<String>,
     /// The copies whose turn has come in this pass.
     admitted: HashSet<(UnitName, MachineId)>,
 }
@@ -99,6 +101,15 @@ impl Cluster {
         !self.rollouts.active.is_empty()
     }
 
+    /// Whether the unit's last write was made for a rollout that is set aside.
+    pub(super) fn is_frozen(&self, name: &UnitName) -> bool {
+        self.wanted(name).is_some_and(|spec| {
+            spec.unit.book.rolling.as_ref().is_some_and(|rolling| {
+                rolling.serial == spec.unit.serial && self.rollouts.aside.contains(&rolling.rollout)
+            })
+        })
+    }
+
     /// Whether this copy keeps the version that it has, until its turn comes.
     pub(super) fn held_back(&self, id: &MachineId, name: &UnitName) -> bool {
         let paced = |unit| {
@@ -106,9 +117,9 @@ impl Cluster {
                 .part(unit)
                 .is_some_and(|rolling| rolling.paced)
         };
-        self.wanted(name)
-            .is_some_and(|spec| paced(&spec.unit) && self.is_outdated(id, name, &spec.unit))
-            && !self.rollouts.admitted.contains(&(name.clone(), id.clone()))
+        self.wanted(name).is_some_and(|spec| {
+            (paced(&spec.unit) || self.is_frozen(name)) && self.is_outdated(id, name, &spec.unit)
+        }) && !self.rollouts.admitted.contains(&(name.clone(), id.clone()))
     }
 
     fn is_outdated(&self, id: &MachineId, name: &UnitName, new: &Unit) -> bool {
@@ -124,6 +135,9 @@ impl Cluster {
         let mut news = RolloutNews::default();
         self.rollouts.admitted.clear();
         for (name, old) in self.rollouts.active.clone() {
+            if self.rollouts.aside.contains(&name) {
+                continue;
+            }
             let members = self.rollouts.members.get(&name).into_iter().flatten();
             let members = members.filter(|member| {
                 self.units
@@ -162,7 +176,10 @@ impl Cluster {
                     .part(unit)
                     .is_some_and(|rolling| rolling.paced)
             };
-            let Some(spec) = self.wanted(name).filter(|spec| paced(&spec.unit)) else {
+            let Some(spec) = self
+                .wanted(name)
+                .filter(|spec| paced(&spec.unit) && !self.aside.contains(name))
+            else {
                 continue;
             };
             let lead = self.lead(name);

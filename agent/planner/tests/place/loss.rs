@@ -5,6 +5,8 @@ use fleet_model::{Machine, Reason, Rule};
 use std::time::Duration;
 
 const MOMENT: Duration = Duration::from_millis(1);
+/// What a machine's fence has still to run, if etcd ends its lease just after a renewal.
+const FENCE_LEFT: Duration = Duration::from_secs(TTL.as_secs() * 2 / 3);
 
 /// A main unit with these rules and its sidekick, on the first of `machines`.
 fn pair(machines: usize, rules: &str) -> Rig {
@@ -113,7 +115,8 @@ fn a_group_can_be_pinned_away_from_a_lost_machine() {
 
 #[test]
 fn a_fenced_group_waits_for_the_longer_of_the_two_graces() {
-    for (asked, delay) in [(GRACE / 2, GRACE), (GRACE * 2, GRACE * 2)] {
+    for (asked, grace) in [(GRACE / 2, GRACE), (GRACE * 2, GRACE * 2)] {
+        let delay = FENCE_LEFT + grace;
         let mut rig = pair(2, "Failover=fenced");
         rig.cluster.set_fence_grace(&id("m1"), asked);
         rig.lapse("m1");
@@ -133,7 +136,7 @@ fn a_silent_machine_goes_by_the_terms_that_it_last_saw() {
     rig.start("main", "");
     rig.place();
     assert_eq!(both(&rig), [["m1"]; 2]);
-    rig.wait(GRACE);
+    rig.wait(FENCE_LEFT + GRACE);
     assert_eq!(both(&rig), [["m2"]; 2]);
     rig.finish();
 }

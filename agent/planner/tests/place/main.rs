@@ -1,5 +1,6 @@
 //! `place` and `judge`, driven as the engine and a machine drive them.
 
+mod aside;
 mod demands;
 mod drain;
 mod groups;
