@@ -113,6 +113,9 @@ pub struct Rollout {
     /// A machine on hold whose copies it cannot change. It goes on with the others, and then waits.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub held: Option<MachineId>,
+    /// Why it can go no further without help. It goes on by itself once that is mended.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub blocked: Option<Blocked>,
     #[serde(flatten)]
     pub unknown: crate::UnknownFields,
 }
@@ -156,6 +159,25 @@ pub struct Failure {
     pub unknown: crate::UnknownFields,
 }
 
+/// A copy that a rollout waits for, and why it waits in vain.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Blocked {
+    pub copy: Copy,
+    pub reason: Reason,
+    #[serde(flatten)]
+    pub unknown: crate::UnknownFields,
+}
+
+impl Blocked {
+    pub fn new(copy: Copy, reason: Reason) -> Self {
+        Self {
+            copy,
+            reason,
+            unknown: Default::default(),
+        }
+    }
+}
+
 impl Rollout {
     pub fn new(since: Serial, asked: Serial) -> Self {
         Self {
@@ -167,8 +189,14 @@ impl Rollout {
             current: Vec::new(),
             failure: None,
             held: None,
+            blocked: None,
             unknown: Default::default(),
         }
+    }
+
+    /// Whether it changes nothing more until someone helps.
+    pub fn is_stalled(&self) -> bool {
+        self.blocked.is_some() || self.stalled_by().is_some()
     }
 
     /// The machine on hold, once nothing else is left to do.

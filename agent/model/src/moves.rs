@@ -1,5 +1,5 @@
-//! Planned moves, for a drain, a rebalance or `MoveAfterFailures=`: what the store records of
-//! them, and what goes over HTTP.
+//! Planned moves, for a drain, a rebalance, a change of metadata or `MoveAfterFailures=`: what the
+//! store records of them, and what goes over HTTP.
 
 use crate::api::Explained;
 use crate::{MachineId, Plan, Reason, Rule, Serial, UnitName};
@@ -21,11 +21,40 @@ pub struct MoveState {
     pub stays: Option<Stay>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub failures: Option<Failures>,
+    /// The copies that a rollout is changing. Only a global unit has more than one.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub updates: Vec<Update>,
     #[serde(flatten)]
     pub unknown: crate::UnknownFields,
 }
 
-/// Lasts from the order to stop until the unit's group is ready at its new place.
+/// Lasts from a copy's turn in a rollout until it is ready again.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Update {
+    /// Where the copy is, or last was.
+    pub machine: MachineId,
+    /// It is a sidekick and may take its peer down with it, which must then be ready again too.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub with_lead: bool,
+    /// The new version does not suit `machine`, and has yet to find another.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub displaced: bool,
+    #[serde(flatten)]
+    pub unknown: crate::UnknownFields,
+}
+
+impl Update {
+    pub fn new(machine: MachineId) -> Self {
+        Self {
+            machine,
+            with_lead: false,
+            displaced: false,
+            unknown: Default::default(),
+        }
+    }
+}
+
+/// Lasts from the withdrawal until the unit's group is ready at its new place.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Move {
     pub motive: Motive,
@@ -33,14 +62,49 @@ pub struct Move {
     /// The machine that keeps room for the unit while it stops.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub booked: Option<MachineId>,
-    /// It had failed before it left, so that failing again is no fault of the move.
+    /// It had failed before it left, or had nowhere to go. Not running is then no fault of the move.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub was_failing: bool,
-    /// How it failed after it left. This lasts until it is ready.
+    /// Why it is not ready, if waiting does not help. See [`is_own_failure`].
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub failed: Option<Reason>,
     #[serde(flatten)]
     pub unknown: crate::UnknownFields,
+}
+
+impl Move {
+    pub fn new(motive: Motive, from: MachineId) -> Self {
+        Self {
+            motive,
+            from,
+            booked: None,
+            was_failing: false,
+            failed: None,
+            unknown: Default::default(),
+        }
+    }
+}
+
+/// Whether a unit that is not ready for this reason has failed. Otherwise it lacks a machine that
+/// works, which says nothing about the unit.
+pub fn is_own_failure(reason: &Reason) -> bool {
+    !matches!(
+        reason,
+        Reason::NoMachines
+            | Reason::NoEligibleMachine { .. }
+            | Reason::PeerAbsent { .. }
+            | Reason::PeerInactive { .. }
+            | Reason::PeerPending { .. }
+            | Reason::GroupTooLarge { .. }
+            | Reason::MachineSilent { .. }
+            | Reason::MachineAway { .. }
+            | Reason::MachineOnHold { .. }
+            | Reason::MachineUnfit { .. }
+            | Reason::SetAside { .. }
+            | Reason::DiskTrouble { .. }
+            | Reason::SystemdTrouble { .. }
+            | Reason::StopRefused { .. }
+    )
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -49,6 +113,8 @@ pub enum Motive {
     Drain,
     Rebalance,
     Failures,
+    /// Its machine has lost metadata that it needs.
+    Metadata,
     Unknown,
     #[serde(untagged)]
     Other(crate::UnknownWord),
@@ -71,6 +137,12 @@ pub enum Stay {
     Paused {
         unit: UnitName,
     },
+    /// `unit`, another instance, is down since its own move or update, for want of a machine that
+    /// works.
+    Behind {
+        unit: UnitName,
+        reason: Reason,
+    },
     Nowhere {
         reason: Reason,
     },
@@ -84,6 +156,15 @@ pub enum Stay {
 }
 
 impl Stay {
+    /// Waiting for `unit`, which is not ready for this reason.
+    pub fn behind(unit: UnitName, reason: Reason) -> Self {
+        match reason {
+            Reason::MemberFailed { member } => Self::Paused { unit: member },
+            reason if is_own_failure(&reason) => Self::Paused { unit },
+            reason => Self::Behind { unit, reason },
+        }
+    }
+
     /// Whether a drain or a rebalance can go no further with the unit. What keeps a unit from
     /// moving for its failures does not keep it from those.
     fn is_final(&self) -> bool {
@@ -111,6 +192,12 @@ impl Stay {
     pub fn advice(&self, machine: &MachineId) -> String {
         let cure = match self {
             Self::Paused { unit } => format!("repair or stop {unit}"),
+            Self::Behind { unit, .. } => {
+                format!("see `fleetctl explain {unit}`, or stop that unit")
+            }
+            Self::Nowhere {
+                reason: Reason::MachineUnfit { .. } | Reason::SetAside { .. },
+            } => "`fleetctl health` says what to mend".into(),
             Self::Nowhere {
                 reason: Reason::MachineOnHold { machine },
             } => format!(
@@ -139,6 +226,9 @@ impl Display for Stay {
             Self::Alone => write!(f, "without etcd there is no other machine"),
             Self::Queued => write!(f, "it waits for its turn"),
             Self::Paused { unit } => write!(f, "{unit} failed after it moved"),
+            Self::Behind { unit, reason } => {
+                write!(f, "{unit} went before it, and is not ready: {reason}")
+            }
             Self::Nowhere { reason } => reason.fmt(f),
             Self::Exhausted => write!(f, "it has failed on too many machines to try another"),
             Self::Overtaken => write!(
@@ -256,9 +346,8 @@ impl Stage {
         let Some(plan) = plan else {
             return Self::Gone;
         };
-        let travel = plan.travel.as_deref();
         if plan.machines.contains(from) {
-            return match travel.and_then(|travel| travel.stays.clone()) {
+            return match plan.stays().cloned() {
                 Some(why) if why.is_final() => Self::stays(why),
                 _ => Self::Waiting,
             };
@@ -279,6 +368,11 @@ impl Stage {
     pub fn stays(why: Stay) -> Self {
         let message = why.to_string();
         Self::Stays { why, message }
+    }
+
+    /// Whether the unit has failed at its new place, and does not just lack a machine that works.
+    pub fn is_own_failure(&self) -> bool {
+        matches!(self, Self::Failed { why } if is_own_failure(&why.reason))
     }
 
     /// Whether waiting will change it.

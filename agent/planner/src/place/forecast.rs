@@ -1,34 +1,59 @@
 //! What a change would do to placement, found by making it on a copy of the cluster.
 
-use super::{Cluster, foresee};
+use super::budget::DisruptionBudget;
+use super::{Clock, Cluster};
 use fleet_model::api::Explained;
 use fleet_model::moves::Shift;
 use fleet_model::{MachineId, Plan, UnitName};
-use std::collections::BTreeMap;
+
+/// Where units would end up: places, lets every machine confirm its stops, and places again.
+/// Nothing waits for its turn.
+pub fn foresee(cluster: &mut Cluster) {
+    /// Each step sets off one more link in a chain of units that follow or evict each other.
+    const STEPS: usize = 1000;
+    let clock = Clock {
+        now: cluster.state().now(),
+        contact_since: None,
+    };
+    for _ in 0..STEPS {
+        cluster.pass(clock, DisruptionBudget::unlimited());
+        let mut leaving = Vec::new();
+        for (id, machine) in cluster.state().machines() {
+            let withdrawn = machine.copies().filter(|(_, copy)| !copy.is_live());
+            leaving.extend(withdrawn.map(|(name, _)| (id.clone(), name.clone())));
+        }
+        if leaving.is_empty() && !cluster.has_work() {
+            return;
+        }
+        for (id, name) in leaving {
+            cluster.set_assignment(&id, &name, None);
+        }
+    }
+}
 
 /// The units whose machines differ once `change` has had all of its effects.
 pub fn forecast(mut cluster: Cluster, change: impl FnOnce(&mut Cluster)) -> Vec<Shift> {
     foresee(&mut cluster);
     let placed = |name: &UnitName| Some((name.clone(), cluster.plan(name)?.machines.clone()));
-    let before: BTreeMap<_, _> = cluster.units.keys().filter_map(placed).collect();
+    let before: Vec<_> = cluster.state().names().filter_map(placed).collect();
     change(&mut cluster);
     foresee(&mut cluster);
-    let shift = |(name, before): (UnitName, Vec<MachineId>)| {
+    let difference = |(name, before): (UnitName, Vec<MachineId>)| {
         let Plan {
             machines, pending, ..
         } = cluster.plan(&name).filter(|plan| plan.machines != before)?;
         let pending = pending.clone().filter(|_| machines.is_empty());
         Some(Shift {
-            from: difference(&before, machines),
-            to: difference(machines, &before),
+            from: without(&before, machines),
+            to: without(machines, &before),
             pending: pending.map(|reason| Explained::new(&name, reason, None)),
             name,
         })
     };
-    before.into_iter().filter_map(shift).collect()
+    before.into_iter().filter_map(difference).collect()
 }
 
-fn difference(these: &[MachineId], sorted: &[MachineId]) -> Vec<MachineId> {
+fn without(these: &[MachineId], sorted: &[MachineId]) -> Vec<MachineId> {
     let lacks = |id: &&MachineId| sorted.binary_search(id).is_err();
     these.iter().filter(lacks).cloned().collect()
 }

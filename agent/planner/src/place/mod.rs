@@ -1,36 +1,33 @@
-//! Where units go.
+//! Where units go, and when a planned change may disturb them.
 //!
-//! A [`Cluster`] mirrors the store and notes what each change may affect, so that [`place`] looks
-//! only at that. `place` assumes that its decisions will be stored; one that is not must be
-//! handed to [`Cluster::revert`].
+//! | Part | Job |
+//! |---|---|
+//! | `state` | The store's records, with private indexes. Each change leaves an event. |
+//! | `agenda` | Which event makes which unit or rollout due for another look. |
+//! | `pass` | Decides about what is due, and nothing else. |
+//! | `budget` | Whether a planned change may take another instance down (P9). |
+//!
+//! [`place`] assumes that its decisions will be stored; one that is not must be handed to
+//! [`Cluster::revert`].
 
-mod aside;
-mod choose;
+mod agenda;
+mod budget;
 mod cluster;
-mod failures;
 mod forecast;
-mod global;
-mod group;
-mod health;
-mod host;
-mod machines;
-mod migrate;
-mod ranking;
+mod pass;
 mod rebalance;
-mod roll;
-mod room;
-mod traffic;
+mod state;
 mod verdicts;
 
 pub use cluster::Cluster;
-pub use forecast::forecast;
-pub use health::Readiness;
+pub use forecast::{forecast, foresee};
 pub use rebalance::rebalance;
-pub use roll::RolloutNews;
 pub use verdicts::Verdict;
 
 use crate::Time;
-use fleet_model::{Assignment, MachineId, Plan, UnitName};
+use budget::DisruptionBudget;
+use fleet_model::deploy::Rollout;
+use fleet_model::{Assignment, MachineId, Plan, Reason, UnitName};
 use std::time::Duration;
 
 #[derive(Clone, Copy, Debug)]
@@ -77,73 +74,27 @@ pub struct Edit<T> {
     pub after: Option<T>,
 }
 
+/// What the rollouts need from the engine after a pass.
+#[derive(Debug, Default, PartialEq, Eq)]
+pub struct RolloutNews {
+    /// Records that have changed, to be stored after the decisions.
+    pub records: Vec<(String, Rollout)>,
+    /// Rollouts that have failed, with the units that must get their old versions back.
+    pub go_back: Vec<(String, Vec<UnitName>)>,
+    /// The part of [`Placement::wake_at`] that the rollouts ask for.
+    pub wake_at: Option<Time>,
+}
+
+#[deprecated(note = "machines judge readiness: see `fleet_model::readiness::Readiness`")]
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Readiness {
+    Ready,
+    Pending,
+    ReadyAt(Time),
+    Failed(Reason),
+}
+
+/// Decides about everything that has changed since the last call.
 pub fn place(cluster: &mut Cluster, clock: Clock) -> Placement {
-    cluster.set_time(clock.now);
-    cluster.ring_alarms();
-    let wake_at = cluster.advance(clock);
-    let release = cluster.accept_holds();
-    let rollouts = loop {
-        settle_all(cluster);
-        let news = cluster.roll();
-        if cluster.dirty.is_empty() {
-            break news;
-        }
-    };
-    Placement {
-        decisions: cluster.take_decisions(),
-        release,
-        wake_at: wake_at
-            .into_iter()
-            .chain(rollouts.wake_at)
-            .chain(cluster.traffic.alarms.values().copied())
-            .min(),
-        rebalanced: cluster.is_rebalanced(),
-        rollouts,
-    }
-}
-
-/// A unit that arrives or leaves may unblock others, so this goes on until nothing does.
-fn settle_all(cluster: &mut Cluster) {
-    while cluster.wake_waiting() {
-        let globals: Vec<UnitName> = cluster
-            .dirty
-            .intersection(&cluster.globals)
-            .cloned()
-            .collect();
-        for name in &globals {
-            cluster.dirty.remove(name);
-            cluster.settle_global(name);
-        }
-        let mut batch = std::mem::take(&mut cluster.dirty);
-        while let Some(name) = batch.pop_first() {
-            for member in cluster.settle(&name) {
-                batch.remove(&member);
-            }
-        }
-    }
-}
-
-/// Where units would end up: places, lets every machine confirm its stops, and places again.
-pub fn foresee(cluster: &mut Cluster) {
-    let clock = Clock {
-        now: cluster.now,
-        contact_since: None,
-    };
-    loop {
-        place(cluster, clock);
-        let residents = cluster
-            .hosts
-            .iter()
-            .flat_map(|(id, host)| host.units.iter().map(move |unit| (id, unit)));
-        let leaving = residents.filter(|(_, (_, resident))| !resident.is_live());
-        let leaving: Vec<_> = leaving
-            .map(|(id, (name, _))| (id.clone(), name.clone()))
-            .collect();
-        if leaving.is_empty() {
-            return;
-        }
-        for (id, name) in leaving {
-            cluster.set_assignment(&id, &name, None);
-        }
-    }
+    cluster.pass(clock, DisruptionBudget::default())
 }

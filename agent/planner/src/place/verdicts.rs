@@ -1,6 +1,5 @@
 //! What each machine has to say about one unit, for `explain`.
 
-use super::choose::refusal;
 use super::cluster::Cluster;
 use fleet_model::{MachineId, Rule, UnitName};
 
@@ -17,20 +16,17 @@ pub struct Verdict {
 impl Cluster {
     /// One for each present machine, by id.
     pub fn verdicts(&self, name: &UnitName) -> Vec<Verdict> {
-        let Some(spec) = self.units.get(name) else {
+        let Some(spec) = self.state().unit(name) else {
             return Vec::new();
         };
-        let present = self
-            .hosts
-            .iter()
-            .filter(|(_, host)| host.presence.is_some());
-        let verdicts = present.map(|(id, host)| {
-            let has_it = host.units.get(name).is_some_and(|unit| unit.is_live());
+        let verdicts = self.state().present().map(|(id, machine)| {
+            let has_it = machine.copy(name).is_some_and(|copy| copy.is_live());
+            let refusal = machine.refusal(id, name, &spec.rules, &[]);
             Verdict {
                 machine: id.clone(),
-                load: host.load,
+                load: machine.load(),
                 has_it,
-                excluded_by: refusal(id, host, name, &spec.rules, &[]).filter(|_| !has_it),
+                excluded_by: refusal.filter(|_| !has_it),
             }
         });
         verdicts.collect()

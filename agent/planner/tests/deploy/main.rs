@@ -162,7 +162,7 @@ fn applying_the_old_files_again_restarts_only_what_had_changed() {
     rig.run(2);
     rig.apply(&[web(1, "")]);
     rig.run(30);
-    assert_eq!(rig.log, ["0 web@1 /v2", "6 web@1 /v1"]);
+    assert_eq!(rig.log, ["0 web@1 /v2", "0 web@1 /v1"]);
     rig.finish();
 }
 

@@ -1,6 +1,7 @@
 //! Holds a history to the promises. It replays the facts into a picture of its own, and uses
 //! nothing of the planner's.
 
+mod budget;
 mod machine;
 mod moves;
 mod rollout;
@@ -33,9 +34,11 @@ pub enum Promise {
     P7,
     /// Quiet at rest.
     P8,
+    /// A planned change does no harm.
+    P9,
     /// Drains, rebalances and reservations do what they say.
     Moves,
-    /// Rollouts are paced, and end.
+    /// Rollouts end, and judge a version by its own failures.
     Rollouts,
 }
 
@@ -67,8 +70,7 @@ struct Picture {
     /// For each unit, a serial of the last command that asked for a stop.
     stop_asked: BTreeMap<UnitName, Serial>,
     at_rest: bool,
-    road: moves::Road,
-    turns: Vec<rollout::Turn>,
+    disruptions: budget::Disruptions,
 }
 
 #[derive(Default)]
@@ -134,11 +136,12 @@ impl Picture {
         self.require(quiet, Promise::P8, || {
             format!("the cluster is not quiet: {fact:?}")
         })?;
+        self.keeps_budget(fact)?;
         match fact {
             Fact::Wrote(writer, revision, writes) => {
                 for write in writes {
                     self.moved(*writer, write)?;
-                    self.rolled(*writer, write)?;
+                    self.rolled(write)?;
                     self.wrote(*writer, write)?;
                     self.store.apply(*revision, write.clone());
                 }

@@ -4,7 +4,8 @@ use super::{Picture, Promise, Verdict};
 use crate::catalog::{Program, Recipe, family, recipe};
 use crate::store::{Key, Value};
 use crate::world::M;
-use fleet_model::{Assignment, Progress, Reason, State, Unit, UnitName};
+use fleet_model::moves::Stay;
+use fleet_model::{Assignment, Plan, Progress, Reason, State, Unit, UnitName};
 
 impl Picture {
     pub(super) fn settled(&self) -> Verdict {
@@ -22,7 +23,7 @@ impl Picture {
                     // A larger reservation waits for the machine's word on its capacity.
                     let reserve = |unit: &Unit| recipe(&unit.text).traits.reserve;
                     let grows = wanted.as_ref().map(reserve) > Some(reserve(&order.unit));
-                    let waits = grows && !self.hosts[*m].is_up;
+                    let waits = (grows && !self.hosts[*m].is_up) || self.awaits_turn(*m, name);
                     order.withdrawn.is_some() || (wanted.as_ref() != Some(&order.unit) && !waits)
                 }
                 (Key::Plan(name), _) => self.wanted(name).is_none(),
@@ -76,10 +77,13 @@ impl Picture {
                 .assignment(m, name)
                 .is_some_and(|order| !order.movable)
         });
+        // It leaves a machine whose zone has changed in its turn. Another check holds that to be true.
+        let stays = self.plan(name).and_then(Plan::stays);
+        let is_behind = matches!(stays, Some(Stay::Paused { .. } | Stay::Behind { .. }));
         let right = match running[..] {
             _ if text.traits.global => running == suited,
             [] => suited.is_empty() || waits,
-            [m] => suited.contains(&m) && homes().count() == 1,
+            [m] => (suited.contains(&m) || is_behind) && homes().count() == 1,
             _ => false,
         };
         self.expect(right, || {

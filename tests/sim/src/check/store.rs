@@ -147,8 +147,6 @@ impl Picture {
 
     pub(super) fn rewound(&mut self, records: &Records) {
         let old = std::mem::replace(&mut self.store, records.clone());
-        self.turns.clear();
-        self.road = Default::default();
         let same_cluster = old.get(&Key::Cluster) == records.get(&Key::Cluster);
         for (m, host) in self.hosts.iter_mut().enumerate() {
             let blind = host.receipt <= records.number(&Key::Receipt(m));

@@ -2,8 +2,7 @@
 //! fewest on the machine, then fewest units, then smallest id. A zone is the machines that have
 //! one value for the unit's `Spread=` key.
 
-use super::cluster::Cluster;
-use super::host::Host;
+use super::{MachineState, State};
 use fleet_model::{MachineId, MetadataRules, Resources, Rules, UnitName};
 use std::collections::{BTreeSet, HashMap};
 
@@ -12,7 +11,7 @@ const KEPT: usize = 16;
 /// The zone of the machines that lack the key, and of all if there is no key. It comes last.
 const NO_ZONE: usize = 0;
 
-/// Instances, load, and the seat's index. Seats are in order of id.
+/// Instances, load, and the candidate's index. Candidates are in order of id.
 type Entry = (usize, usize, usize);
 
 #[derive(Debug)]
@@ -23,7 +22,7 @@ pub(super) struct Ranking {
     room: Resources,
     /// Turning to another template costs only as much as the two have machines.
     template: Option<UnitName>,
-    seats: Vec<Seat>,
+    candidates: Vec<Candidate>,
     zones: Vec<Zone>,
     /// The best entry of each zone, behind the zone's weight.
     heads: BTreeSet<(usize, Entry)>,
@@ -32,7 +31,7 @@ pub(super) struct Ranking {
 }
 
 #[derive(Debug)]
-struct Seat {
+struct Candidate {
     id: MachineId,
     zone: usize,
     /// It takes new units, and has the metadata.
@@ -51,7 +50,7 @@ struct Zone {
 pub(super) struct TooLong;
 
 impl Ranking {
-    fn new(cluster: &Cluster, rules: &Rules, room: Resources) -> Self {
+    fn new(state: &State, rules: &Rules, room: Resources) -> Self {
         let spread = rules.demands.spread.clone();
         let mut values: HashMap<&String, usize> = HashMap::new();
         let mut ranking = Self {
@@ -59,37 +58,34 @@ impl Ranking {
             spread,
             room,
             template: None,
-            seats: Vec::new(),
+            candidates: Vec::new(),
             zones: vec![Zone::default()],
             heads: BTreeSet::new(),
             stale: Vec::new(),
         };
-        for (id, host) in cluster
-            .hosts
-            .iter()
-            .filter(|(_, host)| host.presence.is_some())
-        {
+        for (id, machine) in state.present() {
             let value = ranking
                 .spread
                 .as_ref()
-                .and_then(|key| host.metadata.get(key));
+                .and_then(|key| machine.metadata.get(key));
             let zone = value.map_or(NO_ZONE, |value| {
                 *values.entry(value).or_insert_with(|| {
                     ranking.zones.push(Zone::default());
                     ranking.zones.len() - 1
                 })
             });
-            let open = host.closed().is_none() && rules.metadata.unmet(&host.metadata).is_none();
-            if open && ranking.has_room(host) {
-                let entry = (0, host.load, ranking.seats.len());
+            let open =
+                machine.closed().is_none() && rules.metadata.unmet(&machine.metadata).is_none();
+            if open && ranking.has_room(machine) {
+                let entry = (0, machine.load, ranking.candidates.len());
                 ranking.zones[zone].order.insert(entry);
             }
-            ranking.seats.push(Seat {
+            ranking.candidates.push(Candidate {
                 id: id.clone(),
                 zone,
                 open,
                 instances: 0,
-                load: host.load,
+                load: machine.load,
             });
         }
         ranking.heads = (0..ranking.zones.len())
@@ -98,8 +94,8 @@ impl Ranking {
         ranking
     }
 
-    fn has_room(&self, host: &Host) -> bool {
-        self.room.is_zero() || host.shortage(self.room, Resources::default()).is_none()
+    fn has_room(&self, machine: &MachineState) -> bool {
+        self.room.is_zero() || machine.shortage(self.room, Resources::default()).is_none()
     }
 
     fn head(&self, index: usize) -> Option<(usize, Entry)> {
@@ -112,33 +108,37 @@ impl Ranking {
         Some((weight, *zone.order.first()?))
     }
 
-    fn refresh(&mut self, cluster: &Cluster, id: &MachineId) {
-        let found = self.seats.binary_search_by(|seat| seat.id.cmp(id));
-        let Some((at, host)) = found.ok().zip(cluster.hosts.get(id)) else {
+    fn refresh(&mut self, state: &State, id: &MachineId) {
+        let found = self
+            .candidates
+            .binary_search_by(|candidate| candidate.id.cmp(id));
+        let Some((at, machine)) = found.ok().zip(state.machine(id)) else {
             return;
         };
         let (index, listed) = (
-            self.seats[at].zone,
-            self.seats[at].open && self.has_room(host),
+            self.candidates[at].zone,
+            self.candidates[at].open && self.has_room(machine),
         );
         if let Some(head) = self.head(index) {
             self.heads.remove(&head);
         }
-        let (seat, zone) = (&mut self.seats[at], &mut self.zones[index]);
-        zone.order.remove(&(seat.instances, seat.load, at));
-        zone.instances -= seat.instances;
-        (seat.instances, seat.load) = (cluster.count(self.template.as_ref(), id), host.load);
-        zone.instances += seat.instances;
+        let (candidate, zone) = (&mut self.candidates[at], &mut self.zones[index]);
+        zone.order
+            .remove(&(candidate.instances, candidate.load, at));
+        zone.instances -= candidate.instances;
+        (candidate.instances, candidate.load) =
+            (state.count(self.template.as_ref(), id), machine.load);
+        zone.instances += candidate.instances;
         if listed {
-            zone.order.insert((seat.instances, seat.load, at));
+            zone.order.insert((candidate.instances, candidate.load, at));
         }
         self.heads.extend(self.head(index));
     }
 
-    /// The best machine that `accepts`, which is asked at most `patience` times.
+    /// The best machine that `accepts`, which is asked at most `tries` times.
     pub fn best(
         &self,
-        mut patience: usize,
+        mut tries: usize,
         mut accepts: impl FnMut(&MachineId) -> bool,
     ) -> Result<Option<MachineId>, TooLong> {
         let mut best: Option<(usize, Entry)> = None;
@@ -147,22 +147,22 @@ impl Ranking {
             if beaten(head) {
                 break;
             }
-            for &entry in &self.zones[self.seats[head.2].zone].order {
+            for &entry in &self.zones[self.candidates[head.2].zone].order {
                 if beaten(entry) {
                     break;
                 }
-                patience = patience.checked_sub(1).ok_or(TooLong)?;
-                if accepts(&self.seats[entry.2].id) {
+                tries = tries.checked_sub(1).ok_or(TooLong)?;
+                if accepts(&self.candidates[entry.2].id) {
                     best = Some((weight, entry));
                     break;
                 }
             }
         }
-        Ok(best.map(|(_, entry)| self.seats[entry.2].id.clone()))
+        Ok(best.map(|(_, entry)| self.candidates[entry.2].id.clone()))
     }
 }
 
-impl Cluster {
+impl State {
     /// Whether the ranking that was used last is about this template.
     pub(super) fn is_ranked(&self, template: Option<&UnitName>, rules: &Rules) -> bool {
         self.rankings.last().is_some_and(|ranking| {
@@ -183,11 +183,8 @@ impl Cluster {
         let mut stale = std::mem::take(&mut ranking.stale);
         if ranking.template.as_ref() != template {
             let old = std::mem::replace(&mut ranking.template, template.cloned());
-            let counts = old
-                .iter()
-                .chain(template)
-                .filter_map(|it| self.instances.get(it));
-            stale.extend(counts.flat_map(HashMap::keys).cloned());
+            let counts = old.iter().chain(template).flat_map(|it| self.counts(it));
+            stale.extend(counts.map(|(id, _)| id.clone()));
         }
         for id in stale {
             ranking.refresh(self, &id);
@@ -205,7 +202,7 @@ impl Cluster {
                 ranking.stale.push(id.clone());
             }
             // Beyond this it is cheaper to make it afresh, if it is ever needed.
-            ranking.stale.len() <= ranking.seats.len()
+            ranking.stale.len() <= ranking.candidates.len()
         });
     }
 }

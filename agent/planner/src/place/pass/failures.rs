@@ -1,32 +1,33 @@
 //! `MoveAfterFailures=`: how often a unit has failed on its machine, and where it has been.
 
-use super::cluster::Cluster;
-use super::health::Readiness;
+use super::Pass;
+use crate::place::agenda::Topic;
+use crate::place::state::Condition;
 use fleet_model::moves::{Failures, Stay};
 use fleet_model::{Cause, MachineId, State, UnitName, limits};
 
-impl Cluster {
+impl Pass<'_> {
     fn failures(&self, name: &UnitName) -> Option<&Failures> {
-        self.plan(name)?.travel.as_ref()?.failures.as_ref()
+        self.state.move_state(name)?.failures.as_ref()
     }
 
     /// Brings the count up to date, and says whether the unit has failed often enough to leave.
     pub(super) fn count_failures(&mut self, name: &UnitName, id: &MachineId) -> bool {
-        let limit = self.rules(name).demands.move_after_failures;
+        let limit = self.state.rules(name).demands.move_after_failures;
         let counted = limit.and_then(|limit| self.recount(name, id, limit));
-        let over = counted
-            .as_ref()
-            .zip(limit)
-            .is_some_and(|(it, limit)| it.count >= limit);
-        if let (true, Readiness::ReadyAt(at)) = (over, self.readiness(id, name)) {
-            self.traffic.alarms.insert(name.clone(), at);
+        let count = counted.as_ref().map(|it| it.count);
+        let over = count.zip(limit).is_some_and(|(it, limit)| it >= limit);
+        if over {
+            let ready_at = self.state.condition(id, name).changes_at();
+            self.awaited.extend(ready_at.map(Topic::Time));
         }
-        self.amend(name, |travel| travel.failures = counted);
+        self.amend(name, |state| state.failures = counted);
         over
     }
 
     fn recount(&self, name: &UnitName, id: &MachineId, limit: u32) -> Option<Failures> {
-        let unit = &self.assignment(id, name).filter(|it| it.movable)?.unit;
+        let assignment = self.state.assignment(id, name);
+        let unit = &assignment.filter(|it| it.movable)?.unit;
         if unit.desired != State::Launched {
             return None;
         }
@@ -40,18 +41,18 @@ impl Cluster {
             start: unit.start,
             since_start: 0,
             given_up: false,
-            unknown: Default::default(),
+            unknown: old.map(|old| old.unknown.clone()).unwrap_or_default(),
         });
-        if let Some((failures, given_up)) = self.health(id, name).and_then(|it| it.failures()) {
+        if let Some(crashes) = self.state.report(id, name).and_then(|it| it.crashes()) {
             // A start of a unit that is running does nothing, and systemd counts on.
-            if new.start != unit.start && (new.given_up || failures < new.since_start) {
+            if new.start != unit.start && (new.given_up || crashes.count < new.since_start) {
                 new.since_start = 0;
             }
-            let more = failures.saturating_sub(new.since_start);
-            (new.start, new.given_up) = (unit.start, given_up);
+            let more = crashes.count.saturating_sub(new.since_start);
+            (new.start, new.given_up) = (unit.start, crashes.given_up);
             new.since_start += more;
             // One that got well while it had nowhere to go moves only if it fails again.
-            let well = more == 0 && self.readiness(id, name) == Readiness::Ready;
+            let well = more == 0 && self.state.condition(id, name) == Condition::Ready;
             new.count = new.count.saturating_add(more).min(limit - u32::from(well));
         }
         (new.count > 0 || new.since_start > 0 || !new.tried.is_empty()).then_some(new)
@@ -77,8 +78,8 @@ impl Cluster {
     pub(super) fn give_up_on(&mut self, failing: &[UnitName], from: &MachineId) -> Cause {
         let mut cause = None;
         for name in failing {
-            self.amend(name, |travel| {
-                if let Some(failures) = &mut travel.failures {
+            self.amend(name, |state| {
+                if let Some(failures) = &mut state.failures {
                     let (unit, count) = (name.clone(), failures.count);
                     cause.get_or_insert(Cause::KeptFailing { unit, count });
                     failures.tried.push(from.clone());

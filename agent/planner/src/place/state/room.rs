@@ -1,13 +1,13 @@
 //! What is reserved on a machine, and what it keeps free for units that are on their way to it.
 
-use super::host::{Host, Resident};
+use super::machine::{Assigned, MachineState};
 use fleet_model::{Resource, Resources, Rule, Rules, UnitName};
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
 #[derive(Debug, Default)]
 pub(super) struct Room {
-    /// By residents and bookings. A unit that is stopping still has its memory.
+    /// By copies and bookings. A unit that is stopping still has its memory.
     reserved: Resources,
     /// The part of that which stopping units will give back.
     leaving: Resources,
@@ -15,31 +15,33 @@ pub(super) struct Room {
 }
 
 impl Room {
-    pub fn take(&mut self, resident: &Resident) {
-        let reserve = resident.rules.demands.reserve;
+    pub fn take(&mut self, copy: &Assigned) {
+        let reserve = copy.rules.demands.reserve;
         self.reserved = self.reserved + reserve;
-        if !resident.is_live() {
+        if !copy.is_live() {
             self.leaving = self.leaving + reserve;
         }
     }
 
-    pub fn give_back(&mut self, resident: &Resident) {
-        let reserve = resident.rules.demands.reserve;
+    pub fn give_back(&mut self, copy: &Assigned) {
+        let reserve = copy.rules.demands.reserve;
         self.reserved = self.reserved - reserve;
-        if !resident.is_live() {
+        if !copy.is_live() {
             self.leaving = self.leaving - reserve;
         }
     }
 
-    /// Makes, changes or with `None` ends a booking.
-    pub fn book(&mut self, name: &UnitName, rules: Option<Arc<Rules>>) {
-        if let Some(old) = self.booked.remove(name) {
+    /// Makes, changes or with `None` ends a booking. Returns the rules that it had.
+    pub fn book(&mut self, name: &UnitName, rules: Option<Arc<Rules>>) -> Option<Arc<Rules>> {
+        let old = self.booked.remove(name);
+        if let Some(old) = &old {
             self.reserved = self.reserved - old.demands.reserve;
         }
         if let Some(rules) = rules {
             self.reserved = self.reserved + rules.demands.reserve;
             self.booked.insert(name.clone(), rules);
         }
+        old
     }
 
     pub fn booked_conflict(&self, name: &UnitName, rules: &Rules) -> Option<Rule> {
@@ -50,11 +52,11 @@ impl Room {
     }
 }
 
-impl Host {
+impl MachineState {
     /// What the unit has reserved here already.
     pub fn held_by(&self, name: &UnitName) -> Resources {
-        let resident = self.units.get(name).map(|resident| &resident.rules);
-        let rules = resident.or_else(|| self.room.booked.get(name));
+        let copy = self.copy(name).map(|copy| &copy.rules);
+        let rules = copy.or_else(|| self.room.booked.get(name));
         rules.map(|rules| rules.demands.reserve).unwrap_or_default()
     }
 

@@ -1,0 +1,266 @@
+//! P9: at most `UpdateBatch=` instances of a template are down, or not yet ready again, on account
+//! of planned changes.
+//!
+//! Every update, rollback and planned move asks here first. The change then leaves a [`Move`] or
+//! an [`Update`] in the unit's plan, which lasts until the copy is ready again. The count is made
+//! from those records and from readiness, so a new leader arrives at the same one.
+//!
+//! [`Move`]: fleet_model::moves::Move
+//! [`Update`]: fleet_model::moves::Update
+
+use super::agenda::Topic;
+use super::state::{Condition, State, template_or_self};
+use crate::Time;
+use fleet_model::deploy::{Blocked, Copy};
+use fleet_model::readiness::Role;
+use fleet_model::{MachineId, Reason, UnitName};
+use foldhash::HashMap;
+use std::collections::{BTreeMap, BTreeSet};
+
+/// The copies that one change takes down together.
+pub type Change = [(UnitName, MachineId)];
+
+/// What counts as one: a unit with its sidekicks, or a global unit on one machine.
+pub type Instance = (UnitName, Option<MachineId>);
+
+#[derive(Debug, Default)]
+pub struct DisruptionBudget {
+    /// For each template that was asked about since [`DisruptionBudget::recount`].
+    counts: HashMap<UnitName, Count>,
+    unlimited: bool,
+    looked_at: usize,
+}
+
+/// Why a change must wait.
+#[derive(Debug)]
+pub struct Refusal {
+    /// What could end the wait.
+    pub topics: Vec<Topic>,
+    /// The copy in the way, if waiting for it does not help.
+    pub behind: Option<Box<Blocked>>,
+}
+
+/// Why an instance is not ready. Of several causes the last one counts.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+enum Unready {
+    /// It is starting for a cause of its own: it is new, say, or has failed over.
+    Starting,
+    /// It may well be down, and is expected back.
+    Missing,
+    /// A planned change has taken it down.
+    Charged,
+}
+
+/// The instances of one template that are not ready. One that is down for good, and not through a
+/// planned change, is left out: it would hold up every change for ever.
+#[derive(Debug, Default)]
+struct Count {
+    unready: BTreeMap<Instance, Unready>,
+    /// How many of them are only starting.
+    starting: usize,
+    /// Those of them that need someone's help.
+    stuck: BTreeMap<Instance, Blocked>,
+    changes_at: Option<Time>,
+}
+
+impl DisruptionBudget {
+    /// For a forecast, which asks where units end up and not when.
+    pub fn unlimited() -> Self {
+        Self {
+            unlimited: true,
+            ..Self::default()
+        }
+    }
+
+    /// Forgets the counts, and says how many units it took to make them.
+    pub fn recount(&mut self) -> usize {
+        self.counts.clear();
+        std::mem::take(&mut self.looked_at)
+    }
+
+    /// Whether the change may begin now. If it then does, [`DisruptionBudget::charge`] it.
+    pub fn check(&mut self, state: &State, change: &Change) -> Result<(), Refusal> {
+        if self.unlimited {
+            return Ok(());
+        }
+        for (template, instances) in by_template(state, change) {
+            let count = self.count(state, &template);
+            let costs = |instance: &&Instance| {
+                count.unready.get(*instance) != Some(&Unready::Charged)
+                    && !is_down(state, instance, change)
+            };
+            let costly: Vec<&Instance> = instances.iter().filter(costs).collect();
+            let Some((lead, _)) = costly.first() else {
+                continue;
+            };
+            let batch = state.unit(lead).map_or(1, |it| it.rules.update.batch);
+            // A group that has more instances than the batch still has to move whole.
+            let fits = |others: usize| others == 0 || others + instances.len() <= batch;
+            // Instances that are all starting would otherwise wait for each other.
+            let serves = costly.iter().any(|it| !count.unready.contains_key(*it));
+            if fits(count.others(&instances, serves)) && !state.is_settling() {
+                continue;
+            }
+            let stuck = count.stuck.iter().filter(|it| !instances.contains(it.0));
+            let behind = stuck.clone().next().filter(|_| !fits(stuck.count()));
+            let time = count.changes_at.map(Topic::Time);
+            return Err(Refusal {
+                behind: behind.map(|(_, blocked)| Box::new(blocked.clone())),
+                topics: time
+                    .into_iter()
+                    .chain([Topic::Template(template)])
+                    .collect(),
+            });
+        }
+        Ok(())
+    }
+
+    pub fn charge(&mut self, state: &State, change: &Change) {
+        for (template, instances) in by_template(state, change) {
+            let count = self.count(state, &template);
+            for instance in instances {
+                count.note(instance, Unready::Charged);
+            }
+        }
+    }
+
+    fn count(&mut self, state: &State, template: &UnitName) -> &mut Count {
+        self.counts.entry(template.clone()).or_insert_with(|| {
+            let mut count = Count::default();
+            for name in state.instances(template) {
+                for member in state.with_sidekicks(name) {
+                    self.looked_at += 1;
+                    count.add(state, member);
+                }
+            }
+            count
+        })
+    }
+}
+
+pub fn instance_of(state: &State, name: &UnitName, id: Option<&MachineId>) -> Instance {
+    let machine = id.filter(|_| state.is_global(name));
+    (state.lead(name).clone(), machine.cloned())
+}
+
+/// The instances that the change takes down, under each template whose budget they count in. A
+/// sidekick may take its lead down with it. A unit that has no other instance needs no budget.
+fn by_template(state: &State, change: &Change) -> BTreeMap<UnitName, BTreeSet<Instance>> {
+    let mut templates: BTreeMap<UnitName, BTreeSet<Instance>> = BTreeMap::new();
+    for (name, id) in change {
+        let has_others = |lead: &&UnitName| lead.instance().is_some() || state.is_global(lead);
+        for lead in state.leads(name).filter(has_others) {
+            let instances = templates.entry(template_or_self(lead)).or_default();
+            instances.insert(instance_of(state, name, Some(id)));
+        }
+    }
+    templates
+}
+
+/// Whether the instance serves nobody as it is, so that the change costs nothing.
+pub fn is_down(state: &State, instance: &Instance, change: &Change) -> bool {
+    let is_idle = |name: &UnitName, id| match state.condition(id, name) {
+        Condition::Failed(_) | Condition::Skipped => true,
+        // A socket, a timer or a peer may start it at any moment.
+        Condition::Stopped => !state.is_global(name) && state.members(name).len() == 1,
+        _ => false,
+    };
+    let lead = &instance.0;
+    let mut copies = change.iter();
+    copies.all(|(name, id)| {
+        instance_of(state, name, Some(id)) != *instance
+            || matches!(state.condition(id, lead), Condition::Failed(_))
+            || (is_idle(name, id) && is_idle(lead, id))
+    })
+}
+
+impl Count {
+    fn add(&mut self, state: &State, name: &UnitName) {
+        if state.wanted(name).is_none() || state.is_aside(name) {
+            return;
+        }
+        let home = state.home(name);
+        if let Some(moving) = state.moving(name) {
+            self.put(state, name, home, Unready::Charged, moving.failed.clone());
+        }
+        for update in state.updates(name) {
+            let Some(condition) = state.update_condition(name, update) else {
+                continue;
+            };
+            self.expect_change(&condition);
+            let stuck = match condition {
+                Condition::Stranded(reason) => Some(reason),
+                _ => None,
+            };
+            self.put(state, name, Some(&update.machine), Unready::Charged, stuck);
+        }
+        if let Some(id) = state.holder(name)
+            && state.machine(id).is_some_and(|it| it.is_ahead_of_store())
+        {
+            // The store may have forgotten a change that is still under way there.
+            let machine = id.clone();
+            let stuck = Some(Reason::MachineOnHold { machine });
+            self.put(state, name, Some(id), Unready::Missing, stuck);
+        }
+        if home.is_none() && matches!(state.unit_condition(name), Condition::Away(_)) {
+            self.put(state, name, None, Unready::Missing, None);
+        }
+        for (id, _, copy) in state.live_copies(name) {
+            let condition = state.condition(id, name);
+            self.expect_change(&condition);
+            let is_updated = || {
+                let part = state.rollout_of(name).filter(|(_, part)| part.paced);
+                part.is_some() && !state.is_outdated(id, name)
+            };
+            let is_job = || Role::of(name, &copy.assignment.unit.file()) == Role::Job;
+            let unready = match condition {
+                Condition::Away(_) => Unready::Missing,
+                // A leader of the last release leaves no record of an update.
+                Condition::Starting(_) if is_updated() => Unready::Missing,
+                // A job is starting for as long as it runs, which may be days.
+                Condition::Starting(_) if !is_job() => Unready::Starting,
+                _ => continue,
+            };
+            self.put(state, name, Some(id), unready, None);
+        }
+    }
+
+    fn put(
+        &mut self,
+        state: &State,
+        name: &UnitName,
+        id: Option<&MachineId>,
+        unready: Unready,
+        stuck: Option<Reason>,
+    ) {
+        let instance = instance_of(state, name, id);
+        if let Some(reason) = stuck {
+            let (unit, machine) = (name.clone(), id.cloned());
+            let blocked = Blocked::new(Copy { unit, machine }, reason);
+            self.stuck.entry(instance.clone()).or_insert(blocked);
+        }
+        self.note(instance, unready);
+    }
+
+    fn note(&mut self, instance: Instance, unready: Unready) {
+        let old = self.unready.get(&instance).copied();
+        if Some(unready) > old {
+            self.starting -= usize::from(old == Some(Unready::Starting));
+            self.starting += usize::from(unready == Unready::Starting);
+            self.unready.insert(instance, unready);
+        }
+    }
+
+    fn expect_change(&mut self, condition: &Condition) {
+        let times = self.changes_at.into_iter().chain(condition.changes_at());
+        self.changes_at = times.min();
+    }
+
+    /// How many instances besides `these` are not ready.
+    fn others(&self, these: &BTreeSet<Instance>, with_starting: bool) -> usize {
+        let counts = |unready: &&Unready| with_starting || **unready != Unready::Starting;
+        let own = these.iter().filter_map(|it| self.unready.get(it));
+        let left_out = if with_starting { 0 } else { self.starting };
+        self.unready.len() - left_out - own.filter(counts).count()
+    }
+}

@@ -1,0 +1,152 @@
+//! Rollouts. The units' records already have the new version; this decides when each copy gets it,
+//! and whether it is any good.
+//!
+//! All progress is read from the records, so a new leader carries on where the last one stopped.
+//! Going back is a rollout too, to the old version.
+
+use super::Pass;
+use super::survey::{Standing, Survey};
+use crate::place::agenda::Topic;
+use crate::place::budget::{Change, Instance, is_down};
+use crate::place::state::{MachineState, template_or_self};
+use fleet_model::deploy::{Blocked, Copy, Failure, Rollout, Stage};
+use fleet_model::{MachineId, Reason, Rule, UnitName};
+use std::collections::BTreeSet;
+
+/// How many of the copies that are changing a rollout's record names.
+const NAMED: usize = 8;
+
+impl Pass<'_> {
+    /// Gives the next copies their turn, and notes what the rollout's record should say.
+    pub(super) fn roll(&mut self, name: String) {
+        let Some(old) = self.state.rollout(&name).cloned() else {
+            return;
+        };
+        let members = self.state.rollout_members(&name, &old);
+        self.agenda.add_work(members.len());
+        if old.stage == Stage::Failed {
+            self.agenda.rollout_waits(&name, Vec::new());
+            self.go_back.insert(name, members);
+            return;
+        }
+        let survey = Survey::of(self.state, &old, &members);
+        let templates: BTreeSet<_> = members.iter().map(template_or_self).collect();
+        let leads = survey.instances.keys().map(|it| template_or_self(&it.0));
+        let templates: BTreeSet<_> = leads.chain(templates).collect();
+        self.awaited
+            .extend(templates.into_iter().map(Topic::Template));
+        self.awaited.extend(survey.changes_at.map(Topic::Time));
+        let mut new = Rollout {
+            held: survey.held.as_ref().and_then(held_machine),
+            blocked: None,
+            ..old.clone()
+        };
+        match survey.failure {
+            Some((copy, reason)) => {
+                new.stage = Stage::Failed;
+                new.failure = Some(Failure {
+                    copy,
+                    reason,
+                    at_ms: 0,
+                    unknown: Default::default(),
+                });
+            }
+            None => self.take_turns(survey, &mut new),
+        }
+        let topics = std::mem::take(&mut self.awaited);
+        self.agenda.rollout_waits(&name, topics);
+        match new == old {
+            true => self.records.remove(&name),
+            false => self.records.insert(name, new),
+        };
+    }
+
+    fn take_turns(&mut self, survey: Survey, rollout: &mut Rollout) {
+        let mut instances: Vec<(Instance, Standing)> = survey.instances.into_iter().collect();
+        rollout.total = instances.len();
+        rollout.done = instances.iter().filter(|it| it.1.is_done()).count();
+        let changing = instances.iter().filter_map(|it| it.1.changing.clone());
+        rollout.current = changing.take(NAMED).collect();
+        if rollout.done == rollout.total && survey.held.is_none() {
+            rollout.stage = match rollout.stage {
+                Stage::Rolling => Stage::Done,
+                _ => Stage::RolledBack,
+            };
+            return;
+        }
+        // What is down anyway goes first, and then the copy that condemned the version.
+        let blamed = rollout.failure.as_ref().map(|it| &it.copy);
+        instances.retain(|(_, standing)| !standing.is_done());
+        instances.sort_by_cached_key(|(instance, Standing { outdated, .. })| {
+            let is_blamed = |(unit, id): &(_, _)| {
+                blamed.is_some_and(|it| it.unit == *unit && it.machine.as_ref() == Some(id))
+            };
+            (
+                !is_down(self.state, instance, outdated),
+                !outdated.iter().any(is_blamed),
+            )
+        });
+        let (mut goes_on, mut blocked) = (false, None);
+        for (_, standing) in instances {
+            let obstacle = match standing.blocked {
+                None if standing.waits || standing.outdated.is_empty() => None,
+                None => self.take_turn(&standing.outdated),
+                obstacle => obstacle,
+            };
+            goes_on |= obstacle.is_none() || standing.changing.is_some();
+            blocked = blocked.or(obstacle);
+        }
+        rollout.blocked = blocked.or(survey.held).filter(|_| !goes_on);
+    }
+
+    /// Begins the change if it can. Returns what is in its way, if waiting does not remove that.
+    fn take_turn(&mut self, change: &Change) -> Option<Blocked> {
+        if let Err(refusal) = self.budget.check(self.state, change) {
+            for topic in refusal.topics {
+                if !self.awaited.contains(&topic) {
+                    self.awaited.push(topic);
+                }
+            }
+            return refusal.behind.map(|blocked| *blocked);
+        }
+        let blocked = change.iter().find_map(|it| self.needs_closed_machine(it));
+        if blocked.is_none() {
+            self.begin_updates(change);
+        }
+        blocked
+    }
+
+    /// Whether the new version does not suit the copy's machine, and suits only machines that
+    /// take nothing for now. It would be stopped, find no machine, and be blamed for that.
+    fn needs_closed_machine(&mut self, (name, home): &(UnitName, MachineId)) -> Option<Blocked> {
+        let state = &*self.state;
+        let rules = &state.unit(name).filter(|it| !it.rules.global)?.rules;
+        let group = state.members(name);
+        let suits = |(id, machine): &(&MachineId, &MachineState)| {
+            let objection = machine.objection(id, name, rules, &group);
+            objection.as_ref().is_none_or(Rule::is_transient)
+        };
+        if suits(&(home, state.machine(home)?)) {
+            return None;
+        }
+        let mut suitable = state.present().filter(suits).peekable();
+        suitable.peek()?;
+        if suitable.any(|(_, machine)| machine.closed().is_none()) {
+            return None;
+        }
+        self.awaited.extend(Topic::of_rules(rules));
+        let copy = Copy {
+            unit: name.clone(),
+            machine: Some(home.clone()),
+        };
+        let reason = state.exclusions_by(|id, machine| machine.refusal(id, name, rules, &group));
+        Some(Blocked::new(copy, reason))
+    }
+}
+
+fn held_machine(held: &Blocked) -> Option<MachineId> {
+    match &held.reason {
+        Reason::MachineOnHold { machine } => Some(machine.clone()),
+        _ => None,
+    }
+}

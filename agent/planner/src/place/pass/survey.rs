@@ -1,0 +1,213 @@
+//! Where each instance of a rollout stands, read from assignments, plans and statuses.
+
+use crate::Time;
+use crate::place::budget::{Instance, instance_of};
+use crate::place::state::{Condition, State};
+use fleet_model::deploy::{Blocked, Copy, Rollout, Stage};
+use fleet_model::moves::Update;
+use fleet_model::{MachineId, Reason, Rules, UnitName};
+use std::collections::BTreeMap;
+
+#[derive(Default)]
+pub struct Survey {
+    /// Without those on a lost machine, which take their turn when it is back, and those
+    /// on a machine on hold.
+    pub instances: BTreeMap<Instance, Standing>,
+    /// The first copy whose failure condemns the version.
+    pub failure: Option<(Copy, Reason)>,
+    /// The first copy that the rollout needs, on a machine that is on hold.
+    pub held: Option<Blocked>,
+    pub changes_at: Option<Time>,
+}
+
+#[derive(Default)]
+pub struct Standing {
+    /// The copies that can have their turn, each lead before its sidekicks.
+    pub outdated: Vec<(UnitName, MachineId)>,
+    /// A copy that has the version, and is not ready yet.
+    pub changing: Option<Copy>,
+    /// A copy that has not got the version must wait for a machine, which is expected back.
+    pub waits: bool,
+    pub blocked: Option<Blocked>,
+}
+
+impl Standing {
+    pub fn is_done(&self) -> bool {
+        self.outdated.is_empty() && self.changing.is_none() && !self.waits && self.blocked.is_none()
+    }
+}
+
+/// What one copy means for the rollout.
+enum Finding {
+    Irrelevant,
+    Done,
+    Outdated(MachineId),
+    Changing(Option<Time>),
+    Waits(Option<Time>),
+    Blocked(Reason),
+    Failed(Reason),
+}
+
+impl Survey {
+    pub fn of(state: &State, rollout: &Rollout, members: &[UnitName]) -> Self {
+        let mut survey = Self::default();
+        for name in members {
+            let Some((_, part)) = state.rollout_of(name) else {
+                continue;
+            };
+            let case = Case {
+                state,
+                name,
+                going_back: rollout.stage == Stage::GoingBack,
+                // A unit that was born during the rollout is no test of the version.
+                is_born: !part.paced,
+            };
+            if state.is_aside(name) {
+                let what = name.to_string();
+                let finding = Finding::Blocked(Reason::SetAside { what });
+                survey.note(&case, state.home(name), finding);
+                continue;
+            }
+            for (id, _, _) in state.live_copies(name) {
+                let finding = match state.update_of(id, name) {
+                    Some(update) => case.updating(update),
+                    None if state.is_outdated(id, name) => case.outdated(id, &survey),
+                    None => case.up_to_date(Some(id), state.condition(id, name)),
+                };
+                survey.note(&case, Some(id), finding);
+            }
+            let is_homeless = state.home(name).is_none();
+            for update in state.updates(name) {
+                let here = state.assignment(&update.machine, name);
+                let has_left = here.is_none_or(|it| it.withdrawn.is_some());
+                if is_homeless || (has_left && state.is_global(name)) {
+                    survey.note(&case, None, case.updating(update));
+                }
+            }
+            if is_homeless && state.updates(name).is_empty() {
+                let finding = case.up_to_date(None, state.unit_condition(name));
+                survey.note(&case, None, finding);
+            }
+        }
+        survey
+    }
+
+    fn note(&mut self, case: &Case, id: Option<&MachineId>, finding: Finding) {
+        let (state, name) = (case.state, case.name);
+        let copy = Copy {
+            unit: name.clone(),
+            machine: id.cloned(),
+        };
+        match finding {
+            Finding::Irrelevant => return,
+            Finding::Blocked(reason @ Reason::MachineOnHold { .. }) => {
+                self.held.get_or_insert(Blocked::new(copy, reason));
+                return;
+            }
+            Finding::Changing(at) | Finding::Waits(at) => {
+                self.changes_at = self.changes_at.into_iter().chain(at).min();
+            }
+            _ => {}
+        }
+        let instance = instance_of(state, name, id);
+        let is_lead = instance.0 == *name;
+        let standing = self.instances.entry(instance).or_default();
+        match finding {
+            Finding::Irrelevant | Finding::Done => {}
+            Finding::Outdated(id) if is_lead => standing.outdated.insert(0, (name.clone(), id)),
+            Finding::Outdated(id) => standing.outdated.push((name.clone(), id)),
+            Finding::Changing(_) => drop(standing.changing.get_or_insert(copy)),
+            Finding::Waits(_) => standing.waits = true,
+            Finding::Blocked(reason) => {
+                standing.blocked.get_or_insert(Blocked::new(copy, reason));
+            }
+            // There is nothing further to go back to.
+            Finding::Failed(_) if case.going_back => {}
+            Finding::Failed(reason) => drop(self.failure.get_or_insert((copy, reason))),
+        }
+    }
+}
+
+struct Case<'a> {
+    state: &'a State,
+    name: &'a UnitName,
+    going_back: bool,
+    is_born: bool,
+}
+
+impl Case<'_> {
+    fn updating(&self, update: &Update) -> Finding {
+        match self.state.update_condition(self.name, update) {
+            None => Finding::Irrelevant,
+            Some(Condition::Ready | Condition::Skipped | Condition::Stopped) => Finding::Done,
+            Some(Condition::Starting(at) | Condition::Away(at)) => Finding::Changing(at),
+            Some(Condition::Stranded(reason)) => Finding::Blocked(reason),
+            Some(Condition::Failed(reason)) => Finding::Failed(reason),
+        }
+    }
+
+    /// A copy whose update is over, or that came by the version in another way, such as a failover.
+    fn up_to_date(&self, id: Option<&MachineId>, condition: Condition) -> Finding {
+        let is_new = self.state.has_new_version(self.name);
+        let has_restarted = id.is_some_and(|id| self.state.has_restarted(id, self.name));
+        match condition {
+            _ if self.is_born && !self.going_back => Finding::Irrelevant,
+            Condition::Starting(_) if is_new && has_restarted => {
+                self.up_to_date(id, Condition::restarted())
+            }
+            Condition::Starting(at) | Condition::Away(at) => Finding::Changing(at),
+            Condition::Failed(reason) if is_new => Finding::Failed(reason),
+            Condition::Stranded(_) => Finding::Irrelevant,
+            _ => Finding::Done,
+        }
+    }
+
+    fn outdated(&self, id: &MachineId, so_far: &Survey) -> Finding {
+        let state = self.state;
+        let (Some(machine), Some(spec)) = (state.machine(id), state.unit(self.name)) else {
+            return Finding::Irrelevant;
+        };
+        if machine.is_lost() {
+            return Finding::Irrelevant;
+        }
+        if let Some(reason) = machine.obstacle(id) {
+            return Finding::Blocked(reason);
+        }
+        if machine.unfit().is_some() {
+            let machine = id.clone();
+            return Finding::Blocked(Reason::MachineUnfit { machine });
+        }
+        if !machine.is_present() || machine.is_shutting_down() {
+            return Finding::Waits(None);
+        }
+        if let Condition::Stranded(reason) = state.condition(id, self.name) {
+            return Finding::Blocked(reason);
+        }
+        let suited = machine.copy(self.name);
+        let suited = suited.is_some_and(|old| machine.mismatch(id, &old.rules).is_none());
+        let may_fail = !self.going_back && so_far.failure.is_none();
+        let unsuited = may_fail && suited && machine.mismatch(id, &spec.rules).is_some();
+        let hopeless = unsuited.then(|| self.suits_no_machine(&spec.rules));
+        hopeless.flatten().unwrap_or(Finding::Outdated(id.clone()))
+    }
+
+    /// That no machine meets a `MachineID=` or `MachineMetadata=` is known before anything stops.
+    fn suits_no_machine(&self, rules: &Rules) -> Option<Finding> {
+        let state = self.state;
+        let mut rebooting = None;
+        for (id, machine) in state.machines() {
+            if machine.is_aside() || (machine.is_present() && machine.mismatch(id, rules).is_none())
+            {
+                return None;
+            }
+            // The metadata of an absent machine is not in the store.
+            if !machine.is_present() && rules.names_machine(id) {
+                rebooting = rebooting.or(state.while_it_may_reboot(id));
+            }
+        }
+        Some(match rebooting {
+            Some(condition) => Finding::Waits(condition.changes_at()),
+            None => Finding::Failed(state.exclusions_by(|id, it| it.mismatch(id, rules))),
+        })
+    }
+}

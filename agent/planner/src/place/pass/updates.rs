@@ -1,0 +1,94 @@
+//! The record of one copy's update, from its turn in a rollout until it is ready again.
+
+use super::Pass;
+use crate::place::agenda::Topic;
+use crate::place::budget::{Change, Instance, instance_of};
+use crate::place::state::{Condition, template_or_self};
+use fleet_model::deploy::Stage;
+use fleet_model::moves::Update;
+use fleet_model::{Cause, MachineId, UnitName};
+use std::collections::BTreeMap;
+
+impl Pass<'_> {
+    /// Gives the copies their turn. They get the new version when their units are next settled.
+    pub(super) fn begin_updates(&mut self, change: &Change) {
+        self.budget.charge(self.state, change);
+        for (name, id) in change {
+            if self.state.update_of(id, name).is_some() {
+                continue;
+            }
+            // A lead that had failed already says nothing about its sidekick's new version.
+            let lead = self.state.lead(name);
+            let lead_failed = matches!(self.state.condition(id, lead), Condition::Failed(_));
+            let update = Update {
+                with_lead: lead != name && !lead_failed,
+                ..Update::new(id.clone())
+            };
+            self.amend(name, |state| state.updates.push(update));
+            self.agenda.wake(self.state, name);
+        }
+    }
+
+    /// Gives a turn to copies of these units that their rollout passed over.
+    pub(super) fn catch_up(&mut self, names: &[UnitName]) {
+        let mut changes: BTreeMap<Instance, Vec<_>> = BTreeMap::new();
+        for name in names.iter().filter(|it| self.state.part(it).is_some()) {
+            for (id, machine, _) in self.state.live_copies(name) {
+                if machine.can_act() && self.state.was_passed_over(id, name) {
+                    let change = changes.entry(instance_of(self.state, name, Some(id)));
+                    change.or_default().push((name.clone(), id.clone()));
+                }
+            }
+        }
+        for change in changes.values() {
+            match self.budget.check(self.state, change) {
+                Ok(()) => self.begin_updates(change),
+                Err(refusal) => self.awaited.extend(refusal.topics),
+            }
+        }
+    }
+
+    /// Withdraws a copy that its machine does not suit. If that is the doing of a version that is
+    /// being rolled out, the version has failed unless another machine takes the unit.
+    pub(super) fn displace(&mut self, id: &MachineId, name: &UnitName, cause: Cause) {
+        let update = self.state.update_of(id, name).cloned();
+        if let Some(update) = update.filter(|_| self.state.is_outdated(id, name)) {
+            self.amend(name, |state| {
+                let own = state.updates.iter_mut().filter(|it| **it == update);
+                own.for_each(|it| it.displaced = true);
+            });
+        }
+        self.withdraw(id, name, cause);
+    }
+
+    /// Ends the unit's updates that are over, and notes what the others wait for.
+    pub(super) fn review_updates(&mut self, name: &UnitName) {
+        let state = &*self.state;
+        if state.updates(name).is_empty() {
+            return;
+        }
+        // A failure counts until the copy has gone back. After that, there is no version to try.
+        let rollout = state.rollout_of(name).map(|(rollout, _)| rollout.stage);
+        let may_go_back = matches!(rollout, Some(Stage::Rolling | Stage::Failed));
+        let home = state.home(name).filter(|_| !state.is_global(name));
+        let mut updates = Vec::new();
+        for update in state.updates(name) {
+            let condition = match state.update_condition(name, update) {
+                Some(Condition::Failed(_)) if !may_go_back => continue,
+                Some(condition) if !condition.is_good() => condition,
+                _ => continue,
+            };
+            // Its lead, and a machine that it has left, make it due through its template.
+            let template = Topic::Template(template_or_self(state.lead(name)));
+            let is_tied = update.with_lead || state.home(name).is_none();
+            self.awaited.extend(is_tied.then_some(template));
+            self.awaited.extend(condition.changes_at().map(Topic::Time));
+            let mut update = update.clone();
+            if let Some(id) = home {
+                (update.machine, update.displaced) = (id.clone(), false);
+            }
+            updates.push(update);
+        }
+        self.amend(name, |state| state.updates = updates);
+    }
+}

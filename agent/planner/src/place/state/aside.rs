@@ -1,0 +1,100 @@
+//! Units with a record that cannot be read. They are not absent: what is known of them still
+//! counts, from their plans and their other records.
+
+use super::units::no_rules;
+use super::{Event, State, literal_peers};
+use fleet_model::{MachineId, UnitName};
+use foldhash::HashMap;
+use std::collections::BTreeSet;
+
+#[derive(Debug, Default)]
+pub(super) struct Aside {
+    units: HashMap<UnitName, Known>,
+    /// For each name, the units set aside that have it in `MachineOf=`.
+    followers: HashMap<UnitName, BTreeSet<UnitName>>,
+}
+
+#[derive(Debug, Default)]
+struct Known {
+    peers: BTreeSet<UnitName>,
+    /// Machines where its plan puts it, and whose assignments cannot be read.
+    unread_on: Vec<MachineId>,
+}
+
+impl State {
+    pub fn set_aside(&mut self, name: &UnitName, aside: bool) {
+        if aside == self.is_aside(name) {
+            return;
+        }
+        if aside {
+            self.aside.units.insert(name.clone(), Known::default());
+            self.index_aside(name);
+        } else if let Some(known) = self.aside.units.remove(name) {
+            self.forget(name, known);
+        }
+        self.events.push(Event::MoveFailure);
+        self.events.push(Event::Unit {
+            name: name.clone(),
+            former: self.unit(name).map(|spec| spec.rules.clone()),
+        });
+    }
+
+    pub fn is_aside(&self, name: &UnitName) -> bool {
+        self.aside.units.contains_key(name)
+    }
+
+    /// A unit that is set aside, and that this one follows or is followed by.
+    pub fn aside_relative(&self, name: &UnitName) -> Option<&UnitName> {
+        if self.aside.units.is_empty() {
+            return None;
+        }
+        let peer = self.peers(name).find(|peer| self.is_aside(peer));
+        peer.or_else(|| self.aside.followers.get(name)?.first())
+    }
+
+    /// Follows a change to any record of the unit.
+    pub(super) fn index_aside(&mut self, name: &UnitName) {
+        let Some(old) = self.aside.units.get_mut(name).map(std::mem::take) else {
+            return;
+        };
+        self.forget(name, old);
+        let of_copies = self.live_copies(name);
+        let of_copies = of_copies.flat_map(|(_, _, copy)| literal_peers(&copy.rules));
+        let planned = self.plan(name).into_iter();
+        let planned = planned.flat_map(|plan| plan.machines.iter().chain(&plan.leaving));
+        let known = Known {
+            peers: self.peers(name).chain(of_copies).cloned().collect(),
+            unread_on: planned
+                .filter(|id| self.assignment(id, name).is_none())
+                .cloned()
+                .collect(),
+        };
+        for peer in &known.peers {
+            let followers = self.aside.followers.entry(peer.clone()).or_default();
+            followers.insert(name.clone());
+            self.events.push(Event::Named(peer.clone()));
+        }
+        let rules = self.unit(name).map_or(no_rules(), |spec| &spec.rules);
+        let rules = rules.clone();
+        for id in &known.unread_on {
+            self.machines.entry(id).unread.insert(name.clone());
+            self.book(id, name, Some(rules.clone()));
+        }
+        self.aside.units.insert(name.clone(), known);
+    }
+
+    fn forget(&mut self, name: &UnitName, known: Known) {
+        for peer in known.peers {
+            let followers = self.aside.followers.get_mut(&peer);
+            if followers.is_some_and(|set| set.remove(name) && set.is_empty()) {
+                self.aside.followers.remove(&peer);
+            }
+            self.events.push(Event::Named(peer));
+        }
+        for id in known.unread_on {
+            self.machines.entry(&id).unread.remove(name);
+            self.book(&id, name, None);
+            self.events.push(Event::Absence(id));
+        }
+    }
+}

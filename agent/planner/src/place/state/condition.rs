@@ -1,0 +1,189 @@
+//! How a copy is doing: its machine's verdict on it, and whether that machine can be believed.
+
+use super::State;
+use super::reports::Said;
+use crate::Time;
+use fleet_model::moves::Update;
+use fleet_model::{MachineId, Reason, State as Desired, UnitName};
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Condition {
+    /// It serves, or is a job that ended well.
+    Ready,
+    /// It does not run, and need not: a `Condition…=` is unmet.
+    Skipped,
+    /// It is only loaded.
+    Stopped,
+    /// Its machine is at work on it. With a time, it is up and will be ready then.
+    Starting(Option<Time>),
+    /// It is between machines, or its machine is silent or shutting down, and waiting will help.
+    /// With a time, nobody waits for it after that.
+    Away(Option<Time>),
+    /// The unit itself has failed. Nothing else is ever held against a version.
+    Failed(Reason),
+    /// It is not ready for want of a machine that works, and waiting does not help.
+    Stranded(Reason),
+}
+
+impl Condition {
+    /// Whether it is as it was asked to be.
+    pub fn is_good(&self) -> bool {
+        matches!(self, Self::Ready | Self::Skipped | Self::Stopped)
+    }
+
+    /// When it changes with no further event.
+    pub fn changes_at(&self) -> Option<Time> {
+        match self {
+            Self::Starting(at) | Self::Away(at) => *at,
+            _ => None,
+        }
+    }
+
+    /// A crash may be too brief for any status to show more of it than the count of restarts.
+    pub fn restarted() -> Self {
+        Self::Failed(Reason::Failed {
+            detail: "it did not stay active".into(),
+            restarting: true,
+        })
+    }
+}
+
+impl State {
+    pub fn condition(&self, id: &MachineId, name: &UnitName) -> Condition {
+        let machine = self.machine(id);
+        let copy = machine.and_then(|machine| machine.copy(name));
+        let Some((machine, copy)) = machine.zip(copy.filter(|copy| copy.is_live())) else {
+            return Condition::Away(None);
+        };
+        if let Some(reason) = machine.obstacle(id) {
+            return Condition::Stranded(reason);
+        }
+        if machine.has_lost(&copy.assignment) {
+            let machine = id.clone();
+            return Condition::Stranded(match self.lasting_reason(name) {
+                Some(reason) => reason.clone(),
+                None => Reason::MachineAway { machine },
+            });
+        }
+        if !machine.is_present() || machine.is_shutting_down() || machine.is_ahead_of_store() {
+            return Condition::Away(None);
+        }
+        let unit = &copy.assignment.unit;
+        let said = self.report(id, name).map(|report| report.said(unit));
+        let condition = match said.as_deref() {
+            None | Some(Said::Changing) => Condition::Starting(None),
+            Some(Said::Unknown) => Condition::Away(None),
+            Some(Said::Failed(reason)) => Condition::Failed((**reason).clone()),
+            Some(Said::Hindered(reason)) => return Condition::Stranded((**reason).clone()),
+            Some(Said::Skipped) => Condition::Skipped,
+            Some(Said::Stopped) => Condition::Stopped,
+            Some(Said::Done) => Condition::Ready,
+            Some(Said::Ready) => match self.up_since(id, name) {
+                Some(since)
+                    if unit.desired == Desired::Launched
+                        && self.now < since + copy.rules.update.ready =>
+                {
+                    Condition::Starting(Some(since + copy.rules.update.ready))
+                }
+                _ => Condition::Ready,
+            },
+        };
+        match machine.unfit() {
+            Some(_) if !condition.is_good() => Condition::Stranded(Reason::MachineUnfit {
+                machine: id.clone(),
+            }),
+            _ => condition,
+        }
+    }
+
+    /// The condition of a unit that has no machine, for which `reason` is given.
+    pub fn unplaced_condition(&self, name: &UnitName, reason: Option<&Reason>) -> Condition {
+        let lasting = || reason.filter(|it| !it.is_transient()).cloned();
+        match self.stuck_stop(name).or_else(lasting) {
+            Some(reason) => Condition::Stranded(reason),
+            None => Condition::Away(None),
+        }
+    }
+
+    /// Why a machine that the unit is leaving will not confirm the stop.
+    fn stuck_stop(&self, name: &UnitName) -> Option<Reason> {
+        let mut leaving = self.copies(name).filter(|(_, _, copy)| !copy.is_live());
+        leaving.find_map(|(id, machine, _)| {
+            // An unfit machine still gives back what it never loaded.
+            let is_loaded = self.last_report(id, name).is_some_and(|it| it.is_loaded);
+            machine
+                .obstacle(id)
+                .filter(|_| is_loaded || machine.is_frozen())
+        })
+    }
+
+    /// The condition of a unit that is not global.
+    pub fn unit_condition(&self, name: &UnitName) -> Condition {
+        match self.home(name) {
+            Some(id) => self.condition(id, name),
+            None => self.unplaced_condition(name, self.lasting_reason(name)),
+        }
+    }
+
+    fn lasting_reason(&self, name: &UnitName) -> Option<&Reason> {
+        let reason = self.plan(name)?.pending.as_ref();
+        reason.filter(|reason| !reason.is_transient())
+    }
+
+    pub fn has_restarted(&self, id: &MachineId, name: &UnitName) -> bool {
+        self.report(id, name).is_some_and(|it| it.has_restarted())
+    }
+
+    /// Whether the unit's rollout has restarted it, or will. One that kept running all along may
+    /// have failed long ago.
+    pub fn has_new_version(&self, name: &UnitName) -> bool {
+        let both = self.rollout_of(name).zip(self.unit(name));
+        both.is_some_and(|((_, part), spec)| spec.unit.stop >= part.since)
+    }
+
+    /// How an update is going. `None` if the copy is down for a cause that has nothing to do with
+    /// it, or is gone for good.
+    pub fn update_condition(&self, name: &UnitName, update: &Update) -> Option<Condition> {
+        let copy = self.machine(&update.machine).and_then(|it| it.copy(name));
+        let home = match (self.is_global(name), copy) {
+            (true, Some(copy)) if copy.is_live() => Some(&update.machine),
+            (true, None) if self.home(name).is_some() => return None,
+            (true, _) => None,
+            (false, _) => self.home(name),
+        };
+        let Some(id) = home else {
+            return match (self.stuck_stop(name), self.lasting_reason(name)) {
+                (Some(reason), _) => Some(Condition::Stranded(reason)),
+                (None, None) => Some(Condition::Away(None)),
+                (None, Some(reason)) if update.displaced => Some(Condition::Failed(reason.clone())),
+                (None, Some(_)) => self.while_it_may_reboot(&update.machine),
+            };
+        };
+        let lead = self.lead(name);
+        Some(match self.condition(id, name) {
+            Condition::Stranded(_) if self.machine(id)?.is_lost() => {
+                self.while_it_may_reboot(id)?
+            }
+            Condition::Ready | Condition::Starting(_)
+                if self.has_new_version(name) && self.has_restarted(id, name) =>
+            {
+                Condition::restarted()
+            }
+            own if own.is_good() && update.with_lead && self.home(lead) == Some(id) => {
+                self.condition(id, lead)
+            }
+            own => own,
+        })
+    }
+
+    /// A rollout waits for one `agent_ttl` for a machine that goes down when it needs it. Going on
+    /// at once could stop the last instance that serves.
+    pub fn while_it_may_reboot(&self, id: &MachineId) -> Option<Condition> {
+        let machine = self.machine(id)?;
+        if machine.is_shutting_down() {
+            return Some(Condition::Away(None));
+        }
+        let until = machine.absent_since? + self.settings.agent_ttl;
+        (self.now < until).then_some(Condition::Away(Some(until)))
+    }
+}

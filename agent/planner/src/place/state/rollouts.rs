@@ -1,0 +1,226 @@
+//! Rollouts, and which version each copy is to have while one lasts.
+//!
+//! The units' records get the new version at once. A copy keeps its old one until its plan has an
+//! [`Update`] for it, which lasts until the copy is ready again.
+
+use super::units::{Spec, no_rules, rules_of};
+use super::{Event, State};
+use fleet_model::deploy::{Rolling, Rollout, Stage};
+use fleet_model::moves::Update;
+use fleet_model::{MachineId, Rules, Unit, UnitName};
+use foldhash::HashMap;
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+#[derive(Debug, Default)]
+pub(super) struct Rollouts {
+    /// Those that are not over.
+    active: BTreeMap<String, Rollout>,
+    /// Those whose records cannot be read.
+    unreadable: BTreeSet<String>,
+    /// The units that name each rollout, over or not.
+    members: HashMap<String, BTreeSet<UnitName>>,
+    /// For the units of a rollout that is set aside, the version that they last had.
+    kept: HashMap<UnitName, Spec>,
+}
+
+impl State {
+    pub fn set_rollout(&mut self, name: &str, rollout: Option<Rollout>) {
+        // What else the record says is only for those who follow it.
+        let terms = |rollout: &Rollout| (rollout.since, rollout.stage, rollout.is_stalled());
+        let before = self.rollouts.active.remove(name).as_ref().map(terms);
+        let active = rollout.filter(|rollout| !rollout.stage.is_over());
+        let changed = before != active.as_ref().map(terms);
+        let active = active.map(|rollout| (name.to_owned(), rollout));
+        self.rollouts.active.extend(active);
+        self.rollout_changed(name, changed);
+    }
+
+    pub fn set_rollout_aside(&mut self, name: &str, aside: bool) {
+        let changed = match aside {
+            true => self.rollouts.unreadable.insert(name.to_owned()),
+            false => self.rollouts.unreadable.remove(name),
+        };
+        self.rollout_changed(name, changed);
+    }
+
+    fn rollout_changed(&mut self, name: &str, for_members: bool) {
+        self.events.push(Event::Rollout(name.to_owned()));
+        let members = self.rollouts.members.get(name).filter(|_| for_members);
+        for member in members.cloned().unwrap_or_default() {
+            self.keep_version(&member);
+            self.renew_booking(&member);
+            self.events.push(Event::Named(member));
+        }
+    }
+
+    pub(super) fn index_rollout(
+        &mut self,
+        name: &UnitName,
+        old: Option<&Unit>,
+        new: Option<&Unit>,
+    ) {
+        let members = &mut self.rollouts.members;
+        let rollout = |unit: Option<&Unit>| Some(unit?.book.rolling.as_ref()?.rollout.clone());
+        if let Some(old) = rollout(old) {
+            let set = members.get_mut(&old);
+            if set.is_some_and(|set| set.remove(name) && set.is_empty()) {
+                members.remove(&old);
+            }
+            self.events.push(Event::Rollout(old));
+        }
+        if let Some(new) = rollout(new) {
+            members.entry(new.clone()).or_default().insert(name.clone());
+            self.events.push(Event::Rollout(new));
+        }
+    }
+
+    pub fn is_rolling(&self) -> bool {
+        let mut names = self.rollouts.active.keys();
+        names.any(|name| self.rollout(name).is_some())
+    }
+
+    /// The rollout, unless it is over or set aside.
+    pub fn rollout(&self, name: &str) -> Option<&Rollout> {
+        let rollout = self.rollouts.active.get(name);
+        rollout.filter(|_| !self.is_rollout_aside(name))
+    }
+
+    fn is_rollout_aside(&self, name: &str) -> bool {
+        let rollout = self.rollouts.active.get(name);
+        self.rollouts.unreadable.contains(name)
+            || rollout.is_some_and(|rollout| matches!(rollout.stage, Stage::Other(_)))
+    }
+
+    /// The units whose last write was made for the rollout.
+    pub fn rollout_members(&self, name: &str, rollout: &Rollout) -> Vec<UnitName> {
+        let named = self.rollouts.members.get(name).into_iter().flatten();
+        let is_in = |member: &&UnitName| {
+            let spec = self.unit(member);
+            spec.is_some_and(|spec| spec.unit.is_in(name, rollout))
+        };
+        named.filter(is_in).cloned().collect()
+    }
+
+    /// The rollout that has the unit in hand, and the unit's part in it.
+    pub fn rollout_of(&self, name: &UnitName) -> Option<(&Rollout, &Rolling)> {
+        let unit = &self.wanted(name)?.unit;
+        let part = unit.book.rolling.as_deref()?;
+        let rollout = self.rollout(&part.rollout)?;
+        unit.is_in(&part.rollout, rollout)
+            .then_some((rollout, part))
+    }
+
+    /// The unit's part in the rollout that its last write was made for, over or not.
+    pub fn part(&self, name: &UnitName) -> Option<&Rolling> {
+        let unit = &self.wanted(name)?.unit;
+        let part = unit.book.rolling.as_deref();
+        part.filter(|part| part.serial == unit.serial)
+    }
+
+    /// Notes the version that the unit is to fail over with while its rollout is set aside.
+    pub(super) fn keep_version(&mut self, name: &UnitName) {
+        let any = !self.rollouts.active.is_empty() || !self.rollouts.unreadable.is_empty();
+        let is_frozen = || {
+            self.part(name)
+                .is_some_and(|it| self.is_rollout_aside(&it.rollout))
+        };
+        if !(any && is_frozen()) {
+            self.rollouts.kept.remove(name);
+            return;
+        }
+        let had = self.copies(name).next().map(|(_, _, copy)| Spec {
+            unit: copy.assignment.unit.clone(),
+            rules: copy.rules.clone(),
+        });
+        let is_known = self.rollouts.kept.contains_key(name);
+        let kept = had.or_else(|| self.previous_version(name).filter(|_| !is_known));
+        self.rollouts
+            .kept
+            .extend(kept.map(|kept| (name.clone(), kept)));
+    }
+
+    /// With no assignment left to tell, the version from before the rollout is the safe guess.
+    fn previous_version(&self, name: &UnitName) -> Option<Spec> {
+        let new = &self.unit(name)?.unit;
+        let previous = new.book.rolling.as_ref()?.previous.as_ref()?;
+        let unit = Unit {
+            text: previous.content.text.clone(),
+            extras: previous.content.extras.clone().into(),
+            // A status of this version must not pass for one of the new version.
+            serial: new.serial.saturating_sub(1),
+            start: previous.start,
+            stop: previous.stop,
+            ..new.for_machine()
+        };
+        let rules = rules_of(name, &unit);
+        Some(Spec { unit, rules })
+    }
+
+    /// The version that the unit would get on a new machine.
+    pub fn to_place(&self, name: &UnitName) -> Option<&Spec> {
+        self.rollouts.kept.get(name).or_else(|| self.unit(name))
+    }
+
+    /// The rules that the unit goes by. While it waits for its turn, they are its old ones.
+    pub fn rules(&self, name: &UnitName) -> &Arc<Rules> {
+        let Some(spec) = self.unit(name) else {
+            return no_rules();
+        };
+        if spec.unit.book.rolling.is_none() {
+            return &spec.rules;
+        }
+        match self.live_copies(name).next() {
+            Some((id, _, copy)) if self.is_held_back(id, name) => &copy.rules,
+            _ => &self.rollouts.kept.get(name).unwrap_or(spec).rules,
+        }
+    }
+
+    /// Whether this copy keeps the version that it has, until its turn comes.
+    pub fn is_held_back(&self, id: &MachineId, name: &UnitName) -> bool {
+        let Some(part) = self.part(name) else {
+            return false;
+        };
+        if self.is_rollout_aside(&part.rollout) {
+            return self.is_outdated(id, name);
+        }
+        let waits = self.rollout_of(name).is_some() && self.is_outdated(id, name);
+        (waits && self.update_of(id, name).is_none()) || self.was_passed_over(id, name)
+    }
+
+    /// Whether the copy has still to get the version of a rollout that is over, as one on a lost
+    /// machine has. It takes its turn when the machine is back.
+    pub fn was_passed_over(&self, id: &MachineId, name: &UnitName) -> bool {
+        let differs = || {
+            let both = self.assignment(id, name).zip(self.unit(name));
+            both.is_some_and(|(old, new)| {
+                old.withdrawn.is_none() && !old.unit.has_content_of(&new.unit)
+            })
+        };
+        self.part(name)
+            .is_some_and(|part| !self.is_rollout_aside(&part.rollout))
+            && self.rollout_of(name).is_none()
+            && self.update_of(id, name).is_none()
+            && differs()
+    }
+
+    /// Whether the copy has another version than the unit's record, or owes it a restart.
+    pub fn is_outdated(&self, id: &MachineId, name: &UnitName) -> bool {
+        let old = self.assignment(id, name);
+        let both = old.filter(|it| it.withdrawn.is_none()).zip(self.unit(name));
+        both.is_some_and(|(old, new)| {
+            !old.unit.has_content_of(&new.unit) || old.unit.stop != new.unit.stop
+        })
+    }
+
+    pub fn updates(&self, name: &UnitName) -> &[Update] {
+        self.move_state(name).map_or(&[], |state| &state.updates)
+    }
+
+    /// The update that this copy is in the middle of. That of a unit which is not global follows
+    /// it to another machine.
+    pub fn update_of(&self, id: &MachineId, name: &UnitName) -> Option<&Update> {
+        let mut updates = self.updates(name).iter();
+        updates.find(|update| update.machine == *id || !self.is_global(name))
+    }
+}

@@ -1,0 +1,258 @@
+//! P9: at most `UpdateBatch=` instances of a template are down, or not yet ready again, on account
+//! of planned changes.
+//!
+//! The engine's writes only tell which stops are planned. When a copy went down, and when it had
+//! been up again for `ReadySec=`, comes from systemd.
+
+use super::{Picture, Promise, Verdict};
+use crate::catalog::{Program, Recipe, recipe};
+use crate::deploy::rollout;
+use crate::history::{Fact, Local, Writer};
+use crate::store::{Key, Revision, Value, Write};
+use crate::world::{M, Ms, TTL};
+use fleet_model::deploy::Stage;
+use fleet_model::readiness::Readiness;
+use fleet_model::{Assignment, Cause, Rule, State, Unit, UnitName};
+use std::collections::BTreeMap;
+
+/// The default `ReadySec=`.
+const READY: Ms = 5_000;
+
+/// A unit, or a global unit on one machine.
+type Instance = (UnitName, Option<M>);
+
+#[derive(Default)]
+pub(super) struct Disruptions {
+    /// Planned changes to copies that serve, which their machines have yet to carry out.
+    decided: BTreeMap<(M, UnitName), Disruption>,
+    /// Instances that a planned change has stopped, and that have not been ready since.
+    down: BTreeMap<Instance, Disruption>,
+    /// For each instance that a planned change has touched, when the store heard that it was ready
+    /// again. Until the engine can know that, a further change to it is part of the same one.
+    heard_ready: BTreeMap<Instance, Revision>,
+    /// When each copy that runs began to.
+    began: BTreeMap<(M, UnitName), Ms>,
+    absent_since: BTreeMap<M, Ms>,
+}
+
+#[derive(Clone, Copy, Debug)]
+struct Disruption {
+    kind: Kind,
+    /// The machine that has the instance, or last had it.
+    on: M,
+    since: Ms,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Kind {
+    Update,
+    Drain { from: M },
+    Rebalance,
+    Metadata,
+}
+
+fn instance(m: M, text: &Recipe) -> Instance {
+    (text.name.clone(), text.traits.global.then_some(m))
+}
+
+fn batch(text: &Recipe) -> usize {
+    let mut lines = text.text.as_str().lines();
+    let stated = lines.find_map(|line| line.strip_prefix("UpdateBatch=")?.parse().ok());
+    stated.unwrap_or(1)
+}
+
+/// Whether the unit's last write was made by `apply`, or by going back.
+pub(super) fn is_rolled(unit: &Unit) -> bool {
+    let part = unit.book.rolling.as_ref();
+    part.is_some_and(|part| part.serial == unit.serial)
+}
+
+impl Picture {
+    /// Called before the fact is applied.
+    pub(super) fn keeps_budget(&mut self, fact: &Fact) -> Verdict {
+        self.end_disruptions();
+        match fact {
+            Fact::Wrote(writer, revision, writes) => {
+                for write in writes {
+                    self.note_write(*writer, *revision, write);
+                }
+            }
+            Fact::On(m, Local::Stopping(name)) => return self.stops(*m, name),
+            Fact::On(m, Local::Began(text)) => {
+                let began = &mut self.disruptions.began;
+                began.insert((*m, text.name.clone()), self.now);
+            }
+            Fact::On(m, Local::Ended(name)) => {
+                self.disruptions.began.remove(&(*m, name.clone()));
+            }
+            Fact::On(m, Local::PoweredOff) => {
+                self.disruptions.began.retain(|(on, _), _| on != m);
+                self.disruptions.decided.retain(|(on, _), _| on != m);
+            }
+            // What the store has forgotten is not carried out. What is down stays down.
+            Fact::Rewound(records) => {
+                self.disruptions.decided.clear();
+                let heard = self.disruptions.heard_ready.values_mut();
+                heard.for_each(|revision| *revision = Revision::MAX);
+                for m in (0..self.hosts.len()).filter(|m| records.get(&Key::Presence(*m)).is_none())
+                {
+                    self.disruptions.absent_since.entry(m).or_insert(self.now);
+                }
+            }
+            _ => {}
+        }
+        Ok(())
+    }
+
+    fn note_write(&mut self, writer: Writer, revision: Revision, write: &Write) {
+        let state = &mut self.disruptions;
+        match (writer, write) {
+            (_, (Key::Presence(m), None)) => {
+                state.absent_since.insert(*m, self.now);
+            }
+            (_, (Key::Presence(m), Some(_))) => {
+                state.absent_since.remove(m);
+            }
+            (
+                Writer::Engine { seen, .. },
+                (Key::Assignment(m, name), Some(Value::Assignment(new))),
+            ) => {
+                if let Some(down) = state.down.get_mut(&(name.clone(), None)) {
+                    down.on = *m;
+                }
+                self.decided(*m, name, new, seen);
+            }
+            (_, (Key::Assignment(m, name), None)) => {
+                state.decided.remove(&(*m, name.clone()));
+            }
+            (_, (Key::Status(m, name), Some(Value::Status(status)))) => {
+                let answered = self.store.assignment(*m, name);
+                let answered =
+                    answered.filter(|it| it.unit.serial == status.serial && it.withdrawn.is_none());
+                if let Some(answered) = answered
+                    && status.readiness(&answered.unit) == Readiness::Ready
+                {
+                    // A change that was taken back before the machine saw it stops nothing.
+                    state.decided.remove(&(*m, name.clone()));
+                    let heard = state
+                        .heard_ready
+                        .get_mut(&instance(*m, recipe(&answered.unit.text)));
+                    heard.into_iter().for_each(|it| *it = revision.min(*it));
+                }
+            }
+            // From an operator's own stop, restart or replacement on, the unit is down for that.
+            (Writer::Client, (Key::Unit(name), Some(Value::Unit(new)))) => {
+                let old = self.store.unit(name);
+                let is_rollout = is_rolled(new) && old.is_some_and(|old| old.text != new.text);
+                if !is_rollout && old.is_none_or(|old| old.stop != new.stop) {
+                    state.decided.retain(|(_, other), _| other != name);
+                    state.down.retain(|(other, _), _| other != name);
+                }
+            }
+            _ => {}
+        }
+    }
+
+    fn decided(&mut self, m: M, name: &UnitName, new: &Assignment, seen: Revision) {
+        let old = self.store.assignment(m, name);
+        let Some((old, unit)) = old
+            .filter(|it| it.withdrawn.is_none())
+            .zip(self.wanted(name))
+        else {
+            return;
+        };
+        let text = recipe(&old.unit.text);
+        let updates = is_rolled(unit) && unit.text != old.unit.text;
+        let kind = match &new.withdrawn {
+            None if updates && new.unit.text != old.unit.text => Kind::Update,
+            Some(Cause::Drained) => Kind::Drain { from: m },
+            Some(Cause::Rebalanced) => Kind::Rebalance,
+            Some(Cause::Ineligible {
+                rule: Rule::Metadata { .. },
+            }) if !text.traits.global && (updates || unit.stop == old.unit.stop) => Kind::Metadata,
+            _ => return,
+        };
+        let serves = unit.desired == State::Launched && self.serves(m, name);
+        let state = &mut self.disruptions;
+        let heard = state.heard_ready.insert(instance(m, text), Revision::MAX);
+        if serves && heard.is_none_or(|heard| heard <= seen) {
+            let (on, since) = (m, self.now);
+            state
+                .decided
+                .insert((m, name.clone()), Disruption { kind, on, since });
+        }
+    }
+
+    fn serves(&self, m: M, name: &UnitName) -> bool {
+        let copy = self.find(m, name).and_then(|spot| spot.copy.as_ref());
+        copy.is_some_and(|it| it.recipe.traits.program == Program::Daemon && !it.is_stopping)
+    }
+
+    fn stops(&mut self, m: M, name: &UnitName) -> Verdict {
+        let decided = self.disruptions.decided.remove(&(m, name.clone()));
+        let copy = self.find(m, name).and_then(|spot| spot.copy.as_ref());
+        let Some((decided, text)) = decided.zip(copy.map(|copy| copy.recipe)) else {
+            return Ok(());
+        };
+        let down = &mut self.disruptions.down;
+        let since = self.now;
+        down.insert(instance(m, text), Disruption { since, ..decided });
+        let is_kin = |(other, _): &Instance| {
+            other == name || (other.template().is_some() && other.template() == name.template())
+        };
+        let kin: Vec<_> = self
+            .disruptions
+            .down
+            .iter()
+            .filter(|it| is_kin(it.0))
+            .collect();
+        self.require(kin.len() <= batch(text), Promise::P9, || {
+            format!("{name} is stopped on m{m}, and so these are down at once: {kin:?}")
+        })
+    }
+
+    fn end_disruptions(&mut self) {
+        let mut down = std::mem::take(&mut self.disruptions.down);
+        down.retain(|instance, it| {
+            !self.is_ready_again(instance, it) && !self.is_void(&instance.0, it)
+        });
+        self.disruptions.down = down;
+        let mut decided = std::mem::take(&mut self.disruptions.decided);
+        decided.retain(|(_, name), it| !self.is_void(name, it));
+        self.disruptions.decided = decided;
+    }
+
+    fn is_ready_again(&self, (name, only_on): &Instance, down: &Disruption) -> bool {
+        let mut machines = (0..self.hosts.len()).filter(|m| only_on.is_none_or(|on| on == *m));
+        machines.any(|m| {
+            let began = self.disruptions.began.get(&(m, name.clone()));
+            began.is_some_and(|at| *at >= down.since && self.now >= at + READY)
+                && self.serves(m, name)
+        })
+    }
+
+    /// Whether the instance would be down by now without the planned change, too.
+    fn is_void(&self, name: &UnitName, disruption: &Disruption) -> bool {
+        let unit = self.wanted(name).filter(|it| it.desired == State::Launched);
+        let Some(unit) = unit else { return true };
+        let stage = rollout(&self.store).map(|record| record.stage);
+        let may_go_back = is_rolled(unit) && matches!(stage, Some(Stage::Rolling | Stage::Failed));
+        let never_serves = match recipe(&unit.text).traits.program {
+            Program::Daemon => false,
+            Program::Crasher => !may_go_back,
+            _ => true,
+        };
+        let absent_since = self.disruptions.absent_since.get(&disruption.on);
+        let is_gone = absent_since.is_some_and(|since| self.now >= since + TTL);
+        let pending = self.plan(name).and_then(|plan| plan.pending.as_ref());
+        let has_no_machine = pending.is_some_and(|reason| !reason.is_transient());
+        never_serves
+            || match disruption.kind {
+                Kind::Update => is_gone || (has_no_machine && absent_since.is_none()),
+                // The operator has said that it must not stay, or no longer wants it to go.
+                Kind::Metadata => has_no_machine,
+                Kind::Drain { from } => has_no_machine && !self.is_drained(from),
+                Kind::Rebalance => false,
+            }
+    }
+}
