@@ -25,7 +25,7 @@ const FORMAT: u32 = 1;
 const MAGIC: &str = "fleet-snapshot";
 const HEADER_SEED: u32 = 0;
 const USUAL_DIRECTORY: &str = "var/lib/fleet/snapshot";
-/// For hosts that mount `/var` after the generators have run.
+/// For machines that mount `/var` after the generators have run.
 const EARLY_DIRECTORY: &str = "etc/fleet/snapshot";
 
 /// All that could be read from a snapshot, and what was wrong with the rest.

@@ -171,8 +171,8 @@ async fn detail(
 async fn add_past(bus: &Bus, inquiry: &Inquiry, seen: &mut Seen) -> Result<()> {
     let (name, path) = (&inquiry.name, unit_path(inquiry.name.as_str()));
     if seen.has_failed() || seen.awaits_restart {
-        let account = answered(failure(bus, name).await)?.flatten();
-        seen.failure = account.or_else(|| seen.has_failed().then(|| "failed".into()));
+        let words = answered(failure(bus, name).await)?.flatten();
+        seen.failure = words.or_else(|| seen.has_failed().then(|| "failed".into()));
         seen.ended_at = timestamp(bus, &path, "StateChange").await?;
     }
     if inquiry.brief {
@@ -248,11 +248,11 @@ async fn failure(bus: &Bus, name: &UnitName) -> Result<Option<String>> {
     }
     let code = bus.get(&path, SERVICE_UNIT, "ExecMainCode").await?;
     let status = bus.get(&path, SERVICE_UNIT, "ExecMainStatus").await?;
-    Ok(Some(account(&result, code, status)))
+    Ok(Some(describe_failure(&result, code, status)))
 }
 
 /// `code` and `status` are those of `waitid`.
-fn account(result: &str, code: i32, status: i32) -> String {
+fn describe_failure(result: &str, code: i32, status: i32) -> String {
     let meaning = match status {
         200 => "/CHDIR: its working directory is missing",
         203 => "/EXEC: its program is missing or not executable",
@@ -331,8 +331,8 @@ mod tests {
 
     #[test]
     fn a_failure_is_put_in_systemds_words() {
-        assert_eq!(account("exit-code", 1, 3), "exit-code, status 3");
-        assert_eq!(account("signal", 2, 9), "signal, SIGKILL");
-        assert_eq!(account("exit-code", 0, 0), "exit-code");
+        assert_eq!(describe_failure("exit-code", 1, 3), "exit-code, status 3");
+        assert_eq!(describe_failure("signal", 2, 9), "signal, SIGKILL");
+        assert_eq!(describe_failure("exit-code", 0, 0), "exit-code");
     }
 }

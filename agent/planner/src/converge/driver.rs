@@ -38,11 +38,14 @@ pub struct NodeReport {
 }
 
 /// A turn that has been decided, and not yet carried out.
-pub struct Turn(Result<Round, Lost>);
+pub struct Turn {
+    round: Result<Round, Lost>,
+    began: Time,
+}
 
 impl Turn {
     pub fn has_actions(&self) -> bool {
-        self.0.as_ref().is_ok_and(Round::has_actions)
+        self.round.as_ref().is_ok_and(Round::has_actions)
     }
 }
 
@@ -160,18 +163,20 @@ impl Driver {
 
     /// The first half of a turn. Nothing may be given to the driver before the second.
     pub fn decide(&mut self, shell: &mut impl Shell) -> Turn {
+        let began = shell.now();
         let caught_up = self.catch_up(shell);
-        Turn(caught_up.map(|()| converge(&self.node, shell.now())))
+        let round = caught_up.map(|()| converge(&self.node, shell.now()));
+        Turn { round, began }
     }
 
     /// The second half of a turn. Says when the next is due if nothing happens.
     pub fn carry_out(&mut self, turn: Turn, shell: &mut impl Shell) -> Option<Time> {
-        let wake_at = match turn.0.and_then(|round| self.follow(&round, shell)) {
+        let wake_at = match turn.round.and_then(|round| self.follow(&round, shell)) {
             Ok(wake_at) => {
                 self.outage = None;
                 wake_at
             }
-            Err(lost) => Some(self.lost(lost, shell)),
+            Err(lost) => Some(self.lost(lost, turn.began, shell)),
         };
         earliest([wake_at, self.node.fitness.trial_at()])
     }
@@ -258,11 +263,12 @@ impl Driver {
     }
 
     /// Notes that systemd is out of reach, and says when to try again.
-    fn lost(&mut self, Lost(error): Lost, shell: &mut impl Shell) -> Time {
+    fn lost(&mut self, Lost(error): Lost, began: Time, shell: &mut impl Shell) -> Time {
         let now = shell.now();
         let (since, pause) = match self.outage.take() {
             Some(last) => (last.since, (last.pause * 2).min(SLOWEST_RECONNECT)),
-            None => (now, FIRST_RECONNECT),
+            // A call that timed out has used the patience up.
+            None => (began, FIRST_RECONNECT),
         };
         self.connected = false;
         self.actor(shell).try_disk();

@@ -67,6 +67,13 @@ impl<'a> Links<'a> {
         falling.get(name).copied().filter(|cause| *cause != name)
     }
 
+    /// These units, and those that systemd restarts along with any of them.
+    pub fn restarting_with(&self, names: &BTreeSet<&UnitName>) -> Causes<'a> {
+        let is_root =
+            |local: &Local| files_of(local).is_some_and(|it| names.contains(&it.entry.name));
+        self.spread(is_root, |files| bound(files).collect())
+    }
+
     /// Whether a launched timer, socket or path unit starts this unit.
     pub fn is_triggered(&self, name: &UnitName) -> bool {
         let triggered = self.triggered.get_or_init(|| {

@@ -1,15 +1,17 @@
 //! Keeps a crash loop from flooding the store.
 //!
-//! The status of a copy that keeps restarting is held for a pause that grows. Any other verdict,
-//! and any other version, ends the pause at once. Only a status from between two runs is held: a
-//! leader of release 2.0.0 would take one that stays active for a copy that is ready.
+//! The status of a copy that keeps restarting is held for a pause that grows, and so are those of
+//! the copies that restart with it. The end of the loop, or another version, ends the pause at
+//! once. Only a status from between two runs is held: a leader of release 2.0.0 would take one
+//! that stays active for a copy that is ready.
 
+use super::links::Links;
 use super::node::Node;
 use super::report::Report;
 use crate::Time;
 use fleet_model::readiness::Readiness;
-use fleet_model::{Reason, Status, UnitName};
-use std::collections::BTreeMap;
+use fleet_model::{Progress, Reason, Status, UnitName};
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 /// So many restarts are reported one by one, or as many as `MoveAfterFailures=` counts.
@@ -30,19 +32,22 @@ struct Held {
 impl Pacer {
     /// Puts held statuses in place of newer ones, and says when the first of those is due.
     pub fn hold_back(&mut self, report: &mut Report, node: &Node, now: Time) -> Option<Time> {
+        let restless = restless(report, node);
         self.0.retain(|name, held| {
-            let status = report.units.get(name);
-            status.is_some_and(|status| is_looping(status) && status.serial == held.status.serial)
+            let status = report.units.get(name).filter(|_| restless.contains(name));
+            status.is_some_and(|status| status.serial == held.status.serial)
         });
         let mut due = Vec::new();
-        for (name, status) in report.units.iter_mut().filter(|(_, it)| is_looping(it)) {
+        for name in restless {
+            let Some(status) = report.units.get_mut(name) else {
+                continue;
+            };
             match self.0.get(name) {
-                Some(held) if held.status == *status => {}
                 Some(held) if now < held.until => {
+                    due.extend((held.status != *status).then_some(held.until));
                     status.clone_from(&held.status);
-                    due.push(held.until);
                 }
-                last if may_be_held(name, status, node) => {
+                last if !status.is_up() => {
                     let pause = last.map_or(FIRST_PAUSE, |it| (it.pause * 2).min(LONGEST_PAUSE));
                     let held = Held {
                         status: status.clone(),
@@ -58,18 +63,32 @@ impl Pacer {
     }
 }
 
-fn is_looping(status: &Status) -> bool {
-    matches!(
-        status.readiness,
-        Some(Readiness::Unhealthy(Reason::Failed {
-            restarting: true,
-            ..
-        }))
-    )
+/// The copies whose statuses are paced.
+fn restless<'a>(report: &Report, node: &'a Node) -> BTreeSet<&'a UnitName> {
+    let looping = report
+        .units
+        .iter()
+        .filter(|(name, it)| is_looping(name, it, node));
+    let looping: BTreeSet<&UnitName> = looping.map(|(name, _)| name).collect();
+    if looping.is_empty() {
+        return BTreeSet::new();
+    }
+    // A copy with a fault of its own, or with work in hand, has news of its own.
+    let only_follows = |status: &Status| {
+        status.progress == Progress::Settled
+            && !matches!(status.readiness, Some(Readiness::Unhealthy(_)))
+    };
+    let affected = Links::of(node).restarting_with(&looping).into_keys();
+    affected
+        .filter(|name| looping.contains(name) || report.units.get(*name).is_some_and(only_follows))
+        .collect()
 }
 
-fn may_be_held(name: &UnitName, status: &Status, node: &Node) -> bool {
+fn is_looping(name: &UnitName, status: &Status, node: &Node) -> bool {
+    let Some(Readiness::Unhealthy(Reason::Failed { restarting, .. })) = status.readiness else {
+        return false;
+    };
     let wanted = node.units.get(name).and_then(|local| local.wanted());
     let counted = wanted.map_or(0, |(_, files)| files.nature.move_after_failures);
-    !status.is_up() && status.restarts >= counted.max(EXACT_RESTARTS)
+    restarting && status.restarts >= counted.max(EXACT_RESTARTS)
 }

@@ -71,6 +71,24 @@ fn an_hour_of_crashes_is_unhealthy_throughout_and_writes_little() {
 }
 
 #[test]
+fn a_unit_that_restarts_with_a_crash_loop_writes_little_too() {
+    let mut rig = Rig::default();
+    rig.launch("web", "");
+    rig.launch("side", "[Unit]\nRequires=web.service");
+    for _ in 0..1_000 {
+        crash(&mut rig, 1);
+        rig.follow("side", false);
+        rig.pass(20);
+        rig.follow("side", true);
+    }
+    let statuses = rig.statuses("side");
+    assert!(statuses.len() < 50, "{}", statuses.len());
+    assert!(!statuses.into_iter().any(is_unhealthy));
+    rig.pass(5_000);
+    assert_eq!(rig.readiness("side"), Readiness::Ready);
+}
+
+#[test]
 fn failures_that_move_a_unit_are_reported_one_by_one() {
     let mut rig = Rig::default();
     rig.launch("web", "MoveAfterFailures=20");

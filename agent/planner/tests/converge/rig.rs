@@ -121,6 +121,12 @@ impl Rig {
         self.machine.enter(&name(stem), "active").restarts += 1;
     }
 
+    /// The service stops or starts because a unit that it requires does.
+    pub fn follow(&mut self, stem: &str, up: bool) {
+        self.machine
+            .enter(&name(stem), if up { "active" } else { "activating" });
+    }
+
     pub fn fail(&mut self, stem: &str) {
         self.machine.enter(&name(stem), "failed").failure = Some("signal".into());
     }
