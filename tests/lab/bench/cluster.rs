@@ -68,7 +68,8 @@ struct Rest {
 fn at_rest(rig: &Rig, period: Duration, writes: impl Fn() -> f64) -> Rest {
     let units = units("many", 0..300);
     rig.provide(&units).start(&units);
-    sleep(secs(3));
+    // Each copy is reported once more, when `ReadySec=` is over.
+    sleep(secs(8));
     let (began, cpu, written) = (Instant::now(), rig.cpu(), writes());
     sleep(period);
     let seconds = began.elapsed().as_secs_f64();

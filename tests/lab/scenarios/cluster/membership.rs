@@ -171,6 +171,8 @@ fn an_idle_cluster_writes_nothing(lab: &Lab) {
     let empty = cluster.etcd.revision();
     a.run(format!("fleetctl start all fenced {}", instances("web", 6)));
     a.fails("fleetctl start pending");
+    // Each copy is reported once more, when `ReadySec=` is over.
+    cluster.etcd.wait_quiet(secs(7));
 
     let revision = cluster.etcd.revision();
     assert!(revision > empty);

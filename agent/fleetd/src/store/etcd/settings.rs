@@ -131,7 +131,7 @@ fn parse_endpoint(endpoint: &str) -> Result<Uri, String> {
 fn read_pem<T: PemObject>(key: &str, path: &Path, what: &str) -> Result<Vec<u8>, String> {
     let shown = path.display();
     let bytes = fs::read(path).map_err(|error| format!("cannot read {key} {shown}: {error}"))?;
-    let pem = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes);
+    let pem = fleet_model::bom::strip_bytes(&bytes);
     match T::from_pem_slice(pem) {
         Ok(_) => Ok(pem.to_vec()),
         Err(_) => Err(format!("{key} {shown} holds no {what} in PEM form")),
