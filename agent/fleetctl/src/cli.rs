@@ -1,8 +1,7 @@
 //! The command line. Help, man pages and completions all come from these definitions.
 
-pub use crate::args::{Etcd2, Freeze, Import, Limit};
-
 use crate::args::{AcceptStore, Create, GLOBAL, Globals, Journal, List, Lower, Raise, Ssh, Status};
+use crate::args::{Freeze, Import};
 use crate::format::Format;
 use clap::{CommandFactory, Parser, Subcommand, ValueHint};
 use std::path::PathBuf;

@@ -35,7 +35,6 @@ use clap::FromArgMatches;
 use cli::{Cli, Command};
 use client::Client;
 use fleet_model::api::Verb;
-use out::exit_code as verdict;
 use remote::Remote;
 use ssh::Ssh;
 use std::{env, process::ExitCode, sync::Arc};

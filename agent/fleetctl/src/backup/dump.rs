@@ -1,8 +1,11 @@
 //! Saved JSON, and the keys in a dump of etcd v2, however it was saved.
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Result, bail, ensure};
+use encoding_rs::{UTF_8, UTF_16BE, UTF_16LE};
+use fleet_model::bom;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
+use std::borrow::Cow;
 use std::collections::BTreeMap;
 
 /// Values by key. Every key starts with a slash.
@@ -11,9 +14,10 @@ pub type Keys = BTreeMap<String, String>;
 /// The JSON values in a file, of which there are several if answers were appended to it.
 pub fn values(bytes: &[u8]) -> Result<Vec<Value>> {
     let text = text(bytes)?;
-    let (mut rest, mut values) = (text.as_str(), Vec::new());
+    let (mut rest, mut values) = (&*text, Vec::new());
     loop {
-        rest = rest.trim_start_matches(|c: char| c.is_whitespace() || c == '\u{feff}');
+        // Each of several files that were joined may have a byte order mark.
+        rest = bom::strip(rest.trim_start()).trim_start();
         if rest.starts_with("HTTP/") {
             // `curl -i` keeps the headers.
             let head = rest.split_inclusive('\n');
@@ -42,21 +46,23 @@ pub fn flaw<T: DeserializeOwned>(bytes: &[u8]) -> Option<serde_json::Error> {
     let text = text(bytes).ok()?;
     let (before, object) = text.split_at(text.find('{')?);
     let blank = |c| if c == '\n' { c } else { ' ' };
-    let before = before.trim_start_matches('\u{feff}').chars().map(blank);
+    let before = bom::strip(before).chars().map(blank);
     let text = before.collect::<String>() + object;
     T::deserialize(&mut serde_json::Deserializer::from_str(&text)).err()
 }
 
-fn text(bytes: &[u8]) -> Result<String> {
-    let utf16 = |unit: fn([u8; 2]) -> u16| {
-        let units: Vec<u16> = bytes.as_chunks().0.iter().copied().map(unit).collect();
-        String::from_utf16(&units).context("it is damaged UTF-16; save it again")
-    };
-    match bytes {
-        [0xff, 0xfe, ..] | [1..0x80, 0, ..] => utf16(u16::from_le_bytes),
-        [0xfe, 0xff, ..] | [0, 1..0x80, ..] => utf16(u16::from_be_bytes),
+fn text(bytes: &[u8]) -> Result<Cow<'_, str>> {
+    // This counts only without a byte order mark. JSON begins with an ASCII character.
+    let unmarked = match bytes {
         [0x1f, 0x8b, ..] => bail!("it is compressed; use `zcat FILE | fleetctl import -`"),
-        _ => String::from_utf8(bytes.into()).context("it is not JSON in UTF-8 or UTF-16"),
+        [1..0x80, 0, ..] => UTF_16LE,
+        [0, 1..0x80, ..] => UTF_16BE,
+        _ => UTF_8,
+    };
+    match unmarked.decode(bytes) {
+        (text, _, false) => Ok(text),
+        (_, encoding, _) if encoding == UTF_8 => bail!("it is not JSON in UTF-8 or UTF-16"),
+        _ => bail!("it is damaged UTF-16; save it again"),
     }
 }
 

@@ -1,7 +1,7 @@
 //! fleet 1.0's registry in a live etcd, over the v2 API.
 
 use super::fleet1;
-use crate::cli::{Etcd2, Limit};
+use crate::args::{Etcd2, Limit};
 use crate::client::tls;
 use crate::out;
 use anyhow::{Context, Result, anyhow, bail, ensure};

@@ -1,7 +1,7 @@
 //! fleet 1.0's registry: its keys in etcd v2, read as units and machines.
 
 use super::dump::Keys;
-use super::source::Source;
+use super::found::Source;
 use anyhow::{Result, bail};
 use fleet_model::backup::{Machine, Unit};
 use fleet_model::{Hash, MachineId, Rules, State, UnitFile, UnitName, UnitText};

@@ -3,19 +3,20 @@
 mod dump;
 mod etcd2;
 mod fleet1;
+mod found;
 mod report;
 mod source;
 #[cfg(test)]
 mod tests;
 
 use crate::client::Client;
-use crate::{cli, out, verdict, warnings};
+use crate::{args, out, warnings};
 use anyhow::{Context, Result, bail, ensure};
 use fleet_model::backup::{self, Import, Imported};
 use fleet_model::{HoldCause, HoldStage, bom, limits};
+pub use found::Source;
 use serde::Deserialize;
 use serde::de::IgnoredAny;
-pub use source::Source;
 use std::fs::File;
 use std::io::{BufRead, BufReader, Write};
 use std::os::unix::fs::OpenOptionsExt;
@@ -29,7 +30,7 @@ const PART_UNITS: usize = 5000;
 pub fn export(client: &Client, file: Option<&Path>) -> Result<()> {
     let failed = "Error exporting";
     // As the agent wrote it, so that an older fleetctl loses nothing that it does not know.
-    let bytes = client.export().context(failed)?;
+    let (bytes, is_whole) = client.export().context(failed)?;
     let Some(units) = count_units(&bytes[..])? else {
         bail!(
             "{failed}: the answer is not a whole export; check that --endpoint names a fleet agent"
@@ -41,9 +42,14 @@ pub fn export(client: &Client, file: Option<&Path>) -> Result<()> {
         .filter(|hold| hold.stage == HoldStage::Held)
         .peekable();
     let any_held = holds.peek().is_some();
-    let store_lost_data = holds.any(|hold| hold.cause != HoldCause::Imported);
-    let doubt = "machines are on hold, so the export may lack units that they run; see `fleetctl \
-                 accept-store`, or `fleetctl forget-machine` for one that is gone";
+    let may_lack_data = !is_whole || holds.any(|hold| hold.cause != HoldCause::Imported);
+    let doubt = match is_whole {
+        false => "the export lacks the records that cannot be read",
+        true => {
+            "machines are on hold, so the export may lack units that they run; see `fleetctl \
+             accept-store`, or `fleetctl forget-machine` for one that is gone"
+        }
+    };
     match file.filter(|file| *file != Path::new("-")) {
         Some(file) => {
             let writing = || format!("Error writing {file:?}");
@@ -52,7 +58,7 @@ pub fn export(client: &Client, file: Option<&Path>) -> Result<()> {
                 .is_ok_and(|old| old.is_file() && old.len() > 0)
             {
                 ensure!(
-                    !store_lost_data,
+                    !may_lack_data,
                     "{failed}: {file:?} is kept, because {doubt}"
                 );
                 let cure = "remove it, or give another name";
@@ -69,7 +75,7 @@ pub fn export(client: &Client, file: Option<&Path>) -> Result<()> {
         }
         None => out::document(&String::from_utf8_lossy(&bytes)),
     }
-    ensure!(!store_lost_data, "Do not keep this as a backup: {doubt}");
+    ensure!(!may_lack_data, "Do not keep this as a backup: {doubt}");
     if any_held {
         out::warn(doubt);
     }
@@ -115,7 +121,7 @@ fn save(file: &Path, bytes: &[u8]) -> std::io::Result<()> {
     File::open(folder)?.sync_all()
 }
 
-pub fn import(client: &Client, args: &cli::Import, timeout: cli::Limit) -> Result<ExitCode> {
+pub fn import(client: &Client, args: &args::Import, timeout: args::Limit) -> Result<ExitCode> {
     let mut source = Source::open(&args.source, &args.etcd, timeout)
         .context("Error reading the source; nothing was imported")?;
     warnings::show(&source.warnings);
@@ -138,7 +144,7 @@ pub fn import(client: &Client, args: &cli::Import, timeout: cli::Limit) -> Resul
         Err(error) if args.dry_run => return Err(error).context("Error checking the import"),
         other => Some(other.context("Error importing; it is safe to run the import again")?),
     };
-    Ok(verdict(report::print(&source, answer, args.dry_run)))
+    Ok(out::exit_code(report::print(&source, answer, args.dry_run)))
 }
 
 fn store(
@@ -184,7 +190,7 @@ fn parts(units: &[backup::Unit]) -> Vec<Vec<backup::Unit>> {
     parts
 }
 
-pub fn freeze(args: &cli::Freeze, timeout: cli::Limit) -> Result<()> {
+pub fn freeze(args: &args::Freeze, timeout: args::Limit) -> Result<()> {
     let version = if args.undo {
         fleet1::ENGINE_VERSION
     } else {

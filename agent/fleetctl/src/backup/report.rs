@@ -1,6 +1,6 @@
 //! Says what an import did, and what it skipped.
 
-use super::source::Source;
+use super::found::Source;
 use crate::{machines, out};
 use fleet_model::backup::{Drain, Imported, Outcome, Placement};
 

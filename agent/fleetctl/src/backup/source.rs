@@ -1,31 +1,14 @@
-//! What an import reads, whichever kind of source it is.
+//! Reads the source of an import, whichever kind it is.
 
+use super::found::Source;
 use super::{dump, etcd2, fleet1};
-use crate::cli::{Etcd2, Limit};
+use crate::args::{Etcd2, Limit};
 use anyhow::{Context, Result, bail, ensure};
 use fleet_model::backup::{self, Backup, Header};
 use fleet_model::{State, Warning};
 use serde_json::Value;
 use std::collections::BTreeSet;
 use std::io::Read;
-
-#[derive(Debug, Default, PartialEq, Eq)]
-pub struct Source {
-    pub units: Vec<backup::Unit>,
-    pub machines: Vec<backup::Machine>,
-    pub skipped: Vec<Skipped>,
-    pub warnings: Vec<Warning>,
-    /// It is a live fleet 1.0 that has machines, and has not been frozen.
-    pub engine_runs: bool,
-}
-
-#[derive(Debug, PartialEq, Eq)]
-pub struct Skipped {
-    pub what: String,
-    pub why: String,
-    /// Something is lost that the source had in force.
-    pub matters: bool,
-}
 
 impl Source {
     /// `place` is a URL, a file, or `-`.
@@ -79,14 +62,6 @@ impl Source {
             machines: backup.machines,
             ..Self::default()
         })
-    }
-
-    pub fn skip(&mut self, what: impl ToString, why: impl ToString, matters: bool) {
-        self.skipped.push(Skipped {
-            what: what.to_string(),
-            why: why.to_string(),
-            matters,
-        });
     }
 
     /// Without the units that the agent would refuse, and without places that no unit needs.

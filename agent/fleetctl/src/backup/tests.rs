@@ -1,4 +1,3 @@
-use super::source::Source;
 use super::*;
 use fleet_model::{Hash, State, UnitText};
 use serde_json::{Value, json};

@@ -94,8 +94,11 @@ impl Client {
         self.post_machines("/forget-machines", machines)
     }
 
-    pub fn export(&self) -> Result<Vec<u8>> {
-        self.whole(self.send("/export", None, self.timeout)?)
+    /// Also says whether it is whole. The agent warns of each record that it leaves out.
+    pub fn export(&self) -> Result<(Vec<u8>, bool)> {
+        let response = self.send("/export?partial=true", None, self.timeout)?;
+        let is_whole = !response.headers().contains_key(api::WARNING_HEADER);
+        Ok((self.whole(response)?, is_whole))
     }
 
     /// Safe to send twice, like a read.

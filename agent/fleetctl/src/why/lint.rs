@@ -73,7 +73,7 @@ pub fn lint(args: &Lint) -> Result<ExitCode> {
             );
         }
     }
-    Ok(crate::verdict(findings.is_empty()))
+    Ok(crate::out::exit_code(findings.is_empty()))
 }
 
 /// The directory's other files are read too, since they say which units are fleet's.

@@ -1,6 +1,7 @@
 //! `GET /export` and `POST /import`. An import only adds: what the store has is never changed.
 
 use super::context::Api;
+use super::set_aside::SetAside;
 use super::view::{ReadView, View, at, keys_under, under};
 use super::{change, reserve};
 use crate::batch;
@@ -19,7 +20,8 @@ use std::collections::BTreeMap;
 /// In the journal, whose rate limit would drop some if each had an entry.
 const UNITS_PER_ENTRY: usize = 100;
 
-pub fn export(api: &Api, caller: &Caller) -> Result<Response> {
+/// An export that lacks a record must not pass for a backup, so it takes `partial` to get one.
+pub fn export(api: &Api, caller: &Caller, partial: bool) -> Result<Response> {
     let store = &*api.shared.store;
     let mut ranges = Vec::from([UNITS, PLANS, OVERRIDES].map(under));
     ranges.extend([MACHINES, NODES].map(keys_under));
@@ -28,25 +30,31 @@ pub fn export(api: &Api, caller: &Caller) -> Result<Response> {
         Ok::<_, Failure>((Txn::default(), View::from(listing)))
     })?;
     let holds = view.keys(NODES).filter(|key| matches!(key, Key::Hold(_)));
-    let backup = backup_of(&view, &View::read(store, holds.map(at))?)?;
+    let (holds, mut set_aside) = (View::read(store, holds.map(at))?, SetAside::default());
+    let backup = backup_of(&view, &holds, &mut set_aside);
     drop(view);
+    if let Some(failure) = set_aside.failure().filter(|_| !partial) {
+        return Err(failure);
+    }
     let count = backup.units.len();
     caller.asked(format!("export {count} units")).send();
     let mut body = serde_json::to_vec_pretty(&backup)
         .map_err(|error| Failure::new(StatusCode::INTERNAL_SERVER_ERROR, error.to_string()))?;
     body.push(b'\n');
-    Ok(reply::bytes(StatusCode::OK, reply::JSON, body.into()))
+    Ok(set_aside.warn(reply::bytes(StatusCode::OK, reply::JSON, body.into())))
 }
 
-fn backup_of(view: &View, holds: &View) -> Result<Backup> {
+fn backup_of(view: &View, holds: &View, set_aside: &mut SetAside) -> Backup {
     let mut units = Vec::new();
     let mut homes: BTreeMap<UnitName, Vec<MachineId>> = BTreeMap::new();
     for key in view.keys(UNITS) {
         // An import would run a one-off command again.
-        if let (Key::Unit(name), Some(unit)) = (&key, view.get(&key)?)
+        if let (Key::Unit(name), Some(unit)) = (&key, set_aside.get(view, &key))
             && !run::is_run(name)
         {
-            let plan: Plan = view.get(&Key::Plan(name.clone()))?.unwrap_or_default();
+            let plan: Plan = set_aside
+                .get(view, &Key::Plan(name.clone()))
+                .unwrap_or_default();
             homes.insert(name.clone(), plan.machines);
             units.push(import::exported(name.clone(), &unit));
         }
@@ -58,7 +66,9 @@ fn backup_of(view: &View, holds: &View) -> Result<Backup> {
     };
     for key in view.keys(MACHINES).chain(view.keys(OVERRIDES)) {
         if let Key::Machine(id) | Key::Overrides(id) = &key {
-            let overrides: Overrides = view.get(&Key::Overrides(id.clone()))?.unwrap_or_default();
+            let overrides: Overrides = set_aside
+                .get(view, &Key::Overrides(id.clone()))
+                .unwrap_or_default();
             describe(id, &mut |it| {
                 (it.metadata, it.drained) = (overrides.metadata.clone(), overrides.drained);
             });
@@ -66,7 +76,7 @@ fn backup_of(view: &View, holds: &View) -> Result<Backup> {
     }
     // A unit that waits for a machine on hold has no plan that says so.
     for key in holds.keys(NODES) {
-        if let (Key::Hold(id), Some(hold)) = (&key, holds.get::<Hold>(&key)?) {
+        if let (Key::Hold(id), Some(hold)) = (&key, set_aside.get::<Hold>(holds, &key)) {
             let waits = |name: &&UnitName| homes.get(*name).is_some_and(Vec::is_empty);
             let waiting = hold.units.iter().filter(waits);
             describe(id, &mut |it| it.units.extend(waiting.clone().cloned()));
@@ -77,12 +87,12 @@ fn backup_of(view: &View, holds: &View) -> Result<Backup> {
             describe(id, &mut |it| it.units.extend([name.clone()]));
         }
     }
-    Ok(Backup {
+    Backup {
         kind: backup::KIND.into(),
         format: backup::FORMAT,
         units,
         machines: machines.into_values().collect(),
-    })
+    }
 }
 
 pub fn import(api: &Api, caller: &Caller, body: &[u8]) -> Result<Response> {

@@ -80,7 +80,9 @@ pub static ROUTES: &[Route] = &[
     route("POST", "moves", Read, Async(|api, call| Box::pin(follow::begin(api, call)))),
 
     // Backups. An export may hold secrets that no read shows.
-    route("GET", "export", Write, Blocking(|api, call| backup::export(api, &call.caller))),
+    route("GET", "export", Write, Blocking(|api, call| {
+        backup::export(api, &call.caller, call.query.is_true("partial"))
+    })),
     route("POST", "import", Write, Blocking(|api, call| {
         backup::import(api, &call.caller, &call.body)
     })),
