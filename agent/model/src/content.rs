@@ -105,15 +105,17 @@ impl Extras {
 
     /// The same, for a release with these keys.
     pub fn version_with_keys(&self, keys: KeyTable, text: &UnitText) -> Hash {
+        // "Soft" keys are those whose change restarts nothing.
         let soft = keys.under(self.rules).filter(|key| !key.restarts);
         let soft = Vec::from_iter(soft.flat_map(Key::spellings));
-        let firm = |text: &UnitText| match soft.iter().any(|key| text.as_str().contains(key)) {
-            true => text.file().without(SECTION, &soft).text(),
-            false => text.clone(),
-        };
+        let without_soft =
+            |text: &UnitText| match soft.iter().any(|key| text.as_str().contains(key)) {
+                true => text.file().without(SECTION, &soft).text(),
+                false => text.clone(),
+            };
         let mut parts = Vec::new();
         for (name, drop_in) in &self.drop_ins {
-            let drop_in = firm(drop_in);
+            let drop_in = without_soft(drop_in);
             if !drop_in.as_str().is_empty() {
                 parts.push(format!("drop-in {name} {}", drop_in.hash()));
             }
@@ -128,7 +130,7 @@ impl Extras {
             let newest = restarting.filter_map(|key| key.since.stored()).max();
             parts.extend(newest.map(|version| format!("rules {version}")));
         }
-        let text = firm(text).hash();
+        let text = without_soft(text).hash();
         match parts.is_empty() {
             true => text,
             false => Hash::of(format!("{text}\n{}", parts.join("\n")).as_bytes()),

@@ -21,4 +21,6 @@ pub const INSTANCES: u32 = 10_000;
 /// Moves of one unit for `MoveAfterFailures=`. What fails on more machines is not their fault.
 pub const FAILURE_MOVES: usize = 5;
 /// Units that one rebalance moves, so that its record fits in any store.
-pub const TRANSFERS: usize = 2000;
+pub const MOVES: usize = 2000;
+/// The name that [`MOVES`] was released under.
+pub const TRANSFERS: usize = MOVES;

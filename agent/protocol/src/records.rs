@@ -27,7 +27,7 @@ pub fn matters(key: &str) -> bool {
     key.starts_with(EVENTS)
         || !matches!(
             Key::parse(key),
-            None | Some(Key::Past(..) | Key::Peer { .. })
+            None | Some(Key::Past(..) | Key::Previous(_) | Key::Peer { .. })
         )
 }
 

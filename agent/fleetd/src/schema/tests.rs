@@ -12,7 +12,10 @@ use serde_json::Value;
 use std::collections::BTreeMap;
 
 fn sample() -> BTreeMap<String, Value> {
-    serde_json::from_str(include_str!("format-1.json")).unwrap()
+    // The second has the keys that release 2.0.0 did not.
+    let files = [include_str!("format-1.json"), include_str!("added.json")];
+    let records = |file| serde_json::from_str::<BTreeMap<String, Value>>(file).unwrap();
+    files.into_iter().flat_map(records).collect()
 }
 
 /// Whether `new` says all that `old` does. A later release may add fields.
@@ -69,7 +72,7 @@ fn every_record_of_format_1_opens_whole() {
             None if key.starts_with(EVENTS) => whole::<Vec<Event>>,
             None if key.contains("/asks/") => whole::<Question>,
             None if key.contains("/answers/") => whole::<Result<Logs, String>>,
-            Some(Key::Previous(_)) => panic!("{key} is younger than the sample"),
+            Some(Key::Previous(_)) => whole::<fleet_model::deploy::Previous>,
             None => panic!("{key} is no longer known"),
         };
         check(&key, &value);
@@ -92,6 +95,6 @@ fn the_sample_has_each_key_that_the_table_lists() {
             parts.all(|(ours, theirs)| ours == theirs || ours == ours.to_uppercase())
                 && key.matches('/').count() >= pattern.matches('/').count()
         };
-        assert!(sample.keys().any(fits), "add {pattern} to format-1.json");
+        assert!(sample.keys().any(fits), "add {pattern} to added.json");
     }
 }

@@ -112,8 +112,8 @@ pub fn deploy(stored: &Stored, ask: &Ask) -> Result<Deployment, String> {
     })
 }
 
-/// The doomed units that an outgoing version depends on. Without them its instances would all
-/// fall at once, and there would be nothing to go back to.
+/// The units to be pruned that an outgoing version depends on. Without them its instances would
+/// all stop at once, and there would be nothing to go back to.
 fn still_needed(
     stored: &Stored,
     units: &BTreeMap<UnitName, Option<Unit>>,

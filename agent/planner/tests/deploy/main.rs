@@ -1,5 +1,6 @@
 //! `deploy` and the rollouts of `place`, together, as the API and the engine drive them.
 
+mod ownership;
 mod rig;
 
 use fleet_model::deploy::Stage;
@@ -89,7 +90,7 @@ fn a_batch_changes_several_at_once() {
 #[test]
 fn a_failure_sends_the_changed_ones_back_the_failed_one_first() {
     let mut rig = three_running("");
-    rig.doomed.push("web@2 /v2");
+    rig.failing.push("web@2 /v2");
     rig.apply(&[web(2, "")]);
     rig.run(40);
     assert_eq!(
@@ -105,7 +106,7 @@ fn a_failure_sends_the_changed_ones_back_the_failed_one_first() {
 fn a_new_leader_changes_nothing_in_the_outcome() {
     for second in 0..25 {
         let mut rig = three_running("");
-        rig.doomed.push("web@3 /v2");
+        rig.failing.push("web@3 /v2");
         rig.apply(&[web(2, "")]);
         rig.run(second);
         rig.change_leader();
@@ -146,7 +147,7 @@ fn a_version_that_suits_no_machine_costs_at_most_one_instance_for_a_moment() {
 #[test]
 fn a_later_apply_takes_over_and_goes_back_to_the_last_good_version() {
     let mut rig = three_running("");
-    rig.doomed.push("web@1 /v3");
+    rig.failing.push("web@1 /v3");
     rig.apply(&[web(2, "")]);
     rig.run(2);
     rig.apply(&[web(3, "")]);
@@ -169,7 +170,7 @@ fn applying_the_old_files_again_restarts_only_what_had_changed() {
 #[test]
 fn an_instance_born_during_a_failed_rollout_goes_back_too() {
     let mut rig = three_running("");
-    rig.doomed.push("web@2 /v2");
+    rig.failing.push("web@2 /v2");
     rig.apply(&[web(2, "")]);
     rig.ask(&Ask::Scale {
         template: name(WEB),

@@ -26,8 +26,8 @@ pub struct Rig {
     assignments: BTreeMap<(MachineId, UnitName), Assignment>,
     statuses: BTreeMap<(MachineId, UnitName), Status>,
     /// `UNIT PROGRAM` pairs that fail.
-    pub doomed: Vec<&'static str>,
-    /// Each start that is ordered: the seconds since the last request, the unit and its program.
+    pub failing: Vec<&'static str>,
+    /// Each start that is assigned: the seconds since the last request, the unit and its program.
     pub log: Vec<String>,
 }
 
@@ -69,7 +69,7 @@ impl Rig {
             rollout: None,
             assignments: BTreeMap::new(),
             statuses: BTreeMap::new(),
-            doomed: Vec::new(),
+            failing: Vec::new(),
             log: Vec::new(),
         }
     }
@@ -194,9 +194,9 @@ impl Rig {
                 self.assignments.remove(&key);
                 continue;
             }
-            let fails = self.doomed.contains(&&*label(name, &unit));
+            let fails = self.failing.contains(&&*label(name, &unit));
             let failure = Reason::Failed {
-                detail: "doomed".into(),
+                detail: "failing".into(),
                 restarting: false,
             };
             let status = Status {

@@ -3,9 +3,11 @@
 mod access;
 mod backup;
 mod batches;
+mod deployments;
 mod fleet1;
 mod limits;
 mod reads;
 mod rig;
 mod routes;
+mod validation;
 mod waits;
