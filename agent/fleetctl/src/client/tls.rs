@@ -71,10 +71,7 @@ fn certificates(flag: &str, path: &str) -> Result<Vec<CertificateDer<'static>>> 
 
 fn read(flag: &str, path: &str) -> Result<Vec<u8>> {
     let bytes = std::fs::read(path).with_context(|| format!("cannot read {flag} {path}"))?;
-    Ok(bytes
-        .strip_prefix("\u{feff}".as_bytes())
-        .unwrap_or(&bytes)
-        .to_vec())
+    Ok(fleet_model::bom::strip_bytes(&bytes).to_vec())
 }
 
 fn for_ureq(certificates: &[CertificateDer<'_>]) -> Vec<Certificate<'static>> {

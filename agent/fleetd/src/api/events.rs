@@ -1,11 +1,11 @@
 //! `GET /events`: the history, and with `follow=true` a stream that one watch feeds.
 
 use super::context::{Api, Call};
-use crate::engine::chronicle;
+use super::set_aside::SetAside;
 use crate::http::reply::{self, Failure, Response, Result};
 use crate::http::stream::HEARTBEAT;
 use crate::schema::EVENTS;
-use crate::store::Notice;
+use crate::store::{Notice, Range};
 use fleet_model::why::{Event, Events};
 use hyper::StatusCode;
 use std::sync::Arc;
@@ -24,10 +24,27 @@ pub async fn list(api: Arc<Api>, Call { query, .. }: Call) -> Result<Response> {
         return follow(&api, after).await;
     }
     api.work(move |api| {
-        let events = since(chronicle::history(&*api.shared.store)?, after);
-        Ok(reply::json(&Events { events }))
+        let (history, set_aside) = history(api)?;
+        let events = since(history, after);
+        Ok(set_aside.warn(reply::json(&Events { events })))
     })
     .await
+}
+
+/// Oldest first. A damaged page costs only its own events.
+fn history(api: &Api) -> Result<(Vec<Event>, SetAside)> {
+    let (mut events, mut damaged) = (Vec::new(), Vec::new());
+    for entry in (api.shared.store.read(&[Range::Prefix(EVENTS.into())])?).entries {
+        match page(&entry.value) {
+            Some(page) => events.extend(page),
+            None => damaged.push(entry.key),
+        }
+    }
+    Ok((events, damaged.into_iter().collect()))
+}
+
+fn page(value: &[u8]) -> Option<Vec<Event>> {
+    serde_json::from_slice(value).ok()
 }
 
 /// An id that the history has not reached comes from before a restore, and says nothing.
@@ -53,11 +70,11 @@ async fn follow(api: &Arc<Api>, after: u64) -> Result<Response> {
     };
     let opened = api.work(move |api| {
         let watch = api.shared.store.watch(EVENTS, Box::new(sink))?;
-        Ok((watch, chronicle::history(&*api.shared.store)?))
+        Ok((watch, history(api)?))
     });
-    let (watch, history) = opened.await?;
+    let (watch, (history, set_aside)) = opened.await?;
     let read_to = history.last().map_or(0, |last| last.id);
-    Ok(api.stream(|lines| async move {
+    let response = api.stream(|lines| async move {
         let _held = (slot, watch);
         let mut events = since(history, after);
         loop {
@@ -67,9 +84,9 @@ async fn follow(api: &Arc<Api>, after: u64) -> Result<Response> {
                 Ok(Some(changes)) => changes,
                 Err(_) => Vec::new(),
             };
-            let pages = (changes.iter())
-                .filter_map(|change| Some(chronicle::page(&change.key, change.value.as_ref()?)));
+            let pages = (changes.iter()).filter_map(|change| page(change.value.as_ref()?));
             events = pages.flatten().filter(|event| event.id > read_to).collect();
         }
-    }))
+    });
+    Ok(set_aside.warn(response))
 }

@@ -59,3 +59,42 @@ fn names(subject: &[u8]) -> der::Result<Vec<(&'static str, String)>> {
     }
     Ok(names)
 }
+
+#[cfg(test)]
+mod tests {
+    use super::names;
+
+    fn element(tag: u8, content: &[u8]) -> Vec<u8> {
+        [&[tag, content.len() as u8], content].concat()
+    }
+
+    /// `kind` is the last number of the identifier: 3 for CN, and 11 for OU.
+    fn attribute(kind: u8, string_tag: u8, value: &[u8]) -> Vec<u8> {
+        let (identifier, value) = (element(6, &[0x55, 4, kind]), element(string_tag, value));
+        element(0x30, &[identifier, value].concat())
+    }
+
+    #[test]
+    fn the_mark_is_found_in_each_type_of_string() {
+        let wide: Vec<u8> = b"readonly".iter().flat_map(|&letter| [0, letter]).collect();
+        let (utf8, printable, teletex, bmp) = (0x0c, 0x13, 0x14, 0x1e);
+        for (tag, value) in [
+            (utf8, &b"readonly"[..]),
+            (printable, b"readonly"),
+            (teletex, b"readonly"),
+            (bmp, &wide),
+        ] {
+            // Two attributes in one set, and not in the order that DER asks for.
+            let set = [attribute(11, tag, value), attribute(3, utf8, b"me")].concat();
+            let names = names(&element(0x31, &set)).unwrap();
+            assert!(names.contains(&("OU", "readonly".into())), "{names:?}");
+            assert!(names.contains(&("CN", "me".into())), "{names:?}");
+        }
+    }
+
+    #[test]
+    fn a_subject_that_is_cut_short_is_not_half_read() {
+        let subject = element(0x31, &attribute(3, 0x0c, b"me")).repeat(2);
+        assert!(names(&subject[..subject.len() - 1]).is_err());
+    }
+}

@@ -1,7 +1,7 @@
 //! Reads JSON from a client in bounded memory, and as leniently as Go's decoder does.
 
 use super::reply::{Failure, Result};
-use fleet_model::limits;
+use fleet_model::{bom, limits};
 use serde::de::value::MapAccessDeserializer;
 use serde::de::{self, Deserialize, DeserializeSeed, Deserializer, IntoDeserializer};
 use std::cell::Cell;
@@ -54,7 +54,7 @@ pub fn decode<'a, T: Deserialize<'a>>(body: &'a [u8], members: usize) -> Result<
 }
 
 fn parse<'a, T: Deserialize<'a>>(body: &'a [u8], members: usize) -> Result<T, Error> {
-    let body = body.strip_prefix("\u{feff}".as_bytes()).unwrap_or(body);
+    let body = bom::strip_bytes(body);
     check_shape(body, members)?;
     let parsed = T::deserialize(&mut serde_json::Deserializer::from_slice(body));
     let refusal = REFUSAL.take();

@@ -99,7 +99,7 @@ fn an_unreadable_record_of_any_kind_stops_no_read_of_the_rest() {
         ("overrides/m1", &["machines", "drain"]),
         ("node/m1/hold", &["reasons"]),
         ("rollouts/site", &[]),
-        ("events/1", &[]),
+        ("events/1", &["events"]),
     ] {
         let rig = running();
         rig.write([Op::Put(key.into(), b"{damaged".into())]);
