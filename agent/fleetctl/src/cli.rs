@@ -160,7 +160,7 @@ pub enum Command {
     Rebalance(crate::maintain::Rebalance),
     /// Set or remove a machine's metadata, over that of its fleet.conf
     ///
-    /// Units that the machine no longer suits leave it at once.
+    /// Units that the machine no longer suits leave it, paced as in a drain.
     SetMetadata(crate::maintain::Metadata),
     /// End the hold of machines whose units the store cannot vouch for
     ///

@@ -4,7 +4,7 @@ use crate::client::Client;
 use crate::retry::Outage;
 use crate::{machines, out};
 use anyhow::{Result, bail};
-use fleet_model::deploy::{Copy, Failure, Rollout, Stage};
+use fleet_model::deploy::{Blocked, Copy, Failure, Rollout, Stage};
 use fleet_model::{Reason, Serial, logs};
 use std::time::Instant;
 
@@ -95,6 +95,16 @@ pub fn follow(client: &Client, name: &str, asked: Option<Serial>) -> Result<bool
             bail!(
                 "the rollout waits for machine {id}, which is on hold; it goes on after `fleetctl accept-store {id}`"
             );
+        }
+        if let Some(Blocked { copy, reason, .. }) = &now.blocked {
+            let task = match now.failure {
+                Some(_) => "Going back",
+                None => "The rollout",
+            };
+            out::note(format_args!("{task} waits for {}: {reason}", label(copy)));
+            out::note("  It goes on by itself once the cause is gone.");
+            out::note(format_args!("  What to do: {}", reason.advice(&copy.unit)));
+            return Ok(false);
         }
         match now.stage {
             Stage::Done => out::line(format_args!(

@@ -17,7 +17,9 @@ pub struct Outcome {
     pub moved: usize,
     /// Units that could have moved, and did not.
     pub stuck: usize,
-    pub failed: usize,
+    /// Units that left, and are not ready.
+    pub unready: usize,
+    /// One of those has failed, and does not just lack a machine that works.
     pub paused: bool,
 }
 
@@ -113,6 +115,7 @@ fn report(stages: BTreeMap<Origin, Stage>, names: &Names) -> Outcome {
     let mut outcome = Outcome::default();
     for (Origin { name, from }, stage) in stages {
         let from = names.of(&from);
+        outcome.paused |= stage.is_own_failure();
         match stage {
             Stage::Moved { .. } => outcome.moved += 1,
             Stage::Stays { why, message } if why.is_by_design() => {
@@ -126,8 +129,7 @@ fn report(stages: BTreeMap<Origin, Stage>, names: &Names) -> Outcome {
                 ));
             }
             Stage::Failed { why } => {
-                outcome.failed += 1;
-                outcome.paused = true;
+                outcome.unready += 1;
                 let on = why
                     .machine
                     .map(|id| format!(" on {}", names.of(&id)))

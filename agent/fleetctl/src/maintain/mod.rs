@@ -103,9 +103,16 @@ pub fn drain(client: &Client, args: &Drain) -> Result<()> {
          itself once that unit is ready or stopped; `fleetctl undrain` ends it"
     );
     ensure!(
+        outcome.unready == 0,
+        "The drain of {machines} is not complete: {} left, and no working machine runs {}. It \
+         stays in force, and goes on once one does; `fleetctl undrain` ends it",
+        units(outcome.unready),
+        if outcome.unready == 1 { "it" } else { "them" }
+    );
+    ensure!(
         outcome.stuck == 0,
         "The drain of {machines} is not complete: {} could not leave. It stays in force, and \
-         goes on when a machine suits them; `fleetctl undrain` ends it",
+         goes on once the cause is gone; `fleetctl undrain` ends it",
         units(outcome.stuck)
     );
     out::line(format_args!("Drained {machines}"));
@@ -170,9 +177,9 @@ pub fn rebalance(client: &Client, args: &Rebalance) -> Result<()> {
     };
     let outcome = follow::follow(client, follow, &names)?;
     ensure!(
-        outcome.stuck + outcome.failed == 0,
+        outcome.stuck + outcome.unready == 0,
         "The rebalance ended after moving {}. Once the cause is removed, run `fleetctl rebalance` again",
-        units(outcome.moved + outcome.failed)
+        units(outcome.moved + outcome.unready)
     );
     out::line(format_args!(
         "Rebalanced by moving {}",

@@ -3,7 +3,8 @@
 use super::problem::Finding;
 use super::reasons::{awaits_engine, is_global, prevents_stop};
 use super::records::Records;
-use fleet_model::deploy::{Rollout, Stage};
+use fleet_model::deploy::{Blocked, Rollout, Stage};
+use fleet_model::moves::Stay;
 use fleet_model::readiness::Readiness;
 use fleet_model::why::{Exit, Problem, ProblemKind as Kind};
 use fleet_model::{
@@ -56,6 +57,14 @@ fn of_rollout(records: &Records, name: &str, rollout: &Rollout) -> Option<Proble
         );
         return Some(Finding::new(Kind::Unknown, what, advice).of_cluster());
     }
+    if let Some(Blocked { copy, reason, .. }) = &rollout.blocked {
+        let what = format!("rollout {name} waits for {}: {reason}", copy.unit);
+        return Some(Problem {
+            unit: Some(copy.unit.clone()),
+            machine: copy.machine.as_ref().map(|id| records.named(id)),
+            ..Finding::new(Kind::Rollout, what, reason.advice(&copy.unit)).of_cluster()
+        });
+    }
     let failure = rollout.failure.as_ref()?;
     let unit = &failure.copy.unit;
     let what = format!("rollout {name} failed at {unit}: {}", failure.reason);
@@ -83,13 +92,25 @@ fn of_placement(records: &Records, name: &UnitName, unit: &Unit) -> Vec<Problem>
     if let Some(plan) = plan
         && let Some(stay) = plan.stays().filter(|stay| stay.is_stuck())
     {
-        let drained = |id: &&MachineId| records.is_present(id) && records.is_drained(id);
-        problems.extend(plan.machines.iter().filter(drained).map(|id| {
-            let what = format!("the drain is stuck: {stay}");
-            Finding::new(Kind::Drain, what, stay.advice(id)).of_unit(records, name, Some(id))
-        }));
+        for id in plan.machines.iter().filter(|id| records.is_present(id)) {
+            let finding = of_stuck_move(stay, id, records.is_drained(id));
+            problems.extend(finding.map(|it| it.of_unit(records, name, Some(id))));
+        }
     }
     problems
+}
+
+fn of_stuck_move(stay: &Stay, from: &MachineId, is_drained: bool) -> Option<Finding> {
+    let (what, advice) = match stay {
+        _ if is_drained => ("the drain is stuck", stay.advice(from)),
+        Stay::Paused { unit } | Stay::Behind { unit, .. } => (
+            "its move is stuck",
+            format!("see `fleetctl explain {unit}`, and repair or stop that unit"),
+        ),
+        // It would move for its failures, which are a problem of their own.
+        _ => return None,
+    };
+    Some(Finding::new(Kind::Drain, format!("{what}: {stay}"), advice))
 }
 
 /// One decision may span transactions, so the plan alone does not show that it is stored.

@@ -1,6 +1,8 @@
 //! "All is well" is true.
 
 use crate::rig::{Rig, disk_full, id, name};
+use fleet_model::deploy::{Blocked, Copy, Rollout};
+use fleet_model::moves::{MoveState, Stay};
 use fleet_model::readiness::Readiness;
 use fleet_model::store_health::StoreMember;
 use fleet_model::why::{ProblemKind as Kind, SETTLING};
@@ -93,6 +95,28 @@ fn a_machine_that_cannot_act_is_named_even_with_no_units() {
     let mut rig = Rig::new();
     rig.records.machines.remove(&id("m1"));
     rig.has_only(Kind::Absent, "machine m1 is absent, and holds 1 unit");
+}
+
+#[test]
+fn a_rollout_or_a_move_that_cannot_go_on_is_a_problem() {
+    let mut rig = Rig::new();
+    let mut rollout = Rollout::new(5, 5);
+    rig.records.rollouts.insert("site".into(), rollout.clone());
+    rig.is_well();
+    let copy = Copy {
+        unit: name("web"),
+        machine: None,
+    };
+    rollout.blocked = Some(Blocked::new(copy, Reason::NoMachines));
+    rig.records.rollouts.insert("site".into(), rollout);
+    rig.has_only(Kind::Rollout, "rollout site waits for web.service");
+
+    let mut rig = Rig::new();
+    rig.records.plans.get_mut(&name("web")).unwrap().travel = Some(Box::new(MoveState {
+        stays: Some(Stay::Paused { unit: name("db") }),
+        ..MoveState::default()
+    }));
+    rig.has_only(Kind::Drain, "its move is stuck: db.service failed");
 }
 
 #[test]
