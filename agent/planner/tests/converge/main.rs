@@ -3,3 +3,4 @@
 mod fitness;
 mod readiness;
 mod rig;
+mod state_words;

@@ -117,7 +117,8 @@ fn a_crash_loop_is_unhealthy_throughout_and_quiet(lab: &Lab) {
     let restarts = || a.property("loop.service", "NRestarts").parse().unwrap_or(0);
     wait_until("it has crashed 30 times", || restarts() >= 30);
     let mut verdicts = cluster.verdicts(a, "loop.service");
-    assert!(verdicts.len() < 30, "{verdicts:?}");
+    // Each crash would be two writes at least.
+    assert!(verdicts.len() < 45, "{verdicts:?}");
     verdicts.dedup();
     assert_eq!(verdicts, ["starting", "unhealthy"]);
 

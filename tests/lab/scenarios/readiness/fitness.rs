@@ -1,11 +1,12 @@
 //! A machine that cannot act says so, gives back what it cannot take, and recovers by itself.
 
-use super::{AGENT, Published, SLEEPER, service};
+use super::{AGENT, Published, SLEEPER, pinned_to, service};
 use fleet_lab::{Host, Lab, holds_for, scenarios, secs, wait_eq, wait_until};
 
 scenarios![
     #[main]
     a_full_disk_makes_a_machine_unfit_until_there_is_room,
+    a_full_machine_still_lets_a_copy_go,
     a_machine_without_dbus_is_unfit_and_vouches_for_nothing,
 ];
 
@@ -62,6 +63,43 @@ fn a_full_disk_makes_a_machine_unfit_until_there_is_room(lab: &Lab) {
     holds_for(secs(3), "a fit machine tries nothing", || {
         written() == before
     });
+}
+
+fn a_full_machine_still_lets_a_copy_go(lab: &Lab) {
+    let cluster = lab.cluster(2);
+    let [good, full] = cluster.hosts();
+    let anywhere = format!("{SLEEPER}[X-Fleet]\nMachineMetadata=takes=yes\n");
+    let takes = |host: &Host, word| {
+        good.run(format!(
+            "fleetctl set-metadata {} takes={word}",
+            host.machine_id()
+        ));
+    };
+    takes(full, "yes");
+    good.put("old.service", &anywhere)
+        .put("new.service", &anywhere);
+    good.put(
+        "busy@.service",
+        format!("{SLEEPER}[X-Fleet]\n{}", pinned_to(good)),
+    );
+    good.run("fleetctl start old busy@1 busy@2 busy@3");
+    takes(good, "yes");
+    fill_unnoticed(full);
+
+    // The emptier machine gets it first, and cannot take it.
+    good.run("fleetctl start --no-block new");
+    good.wait_active("new.service");
+    assert!(cluster.unfit(full).contains("No space left"));
+    assert!(!full.is_loaded("new.service"));
+
+    // This one stays in the snapshot, but nothing can start it there.
+    takes(full, "no");
+    good.wait_active("old.service");
+    assert!(!full.is_active("old.service"));
+    full.fails("systemctl start old.service");
+
+    full.free_disk(STATE);
+    wait_until("it has gone", || !full.is_loaded("old.service"));
 }
 
 fn a_machine_without_dbus_is_unfit_and_vouches_for_nothing(lab: &Lab) {
