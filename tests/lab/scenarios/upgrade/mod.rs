@@ -7,7 +7,7 @@ mod estate;
 use fleet_lab::{Cluster, Host, Image, Lab, previous_package, scenarios, secs};
 
 use crate::cluster::engine;
-use crate::cluster::evidence::{active, undisturbed};
+use crate::cluster::evidence::{active, undisturbed, wait_running};
 use estate::{Estate, INSTANCES, NEW, OLD};
 
 scenarios![
@@ -15,6 +15,8 @@ scenarios![
     a_machine_of_the_previous_release_is_upgraded_in_mid_rollout,
     #[long]
     a_cluster_of_the_previous_release_is_upgraded_machine_by_machine,
+    #[long]
+    beside_the_previous_release_either_engine_rolls_back_drains_and_fails_over,
 ];
 
 fn previous(lab: &Lab) -> Image {
@@ -68,6 +70,46 @@ fn a_cluster_of_the_previous_release_is_upgraded_machine_by_machine(lab: &Lab) {
     estate.assert_whole(b, NEW);
     estate.roll_back(b);
     b.wait_for("fleetctl health");
+}
+
+fn beside_the_previous_release_either_engine_rolls_back_drains_and_fails_over(lab: &Lab) {
+    let conf = |_: &Host| "agent_ttl=10s".to_owned();
+    let cluster = lab.cluster_of(&previous(lab), &lab.etcd(), 2, conf);
+    let [new, old] = cluster.hosts();
+    let web = |command: &str| {
+        format!("[Service]\nExecStart=/bin/sh -c '{command}'\n[X-Fleet]\nInstances=2\nReadySec=2\n")
+    };
+    let apply = |host: &Host, command: &str| {
+        host.put("app/app-web@.service", web(command))
+            .try_run("fleetctl apply app")
+    };
+    apply(old, "sleep infinity").succeeded();
+    upgrade(&cluster.hosts, new);
+
+    for (leader, other) in [(new, old), (old, new)] {
+        make_leader(&cluster, leader);
+        // Both instances begin on the machine of the release that does not lead.
+        other.run(format!(
+            "fleetctl drain {0}; fleetctl undrain {0}",
+            leader.machine_id()
+        ));
+        assert_eq!(other.active_units("app-*").len(), 2);
+
+        apply(leader, "sleep 0.3; exit 1")
+            .failed()
+            .says("The new version failed");
+        wait_running(&cluster, "app-*", 2);
+        apply(other, &format!("sleep infinity; echo {}", leader.name())).succeeded();
+        for host in [leader, other] {
+            host.wait_for("fleetctl health");
+        }
+
+        other.power_cut();
+        wait_running(&cluster, "app-*", 2);
+        other.boot().wait_machines(2);
+        leader.wait_for("fleetctl health");
+        assert_eq!(other.active_units("app-*"), [""; 0]);
+    }
 }
 
 /// Installs this release on `host`, which must restart the agent and nothing else.
