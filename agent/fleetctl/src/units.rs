@@ -102,6 +102,15 @@ pub fn is_global(unit: &api::Unit) -> bool {
     Rules::of(&unit.name, &text(unit).file()).global
 }
 
+/// The directories of drop-ins that the unit shares with others, without their `.d`, the weakest
+/// first: `service` and `a-.service` for `a-b.service`.
+pub fn shared_drop_in_stems(name: &UnitName) -> impl Iterator<Item = String> {
+    let (prefix, kind) = (name.prefix(), name.kind());
+    let dashes = prefix.match_indices('-').filter(|(at, _)| *at > 0);
+    let families = dashes.filter_map(move |(at, _)| Some(format!("{}.{kind}", prefix.get(..=at)?)));
+    [kind.to_owned()].into_iter().chain(families)
+}
+
 /// The unit that was typed, if it exists. `web` also stands for `web@.service`.
 pub fn unit_or_template(client: &Client, typed: &str) -> Result<Option<UnitName>> {
     let readings: Vec<UnitName> = Argument::parse(typed)?.readings().collect();

@@ -106,13 +106,11 @@ impl Extras {
     /// The same, for a release with these keys.
     pub fn version_with_keys(&self, keys: KeyTable, text: &UnitText) -> Hash {
         // "Soft" keys are those whose change restarts nothing.
-        let soft = keys.under(self.rules).filter(|key| !key.restarts);
-        let soft = Vec::from_iter(soft.flat_map(Key::spellings));
-        let without_soft =
-            |text: &UnitText| match soft.iter().any(|key| text.as_str().contains(key)) {
-                true => text.file().without(SECTION, &soft).text(),
-                false => text.clone(),
-            };
+        let soft = || (keys.under(self.rules).filter(|key| !key.restarts)).flat_map(Key::spellings);
+        let without_soft = |text: &UnitText| match soft().any(|key| text.as_str().contains(key)) {
+            true => text.file().without(SECTION, &Vec::from_iter(soft())).text(),
+            false => text.clone(),
+        };
         let mut parts = Vec::new();
         for (name, drop_in) in &self.drop_ins {
             let drop_in = without_soft(drop_in);

@@ -2,7 +2,7 @@
 
 #![no_main]
 
-use fleet_model::{Rules, UnitFile};
+use fleet_model::{Rules, UnitFile, ValidContent, WayIn};
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     let parsed = UnitFile::parse(bytes);
@@ -20,7 +20,15 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     assert_eq!(sent.ok().as_ref(), Some(&file), "as the API carries it");
 
     let name = "web@1.service".parse().unwrap();
-    if Rules::validate(&name, &file).is_ok() {
-        Rules::of(&name, &file);
-    }
+    let Ok(valid) = ValidContent::text(&name, &file) else {
+        return;
+    };
+    Rules::of(&name, &file);
+    let imported = ValidContent::new(&name, valid.content().clone(), WayIn::Import);
+    let imported = imported.map(ValidContent::into_content);
+    assert_eq!(
+        imported.as_ref(),
+        Ok(valid.content()),
+        "as an export has it"
+    );
 });

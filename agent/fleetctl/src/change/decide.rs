@@ -6,7 +6,7 @@ use crate::units::{self, Argument};
 use crate::warnings::is_found_in_files;
 use anyhow::{Context, Result, anyhow, bail};
 use fleet_model::api::{self, Change, Verb};
-use fleet_model::{State, UnitFile, UnitName, ValidContent};
+use fleet_model::{KEYS, State, UnitFile, UnitName, ValidContent};
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
@@ -165,7 +165,9 @@ impl Decider<'_> {
             Verb::Load => State::Loaded,
             _ => State::Launched,
         };
-        if local.file.text() == stored {
+        // The same text may have been stored before one of its keys had a meaning.
+        let may_gain_meaning = !KEYS.version_for(&local.file).is_first();
+        if local.file.text() == stored && !may_gain_meaning {
             self.decision.lines.push(format!(
                 "Found same Unit({name}) in Registry, nothing to do"
             ));

@@ -1,6 +1,7 @@
 //! Reads a directory of systemd files into the contents of its units.
 
 use crate::change::read_unit_file;
+use crate::units::shared_drop_in_stems;
 use crate::warnings::is_found_in_files;
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use fleet_model::lint::KINDS;
@@ -169,33 +170,15 @@ fn read_drop_ins(path: &Path, warnings: &mut Vec<String>) -> Result<DropIns> {
     Ok(drop_ins)
 }
 
-/// The directories that systemd would search for the unit's drop-ins, the weakest first.
-fn stems(name: &UnitName) -> Vec<String> {
-    let (prefix, kind) = (name.prefix(), name.kind());
-    let dashes = prefix.match_indices('-').filter(|(at, _)| *at > 0);
-    let families = dashes.filter_map(|(at, _)| Some(format!("{}.{kind}", prefix.get(..=at)?)));
-    let own = name
-        .template()
-        .into_iter()
-        .chain([name.clone()])
-        .map(|name| name.to_string());
-    [kind.to_owned()]
-        .into_iter()
-        .chain(families)
-        .chain(own)
-        .collect()
-}
-
 fn extras_of(
     name: &UnitName,
     all: &BTreeMap<String, DropIns>,
     used: &mut BTreeSet<String>,
 ) -> Extras {
     let mut extras = Extras::default();
-    for (stem, drop_ins) in stems(name)
-        .iter()
-        .filter_map(|stem| all.get_key_value(stem))
-    {
+    let own = name.template().into_iter().chain([name.clone()]);
+    let stems = shared_drop_in_stems(name).chain(own.map(|name| name.to_string()));
+    for (stem, drop_ins) in stems.filter_map(|stem| all.get_key_value(&stem)) {
         extras.drop_ins.extend(drop_ins.clone());
         used.insert(stem.clone());
     }

@@ -1,6 +1,7 @@
 //! `lint`: finds the files, and leaves the judging to the model.
 
 use crate::format::{self, Format, Tone};
+use crate::units::shared_drop_in_stems;
 use anyhow::{Context, Result, ensure};
 use fleet_model::lint::{self, Finding, Source};
 use fleet_model::{UnitName, limits};
@@ -91,7 +92,22 @@ fn judge(directory: &Path, asked: &BTreeSet<PathBuf>) -> Result<Vec<Finding>> {
         .filter_map(|path| unit_of(path))
         .collect();
     let (mut sources, mut reported) = (Vec::new(), BTreeSet::new());
-    for (path, unit) in files.iter().filter_map(|path| Some((path, unit_of(path)?))) {
+    let own = Vec::from_iter(files.iter().filter_map(|path| Some((path, unit_of(path)?))));
+    // A shared drop-in is judged as part of each unit, whose own drop-ins come later and win.
+    let mut shared = Vec::new();
+    for (_, unit) in own.iter().filter(|(path, _)| !is_drop_in(path)) {
+        for stem in shared_drop_in_stems(unit) {
+            let folder = directory.join(format!("{stem}.d"));
+            let after = files.range(folder.clone()..);
+            let inside = after.take_while(|path| path.starts_with(&folder));
+            shared.extend(
+                inside
+                    .filter(|it| is_drop_in(it))
+                    .map(|it| (it, unit.clone())),
+            );
+        }
+    }
+    for (path, unit) in shared.into_iter().chain(own) {
         let wanted = asked.contains(path) || units.contains(&unit);
         let bytes = match read(path) {
             Err(_) if !wanted => continue,

@@ -90,7 +90,7 @@ pub fn batch(body: &[u8]) -> Result<Vec<Edit>> {
                 );
             }
             changes += 1;
-            links += text.map_or(0, |text| text.ties.peers.len());
+            links += text.map_or(0, |text| text.ties().peers.len());
             if changes > ITEMS || links > LINKS {
                 return Err(format!(
                     "the batch exceeds the limit of {ITEMS} changes, or of {LINKS} MachineOf= \

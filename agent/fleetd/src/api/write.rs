@@ -98,10 +98,7 @@ fn describe(Edit { name, ask, text }: &Edit) -> String {
         Ask::Verb(Verb::Destroy) => "destroy",
     };
     match text {
-        Some(text) => {
-            let hash = text.valid.content().text.hash();
-            format!("{verb} {name} with text {}", hash.short())
-        }
+        Some(text) => format!("{verb} {name} with text {}", text.text().hash().short()),
         None => format!("{verb} {name}"),
     }
 }

@@ -3,8 +3,8 @@
 use super::{Changed, Changes, Refusal, Ties, has_new_content};
 use fleet_model::api::{Goal, Receipt, Verb};
 use fleet_model::{
-    Content, Extras, Flaw, Plan, Serial, State, Unit, UnitFile, UnitName, ValidContent, Warning,
-    WayIn,
+    Content, Extras, Flaw, Plan, RulesVersion, Serial, State, Unit, UnitFile, UnitName, UnitText,
+    ValidContent, Warning, WayIn,
 };
 use std::collections::BTreeMap;
 
@@ -23,19 +23,44 @@ pub enum Ask {
     Put(Option<State>),
 }
 
-/// A text that came alone.
+/// A text that came alone, and has passed the validator. A batch holds thousands, so it is small.
 #[derive(Debug)]
 pub struct Text {
-    pub valid: ValidContent,
-    /// Kept from the check, so that a large batch is parsed once.
-    pub ties: Ties,
+    text: UnitText,
+    rules: RulesVersion,
+    ties: Ties,
+    /// They take many times the room of their lines, and so are found again when they are wanted.
+    has_warnings: bool,
 }
 
 impl Text {
     pub fn checked(name: &UnitName, file: &UnitFile) -> Result<Self, String> {
         let valid = ValidContent::text(name, file)?;
-        let ties = Ties::of(name, file);
-        Ok(Self { valid, ties })
+        let has_warnings = !valid.warnings().is_empty();
+        let Content { text, extras } = valid.into_content();
+        Ok(Self {
+            text,
+            rules: extras.rules,
+            ties: Ties::of(name, file),
+            has_warnings,
+        })
+    }
+
+    pub fn text(&self) -> &UnitText {
+        &self.text
+    }
+
+    pub fn ties(&self) -> &Ties {
+        &self.ties
+    }
+
+    fn warnings(&self, name: &UnitName) -> Vec<Warning> {
+        let again = (self.has_warnings).then(|| ValidContent::text(name, &self.text.file()));
+        again
+            .into_iter()
+            .flatten()
+            .flat_map(|it| it.warnings().to_vec())
+            .collect()
     }
 }
 
@@ -99,7 +124,7 @@ pub fn decide(records: &Records, edits: &[Edit]) -> Result<Decision, Refusal> {
 /// `None` if the unit does not exist after the edit.
 fn desired_state(edit: &Edit, unit: Option<&Unit>) -> Result<Option<State>, Refusal> {
     let Edit { name, ask, text } = edit;
-    let text = text.as_ref().map(|text| &text.valid.content().text);
+    let text = text.as_ref().map(Text::text);
     let Some(text) = text.or(unit.map(|unit| &unit.text)) else {
         return match ask {
             Ask::Verb(Verb::Stop | Verb::Unload | Verb::Destroy) => Ok(None),
@@ -144,27 +169,27 @@ fn new_content(
     template: Option<&Unit>,
     warnings: &mut Vec<Warning>,
 ) -> Result<Option<Content>, Refusal> {
-    let (name, Some(Text { valid, .. })) = (&edit.name, &edit.text) else {
+    let (name, Some(sent @ Text { text, rules, .. })) = (&edit.name, &edit.text) else {
         return Ok(None);
     };
-    let Content { text, extras } = valid.content();
     let template = template.filter(|template| template.text == *text);
     // `Instances=` is then the template's business.
-    let is_news = |it: &&Warning| template.is_none() || it.rule != Flaw::NOT_APPLIED.name;
-    Warning::gather(warnings, valid.warnings().iter().filter(is_news).cloned());
-    if old.is_some_and(|old| old.text == *text && old.extras.rules >= extras.rules) {
+    let is_news = |it: &Warning| template.is_none() || it.rule != Flaw::NOT_APPLIED.name;
+    Warning::gather(warnings, sent.warnings(name).into_iter().filter(is_news));
+    if old.is_some_and(|old| old.text == *text && old.extras.rules >= *rules) {
         return Ok(None);
     }
     let instance = name.instance().unwrap_or_default();
     let inherited = template.filter(|template| !template.extras.is_empty());
     let inherited = inherited.map(|template| template.extras.for_instance(instance));
     let kept = inherited.or_else(|| old.map(|old| Extras::clone(&old.extras)));
-    let content = Content {
+    let mut content = Content {
         text: text.clone(),
         extras: kept.unwrap_or_default(),
     };
     if content.extras.is_empty() && !text.as_str().contains("File=") {
-        return Ok(Some(valid.content().clone()));
+        content.extras.rules = *rules;
+        return Ok(Some(content));
     }
     let whole = ValidContent::new(name, content, WayIn::TextOverStored)
         .map_err(|why| Refusal::Invalid(format!("{name}: {why}")))?;
