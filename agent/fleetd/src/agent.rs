@@ -1,12 +1,15 @@
-//! Starts the loops that make up an agent, and ends them.
+//! Starts the loops that make up an agent, connects them, and ends them.
 
 use crate::engine::{self, Engine};
 use crate::inbox::{self, Mailbox, Pulse};
-use crate::member::{self, Contact, Member};
+use crate::lease::Contact;
+use crate::member::{self, Member};
 use crate::node::{self, NodeLoop, under};
 use crate::shared::Shared;
+use crate::store::Store;
 use crate::systemd::Systemd;
 use fleet_model::Machine;
+use fleet_protocol::lease::LeaseChange;
 use std::io;
 use std::path::Path;
 use std::sync::Arc;
@@ -59,29 +62,25 @@ impl Agent {
             systemd,
             (node.clone(), node_inbox),
             move |output| match output {
-                node::Output::Report(it) => reports.send(member::Message::NodeReport(it)),
+                node::Output::Report(it) => reports.send(member::Message::Report(it)),
                 node::Output::Stopped => reports.send(member::Message::Stop),
             },
         )?;
-        let wiring = member::Wiring {
-            inbox: member_inbox,
-            mailbox: member.clone(),
-            node: node.clone(),
-            engine: engine.clone(),
-            contact: contact.clone(),
-        };
-        let member_loop = Member::open(
+        let member_loop = Member::new(
             shared.clone(),
             under(root, MEMBERSHIP),
             machine,
             node_loop.holdings(),
-            wiring,
-        )?;
-        let engine_loop = Engine::new(
-            shared.clone(),
-            (engine.clone(), engine_inbox),
-            member.clone(),
             contact.clone(),
+            (member.clone(), member_inbox),
+            from_member(node.clone(), engine.clone(), contact.clone()),
+        )?;
+        let doubts = member.clone();
+        let engine_loop = Engine::open(
+            shared.clone(),
+            contact.clone(),
+            (engine.clone(), engine_inbox),
+            move || doubts.send(member::Message::Doubt),
         );
 
         let (depart, departed) = oneshot::channel();
@@ -94,7 +93,7 @@ impl Agent {
         if config.etcd.is_some() {
             let (shared, member, engine) = (shared.clone(), member.clone(), engine.clone());
             spawn("lease", move || {
-                contact.renew_forever(&shared, &member, &engine)
+                keep_lease(&contact, &*shared.store, &member, &engine)
             })?;
         }
         Ok(Self {
@@ -121,6 +120,42 @@ impl Agent {
         self.engine.send(engine::Message::Stop);
         self.node.send(node::Message::Stop);
         let _ = self.departed.await;
+    }
+}
+
+pub(crate) fn from_member(
+    node: Mailbox<node::Message>,
+    engine: Mailbox<engine::Message>,
+    contact: Arc<Contact>,
+) -> impl Fn(member::Output) {
+    move |output| match output {
+        member::Output::Assign(sent) => {
+            let contact = contact.clone();
+            node.send(node::Message::Assignments(node::Assignments {
+                assignments: sent.assignments,
+                aside: sent.aside,
+                adopting: sent.adopting,
+                sequence: sent.sequence,
+                arming: Box::new(move || contact.change(LeaseChange::Arm(sent.lease))),
+            }));
+        }
+        member::Output::NoContact => node.send(node::Message::NoContact),
+        member::Output::Session(lease) => engine.send(engine::Message::Session(lease)),
+    }
+}
+
+pub(crate) fn keep_lease(
+    contact: &Contact,
+    store: &dyn Store,
+    member: &Mailbox<member::Message>,
+    engine: &Mailbox<engine::Message>,
+) {
+    loop {
+        let renewal = contact.renew(store);
+        if renewal.recovered {
+            engine.send(engine::Message::Wake);
+        }
+        member.send(member::Message::Renewed(renewal.lease, renewal.answer));
     }
 }
 

@@ -74,18 +74,13 @@ impl Pulse {
     }
 }
 
-/// The one policy for trying a lost connection again.
+/// The protocol's policy for trying again, on the real clock.
 #[derive(Default)]
-pub struct Backoff(Duration);
+pub struct Backoff(fleet_protocol::process::Backoff);
 
 impl Backoff {
-    const FIRST: Duration = Duration::from_millis(50);
-    /// Well under the shortest `agent_ttl`: a machine must be back within one after an outage.
-    const SLOWEST: Duration = Duration::from_millis(800);
-
     /// When to try next.
     pub fn next_try(&mut self) -> Time {
-        self.0 = (self.0 * 2).clamp(Self::FIRST, Self::SLOWEST);
-        now() + self.0
+        self.0.next_try(now())
     }
 }

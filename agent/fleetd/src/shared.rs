@@ -4,6 +4,7 @@ use crate::config::Config;
 use crate::metrics::Metrics;
 use crate::store::Store;
 use fleet_model::{Machine, MachineId, Status, UnitName};
+pub use fleet_protocol::member::Standing;
 use std::collections::BTreeMap;
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
@@ -32,19 +33,6 @@ pub struct Local {
     pub systemd_trouble: Option<String>,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub enum Standing {
-    /// The agent has just started, and the store may show what was true before.
-    #[default]
-    Starting,
-    /// The machine is present, and has published the state of its units.
-    Joined,
-    /// The machine is not present, for this reason. The store may answer all the same.
-    Apart(String),
-    /// The agent must not use the store, for this reason.
-    Refused(String),
-}
-
 impl Shared {
     pub fn new(id: MachineId, store: Arc<dyn Store>, config: Config) -> Self {
         let metrics = Metrics::default();
@@ -62,6 +50,15 @@ impl Shared {
 
     pub fn config(&self) -> Arc<Config> {
         lock(&self.config).clone()
+    }
+
+    pub fn place_settings(&self) -> fleet_planner::place::Settings {
+        let config = self.config();
+        fleet_planner::place::Settings {
+            alone: config.etcd.is_none(),
+            agent_ttl: config.agent_ttl,
+            fence_grace: config.fence_grace,
+        }
     }
 
     pub fn set_config(&self, config: Config) {

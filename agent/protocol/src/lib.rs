@@ -4,9 +4,16 @@
 pub mod batch;
 pub mod command;
 pub mod edit;
+pub mod events;
 pub mod go_back;
+pub mod leader;
+pub mod lease;
 pub mod link;
+pub mod member;
+pub mod mirror;
 mod previous;
+pub mod process;
+pub mod record;
 pub mod records;
 pub mod schema;
 pub mod store;

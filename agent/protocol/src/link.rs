@@ -18,6 +18,14 @@ pub struct Now {
     pub time: Time,
     /// For people to read. It never decides anything.
     pub since_epoch: Duration,
+    /// Since when the machine's contact with the store has been unbroken, if it is.
+    pub contact_since: Option<Time>,
+}
+
+impl Now {
+    pub fn epoch_ms(&self) -> u64 {
+        self.since_epoch.as_millis().try_into().unwrap_or(0)
+    }
 }
 
 /// What does not change about a store.

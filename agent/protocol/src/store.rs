@@ -122,6 +122,16 @@ pub struct Change {
     pub revision: Revision,
 }
 
+impl From<Entry> for Change {
+    fn from(entry: Entry) -> Self {
+        Self {
+            key: entry.key,
+            value: Some(entry.value),
+            revision: entry.revision,
+        }
+    }
+}
+
 /// One call to the store, as a value.
 #[derive(Clone, Debug)]
 pub enum Request {

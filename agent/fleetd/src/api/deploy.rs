@@ -36,7 +36,7 @@ fn carry_out(api: &Api, caller: &Caller, request: &Request) -> Result<Response> 
             command::deploy(context, view, request)
         })?;
     if request.dry_run {
-        deploy::foresee(crate::engine::preview(&api.shared)?, units, &mut report);
+        deploy::foresee(crate::preview::cluster(&api.shared)?, units, &mut report);
     } else if !report.changes.is_empty() {
         let (what, count) = (&request.what, report.changes.len());
         let entry = caller.asked(format!("{what}, which changes {count} units"));

@@ -4,7 +4,6 @@ use super::context::{Api, Call};
 use super::read::no_such_unit;
 use super::set_aside::{SetAside, unreadable};
 use super::watched::Snapshot;
-use crate::engine;
 use crate::http::reply::{self, Response, Result};
 use crate::schema::Key;
 use fleet_model::UnitName;
@@ -26,7 +25,7 @@ fn explain(api: &Api, snapshot: &Snapshot, name: &UnitName) -> Result<Response> 
     }
     let verdicts = match name.is_template() {
         true => Vec::new(),
-        false => engine::preview(&api.shared)?.verdicts(name),
+        false => crate::preview::cluster(&api.shared)?.verdicts(name),
     };
     let explanation = health::explain(records, name, verdicts).ok_or_else(no_such_unit)?;
     // Any of them may bear on where the unit is, or on where it could go.

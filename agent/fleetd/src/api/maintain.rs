@@ -6,11 +6,11 @@ use super::decode::{self, Patch};
 use super::machines;
 use super::set_aside::SetAside;
 use super::view::{ReadView, View, at, keys_under, under};
+use crate::batch;
 use crate::http::access::Caller;
 use crate::http::reply::{self, Failure, Response, Result};
 use crate::schema::{self, Key, OVERRIDES};
 use crate::store::Txn;
-use crate::{batch, engine};
 use fleet_model::moves::{Follow, Forecast, Origin, Rebalance, Rebalancing, SetMetadata};
 use fleet_model::{MachineId, Overrides, api, limits};
 use fleet_planner::place;
@@ -112,7 +112,8 @@ fn rebalancing(api: &Api) -> Result<Rebalancing> {
     if let Some(running) = running(&view)? {
         return Ok(running);
     }
-    let (transfers, partial) = place::rebalance(engine::preview(&api.shared)?, limits::TRANSFERS);
+    let (transfers, partial) =
+        place::rebalance(crate::preview::cluster(&api.shared)?, limits::TRANSFERS);
     Ok(Rebalancing {
         transfers,
         running: false,
@@ -170,7 +171,7 @@ fn forecast(api: &Api, SetMetadata { machine, metadata }: &SetMetadata) -> Resul
     require_known(&view, machine)?;
     let mut overrides: Overrides = view.get(&key)?.unwrap_or_default();
     overrides.metadata.extend(metadata.clone());
-    let cluster = engine::preview(&api.shared)?;
+    let cluster = crate::preview::cluster(&api.shared)?;
     let shifts = place::forecast(cluster, |cluster| cluster.set_overrides(machine, overrides));
     Ok(Forecast { shifts })
 }

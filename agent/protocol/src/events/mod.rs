@@ -1,16 +1,16 @@
-//! The history of events: the leader writes what a pass has to tell under one key, `events/ID`,
+//! The history of events: the leader writes the events of a pass under one key, `events/ID`,
 //! and deletes the oldest keys in the same transaction.
 
+mod builder;
 mod failures;
-mod teller;
 #[cfg(test)]
 mod tests;
 
-pub use teller::Teller;
+pub use builder::EventBuilder;
 
-use crate::log::{self, Topic};
+use crate::link::Link;
 use crate::schema::{EVENTS, decode, encode};
-use crate::store::{self, Guard, Op, Range, Store, Txn};
+use crate::store::{self, Guard, Op, Range, Txn};
 use fleet_model::why::Event;
 use std::collections::VecDeque;
 
@@ -19,15 +19,10 @@ const KEPT: usize = 1000;
 /// Keys deleted in one transaction, which is under etcd's limit on operations.
 const DELETES: usize = 100;
 
-pub struct Chronicle {
+pub struct EventLog {
     /// Each key, oldest first, with how many events it holds.
     pages: VecDeque<(String, usize)>,
     next_id: u64,
-}
-
-/// The whole history, oldest first.
-pub fn history(store: &dyn Store) -> store::Result<Vec<Event>> {
-    Ok(Chronicle::open(store)?.1)
 }
 
 /// A damaged page costs only its own events.
@@ -35,10 +30,11 @@ pub fn page(key: &str, value: &[u8]) -> Vec<Event> {
     decode(key, value).unwrap_or_default()
 }
 
-impl Chronicle {
-    pub fn open(store: &dyn Store) -> store::Result<(Self, Vec<Event>)> {
+impl EventLog {
+    /// With the whole history, oldest first.
+    pub async fn open(link: &Link) -> store::Result<(Self, Vec<Event>)> {
         let (mut pages, mut events, mut last_id) = (VecDeque::new(), Vec::new(), 0);
-        for entry in store.read(&[Range::Prefix(EVENTS.into())])?.entries {
+        for entry in link.read(vec![Range::Prefix(EVENTS.into())]).await?.entries {
             let page = page(&entry.key, &entry.value);
             let id = entry
                 .key
@@ -52,10 +48,15 @@ impl Chronicle {
         Ok((Self { pages, next_id }, events))
     }
 
-    /// Events that cannot be stored are dropped: the history must never hold up placement.
-    pub fn write(&mut self, store: &dyn Store, leading: &Guard, mut events: Vec<Event>) {
+    /// Events that cannot be stored are dropped, as the error says: the history must never hold up placement.
+    pub async fn write(
+        &mut self,
+        link: &Link,
+        leading: &Guard,
+        mut events: Vec<Event>,
+    ) -> Result<(), String> {
         if events.is_empty() {
-            return;
+            return Ok(());
         }
         for event in &mut events {
             event.id = self.next_id;
@@ -72,17 +73,14 @@ impl Chronicle {
             }
         }
         let (guards, deleted) = (vec![leading.clone()], ops.len() - 1);
-        match store.commit(&Txn { guards, ops }) {
-            Ok(_) => drop(self.pages.drain(..deleted)),
-            Err(error) => {
-                let count = events.len();
-                let message = format_args!("{count} events are not in the history: {error}");
-                log::warning(Topic::Store, message).send();
-                if !matches!(error, store::Error::UnknownOutcome(_)) {
-                    return;
-                }
-            }
+        let stored = link.commit(Txn { guards, ops }).await;
+        if stored.is_ok() {
+            self.pages.drain(..deleted);
         }
-        self.pages.push_back((key, events.len()));
+        if let Ok(_) | Err(store::Error::UnknownOutcome(_)) = stored {
+            self.pages.push_back((key, events.len()));
+        }
+        let lost = |error| format!("{} events are not in the history: {error}", events.len());
+        stored.map(drop).map_err(lost)
     }
 }

@@ -4,7 +4,7 @@ use fleet_model::why::{Event, EventKind};
 use fleet_model::{MachineId, Progress, Reason, Serial, Status, UnitName};
 use std::collections::BTreeMap;
 
-/// After a failure is told, the unit's next ones are not for this long, which doubles each time.
+/// After a failure is logged, the unit's next ones are not for this long, which doubles each time.
 const FIRST_QUIET_MS: u64 = 10 * 60 * 1000;
 const LONGEST_QUIET_MS: u64 = 24 * 60 * 60 * 1000;
 
@@ -14,7 +14,7 @@ pub type Copy = (UnitName, MachineId);
 pub struct Failures {
     /// Only the units that are blocked or have been restarted.
     seen: BTreeMap<Copy, Trouble>,
-    told: BTreeMap<Copy, Told>,
+    logged: BTreeMap<Copy, Logged>,
 }
 
 #[derive(Clone, PartialEq)]
@@ -24,7 +24,7 @@ pub struct Trouble {
     pub restarts: u32,
 }
 
-struct Told {
+struct Logged {
     serial: Option<Serial>,
     kind: EventKind,
     at_ms: u64,
@@ -45,16 +45,16 @@ impl Trouble {
 
 impl Failures {
     /// Follows a status, and returns the trouble in it if that is new.
-    pub fn see(&mut self, copy: &Copy, status: Option<Status>) -> Option<Trouble> {
+    pub fn see(&mut self, copy: &Copy, status: Option<&Status>) -> Option<Trouble> {
         let before = self.seen.remove(copy);
         let Some(status) = status else {
-            self.told.remove(copy);
+            self.logged.remove(copy);
             return None;
         };
-        let reason = match status.progress {
+        let reason = match &status.progress {
             // Those two are part of every reboot.
             Progress::Blocked(Reason::ShuttingDown | Reason::Unconfirmed) => None,
-            Progress::Blocked(reason) => Some(reason),
+            Progress::Blocked(reason) => Some(reason.clone()),
             _ => None,
         };
         let (serial, restarts) = (status.serial, status.restarts);
@@ -71,54 +71,59 @@ impl Failures {
         (restarted || blocked).then_some(trouble)
     }
 
-    /// Whether to tell of this trouble now, which is then noted.
+    /// Whether to log this trouble now, which is then noted.
     pub fn admit(&mut self, copy: &Copy, trouble: &Trouble, now_ms: u64) -> bool {
         let (serial, kind) = (Some(trouble.serial), trouble.kind());
-        let quiet_ms = match self.told.get(copy).filter(|told| told.serial == serial) {
+        let quiet_ms = match self
+            .logged
+            .get(copy)
+            .filter(|logged| logged.serial == serial)
+        {
             None => FIRST_QUIET_MS,
-            Some(told) if now_ms >= told.at_ms.saturating_add(told.quiet_ms) => {
-                LONGEST_QUIET_MS.min(told.quiet_ms * 2)
+            Some(logged) if now_ms >= logged.at_ms.saturating_add(logged.quiet_ms) => {
+                LONGEST_QUIET_MS.min(logged.quiet_ms * 2)
             }
             // That systemd has given up is news at any time.
-            Some(told) if (told.kind, kind) == (EventKind::Crashed, EventKind::Failed) => {
-                told.quiet_ms
+            Some(logged) if (logged.kind, kind) == (EventKind::Crashed, EventKind::Failed) => {
+                logged.quiet_ms
             }
             Some(_) => return false,
         };
-        let told = Told {
+        let logged = Logged {
             serial,
             kind,
             at_ms: now_ms,
             quiet_ms,
         };
-        self.told.insert(copy.clone(), told);
+        self.logged.insert(copy.clone(), logged);
         true
     }
 
-    /// Takes over from earlier leaders, and returns the troubles that none of them has told.
+    /// Takes over from earlier leaders, and returns the troubles that none of them has logged.
     pub fn resume(&mut self, history: &[Event]) -> Vec<(Copy, Trouble)> {
         for event in history {
-            if let (EventKind::Crashed | EventKind::Failed, Some(unit), Some(host)) =
+            if let (EventKind::Crashed | EventKind::Failed, Some(unit), Some(machine)) =
                 (event.kind, &event.unit, &event.machine)
             {
-                let told = Told {
+                let logged = Logged {
                     serial: event.serial,
                     kind: event.kind,
                     at_ms: event.time_ms,
                     quiet_ms: FIRST_QUIET_MS,
                 };
-                self.told.insert((unit.clone(), host.id.clone()), told);
+                self.logged
+                    .insert((unit.clone(), machine.id.clone()), logged);
             }
         }
-        self.told.retain(|copy, _| self.seen.contains_key(copy));
-        let untold = self.seen.iter().filter(|(copy, trouble)| {
-            self.told.get(copy).is_none_or(|told| {
+        self.logged.retain(|copy, _| self.seen.contains_key(copy));
+        let unlogged = self.seen.iter().filter(|(copy, trouble)| {
+            self.logged.get(copy).is_none_or(|logged| {
                 let gave_up =
-                    (told.kind, trouble.kind()) == (EventKind::Crashed, EventKind::Failed);
-                gave_up || (trouble.reason.is_some() && told.serial != Some(trouble.serial))
+                    (logged.kind, trouble.kind()) == (EventKind::Crashed, EventKind::Failed);
+                gave_up || (trouble.reason.is_some() && logged.serial != Some(trouble.serial))
             })
         });
-        untold
+        unlogged
             .map(|(copy, trouble)| (copy.clone(), trouble.clone()))
             .collect()
     }

@@ -1,25 +1,22 @@
-//! Puts the store's changes and the engine's decisions into words. No I/O and no clock.
+//! Puts the store's changes and the leader's decisions into words. No I/O and no clock.
 
 use super::failures::{Copy, Failures, Trouble};
-use crate::schema::Key;
+use crate::record::Record;
 use crate::store::Change;
 use fleet_model::deploy::{Rollout, Stage};
-use fleet_model::why::{Event, EventKind as Kind, Host};
-use fleet_model::{
-    Assignment, Cause, Hold, HoldStage, Machine, MachineId, Reason, State, UnitName,
-};
+use fleet_model::why::{Event, EventKind as Kind, NamedMachine};
+use fleet_model::{Assignment, Cause, HoldStage, Machine, MachineId, Reason, State, UnitName};
 use fleet_planner::place::Decision;
-use serde::de::DeserializeOwned;
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 /// Events of one pass. A larger burst would push all else out of the history.
 const BURST: usize = 200;
 const CAUSE_CHARS: usize = 500;
 
-/// It only takes notes until [`Teller::resume`], since what a leader reads at first is not news.
+/// It only takes notes until [`EventBuilder::resume`], since what a leader reads at first is not news.
 #[derive(Default)]
-pub struct Teller {
-    telling: bool,
+pub struct EventBuilder {
+    resumed: bool,
     /// The one machine of an embedded store comes and goes with its agent, which is no event.
     alone: bool,
     now_ms: u64,
@@ -36,13 +33,13 @@ pub struct Teller {
     skipped: usize,
 }
 
-impl Teller {
-    /// Tells what has happened since the last leader's last word.
+impl EventBuilder {
+    /// Adds what has happened since the last leader's last event.
     pub fn resume(&mut self, history: &[Event], alone: bool, now_ms: u64) {
-        (self.telling, self.alone, self.now_ms) = (true, alone, now_ms);
+        (self.resumed, self.alone, self.now_ms) = (true, alone, now_ms);
         let (mut was_present, mut stages) = (BTreeMap::new(), BTreeMap::new());
         for event in history {
-            if let Some(Host { id, hostname }) = &event.machine {
+            if let Some(NamedMachine { id, hostname }) = &event.machine {
                 if !hostname.is_empty() && !self.present.contains_key(id) {
                     self.hostnames.insert(id.clone(), hostname.clone());
                 }
@@ -82,11 +79,11 @@ impl Teller {
             self.failure(&copy, &trouble);
         }
         for (name, rollout) in self.rollouts.clone() {
-            let untold = match stages.get(&name) {
-                Some(told) => *told != (Some(rollout.since), stage(&rollout)),
+            let unlogged = match stages.get(&name) {
+                Some(logged) => *logged != (Some(rollout.since), stage(&rollout)),
                 None => !rollout.stage.is_over(),
             };
-            if untold {
+            if unlogged {
                 self.rollout_event(&name, &rollout);
             }
         }
@@ -110,38 +107,41 @@ impl Teller {
     }
 
     pub fn observe(&mut self, change: &Change) {
-        match Key::parse(&change.key) {
-            Some(Key::Machine(id)) => self.presence(&id, record(change)),
-            Some(Key::Assignment(id, _)) if !self.telling => drop(self.assigned.insert(id)),
-            Some(Key::Status(name, id)) => {
-                let copy = (name, id);
-                if let Some(trouble) = self
-                    .failures
-                    .see(&copy, record(change))
-                    .filter(|_| self.telling)
-                {
+        if let Ok(record) = Record::read(&change.key, change.value.as_deref()) {
+            self.see(&record);
+        }
+    }
+
+    pub fn see(&mut self, record: &Record) {
+        match record {
+            Record::Machine(id, machine) => self.presence(id, machine.clone()),
+            Record::Assignment(id, ..) if !self.resumed => drop(self.assigned.insert(id.clone())),
+            Record::Status(name, id, status) => {
+                let copy = (name.clone(), id.clone());
+                let trouble = self.failures.see(&copy, status.as_ref());
+                if let Some(trouble) = trouble.filter(|_| self.resumed) {
                     self.failure(&copy, &trouble);
                 }
             }
-            Some(Key::Hold(id)) => {
-                match record::<Hold>(change).filter(|hold| hold.stage == HoldStage::Held) {
+            Record::Hold(id, hold) => {
+                match hold.as_ref().filter(|it| it.stage == HoldStage::Held) {
                     Some(hold) if self.held.insert(id.clone()) => {
-                        self.machine_event(Kind::MachineHeld, &id, &hold.cause.to_string());
+                        self.machine_event(Kind::MachineHeld, id, &hold.cause.to_string());
                     }
                     Some(_) => {}
-                    None => drop(self.held.remove(&id)),
+                    None => drop(self.held.remove(id)),
                 }
             }
-            Some(Key::Rollout(name)) => {
+            Record::Rollout(name, rollout) => {
                 let before = self
                     .rollouts
-                    .remove(&name)
+                    .remove(name)
                     .map(|old| (old.since, stage(&old)));
-                if let Some(rollout) = record::<Rollout>(change) {
-                    if before != Some((rollout.since, stage(&rollout))) {
-                        self.rollout_event(&name, &rollout);
+                if let Some(rollout) = rollout {
+                    if before != Some((rollout.since, stage(rollout))) {
+                        self.rollout_event(name, rollout);
                     }
-                    self.rollouts.insert(name, rollout);
+                    self.rollouts.insert(name.clone(), rollout.clone());
                 }
             }
             _ => {}
@@ -155,10 +155,10 @@ impl Teller {
             plan,
             assignments,
         } = decision;
-        let is_live = |order: &Option<Assignment>| {
-            order
+        let is_live = |assignment: &Option<Assignment>| {
+            assignment
                 .as_ref()
-                .is_some_and(|order| order.withdrawn.is_none())
+                .is_some_and(|assignment| assignment.withdrawn.is_none())
         };
         let (before, after) = (
             plan.before.clone().unwrap_or_default(),
@@ -173,24 +173,24 @@ impl Teller {
             if !assignments.iter().any(|(edited, _)| edited == id) {
                 self.moving.insert(
                     name.clone(),
-                    (id.clone(), format!("{} shut down", self.host(id))),
+                    (id.clone(), format!("{} shut down", self.named(id))),
                 );
             }
         }
         for (id, edit) in assignments {
-            let host = self.host(id);
+            let machine = self.named(id);
             match (is_live(&edit.before), &edit.after) {
                 (true, None) => {
                     let cause = match self.present.contains_key(id) {
-                        true => format!("{host} does not have it"),
-                        false => format!("{host} is lost"),
+                        true => format!("{machine} does not have it"),
+                        false => format!("{machine} is lost"),
                     };
                     if after.machines.is_empty() {
-                        self.tell(
+                        self.add(
                             Kind::Removed,
                             Some(name),
                             Some(id),
-                            format!("{name} leaves {host}"),
+                            format!("{name} leaves {machine}"),
                             &cause,
                         );
                     }
@@ -204,11 +204,11 @@ impl Teller {
                     }),
                 ) => {
                     let words = cause.to_string();
-                    self.tell(
+                    self.add(
                         Kind::Removed,
                         Some(name),
                         Some(id),
-                        format!("{name} leaves {host}"),
+                        format!("{name} leaves {machine}"),
                         &words,
                     );
                     if !matches!(cause, Cause::Destroyed | Cause::Unloaded)
@@ -216,13 +216,16 @@ impl Teller {
                     {
                         self.moving.insert(
                             name.clone(),
-                            (id.clone(), words.replace("this machine", &host.to_string())),
+                            (
+                                id.clone(),
+                                words.replace("this machine", &machine.to_string()),
+                            ),
                         );
                     }
                 }
-                (false, Some(order)) if order.withdrawn.is_none() => {
+                (false, Some(assignment)) if assignment.withdrawn.is_none() => {
                     let asked = before.serial != after.serial;
-                    let cause = match (&before.pending, order.unit.desired) {
+                    let cause = match (&before.pending, assignment.unit.desired) {
                         (_, State::Launched) if asked => "it was started".into(),
                         _ if asked => "it was loaded".into(),
                         (Some(reason), _) => format!("it no longer waits ({reason})"),
@@ -239,7 +242,7 @@ impl Teller {
             None | Some(Reason::AwaitingStop { .. }) => {}
             // The details change with each machine that comes or goes.
             Some(_) if kind(&before.pending) == kind(&after.pending) => {}
-            Some(reason) => self.tell(
+            Some(reason) => self.add(
                 Kind::Pending,
                 Some(name),
                 None,
@@ -253,17 +256,17 @@ impl Teller {
     }
 
     fn arrival(&mut self, name: &UnitName, id: &MachineId, cause: &str) {
-        let host = self.host(id);
+        let machine = self.named(id);
         match self.moving.remove(name).filter(|(from, _)| from != id) {
             Some((from, cause)) => {
-                let message = format!("{name} moved from {} to {host}", self.host(&from));
-                self.tell(Kind::Moved, Some(name), Some(id), message, &cause);
+                let message = format!("{name} moved from {} to {machine}", self.named(&from));
+                self.add(Kind::Moved, Some(name), Some(id), message, &cause);
             }
-            None => self.tell(
+            None => self.add(
                 Kind::Placed,
                 Some(name),
                 Some(id),
-                format!("{name} placed on {host}"),
+                format!("{name} placed on {machine}"),
                 cause,
             ),
         }
@@ -299,11 +302,11 @@ impl Teller {
             Kind::MachineJoined => "joined",
             _ => "left",
         };
-        self.tell(
+        self.add(
             kind,
             None,
             Some(id),
-            format!("machine {} {what}", self.host(id)),
+            format!("machine {} {what}", self.named(id)),
             cause,
         );
     }
@@ -325,7 +328,7 @@ impl Teller {
         } else {
             "failed"
         };
-        let message = format!("{name} {what} on {}", self.host(id));
+        let message = format!("{name} {what} on {}", self.named(id));
         let event = self.event(trouble.kind(), Some(name), Some(id), message, &cause);
         self.push(Event {
             serial: Some(trouble.serial),
@@ -358,9 +361,9 @@ impl Teller {
         });
     }
 
-    fn host(&self, id: &MachineId) -> Host {
+    fn named(&self, id: &MachineId) -> NamedMachine {
         let hostname = self.hostnames.get(id).cloned().unwrap_or_default();
-        Host {
+        NamedMachine {
             id: id.clone(),
             hostname,
         }
@@ -378,14 +381,14 @@ impl Teller {
             time_ms: self.now_ms,
             kind,
             unit: unit.cloned(),
-            machine: machine.map(|id| self.host(id)),
+            machine: machine.map(|id| self.named(id)),
             message,
             cause: cause.chars().take(CAUSE_CHARS).collect(),
             ..Event::default()
         }
     }
 
-    fn tell(
+    fn add(
         &mut self,
         kind: Kind,
         unit: Option<&UnitName>,
@@ -398,7 +401,7 @@ impl Teller {
 
     fn push(&mut self, event: Event) {
         match self.events.len() {
-            _ if !self.telling => {}
+            _ if !self.resumed => {}
             ..BURST => self.events.push(event),
             _ => self.skipped += 1,
         }
@@ -412,8 +415,4 @@ fn stage(rollout: &Rollout) -> Kind {
         Stage::Failed | Stage::GoingBack => Kind::RolloutFailed,
         Stage::RolledBack => Kind::RolledBack,
     }
-}
-
-fn record<T: DeserializeOwned>(change: &Change) -> Option<T> {
-    serde_json::from_slice(change.value.as_ref()?).ok()
 }

@@ -1,0 +1,218 @@
+//! One elected agent mirrors the store, calls `place`, and stores its decisions.
+
+mod pack;
+mod term;
+
+use crate::link::StoreInfo;
+use crate::process::{Backoff, Port, Process};
+use crate::schema::{Key, encode};
+use crate::store::{self, Change, Guard, Lease, Notice, Op, Outcome, Txn};
+use crate::view::at;
+use fleet_model::{Cause, MachineId, Reason, UnitName};
+use fleet_planner::Time;
+use fleet_planner::place::Settings;
+use std::time::Duration;
+
+/// Between looks at a store that is full.
+const FULL_POLL: Duration = Duration::from_secs(1);
+
+pub enum Message {
+    /// The machine is present under this lease and has judged the store, or no longer is.
+    Session(Option<Lease>),
+    /// A notice, and the number of its watch.
+    Store(u64, Notice),
+    /// Contact with the store is back.
+    Wake,
+    Stop,
+}
+
+pub enum Action {
+    /// Watch this prefix in place of the last, and give its notices this number. It can fail.
+    Watch(u64, String),
+    Unwatch,
+    /// For the member: the store may not be the same one.
+    Doubt,
+    Leading(bool),
+    /// Whether there is work in hand, so that the agent is not idle.
+    Busy(bool),
+    /// A pass begins, on the store as it was at this revision.
+    Pass(store::Revision),
+    /// How many units wait for a machine.
+    Pending(usize),
+    /// A pass that had something to store is over, after this long.
+    Reconciled(Duration),
+    WriteFailed,
+    Decided(UnitName, Decided),
+    /// A record is set aside, for this reason.
+    SetAside(String),
+    Warn(String),
+}
+
+/// A decision that is stored.
+pub enum Decided {
+    Placed(MachineId),
+    Withdrawn(MachineId, Cause),
+    /// The machine says that it does not have the unit.
+    NotThere(MachineId),
+    /// The machine is lost.
+    Taken(MachineId),
+    Waits(Reason),
+}
+
+pub fn start(store: StoreInfo, id: MachineId, settings: Settings) -> Process<Message, Action> {
+    Process::new(store, |port| {
+        let candidate = Candidate {
+            port,
+            id,
+            settings,
+            session: None,
+            watches: 0,
+            writable_since: Time::ZERO,
+            stopped: false,
+        };
+        candidate.run()
+    })
+}
+
+struct Candidate {
+    port: Port<Message, Action>,
+    id: MachineId,
+    settings: Settings,
+    session: Option<Lease>,
+    watches: u64,
+    /// When the store was last found to have room again. No machine can join a full store, so
+    /// each has a whole TTL from then, as after an outage.
+    writable_since: Time,
+    stopped: bool,
+}
+
+/// Why a term, or a wait for one, has ended.
+enum End {
+    /// The session or the leader has changed.
+    Changed,
+    Store(store::Error),
+}
+
+impl From<store::Error> for End {
+    fn from(error: store::Error) -> Self {
+        Self::Store(error)
+    }
+}
+
+impl Candidate {
+    async fn run(mut self) {
+        let (mut backoff, mut last_error) = (Backoff::default(), None);
+        while !self.stopped {
+            let Some(lease) = self.session else {
+                let _ = self.listen(None).await;
+                continue;
+            };
+            let end = self.campaign(lease).await;
+            self.unwatch();
+            let Err(End::Store(error)) = end else {
+                (backoff, last_error) = (Backoff::default(), None);
+                continue;
+            };
+            if last_error.replace(error.clone()).as_ref() != Some(&error) {
+                self.port
+                    .act(Action::Warn(format!("the engine will try again: {error}")));
+            }
+            self.port.act(Action::Busy(true));
+            self.sleep(backoff.next_try(self.port.time())).await;
+            if let store::Error::Full(_) = error {
+                self.wait_for_room().await;
+            }
+            self.port.act(Action::Busy(false));
+        }
+    }
+
+    /// Leads if nobody does, and otherwise waits for the leader to go.
+    async fn campaign(&mut self, lease: Lease) -> Result<(), End> {
+        let key = Key::Leader.to_string();
+        self.watch(&key).await?;
+        let listing = self.port.read(vec![at(Key::Leader)]).await?;
+        // A record with no lease is no agent's, and would never lapse.
+        let leads = match listing
+            .entries
+            .first()
+            .map(|leader| (leader.lease, leader.revision))
+        {
+            Some((Some(theirs), _)) => theirs == lease,
+            vacant => {
+                let present = Guard::Leased(Key::Machine(self.id.clone()).to_string(), lease);
+                let written_at = vacant.map_or(0, |(_, revision)| revision);
+                let txn = Txn {
+                    guards: vec![Guard::WrittenAt(key.clone(), written_at), present],
+                    ops: vec![Op::PutLeased(key, encode(&self.id), lease)],
+                };
+                self.port.commit(txn).await? != Outcome::Conflict
+            }
+        };
+        if leads {
+            self.port.act(Action::Leading(true));
+            let end = term::lead(self, lease).await;
+            self.port.act(Action::Leading(false));
+            self.port.act(Action::Busy(false));
+            return end;
+        }
+        let newer = |change: &Change| change.revision > listing.revision;
+        while !self.listen(None).await?.iter().any(newer) {}
+        Ok(())
+    }
+
+    async fn wait_for_room(&mut self) {
+        while !self.stopped && self.port.check_writable().await.is_err() {
+            self.sleep(self.port.time() + FULL_POLL).await;
+        }
+        self.writable_since = self.port.time();
+    }
+
+    /// It ends early if the session changes.
+    async fn sleep(&mut self, until: Time) {
+        while self.port.time() < until && self.listen(Some(until)).await.is_ok() {}
+    }
+
+    /// Notices of earlier watches are dropped from now on.
+    async fn watch(&mut self, prefix: &str) -> store::Result<()> {
+        self.watches += 1;
+        self.port
+            .attempt(Action::Watch(self.watches, prefix.to_owned()))
+            .await
+    }
+
+    fn unwatch(&mut self) {
+        self.watches += 1;
+        self.port.act(Action::Unwatch);
+    }
+
+    /// Waits for messages, and returns the changes among them.
+    async fn listen(&mut self, until: Option<Time>) -> Result<Vec<Change>, End> {
+        let (mut changes, mut ended) = (Vec::new(), false);
+        for message in self.port.messages(until).await {
+            match message {
+                Message::Session(session) => {
+                    ended |= std::mem::replace(&mut self.session, session) != session;
+                }
+                Message::Store(number, _) if number != self.watches => {}
+                Message::Store(_, Notice::Changes(more)) => changes.extend(more),
+                Message::Store(_, Notice::Gap) => {
+                    self.doubt();
+                    ended = true;
+                }
+                Message::Wake => {}
+                Message::Stop => (self.stopped, ended) = (true, true),
+            }
+        }
+        match ended {
+            true => Err(End::Changed),
+            false => Ok(changes),
+        }
+    }
+
+    /// If the store has been restored or emptied, this machine must say so before it leads.
+    fn doubt(&mut self) {
+        if self.session.take().is_some() {
+            self.port.act(Action::Doubt);
+        }
+    }
+}

@@ -1,0 +1,273 @@
+//! One term as the leader.
+
+use super::pack::{Packet, pack};
+use super::{Action, Candidate, Decided, End};
+use crate::batch;
+use crate::events::{EventBuilder, EventLog};
+use crate::go_back::go_back;
+use crate::mirror::Mirror;
+use crate::schema::{Key, STAGED};
+use crate::store::{self, Change, Guard, Lease, Outcome, Revision};
+use crate::view::at;
+use fleet_model::Plan;
+use fleet_planner::place::{Clock, Decision, Placement};
+use fleet_planner::{Time, place};
+use std::time::Duration;
+
+/// How long the change that caused a conflict may take to arrive, before another try.
+const CONFLICT_PAUSE: Duration = Duration::from_millis(50);
+/// A watch that has not brought the leader's own write after this long is taken as broken.
+const ECHO_PATIENCE: Duration = Duration::from_secs(10);
+
+struct Term<'a> {
+    candidate: &'a mut Candidate,
+    mirror: Mirror,
+    events: EventBuilder,
+    log: EventLog,
+    leading: Guard,
+    read_at: Revision,
+    /// The leader's last write. It does not place again until its mirror has it.
+    written: Revision,
+    /// The committed batch has a part that cannot be read, so placement goes on without it.
+    batch_is_stuck: bool,
+    /// Why going back last failed, so that it is said once.
+    go_back_error: Option<store::Error>,
+}
+
+pub(super) async fn lead(candidate: &mut Candidate, lease: Lease) -> Result<(), End> {
+    candidate.watch("").await?;
+    let port = &candidate.port;
+    let mut ranges = Mirror::ranges();
+    ranges.push(at(Key::Leader));
+    let mut listing = port.read(ranges).await?;
+    let leader = listing
+        .entries
+        .pop_if(|entry| Key::parse(&entry.key) == Some(Key::Leader));
+    if leader.and_then(|leader| leader.lease) != Some(lease) {
+        return Ok(());
+    }
+    let (mut mirror, mut events) = (Mirror::new(candidate.settings), EventBuilder::default());
+    for entry in listing.entries {
+        mirror.apply_seen(&entry.into(), |record| events.see(record));
+    }
+    mirror.revision = listing.revision;
+    for why in mirror.unreadable.values() {
+        port.act(Action::SetAside(why.clone()));
+    }
+    let (log, history) = EventLog::open(port).await?;
+    events.resume(&history, candidate.settings.alone, port.now().epoch_ms());
+    drop(history);
+    let mut term = Term {
+        candidate,
+        mirror,
+        events,
+        log,
+        leading: Guard::Leased(Key::Leader.to_string(), lease),
+        read_at: listing.revision,
+        written: 0,
+        batch_is_stuck: false,
+        go_back_error: None,
+    };
+    loop {
+        let wake_at = term.pass().await?;
+        let port = &term.candidate.port;
+        if let Err(lost) = term
+            .log
+            .write(port, &term.leading, term.events.take())
+            .await
+        {
+            port.act(Action::Warn(lost));
+        }
+        port.act(Action::Busy(term.mirror.cluster.is_rolling()));
+        term.follow(wake_at).await?;
+    }
+}
+
+impl Term<'_> {
+    /// Waits for changes or for `wake_at`, and then for the leader's own writes.
+    async fn follow(&mut self, wake_at: Option<Time>) -> Result<(), End> {
+        let give_up = self.candidate.port.time() + ECHO_PATIENCE;
+        let mut until = match self.mirror.revision < self.written {
+            true => Some(give_up),
+            false => wake_at,
+        };
+        loop {
+            let changes = self.candidate.listen(until).await?;
+            self.events.set_time(self.candidate.port.now().epoch_ms());
+            for change in changes {
+                if change.revision > self.read_at {
+                    self.apply(&change)?;
+                }
+            }
+            if self.mirror.revision >= self.written {
+                return Ok(());
+            }
+            if self.candidate.port.time() >= give_up {
+                let behind = "the store's watch has fallen behind";
+                return Err(store::Error::Unavailable(behind.into()).into());
+            }
+            until = Some(give_up);
+        }
+    }
+
+    fn apply(&mut self, change: &Change) -> Result<(), End> {
+        if change.key == "leader" {
+            return Err(End::Changed);
+        }
+        // No agent deletes these, so the store is being emptied.
+        if change.value.is_none()
+            && match Key::parse(&change.key) {
+                Some(Key::Receipt(id)) => self.mirror.present.contains(&id),
+                key => key == Some(Key::Meta),
+            }
+        {
+            self.candidate.doubt();
+            return Err(End::Changed);
+        }
+        self.batch_is_stuck &= !change.key.starts_with(STAGED);
+        self.mirror
+            .apply_seen(change, |record| self.events.see(record));
+        if let Some(why) = self.mirror.unreadable.get(&change.key) {
+            self.candidate.port.act(Action::SetAside(why.clone()));
+        }
+        Ok(())
+    }
+
+    /// Places and stores, and says when to do so again even if nothing changes.
+    async fn pass(&mut self) -> Result<Option<Time>, End> {
+        let port = &self.candidate.port;
+        // All that one command asks for is placed together.
+        if let Some(batch) = self.mirror.commits.first().filter(|_| !self.batch_is_stuck) {
+            match batch::finish(port, batch).await {
+                Err(store::Error::Refused(why)) => port.act(Action::SetAside(why)),
+                finished => return Ok(finished.map(|()| None)?),
+            }
+            self.batch_is_stuck = true;
+        }
+        let now = port.now();
+        let clock = Clock {
+            now: now.time,
+            contact_since: now
+                .contact_since
+                .map(|since| since.max(self.candidate.writable_since)),
+        };
+        port.act(Action::Pass(self.mirror.revision));
+        let placement = place(&mut self.mirror.cluster, clock);
+        port.act(Action::Pending(self.mirror.cluster.pending()));
+        let limits = port.store().limits;
+        let packets = pack(
+            &placement,
+            &self.mirror,
+            &self.leading,
+            limits,
+            now.epoch_ms(),
+        );
+        let mut wake_at = placement.wake_at;
+        if !packets.is_empty() {
+            port.act(Action::Busy(true));
+            let stored = self.store(&placement, packets).await;
+            let port = &self.candidate.port;
+            let unstored = stored.inspect_err(|_| port.act(Action::WriteFailed))?;
+            port.act(Action::Reconciled(port.time().saturating_sub(now.time)));
+            let count = unstored.unwrap_or(placement.decisions.len());
+            let (stored, rest) = placement.decisions.split_at(count);
+            if unstored.is_some() {
+                wake_at = Some(port.time() + CONFLICT_PAUSE);
+                self.revert(&placement, rest);
+            }
+            stored.iter().for_each(|decision| self.announce(decision));
+        }
+        self.go_back(&placement).await?;
+        Ok(wake_at)
+    }
+
+    /// After a conflict, returns the first decision that is not wholly stored.
+    async fn store(
+        &mut self,
+        placement: &Placement,
+        packets: Vec<Packet>,
+    ) -> store::Result<Option<usize>> {
+        let port = &self.candidate.port;
+        let mut edits = placement
+            .decisions
+            .iter()
+            .flat_map(|decision| &decision.assignments);
+        // A full etcd still deletes, but the machine may be absent only because it cannot join.
+        if edits.any(|(id, edit)| edit.after.is_none() && !self.mirror.present.contains(id)) {
+            port.check_writable().await?;
+        }
+        for Packet { txn, first, .. } in packets {
+            match port.commit(txn).await? {
+                Outcome::Conflict => return Ok(Some(first)),
+                Outcome::Committed(revision) => self.written = self.written.max(revision),
+            }
+        }
+        Ok(None)
+    }
+
+    /// `place` took its decisions as stored. What was stored after all comes back by the watch.
+    fn revert(&mut self, placement: &Placement, unstored: &[Decision]) {
+        let Mirror {
+            cluster,
+            holds,
+            rollouts,
+            ..
+        } = &mut self.mirror;
+        unstored
+            .iter()
+            .rev()
+            .for_each(|decision| cluster.revert(decision));
+        for id in &placement.release {
+            cluster.set_hold(id, holds.get(id).map(|(hold, _)| hold.clone()));
+        }
+        for (name, _) in &placement.rollouts.records {
+            cluster.set_rollout(name, rollouts.get(name).map(|(rollout, _)| rollout.clone()));
+        }
+    }
+
+    /// A record that cannot be read holds up its own rollout, and nothing else.
+    async fn go_back(&mut self, placement: &Placement) -> store::Result<()> {
+        let port = &self.candidate.port;
+        for (name, units) in &placement.rollouts.go_back {
+            match go_back(port, name, units, &self.leading).await {
+                Err(error @ store::Error::Refused(_)) => {
+                    if self.go_back_error.replace(error.clone()).as_ref() != Some(&error) {
+                        port.act(Action::Warn(format!("{name} cannot go back: {error}")));
+                    }
+                }
+                other => other?,
+            }
+        }
+        Ok(())
+    }
+
+    fn announce(&mut self, decision: &Decision) {
+        self.events.decided(decision);
+        let say = |decided| {
+            self.candidate
+                .port
+                .act(Action::Decided(decision.name.clone(), decided))
+        };
+        for (id, edit) in &decision.assignments {
+            let was_live = edit
+                .before
+                .as_ref()
+                .is_some_and(|old| old.withdrawn.is_none());
+            let machine = id.clone();
+            say(match edit.after.as_ref().map(|after| &after.withdrawn) {
+                Some(None) if was_live => continue,
+                Some(None) => Decided::Placed(machine),
+                Some(Some(cause)) => Decided::Withdrawn(machine, cause.clone()),
+                None if self.mirror.present.contains(id) => Decided::NotThere(machine),
+                None => Decided::Taken(machine),
+            });
+        }
+        let pending = |plan: &Option<Plan>| plan.as_ref().and_then(|plan| plan.pending.clone());
+        let before = pending(&decision.plan.before);
+        if let Some(reason) =
+            pending(&decision.plan.after).filter(|new| before.as_ref() != Some(new))
+        {
+            say(Decided::Waits(reason));
+        }
+    }
+}

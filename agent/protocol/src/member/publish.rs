@@ -1,0 +1,149 @@
+//! What the machine writes to the store. Every write is conditional on its presence, and all but
+//! the presence itself raise its receipt.
+
+use super::{Action, Broken, Member, Session};
+use crate::schema::{Key, Receipt, encode};
+use crate::store::{Guard, Op, Outcome, Revision, Txn};
+use fleet_model::{Status, UnitName};
+use fleet_planner::trust::Trust;
+
+/// A generous bound on a status, whose reason may quote a path or an error.
+const STATUS_BYTES: usize = 8 * 1024;
+
+enum News {
+    Status(Box<Status>),
+    /// The assignment that was written at this revision is given back.
+    Released(Revision),
+}
+
+impl Member {
+    /// Writes whatever the store does not yet show.
+    pub(super) async fn publish(&mut self, session: &mut Session) -> Result<(), Broken> {
+        if session.presence.as_ref() != Some(&self.machine) {
+            let key = Key::Machine(self.id.clone()).to_string();
+            let guards = vec![self.present(session)];
+            let ops = vec![Op::PutLeased(key, encode(&self.machine), session.lease)];
+            self.commit(Txn { guards, ops }).await?;
+            session.presence = Some(self.machine.clone());
+        }
+        if !session.is_followed() {
+            return Ok(());
+        }
+        let limits = self.port.store().limits;
+        let per_write = ((limits.ops - 1) / 2)
+            .min(limits.bytes / STATUS_BYTES)
+            .max(1);
+        let mut news = self.news(session).into_iter().peekable();
+        while news.peek().is_some() {
+            let some = news.by_ref().take(per_write).collect();
+            self.publish_news(session, some).await?;
+        }
+        let grace = session.receipt.map(|(receipt, _)| receipt.fence_grace_ms);
+        if grace != Some(self.fence_grace_ms()) {
+            self.write(session, 0, Txn::default()).await?;
+        }
+        if self.answer(session).is_some_and(|report| report.at_rest)
+            && session.trust == Some(Trust::Adopt)
+            && let Some((_, revision)) = session.hold
+        {
+            let key = Key::Hold(self.id.clone());
+            let txn = Txn {
+                guards: vec![Guard::WrittenAt(key.to_string(), revision)],
+                ops: vec![key.delete()],
+            };
+            self.write(session, 0, txn).await?;
+            session.hold = None;
+        }
+        Ok(())
+    }
+
+    fn news(&self, session: &Session) -> Vec<(UnitName, News)> {
+        let Some(answer) = self.answer(session) else {
+            return Vec::new();
+        };
+        let news = session.assignments.iter().filter_map(|(name, known)| {
+            let news = if answer.report.released.contains(name) {
+                // A report on earlier assignments says nothing about this one.
+                (answer.sequence >= known.sequence).then_some(News::Released(known.revision))
+            } else {
+                let status = answer.report.units.get(name)?;
+                let published = session.published.get(name).map(Box::as_ref);
+                (published != Some(status)).then(|| News::Status(status.clone().into()))
+            };
+            Some((name.clone(), news?))
+        });
+        news.collect()
+    }
+
+    async fn publish_news(
+        &mut self,
+        session: &mut Session,
+        news: Vec<(UnitName, News)>,
+    ) -> Result<(), Broken> {
+        let mut txn = Txn::default();
+        for (name, news) in &news {
+            let status = Key::Status(name.clone(), self.id.clone());
+            match news {
+                News::Status(news) => txn.ops.push(status.put(news)),
+                News::Released(revision) => {
+                    // The leader may just have tied the unit to this machine.
+                    let assignment = Key::Assignment(self.id.clone(), name.clone());
+                    txn.guards
+                        .push(Guard::WrittenAt(assignment.to_string(), *revision));
+                    txn.ops.extend([status.delete(), assignment.delete()]);
+                }
+            }
+        }
+        self.write(session, 0, txn).await?;
+        for (name, news) in news {
+            if let News::Status(status) = news {
+                session.published.insert(name, status);
+            } else if let Some(known) = session.assignments.remove(&name) {
+                session.published.remove(&name);
+                self.port
+                    .act(Action::Released(name, known.assignment.withdrawn));
+            }
+        }
+        Ok(())
+    }
+
+    pub(super) async fn write(
+        &mut self,
+        session: &mut Session,
+        least_receipt: u64,
+        mut txn: Txn,
+    ) -> Result<(), Broken> {
+        let key = Key::Receipt(self.id.clone());
+        let receipt = Receipt {
+            number: least_receipt.max(session.receipt_number() + 1),
+            fence_grace_ms: self.fence_grace_ms(),
+        };
+        txn.guards.push(self.present(session));
+        // This fails a write that was delayed past a later one, and a write to a store that was
+        // restored behind an unbroken connection.
+        let written_at = session.receipt.map_or(0, |(_, revision)| revision);
+        txn.guards
+            .push(Guard::WrittenAt(key.to_string(), written_at));
+        txn.ops.push(key.put(&receipt));
+        session.receipt = Some((receipt, self.commit(txn).await?));
+        if self.memory.now.membership.cluster.as_ref() == Some(&session.cluster) {
+            self.memory.now.membership.receipt = receipt.number;
+        }
+        Ok(())
+    }
+
+    fn present(&self, session: &Session) -> Guard {
+        Guard::Leased(Key::Machine(self.id.clone()).to_string(), session.lease)
+    }
+
+    async fn commit(&self, txn: Txn) -> Result<Revision, Broken> {
+        match self.port.commit(txn).await? {
+            Outcome::Committed(revision) => Ok(revision),
+            Outcome::Conflict => Err(Broken::Stale),
+        }
+    }
+
+    fn fence_grace_ms(&self) -> u64 {
+        u64::try_from(self.fence_grace.as_millis()).unwrap_or(u64::MAX)
+    }
+}

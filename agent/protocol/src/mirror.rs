@@ -1,0 +1,184 @@
+//! A copy of the store, in the shape that the planner needs.
+
+use crate::record::Record;
+use crate::schema::{self, Key};
+use crate::store::{Change, Guard, Range, Revision};
+use fleet_model::{Hold, MachineId, Plan, Rollout, UnitName};
+use fleet_planner::place::{Cluster, Settings};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
+use std::time::Duration;
+
+/// A record that cannot be read is not absent. What it belongs to is set aside: nothing is decided
+/// about that unit, machine or rollout until the record is mended or deleted, and the rest goes on.
+pub struct Mirror {
+    pub cluster: Cluster,
+    /// The latest change that has been applied.
+    pub revision: Revision,
+    /// The keys that cannot be read, each with why and what to do.
+    pub unreadable: BTreeMap<String, String>,
+    /// How many of those belong to each unit and machine.
+    aside: BTreeMap<Owner, usize>,
+    /// When each unit's record was last written.
+    units: HashMap<UnitName, Revision>,
+    pub(crate) rollouts: HashMap<String, (Rollout, Revision)>,
+    pub(crate) rebalance: Revision,
+    pub(crate) present: HashSet<MachineId>,
+    pub(crate) holds: HashMap<MachineId, (Hold, Revision)>,
+    /// Machines that are told to wait, because their assignments are half written.
+    pub(crate) open: BTreeSet<MachineId>,
+    /// Batches that are committed, and not yet wholly applied.
+    pub(crate) commits: BTreeSet<String>,
+}
+
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
+enum Owner {
+    Unit(UnitName),
+    Machine(MachineId),
+}
+
+impl Mirror {
+    /// What to read, in the order to apply it.
+    pub fn ranges() -> Vec<Range> {
+        use schema::{COMMITS, MACHINES, NODES, OVERRIDES, PLANS, ROLLOUTS, STATUS, UNITS};
+        // Units before assignments, so that the two share their texts.
+        let prefixes = [
+            MACHINES, OVERRIDES, UNITS, NODES, PLANS, STATUS, ROLLOUTS, COMMITS,
+        ];
+        let mut ranges = Vec::from(prefixes.map(|prefix| Range::Prefix(prefix.to_owned())));
+        ranges.push(Range::Key(Key::Rebalance.to_string()));
+        ranges
+    }
+
+    pub fn new(settings: Settings) -> Self {
+        Self {
+            cluster: Cluster::new(settings),
+            revision: 0,
+            unreadable: BTreeMap::new(),
+            aside: BTreeMap::new(),
+            units: HashMap::new(),
+            rollouts: HashMap::new(),
+            rebalance: 0,
+            present: HashSet::new(),
+            holds: HashMap::new(),
+            open: BTreeSet::new(),
+            commits: BTreeSet::new(),
+        }
+    }
+
+    pub fn apply(&mut self, change: &Change) {
+        self.apply_seen(change, |_| {});
+    }
+
+    /// The same, showing the record to `see` if it can be read.
+    pub(crate) fn apply_seen(&mut self, change: &Change, see: impl FnOnce(&Record)) {
+        self.revision = self.revision.max(change.revision);
+        match Record::read(&change.key, change.value.as_deref()) {
+            Ok(record) => {
+                see(&record);
+                if self.unreadable.remove(&change.key).is_some() {
+                    self.set_aside(&change.key, false);
+                }
+                self.set(record, change.revision);
+            }
+            Err(error) => {
+                let known = self
+                    .unreadable
+                    .insert(change.key.clone(), error.to_string());
+                if known.is_none() {
+                    self.set_aside(&change.key, true);
+                }
+            }
+        }
+    }
+
+    /// Holds while the unit's record is the one that the mirror has.
+    pub(crate) fn unit_unchanged(&self, name: &UnitName) -> Guard {
+        let written_at = self.units.get(name).copied().unwrap_or(0);
+        Guard::WrittenAt(Key::Unit(name.clone()).to_string(), written_at)
+    }
+
+    fn set(&mut self, record: Record, revision: Revision) {
+        let cluster = &mut self.cluster;
+        match record {
+            Record::Unit(name, unit) => {
+                match unit {
+                    Some(_) => self.units.insert(name.clone(), revision),
+                    None => self.units.remove(&name),
+                };
+                cluster.set_unit(&name, unit);
+            }
+            Record::Assignment(id, name, assignment) => {
+                cluster.set_assignment(&id, &name, assignment);
+            }
+            Record::Plan(name, plan) => cluster.set_plan(&name, plan),
+            Record::Status(name, id, status) => cluster.set_status(&id, &name, status.as_ref()),
+            Record::Machine(id, machine) => {
+                match machine {
+                    Some(_) => self.present.insert(id.clone()),
+                    None => self.present.remove(&id),
+                };
+                cluster.set_machine(&id, machine);
+            }
+            Record::Overrides(id, overrides) => {
+                cluster.set_overrides(&id, overrides.unwrap_or_default());
+            }
+            Record::Receipt(id, receipt) => {
+                let grace = receipt.unwrap_or_default().fence_grace_ms;
+                cluster.set_fence_grace(&id, Duration::from_millis(grace));
+            }
+            Record::Hold(id, hold) => {
+                cluster.set_hold(&id, hold.clone());
+                match hold {
+                    Some(hold) => self.holds.insert(id, (hold, revision)),
+                    None => self.holds.remove(&id),
+                };
+            }
+            Record::Rollout(name, rollout) => {
+                cluster.set_rollout(&name, rollout.clone());
+                match rollout {
+                    Some(rollout) => self.rollouts.insert(name, (rollout, revision)),
+                    None => self.rollouts.remove(&name),
+                };
+            }
+            Record::Rebalance(rebalance) => {
+                cluster.set_rebalance(rebalance);
+                self.rebalance = revision;
+            }
+            Record::Open(id, exists) => set_member(&mut self.open, id, exists),
+            Record::Commit(batch, exists) => set_member(&mut self.commits, batch, exists),
+            Record::Other => {}
+        }
+    }
+
+    fn set_aside(&mut self, key: &str, aside: bool) {
+        let owner = match Key::parse(key) {
+            Some(Key::Unit(name) | Key::Assignment(_, name)) => Owner::Unit(name),
+            Some(Key::Machine(id) | Key::Overrides(id) | Key::Hold(id) | Key::Receipt(id)) => {
+                Owner::Machine(id)
+            }
+            Some(Key::Rollout(name)) => return self.cluster.set_rollout_aside(&name, aside),
+            // A plan follows from the rest, so a damaged one is simply written again.
+            Some(Key::Plan(name)) => return self.cluster.set_plan(&name, Some(Plan::default())),
+            Some(Key::Status(name, id)) => return self.cluster.set_status(&id, &name, None),
+            Some(Key::Rebalance) => return self.cluster.set_rebalance(None),
+            _ => return,
+        };
+        let count = self.aside.remove(&owner).unwrap_or(0);
+        let count = match aside {
+            true => count + 1,
+            false => count.saturating_sub(1),
+        };
+        match &owner {
+            Owner::Unit(name) => self.cluster.set_aside(name, count > 0),
+            Owner::Machine(id) => self.cluster.set_machine_aside(id, count > 0),
+        }
+        self.aside.extend((count > 0).then_some((owner, count)));
+    }
+}
+
+fn set_member<T: Ord>(set: &mut BTreeSet<T>, item: T, member: bool) {
+    match member {
+        true => set.insert(item),
+        false => set.remove(&item),
+    };
+}
