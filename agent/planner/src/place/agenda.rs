@@ -229,6 +229,9 @@ impl Agenda {
             Some(Footprint { rules, .. }) => {
                 let evicted = rules.replaces.iter().flat_map(|it| machine.matching(it));
                 evicted.for_each(|(other, _)| self.wake(state, other));
+                if machine.replacer(name, &rules).is_some() {
+                    self.wake(state, name);
+                }
             }
             None if before.is_some_and(|before| before.live) => {
                 let follows = |rules: &Rules| rules.peers.iter().any(|peer| peer.matches(name));

@@ -1,7 +1,7 @@
 //! `Spread=`, `ReserveMemory=`, `ReserveCPU=` and `MoveAfterFailures=`.
 
+use crate::reports::READY;
 use crate::rig::{NOWHERE, Rig, TTL, name};
-use crate::road::READY;
 use fleet_model::moves::Stay;
 use fleet_model::{Cause, State, limits};
 

@@ -1,7 +1,7 @@
 //! Draining a machine.
 
+use crate::reports::READY;
 use crate::rig::{NOWHERE, Rig, TTL, id, name};
-use crate::road::READY;
 use fleet_model::moves::{Stage, Stay};
 use fleet_model::{Cause, Reason, Rule, State};
 use fleet_planner::place;

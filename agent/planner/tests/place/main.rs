@@ -1,14 +1,20 @@
 //! `place` and `judge`, driven as the engine and a machine drive them.
 
 mod aside;
+mod budget;
+mod cost;
 mod demands;
 mod drain;
 mod groups;
 mod holds;
 mod loss;
 mod rebalance;
+mod rebuilt;
+mod reports;
 mod rig;
-mod road;
 mod rules;
 mod spread;
+mod square;
 mod trust;
+mod unfit;
+mod world;

@@ -1,8 +1,9 @@
 //! Evening the load on request, and forecasts of a change.
 
 use crate::rig::{Rig, TTL, id, name};
-use fleet_model::Overrides;
+use crate::world::{World, service};
 use fleet_model::moves::Stay;
+use fleet_model::{MachineId, Overrides, State};
 use fleet_planner::place::{forecast, rebalance};
 use proptest::prelude::*;
 
@@ -138,6 +139,25 @@ fn instances_are_not_brought_together_on_a_machine_or_in_a_zone() {
 }
 
 #[test]
+fn a_move_that_would_by_now_bring_instances_together_is_dropped() {
+    let mut rig = Rig::new(2);
+    rig.start("web@1", "");
+    rig.start("web@2", "");
+    rig.place();
+    rig.crowd(&["x", "y", "z"], "MachineID=m1");
+    rig.join("m3", "");
+    let (transfers, _) = rebalance(rig.reload(), 9);
+    assert_eq!(transfers[0].to, id("m3"));
+    rig.start("web@3", "");
+    rig.place();
+
+    rig.store_rebalance(transfers);
+    assert!(rig.place().rebalanced);
+    let homes = ["web@1", "web@2", "web@3"].map(|unit| rig.on(unit));
+    assert_eq!(homes, [["m1"], ["m2"], ["m3"]]);
+}
+
+#[test]
 fn a_forecast_lists_what_moves_stops_and_starts() {
     let mut rig = Rig::empty(false);
     rig.join("m1", "role=web");
@@ -203,4 +223,71 @@ proptest! {
         }
         prop_assert!(loads.iter().max().unwrap() - loads.iter().min().unwrap() <= 1);
     }
+
+    #[test]
+    fn no_move_worsens_a_spread(
+        pinned in prop::collection::vec(0..9usize, 2..6),
+        homes in prop::collection::vec((0..2usize, 0..6usize), 1..12),
+        late in prop::collection::vec((0..2usize, 0..6usize), 0..3),
+    ) {
+        let mut world = World::new(pinned.len());
+        let machines: Vec<String> = (1..=pinned.len()).map(|it| format!("m{it}")).collect();
+        for (index, machine) in machines.iter().enumerate() {
+            world.set_metadata(machine, "zone", ["a", "b", "c"][index % 3]);
+            for number in 0..pinned[index] {
+                let text = service("v1", &format!("MachineID={machine}"));
+                world.want(&format!("{machine}-{number}"), Some(&text), State::Launched);
+            }
+        }
+        let mut number = 0;
+        let mut start_on = |world: &mut World, (template, home): (usize, usize)| {
+            number += 1;
+            let home = &machines[home % machines.len()];
+            // Only the machine with this metadata suits the unit, until all others get it too.
+            world.set_metadata(home, &format!("has{number}"), "yes");
+            let (template, spread) = [("api", ""), ("web", "Spread=zone")][template];
+            let text = service("v1", &format!("MachineMetadata=has{number}=yes\n{spread}"));
+            world.want(&format!("{template}@{number}"), Some(&text), State::Launched);
+            world.settle();
+            machines.iter().for_each(|it| world.set_metadata(it, &format!("has{number}"), "yes"));
+        };
+        homes.into_iter().for_each(|home| start_on(&mut world, home));
+        world.run(7);
+        world.rebalance();
+        // These arrive when the moves have been worked out, but not all made.
+        late.into_iter().for_each(|home| start_on(&mut world, home));
+
+        let mut before = crowding(&world);
+        for _ in 0..100 {
+            world.run(1);
+            let now = crowding(&world);
+            prop_assert!(now.iter().zip(before).all(|(now, before)| *now <= before), "{before:?} {now:?}");
+            before = now;
+        }
+        prop_assert_eq!(&world.store.rebalance, &None);
+    }
+}
+
+/// How many pairs of instances share a machine, for `api@` and `web@`, and a zone, for `web@`. An
+/// instance that is moving counts where it is going.
+fn crowding(world: &World) -> [usize; 3] {
+    let pairs = |prefix: &str, place: &dyn Fn(&MachineId) -> String| {
+        let plans = world
+            .store
+            .plans
+            .iter()
+            .filter(|it| it.0.prefix() == prefix);
+        let homes = plans
+            .filter_map(|(_, it)| it.machines.first().or_else(|| it.moving()?.booked.as_ref()));
+        let places: Vec<String> = homes.map(place).collect();
+        let shared = |(at, one)| places[..at].iter().filter(|other| *other == one).count();
+        places.iter().enumerate().map(shared).sum()
+    };
+    let zone = |id: &MachineId| format!("{:?}", world.store.overrides[id].metadata["zone"]);
+    let machine = MachineId::to_string;
+    [
+        pairs("api", &machine),
+        pairs("web", &machine),
+        pairs("web", &zone),
+    ]
 }

@@ -77,6 +77,8 @@ impl Picture {
         })?;
         let spot = self.spot(m, name);
         (spot.pass, spot.forsaken) = (pass, None);
+        // A unit that moves runs afresh, also on a machine that has had it before.
+        spot.ran_for.take_if(|_| spot.dismissed);
         Ok(())
     }
 

@@ -71,11 +71,6 @@ impl Pass<'_> {
         for name in &group.order {
             let home = self.state.home(name);
             let stay = stays.remove(name).filter(|(from, _)| home == Some(from));
-            // A failover has just brought it back to the machine that it was to leave.
-            let planned = self.state.planned_move(name);
-            if stay.is_none() && planned.is_some_and(|it| home == Some(&it.from)) {
-                self.agenda.wake(self.state, name);
-            }
             self.amend(name, |state| {
                 state.stays = stay.map(|(_, stay)| stay);
                 state.moving.take_if(|_| !arrival.unready);

@@ -97,6 +97,7 @@ impl Pass<'_> {
         let members = self.state.members(name);
         self.catch_up(&members);
         let group = Group::of(self.state, &members);
+        let held_back = self.held_back(&members);
         let mut unsuited = Unsuited::new();
         for name in group.members() {
             self.drop_contradicted(name);
@@ -107,8 +108,17 @@ impl Pass<'_> {
             self.drop_unconfirmed(name);
         }
         let stays = self.carry_moves_on(&group, &unsuited);
+        let homes = |state: &State| -> Vec<_> {
+            let homes = group.order.iter().map(|name| state.home(name).cloned());
+            homes.collect()
+        };
+        let stays = stays.map(|stays| (stays, homes(self.state)));
         let mut reasons = self.find_homes(&group);
-        if let Some(stays) = stays {
+        if let Some((stays, homes_before)) = stays {
+            // A member may have come to a machine that the group is to leave.
+            if homes(self.state) != homes_before {
+                self.agenda.wake(self.state, name);
+            }
             self.review_moves(&group, stays, &reasons);
         }
         reasons.extend(group.hopeless.clone());
@@ -124,7 +134,23 @@ impl Pass<'_> {
             }
             self.agenda.wait(name, topics);
         }
+        // One that has left its machine has the new version, and so other rules.
+        if held_back > 0 && self.held_back(&members) != held_back {
+            self.agenda.wake(self.state, name);
+        }
         members
+    }
+
+    /// How many of the units wait for their turn in a rollout.
+    fn held_back(&self, names: &[UnitName]) -> usize {
+        let state = &*self.state;
+        let rolled = names.iter().filter(|name| state.part(name).is_some());
+        let waits = |name: &&UnitName| {
+            state
+                .home(name)
+                .is_some_and(|id| state.is_held_back(id, name))
+        };
+        rolled.filter(waits).count()
     }
 
     /// A placed unit stays put for as long as its machine is eligible. Returns the rule that it is

@@ -8,76 +8,84 @@ use fleet_model::moves::{MoveState, Stay};
 use fleet_model::{Assignment, Cause, MachineId, Plan, Reason, UnitName};
 use foldhash::HashMap;
 
+/// Flat lists, because an allocation for each unit of a large pass would leave the heap in pieces.
 #[derive(Default)]
 pub struct Journal {
-    /// In the order in which the units were first touched.
-    entries: Vec<Entry>,
+    /// The units in the order in which they were first touched.
+    units: Vec<Touched>,
     places: HashMap<UnitName, usize>,
-    /// How to undo the trial in hand.
-    trial: Option<Vec<(MachineId, UnitName, Option<Assignment>)>>,
+    /// Every assignment that was replaced, oldest first, with its unit's place in `units`.
+    replaced: Vec<(usize, MachineId, Option<Assignment>)>,
 }
 
-/// A unit's records as they were before the pass, as far as it has touched them.
-struct Entry {
+struct Touched {
     name: UnitName,
-    plan: Option<Edit<Plan>>,
-    /// Sorted. `after` is filled in at the end.
-    assignments: Vec<(MachineId, Edit<Assignment>)>,
+    plan: Before,
+}
+
+enum Before {
+    Unchanged,
+    Was(Option<Plan>),
 }
 
 impl Journal {
-    fn entry(&mut self, name: &UnitName) -> &mut Entry {
-        let at = *self.places.entry(name.clone()).or_insert_with(|| {
-            self.entries.push(Entry {
-                name: name.clone(),
-                plan: None,
-                assignments: Vec::new(),
-            });
-            self.entries.len() - 1
-        });
-        &mut self.entries[at]
+    fn place(&mut self, name: &UnitName) -> usize {
+        *self.places.entry(name.clone()).or_insert_with(|| {
+            let (name, plan) = (name.clone(), Before::Unchanged);
+            self.units.push(Touched { name, plan });
+            self.units.len() - 1
+        })
     }
 
-    pub fn into_decisions(self, state: &State) -> Vec<Decision> {
-        let decision = |mut entry: Entry| {
-            entry.assignments.retain_mut(|(id, edit)| {
-                edit.after = state.assignment(id, &entry.name).cloned();
-                edit.before != edit.after
-            });
-            entry.assignments.sort_by_key(|(_, it)| it.after.is_some());
-            let after = state.plan(&entry.name).cloned();
-            let before = entry.plan.map_or_else(|| after.clone(), |it| it.before);
-            (before != after || !entry.assignments.is_empty()).then_some(Decision {
-                name: entry.name,
+    pub fn into_decisions(mut self, state: &State) -> Vec<Decision> {
+        let decision = |Touched { name, plan }| {
+            let after = state.plan(&name).cloned();
+            let before = match plan {
+                Before::Unchanged => after.clone(),
+                Before::Was(plan) => plan,
+            };
+            Decision {
+                name,
                 plan: Edit { before, after },
-                assignments: entry.assignments,
-            })
+                assignments: Vec::new(),
+            }
         };
-        self.entries.into_iter().filter_map(decision).collect()
-    }
-}
-
-fn from<T>(before: Option<T>) -> Edit<T> {
-    Edit {
-        before,
-        after: None,
+        let mut decisions: Vec<Decision> = self.units.into_iter().map(decision).collect();
+        // The sort is stable, so what is left of each copy is what it had before the pass.
+        self.replaced.sort_by(|a, b| (a.0, &a.1).cmp(&(b.0, &b.1)));
+        self.replaced.dedup_by(|a, b| (a.0, &a.1) == (b.0, &b.1));
+        for (place, id, before) in self.replaced {
+            let Decision {
+                name, assignments, ..
+            } = &mut decisions[place];
+            let after = state.assignment(&id, name).cloned();
+            if before != after {
+                // Most units have one machine, and a vector would make room for four.
+                assignments.reserve_exact(usize::from(assignments.is_empty()));
+                assignments.push((id, Edit { before, after }));
+            }
+        }
+        decisions.retain_mut(|decision| {
+            decision.assignments.sort_by_key(|it| it.1.after.is_some());
+            decision.plan.before != decision.plan.after || !decision.assignments.is_empty()
+        });
+        decisions
     }
 }
 
 impl Pass<'_> {
     /// Tries some assignments out. Unless `attempt` returns `Ok`, they are undone, and they wake
-    /// nobody. Trials do not nest, and change no plan.
+    /// nobody. It must change no plan.
     pub(super) fn trial<T, E>(
         &mut self,
         attempt: impl FnOnce(&mut Self) -> Result<T, E>,
     ) -> Result<T, E> {
-        let events = self.state.events().len();
-        self.journal.trial = Some(Vec::new());
+        let (events, replaced) = (self.state.events().len(), self.journal.replaced.len());
         let outcome = attempt(self);
-        let undo = self.journal.trial.take().unwrap_or_default();
         if outcome.is_err() {
-            for (id, name, old) in undo.into_iter().rev() {
-                self.state.set_assignment(&id, &name, old);
+            for (place, id, old) in self.journal.replaced.drain(replaced..).rev() {
+                let name = &self.journal.units[place].name;
+                self.state.set_assignment(&id, name, old);
             }
             self.state.events().truncate(events);
         }
@@ -99,15 +107,8 @@ impl Pass<'_> {
             return;
         }
         let old = self.state.set_assignment(id, name, new);
-        if let Some(undo) = &mut self.journal.trial {
-            undo.push((id.clone(), name.clone(), old.clone()));
-        }
-        let touched = &mut self.journal.entry(name).assignments;
-        if let Err(at) = touched.binary_search_by(|(other, _)| other.cmp(id)) {
-            // Most units have one machine, and a vector would make room for four.
-            touched.reserve_exact(usize::from(touched.is_empty()));
-            touched.insert(at, (id.clone(), from(old)));
-        }
+        let place = self.journal.place(name);
+        self.journal.replaced.push((place, id.clone(), old));
     }
 
     pub(super) fn withdraw(&mut self, id: &MachineId, name: &UnitName, cause: Cause) {
@@ -173,8 +174,10 @@ impl Pass<'_> {
     }
 
     fn replace_plan(&mut self, name: &UnitName, plan: Option<Plan>) {
-        debug_assert!(self.journal.trial.is_none(), "a trial changes no plan");
         let old = self.state.set_plan(name, plan);
-        self.journal.entry(name).plan.get_or_insert(from(old));
+        let place = self.journal.place(name);
+        if let plan @ Before::Unchanged = &mut self.journal.units[place].plan {
+            *plan = Before::Was(old);
+        }
     }
 }

@@ -59,8 +59,9 @@ impl Survey {
                 state,
                 name,
                 going_back: rollout.stage == Stage::GoingBack,
-                // A unit that was born during the rollout is no test of the version.
-                is_born: !part.paced,
+                // A unit that was born during the rollout is no test of the version. One that was
+                // only between machines is.
+                is_born: !part.paced && state.moving(name).is_none(),
             };
             if state.is_aside(name) {
                 let what = name.to_string();

@@ -60,10 +60,12 @@ impl State {
         }
         if machine.has_lost(&copy.assignment) {
             let machine = id.clone();
-            return Condition::Stranded(match self.lasting_reason(name) {
-                Some(reason) => reason.clone(),
-                None => Reason::MachineAway { machine },
-            });
+            return match self.lasting_reason(name) {
+                Some(reason) => Condition::Stranded(reason.clone()),
+                // It is about to fail over.
+                None if copy.assignment.movable => Condition::Away(None),
+                None => Condition::Stranded(Reason::MachineAway { machine }),
+            };
         }
         if !machine.is_present() || machine.is_shutting_down() || machine.is_ahead_of_store() {
             return Condition::Away(None);
@@ -73,7 +75,7 @@ impl State {
         let condition = match said.as_deref() {
             None | Some(Said::Changing) => Condition::Starting(None),
             Some(Said::Unknown) => Condition::Away(None),
-            Some(Said::Failed(reason)) => Condition::Failed((**reason).clone()),
+            Some(Said::Failed(reason)) => self.failure(id, reason),
             Some(Said::Hindered(reason)) => return Condition::Stranded((**reason).clone()),
             Some(Said::Skipped) => Condition::Skipped,
             Some(Said::Stopped) => Condition::Stopped,
@@ -93,6 +95,23 @@ impl State {
                 machine: id.clone(),
             }),
             _ => condition,
+        }
+    }
+
+    /// A unit that cannot start without another has failed only if that one has.
+    fn failure(&self, id: &MachineId, reason: &Reason) -> Condition {
+        let member = match reason {
+            Reason::MemberNotLoaded { member } => {
+                self.assignment(id, member).map(|it| (member, it))
+            }
+            _ => None,
+        };
+        let said =
+            member.map(|(name, it)| self.report(id, name).map(|report| report.said(&it.unit)));
+        match said.as_ref().map(Option::as_deref) {
+            None | Some(Some(Said::Failed(_))) => Condition::Failed(reason.clone()),
+            Some(Some(Said::Hindered(cause))) => Condition::Stranded((**cause).clone()),
+            Some(_) => Condition::Starting(None),
         }
     }
 

@@ -1,7 +1,7 @@
 //! What the rig needs for planned moves: operators' wishes, and machines' reports.
 
 use crate::rig::{Rig, id, name};
-use fleet_model::moves::{Origin, Rebalance, Stage, Stay};
+use fleet_model::moves::{Origin, PlannedMove, Rebalance, Stage, Stay};
 use fleet_model::{Machine, Progress, Reason, Resources, State, Status};
 use fleet_planner::place::rebalance;
 use std::time::Duration;
@@ -38,9 +38,13 @@ impl Rig {
             .iter()
             .map(|it| format!("{} {} {}", it.name.stem(), it.from, it.to));
         let moves = moves.collect();
+        self.store_rebalance(transfers);
+        moves
+    }
+
+    pub fn store_rebalance(&mut self, transfers: Vec<PlannedMove>) {
         self.rebalance = Some(Rebalance { transfers });
         self.cluster.set_rebalance(self.rebalance.clone());
-        moves
     }
 
     pub fn change_leader(&mut self) {

@@ -1,0 +1,320 @@
+//! The pace that all planned changes share, and what a rollout holds against a version.
+
+use crate::rig::{TTL, id, name};
+use crate::world::{APP, Fault, World, service};
+use fleet_model::deploy::Stage;
+use fleet_model::moves::{self, Origin, Stay};
+use fleet_model::{Reason, State};
+use fleet_planner::deploy::Ask;
+
+fn apply(world: &mut World, program: &str, rules: &str) {
+    world.apply(&[("web@", service(program, rules))]);
+}
+
+/// `web@` with these rules is ready on version `v1`.
+fn running(machines: usize, rules: &str) -> World {
+    let mut world = World::new(machines);
+    apply(&mut world, "v1", rules);
+    world.run(7);
+    world.starts.clear();
+    world
+}
+
+fn blocked(world: &World) -> Option<Reason> {
+    Some(world.store.rollout.clone()?.blocked?.reason)
+}
+
+const TWO: &str = "Instances=2";
+const APART: &str = "Instances=2\nConflicts=web@*";
+const GLOBAL: &str = "Instances=1\nGlobal=true";
+
+#[test]
+fn going_back_in_mid_rollout_begins_with_the_instance_that_is_not_ready() {
+    let mut world = running(2, TWO);
+    apply(&mut world, "v2", TWO);
+    world.run(10);
+    apply(&mut world, "v1", TWO);
+    world.run(30);
+    let starts = ["web@1 v2 m1", "web@2 v2 m2", "web@2 v1 m2", "web@1 v1 m1"];
+    assert_eq!(world.starts, starts);
+}
+
+#[test]
+fn an_apply_in_mid_drain_begins_with_the_instance_that_is_moving() {
+    let mut world = running(2, TWO);
+    world.drain("m2", true);
+    world.run(3);
+    apply(&mut world, "v2", TWO);
+    world.run(30);
+    assert_eq!(world.starts, ["web@2 v1 m1", "web@2 v2 m1", "web@1 v2 m1"]);
+}
+
+#[test]
+fn instances_that_are_all_still_starting_are_not_restarted_together() {
+    let mut world = World::new(3);
+    apply(&mut world, "v1", "Instances=3");
+    world.run(2);
+    apply(&mut world, "v2", "Instances=3");
+    world.run(3);
+    assert_eq!(world.up("web"), ["v2 m1", "v1 m2", "v1 m3"]);
+}
+
+#[test]
+fn instances_that_have_failed_go_first_and_together() {
+    let mut world = running(3, "Instances=3");
+    for unit in ["web@2", "web@3"] {
+        world.want(unit, Some(&service("bad", "")), State::Launched);
+    }
+    world.checks_budget = false;
+    world.run(6);
+    apply(&mut world, "v2", "Instances=3");
+    world.run(4);
+    assert_eq!(world.up("web"), ["v1 m1", "v2 m2", "v2 m3"]);
+    world.run(10);
+    assert_eq!(world.stage(), Some(Stage::Done));
+}
+
+#[test]
+fn an_instance_that_has_failed_holds_up_no_drain_of_another() {
+    let mut world = running(3, TWO);
+    world.want("web@2", Some(&service("bad", "")), State::Launched);
+    world.checks_budget = false;
+    world.run(6);
+    world.drain("m1", true);
+    world.run(3);
+    assert_eq!(world.up("web"), ["v1 m3"]);
+}
+
+#[test]
+fn a_change_waits_for_an_instance_that_is_failing_over() {
+    let mut world = running(3, TWO);
+    world.break_machine("m2", Fault::PowerCut);
+    world.drain("m1", true);
+    world.run(5);
+    assert_eq!(world.up("web"), ["v1 m1", "v1 m3"]);
+    world.run(5);
+    assert_eq!(world.up("web"), ["v1 m3", "v1 m3"]);
+}
+
+#[test]
+fn moves_use_the_whole_batch() {
+    for leave in [
+        |world: &mut World| world.drain("m1", true),
+        |world: &mut World| world.set_metadata("m1", "role", "db"),
+    ] {
+        let mut world = running(1, "Instances=5\nUpdateBatch=2\nMachineMetadata=role=web");
+        world.join("m2");
+        leave(&mut world);
+        world.run(25);
+        assert_eq!(world.up("web"), ["v1 m2"; 5]);
+        assert_eq!(world.most_down, 2);
+    }
+}
+
+#[test]
+fn instances_that_no_machine_suits_any_more_all_leave() {
+    let mut world = running(1, "Instances=3\nMachineMetadata=role=web");
+    world.checks_budget = false;
+    world.set_metadata("m1", "role", "db");
+    world.run(10);
+    assert_eq!(world.up("web"), [""; 0]);
+    assert!(world.store.plans.values().all(|it| it.travel.is_none()));
+}
+
+#[test]
+fn instances_that_were_born_in_a_failed_rollout_go_back_one_at_a_time() {
+    let mut world = running(2, TWO);
+    let files = |last| [("web@", service("v2", TWO)), ("zed", service(last, ""))];
+    world.apply(&[("zed", service("v1", ""))]);
+    world.apply(&files("v1"));
+    let template = name("web@");
+    world.ask(&Ask::Scale { template, count: 5 });
+    world.run(7);
+    world.apply(&[("zed", service("bad", ""))]);
+    world.run(20);
+    assert_eq!(world.stage(), Some(Stage::GoingBack));
+    world.run(30);
+    assert_eq!(world.stage(), Some(Stage::RolledBack));
+    assert!(world.up("web").iter().all(|it| it.starts_with("v1")));
+}
+
+#[test]
+fn an_instance_that_was_between_machines_tests_the_version_too() {
+    let mut world = running(2, TWO);
+    world.drain("m2", true);
+    world.run(1);
+    apply(&mut world, "bad", TWO);
+    world.run(20);
+    assert_eq!(world.stage(), Some(Stage::RolledBack));
+    assert_eq!(world.starts, ["web@2 bad m1", "web@2 v1 m1"]);
+}
+
+#[test]
+fn an_instance_that_fails_over_to_the_new_version_goes_by_its_rules() {
+    let mut world = running(3, TWO);
+    apply(&mut world, "v2", "Instances=2\nFailover=fenced");
+    world.run(1);
+    world.break_machine("m2", Fault::PowerCut);
+    world.settle();
+    assert!(world.store.assignments[&(id("m3"), name("web@2"))].fenced);
+}
+
+#[test]
+fn a_reboot_of_either_machine_condemns_no_version() {
+    for machine in ["m1", "m2"] {
+        let mut world = running(2, APART);
+        apply(&mut world, "v2", APART);
+        world.run(3);
+        world.break_machine(machine, Fault::Reboot);
+        world.run(40);
+        assert_eq!(world.up("web"), ["v2 m1", "v2 m2"], "{machine}");
+        assert_eq!((world.stage(), world.blamed), (Some(Stage::Done), false));
+    }
+}
+
+#[test]
+fn a_rollout_waits_one_ttl_for_a_machine_that_goes_down_in_mid_update() {
+    for rules in [APART, GLOBAL] {
+        let mut world = running(2, rules);
+        apply(&mut world, "v2", rules);
+        world.run(3);
+        world.break_machine("m1", Fault::PowerCut);
+        world.run(TTL.as_secs() - 1);
+        assert_eq!(world.up("web"), ["v1 m2"]);
+        world.run(10);
+        assert_eq!(world.up("web"), ["v2 m2"]);
+        assert_eq!(world.stage(), Some(Stage::Done));
+    }
+}
+
+#[test]
+fn machines_that_missed_a_rollout_take_turns_when_they_are_back() {
+    let mut world = running(3, GLOBAL);
+    let absent = ["m2", "m3"];
+    absent
+        .into_iter()
+        .for_each(|it| world.break_machine(it, Fault::Partition));
+    apply(&mut world, "v2", GLOBAL);
+    world.run(10);
+    assert_eq!(world.stage(), Some(Stage::Done));
+
+    absent.into_iter().for_each(|it| world.mend(it));
+    world.run(4);
+    assert_eq!(world.up("web"), ["v2 m1", "v2 m2", "v1 m3"]);
+    world.run(10);
+    assert_eq!(world.up("web"), ["v2 m1", "v2 m2", "v2 m3"]);
+}
+
+#[test]
+fn an_unmet_condition_is_no_failure() {
+    let mut world = World::new(3);
+    apply(&mut world, "gpu1", GLOBAL);
+    world.run(7);
+    apply(&mut world, "gpu2", GLOBAL);
+    world.run(10);
+    assert_eq!(world.up("web"), ["gpu2 m1"]);
+    assert_eq!(world.stage(), Some(Stage::Done));
+}
+
+#[test]
+fn a_hold_in_mid_update_keeps_the_other_instance_up_and_says_so() {
+    let mut world = running(2, TWO);
+    apply(&mut world, "v2", TWO);
+    world.run(1);
+    world.break_machine("m1", Fault::Hold);
+    world.run(60);
+    assert_eq!(world.up("web"), ["v1 m2"]);
+    let machine = id("m1");
+    assert_eq!(blocked(&world), Some(Reason::MachineOnHold { machine }));
+    world.mend("m1");
+    world.run(20);
+    assert_eq!(world.stage(), Some(Stage::Done));
+}
+
+#[test]
+fn a_version_that_suits_only_a_drained_machine_waits_for_it() {
+    let mut world = running(2, "Instances=1");
+    world.set_metadata("m2", "role", "db");
+    world.drain("m2", true);
+    apply(&mut world, "v2", "Instances=1\nMachineMetadata=role=db");
+    world.run(20);
+    assert_eq!(world.up("web"), ["v1 m1"]);
+    assert!(blocked(&world).unwrap().to_string().contains("drained"));
+    world.drain("m2", false);
+    world.run(10);
+    assert_eq!(
+        (world.up("web"), world.blamed),
+        (vec!["v2 m2".into()], false)
+    );
+}
+
+#[test]
+fn a_version_that_fits_nowhere_goes_back() {
+    for rules in [TWO, GLOBAL] {
+        let mut world = running(2, rules);
+        world.checks_budget = rules == TWO;
+        apply(&mut world, "v2", &format!("{rules}\nReserveMemory=9G"));
+        world.run(30);
+        assert_eq!(world.stage(), Some(Stage::RolledBack), "{rules}");
+        assert_eq!(world.up("web"), ["v1 m1", "v1 m2"]);
+    }
+}
+
+#[test]
+fn a_unit_whose_new_machine_loses_power_has_not_failed() {
+    let mut world = running(1, TWO);
+    world.join("m2");
+    world.drain("m1", true);
+    world.run(3);
+    world.break_machine("m2", Fault::PowerCut);
+    world.run(TTL.as_secs() * 2);
+    let origin = Origin {
+        name: name("web@1"),
+        from: id("m1"),
+    };
+    let stage = moves::Stage::of(&origin, Some(world.plan("web@1")));
+    assert!(
+        !stage.is_transient() && !stage.is_own_failure(),
+        "{stage:?}"
+    );
+    assert!(matches!(
+        world.plan("web@2").stays(),
+        Some(Stay::Behind { .. })
+    ));
+
+    // The one instance that serves is not stopped for an update either.
+    apply(&mut world, "v2", TWO);
+    world.run(10);
+    assert_eq!(world.up("web"), ["v1 m1"]);
+    assert!(blocked(&world).is_some());
+
+    world.mend("m2");
+    world.run(40);
+    assert_eq!(world.up("web"), ["v2 m2", "v2 m2"]);
+}
+
+#[test]
+fn a_rollout_that_is_set_aside_stands_still_and_its_units_fail_over_as_they_are() {
+    for fault in [Fault::PowerCut, Fault::Reboot] {
+        let mut world = running(4, "Instances=3");
+        apply(&mut world, "v2", "Instances=3");
+        world.run(3);
+        world.cluster = world.reload();
+        world.cluster.set_rollout(APP, None);
+        world.cluster.set_rollout_aside(APP, true);
+        world.break_machine("m1", fault);
+        world.break_machine("m2", fault);
+        world.run(30);
+        let programs: Vec<_> = world
+            .up("web")
+            .iter()
+            .map(|it| it[..2].to_owned())
+            .collect();
+        assert_eq!(programs, ["v2", "v1", "v1"], "{fault:?}");
+
+        world.cluster.set_rollout(APP, world.store.rollout.clone());
+        world.cluster.set_rollout_aside(APP, false);
+        world.run(30);
+        assert!(world.up("web").iter().all(|it| it.starts_with("v2")));
+    }
+}

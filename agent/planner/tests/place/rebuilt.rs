@@ -1,0 +1,106 @@
+//! A cluster that is rebuilt from its records looks at every unit. If it decides anything, the
+//! agenda of the one that followed the changes has failed to wake a unit.
+
+use crate::rig::name;
+use crate::world::{Fault, World, service};
+use fleet_model::State;
+use fleet_planner::deploy::Ask;
+use proptest::prelude::*;
+use proptest::sample::{select, subsequence};
+
+const MACHINES: [&str; 3] = ["m1", "m2", "m3"];
+const UNITS: [&str; 7] = ["a", "b", "c", "db@1", "db@2", "db@3", "web@1"];
+const RULES: [&str; 16] = [
+    "MachineOf=a.service",
+    "MachineOf=b.service",
+    "MachineOf=db@*",
+    "MachineOf=*@1.service",
+    "MachineOf=db@%i.service",
+    "Conflicts=db@*",
+    "Conflicts=a.service web@*",
+    "Replaces=b.service",
+    "Replaces=db@*",
+    "MachineID=m2",
+    "MachineMetadata=role=web",
+    "ReserveMemory=3G",
+    "ReserveMemory=1G",
+    "Global=true",
+    "Failover=no",
+    "MoveAfterFailures=1",
+];
+
+#[derive(Clone, Debug)]
+enum Step {
+    Want(&'static str, Option<String>, State),
+    Apply(String),
+    Scale(u32),
+    Drain(&'static str, bool),
+    Role(&'static str, &'static str),
+    Rebalance,
+    Break(&'static str, Fault),
+    Mend(&'static str),
+}
+
+/// A unit's text, which the API would accept for any of the units.
+fn text(more: &'static str) -> impl Strategy<Value = String> {
+    let programs = select(&["v1", "v2", "v3", "bad"][..]);
+    let parts = (programs, subsequence(&RULES[..], 0..3));
+    let texts = parts.prop_map(move |(it, rules)| service(it, &(rules.join("\n") + more)));
+    texts.prop_filter("valid rules", |text| {
+        let file = crate::world::content(text).file();
+        fleet_model::Rules::validate(&name("db@1"), &file).is_ok()
+    })
+}
+
+fn step() -> impl Strategy<Value = Step> {
+    use {Fault::*, State::*};
+    let (machine, unit) = (|| select(&MACHINES[..]), || select(&UNITS[..]));
+    let state = select(&[Launched, Launched, Launched, Loaded, Inactive][..]);
+    let fault = select(&[Reboot, PowerCut, Partition, FullDisk, NoBus, Hold][..]);
+    prop_oneof![
+        8 => (unit(), text(""), state).prop_map(|(a, b, c)| Step::Want(a, Some(b), c)),
+        1 => unit().prop_map(|unit| Step::Want(unit, None, Inactive)),
+        3 => text("\nInstances=3").prop_map(Step::Apply),
+        1 => (0..5u32).prop_map(Step::Scale),
+        2 => (machine(), any::<bool>()).prop_map(|(a, b)| Step::Drain(a, b)),
+        2 => (machine(), select(&["web", "db"][..])).prop_map(|(a, b)| Step::Role(a, b)),
+        1 => Just(Step::Rebalance),
+        2 => (machine(), fault).prop_map(|(a, b)| Step::Break(a, b)),
+        3 => machine().prop_map(Step::Mend),
+    ]
+}
+
+fn take(world: &mut World, step: Step) {
+    let template = name("web@");
+    match step {
+        Step::Want(unit, text, state) => world.want(unit, text.as_deref(), state),
+        Step::Apply(text) => world.apply(&[("web@", text)]),
+        Step::Scale(count) if world.store.units.contains_key(&template) => {
+            world.ask(&Ask::Scale { template, count })
+        }
+        Step::Scale(_) => {}
+        Step::Drain(machine, drained) => world.drain(machine, drained),
+        Step::Role(machine, role) => world.set_metadata(machine, "role", role),
+        Step::Rebalance => world.rebalance(),
+        Step::Break(machine, fault) => world.break_machine(machine, fault),
+        Step::Mend(machine) => world.mend(machine),
+    }
+}
+
+proptest! {
+    // `PROPTEST_CASES` raises the number of cases.
+    #![proptest_config(ProptestConfig { failure_persistence: None, max_shrink_iters: 300, ..ProptestConfig::default() })]
+
+    #[test]
+    fn a_cluster_that_is_rebuilt_from_its_records_decides_nothing_more(
+        steps in prop::collection::vec((step(), select(&[0, 0, 1, 1, 2, 7u64][..])), 1..40),
+    ) {
+        let mut world = World::new(MACHINES.len());
+        world.checks_budget = false;
+        for (step, seconds) in steps {
+            take(&mut world, step);
+            world.run(seconds);
+            world.assert_a_new_leader_agrees();
+        }
+    }
+}
