@@ -1,4 +1,5 @@
 //! An etcd that is stalled or full, or that shuts down with the machine.
 
+mod full;
 mod local;
 mod stalls;
