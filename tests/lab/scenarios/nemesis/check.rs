@@ -3,13 +3,13 @@
 
 use std::collections::BTreeSet;
 
-use super::clients::{FENCED, GLOBAL, PINNED};
-use super::history::{HOSTS, History, Order, Run, Span, Verb, Write};
+use super::clients::{FENCED, GLOBAL, PINNED, is_doomed};
+use super::history::{HOSTS, History, Record, Run, Span, Verb, Write};
 
 /// How late a busy machine may write a note, or see a change in etcd.
-const LATE: f64 = 10.0;
+pub const LATE: f64 = 10.0;
 /// Time enough, between faults, for a machine to stop a copy that it should not have.
-const RECOVERY: f64 = 45.0;
+pub const RECOVERY: f64 = 45.0;
 /// No fault lasts for a quarter of this, so no command has a reason to.
 const LONGEST_COMMAND: f64 = 240.0;
 /// How long the store must go without a write at the end: more than a lease and a fence.
@@ -22,10 +22,10 @@ pub struct Violation {
 }
 
 #[derive(Default)]
-struct Findings(Vec<Violation>);
+pub struct Findings(Vec<Violation>);
 
 impl Findings {
-    fn add(&mut self, promise: &'static str, what: String) {
+    pub fn add(&mut self, promise: &'static str, what: String) {
         self.0.push(Violation { promise, what });
     }
 }
@@ -37,7 +37,7 @@ pub fn safety(history: &History) -> Vec<Violation> {
         history.check_write(write, &mut found);
     }
     for unit in history.units() {
-        history.check_orders(unit, &mut found);
+        history.check_records(unit, &mut found);
     }
     for (index, run) in history.runs.iter().enumerate() {
         history.check_run(run, &mut found);
@@ -47,11 +47,26 @@ pub fn safety(history: &History) -> Vec<Violation> {
         }
     }
     history.check_boots(&mut found);
+    history.check_budget(&mut found);
+    history.check_health(&mut found);
     found.0
 }
 
-/// What must hold some time after the last fault.
+/// What must hold some time after the last fault: all that is wanted runs, and `health` says so.
 pub fn rest(history: &History) -> Vec<Violation> {
+    let mut found = Findings(caught_up(history));
+    if let Some(answer) = history.answers.last().filter(|answer| !answer.all_well) {
+        found.add("P5", format!("health still objects: {}", answer.said));
+    }
+    if history.last_change > history.end - QUIET {
+        let at = history.last_change;
+        found.add("P8", format!("etcd is still written to, last at {at}"));
+    }
+    found.0
+}
+
+/// The part of [`rest`] that holds as soon as the last change is carried out.
+pub fn caught_up(history: &History) -> Vec<Violation> {
     let mut found = Findings::default();
     for write in history.writes.iter().filter(|w| w.returned.is_none()) {
         found.add("P5", format!("a command still waits: {write:?}"));
@@ -62,23 +77,22 @@ pub fn rest(history: &History) -> Vec<Violation> {
     let alive = |run: &&Run| run.ends.is_empty() && run.last > history.end - LATE;
     let alive: Vec<_> = history.runs.iter().filter(alive).collect();
     for unit in history.units() {
-        let order = history.orders_for(unit).last();
+        let record = history.records_for(unit).last();
         let copies = if unit == GLOBAL { HOSTS } else { 1 };
-        let wanted = order.filter(|o| o.launched).and_then(|o| o.version);
+        let wanted = record.filter(|o| o.launched).and_then(|o| o.version);
+        if wanted.is_some_and(is_doomed) {
+            found.add("P9", format!("a version that fails has stayed: {record:?}"));
+        }
         let wanted = wanted.map_or(Vec::new(), |version| vec![version; copies]);
         let runs: Vec<_> = alive.iter().filter(|run| run.unit == unit).collect();
         if !runs.iter().map(|run| run.version).eq(wanted) {
-            found.add("P5", format!("after {order:?} there are {runs:?}"));
+            found.add("P5", format!("after {record:?} there are {runs:?}"));
         }
     }
     let running: BTreeSet<_> = alive.iter().map(|r| (r.unit.clone(), r.host)).collect();
     let listed = &history.listed;
     if running != *listed {
         found.add("P5", format!("{running:?} run, but {listed:?} are listed"));
-    }
-    if history.last_change > history.end - QUIET {
-        let at = history.last_change;
-        found.add("P8", format!("etcd is still written to, last at {at}"));
     }
     found.0
 }
@@ -87,44 +101,54 @@ fn may_move(unit: &str) -> bool {
     unit != GLOBAL && unit != PINNED
 }
 
-impl Order {
+impl Record {
     fn wants(&self, version: u32) -> bool {
         self.launched && self.version == Some(version)
     }
 }
 
 impl Span {
-    fn meets(&self, from: f64, to: f64) -> bool {
+    pub fn meets(&self, from: f64, to: f64) -> bool {
         self.from <= to && from <= self.to
     }
 }
 
 impl History {
-    fn units(&self) -> BTreeSet<&str> {
-        self.orders.iter().map(|order| &*order.unit).collect()
+    pub fn units(&self) -> BTreeSet<&str> {
+        self.records.iter().map(|record| &*record.unit).collect()
     }
 
-    fn orders_for<'a>(&'a self, unit: &'a str) -> impl Iterator<Item = &'a Order> {
-        self.orders.iter().filter(move |order| order.unit == unit)
+    pub fn records_for<'a>(&'a self, unit: &'a str) -> impl Iterator<Item = &'a Record> {
+        self.records
+            .iter()
+            .filter(move |record| record.unit == unit)
     }
 
-    /// The orders for a run's unit, from the first that asked for its version.
-    fn orders_since<'a>(&'a self, run: &'a Run) -> impl Iterator<Item = &'a Order> {
-        let orders = self.orders_for(&run.unit);
-        orders.skip_while(|order| !order.wants(run.version))
+    /// The records for a run's unit, from the first that asked for its version.
+    fn records_since<'a>(&'a self, run: &'a Run) -> impl Iterator<Item = &'a Record> {
+        let records = self.records_for(&run.unit);
+        records.skip_while(|record| !record.wants(run.version))
     }
 
     /// Whether, by `time`, the store may have asked for something other than this run.
     fn withdrawn(&self, run: &Run, time: f64) -> bool {
-        let mut orders = self.orders_since(run);
-        orders.any(|order| !order.wants(run.version) && order.seen <= time + LATE)
+        let mut records = self.records_since(run);
+        records.any(|record| !record.wants(run.version) && record.seen <= time + LATE)
     }
 
-    /// Whether its machine may have been lost, between the order for this run and `time`.
+    /// Whether its machine may have been lost, between the record for this run and `time`.
     fn lost(&self, run: &Run, time: f64) -> bool {
-        let ordered = self.orders_since(run).next().map_or(run.first, |o| o.seen);
+        let asked = self.records_since(run).next().map_or(run.first, |o| o.seen);
         let mut spans = self.absences.iter().filter(|span| span.host == run.host);
-        spans.any(|span| span.meets(ordered.min(run.first) - LATE, time + LATE))
+        spans.any(|span| span.meets(asked.min(run.first) - LATE, time + LATE))
+    }
+
+    /// Whether a drain may have begun to move this run by `time`.
+    pub fn drained(&self, run: &Run, time: f64) -> bool {
+        // A move that has begun outlasts the drain, and a machine in trouble acts on it late.
+        let from = (run.first - LATE).max(time - RECOVERY);
+        let mut spans = self.drains.iter().filter(|span| span.host == run.host);
+        spans.any(|span| span.meets(from, time + LATE))
     }
 
     /// The first power cut that this run can have met.
@@ -142,15 +166,20 @@ impl History {
         }
         for unit in write.units.iter().filter(|_| write.acknowledged) {
             let (before, during): (Vec<_>, Vec<_>) = self
-                .orders_for(unit)
-                .filter(|order| order.seen <= returned + LATE)
-                .partition(|order| order.seen < write.sent);
+                .records_for(unit)
+                .filter(|record| record.seen <= returned + LATE)
+                .partition(|record| record.seen < write.sent);
             let before = before.last().copied();
+            let changed = !during.is_empty();
             let mut states = during.into_iter().map(Some).chain([before]);
-            let stored = states.any(|order| match write.verb {
-                Verb::Submit => order.is_some_and(|order| order.version.is_some()),
-                Verb::Start | Verb::Apply => order.is_some_and(|order| order.wants(write.version)),
-                Verb::Destroy => order.is_none_or(|order| order.version.is_none()),
+            let stored = states.any(|record| match write.verb {
+                Verb::Submit => record.is_some_and(|record| record.version.is_some()),
+                Verb::Start | Verb::Apply => {
+                    record.is_some_and(|record| record.wants(write.version))
+                }
+                Verb::Rollback => changed || record.is_none_or(|record| record.version.is_none()),
+                Verb::Drain => true,
+                Verb::Destroy => record.is_none_or(|record| record.version.is_none()),
             });
             if !stored {
                 found.add("writes", format!("{unit} never had {write:?}"));
@@ -164,6 +193,7 @@ impl History {
                 }
             } else if write.said.contains(&format!("{unit} launched on"))
                 && confirmed
+                && write.verb != Verb::Rollback
                 && !runs.any(|run| run.version == write.version && run.first <= returned + LATE)
             {
                 found.add("P5", format!("{unit} had not run after {write:?}"));
@@ -172,32 +202,40 @@ impl History {
     }
 
     /// Each change of a unit's text has a command of its own behind it, so none comes back.
-    fn check_orders(&self, unit: &str, found: &mut Findings) {
+    fn check_records(&self, unit: &str, found: &mut Findings) {
         let for_unit = |write: &&Write| write.units.contains(&unit);
         let mut unused: Vec<_> = self.writes.iter().filter(for_unit).collect();
         let mut had = vec![None];
-        for order in self.orders_for(unit) {
-            if had.last() == Some(&order.version) {
+        for record in self.records_for(unit) {
+            if had.last() == Some(&record.version) {
                 continue;
             }
+            let earlier =
+                record.by_rollout && record.version.is_some() && had.contains(&record.version);
             let asks = |write: &&Write| {
-                let version = (write.verb != Verb::Destroy).then_some(write.version);
-                version == order.version && write.sent <= order.seen
+                write.sent <= record.seen
+                    && match write.verb {
+                        Verb::Rollback => earlier,
+                        Verb::Destroy => record.version.is_none(),
+                        _ => record.version == Some(write.version),
+                    }
             };
-            if order.by_rollout && order.version.is_some() && had.contains(&order.version) {
-                // A rollout went back.
+            if earlier && had.last().copied().flatten().is_some_and(is_doomed) {
+                // The rollout of a version that fails went back.
             } else if let Some(index) = unused.iter().position(asks) {
                 unused.remove(index);
+            } else if earlier {
+                found.add("P9", format!("a sound version was taken back: {record:?}"));
             } else {
-                found.add("writes", format!("nobody asked for {order:?}"));
+                found.add("writes", format!("nobody asked for {record:?}"));
             }
-            had.push(order.version);
+            had.push(record.version);
         }
     }
 
     fn check_run(&self, run: &Run, found: &mut Findings) {
-        let order = self.orders_since(run).next();
-        if order.is_none_or(|order| order.seen > run.first + LATE) {
+        let record = self.records_since(run).next();
+        if record.is_none_or(|record| record.seen > run.first + LATE) {
             found.add("writes", format!("nobody started {run:?}"));
         }
         // A group that is already leaving may lose one unit before the other has looked.
@@ -207,8 +245,9 @@ impl History {
 
         let commands = || run.stops.iter().chain(&run.ends);
         let over = !run.ends.is_empty() || run.last < self.end - RECOVERY;
-        // The fence kills what is too slow.
-        let cut_short = run.unit == FENCED || self.power_cut(run).is_some();
+        // The fence kills what is too slow, and systemd skips `ExecStop=` after a failure.
+        let cut_short =
+            run.unit == FENCED || is_doomed(run.version) || self.power_cut(run).is_some();
         let counts = [run.stops.len(), run.ends.len()];
         if commands().any(|(_, version)| *version != run.version)
             || counts.iter().any(|count| *count > 1)
@@ -220,13 +259,14 @@ impl History {
         // A fenced unit stops whenever a renewal is late, which load alone can cause.
         if let Some(&(time, _)) = commands().next().filter(|_| run.unit != FENCED)
             && !self.withdrawn(run, time)
-            && !(may_move(&run.unit) && self.lost(run, time))
+            && !is_doomed(run.version)
+            && !(may_move(&run.unit) && (self.lost(run, time) || self.drained(run, time)))
         {
             let resent = self.writes.iter().any(|write| {
                 write.units.contains(&&*run.unit) && (run.first..time).contains(&write.sent)
             });
             let promise = if resent { "P4" } else { "P3" };
-            found.add(promise, format!("stopped without an order: {run:?}"));
+            found.add(promise, format!("stopped for no reason: {run:?}"));
         }
     }
 

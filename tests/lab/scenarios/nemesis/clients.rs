@@ -8,6 +8,14 @@ use super::history::{HOSTS, Verb, Write, now};
 pub const GLOBAL: &str = "global.service";
 pub const PINNED: &str = "pinned.service";
 pub const FENCED: &str = "fenced.service";
+pub const WEB: &[&str] = &["web@1.service", "web@2.service"];
+
+/// Versions from here on fail just after they start; see `witness.sh`.
+pub const DOOMED: u32 = 100_000;
+
+pub fn is_doomed(version: u32) -> bool {
+    version >= DOOMED
+}
 
 /// Units that one client changes together.
 struct Family {
@@ -52,7 +60,7 @@ const FAMILIES: [Family; 6] = [
     },
     Family {
         name: "web",
-        units: &["web@1.service", "web@2.service"],
+        units: WEB,
         files: &[("web@.service", "", "[X-Fleet]\nInstances=2")],
     },
 ];
@@ -62,7 +70,9 @@ pub fn is_ours(unit: &str) -> bool {
 }
 
 impl Family {
-    fn script(&self, verb: Verb, version: u32) -> String {
+    fn script(&self, verb: Verb, version: u32, hasty: bool) -> String {
+        let wait = if hasty { "--no-block" } else { "" };
+        let ready = if self.units == WEB { 2 } else { 1 };
         let (name, units) = (self.name, self.units.join(" "));
         let mut script = format!("set -e; mkdir -p {name}; cd {name}\n");
         for (file, partner, more) in self.files {
@@ -70,7 +80,7 @@ impl Family {
             let [start, stop, end] = ["start", "stop", "end"].map(witness);
             let text = format!(
                 "[Service]\nExecStart={start} {partner}\nExecStop={stop}\nExecStopPost={end}\n\
-                 {more}\nReadySec=1\n"
+                 {more}\nReadySec={ready}\n"
             );
             script += &format!("printf %s {} >{file}\n", quote(&text));
         }
@@ -78,7 +88,9 @@ impl Family {
             + &match verb {
                 Verb::Submit => format!("fleetctl submit {units}"),
                 Verb::Start => format!("fleetctl start --replace {units}"),
-                Verb::Apply => format!("fleetctl apply ../{name}"),
+                Verb::Apply => format!("fleetctl apply {wait} ../{name}"),
+                Verb::Rollback => format!("fleetctl rollback {wait} {name}@"),
+                Verb::Drain => unreachable!("a drain is no change of units"),
                 Verb::Destroy => format!("fleetctl destroy {units}"),
             }
     }
@@ -89,6 +101,10 @@ pub struct Client {
     family: &'static Family,
     dice: Dice,
     last: Option<Verb>,
+    /// Whether the last command succeeded, and whether it was told not to wait.
+    succeeded: bool,
+    hasty: bool,
+    texts: u32,
     version: u32,
     due: f64,
     /// The command under way, and its place among the writes.
@@ -101,6 +117,9 @@ impl Client {
             family,
             dice: Dice::new(seed, family.name),
             last: None,
+            succeeded: false,
+            hasty: false,
+            texts: 0,
             version: 0,
             due: 0.0,
             busy: None,
@@ -113,14 +132,16 @@ impl Client {
         let Some((job, index)) = self.busy.take_if(|(job, _)| !job.is_running()) else {
             return;
         };
-        let (output, write) = (job.wait(), &mut writes[index]);
-        write.returned = Some(now());
-        write.acknowledged = output.ok();
-        write.said = output.stdout + &output.stderr;
-        // Units must mostly be running, and some for long enough to meet a whole fault.
+        let write = &mut writes[index];
+        write.note(job.wait());
+        self.succeeded = write.acknowledged;
+        // Units must mostly be running, and some for long enough to meet a whole fault. The next
+        // command after a hasty one meets its rollout half done.
         let rest = match write.verb {
             Verb::Destroy | Verb::Submit => 0..3,
-            Verb::Start | Verb::Apply => 2..35,
+            _ if self.hasty => 1..6,
+            _ if write.units == WEB => 1..9,
+            _ => 2..35,
         };
         self.due = now() + self.dice.within(rest) as f64;
     }
@@ -134,16 +155,9 @@ impl Client {
         let from = hosts.iter().cycle().skip(self.dice.within(0..HOSTS));
         let host = from.take(HOSTS).find(|host| host.is_on());
         let host = host.expect("one host is always on");
-        writes.push(Write {
-            verb,
-            units: self.family.units,
-            version: self.version,
-            sent: now(),
-            returned: None,
-            acknowledged: false,
-            said: String::new(),
-        });
-        let job = host.spawn(self.family.script(verb, self.version));
+        self.hasty = self.family.units == WEB && self.dice.one_in(3);
+        writes.push(Write::sent(verb, self.family.units, self.version));
+        let job = host.spawn(self.family.script(verb, self.version, self.hasty));
         (self.last, self.busy) = (Some(verb), Some((job, writes.len() - 1)));
     }
 
@@ -154,15 +168,23 @@ impl Client {
         } else {
             Verb::Apply
         };
+        let rolls = self.family.units == WEB;
         let (verb, new_text) = match (self.last, self.dice.within(0..4)) {
             (Some(Verb::Submit), _) => (Verb::Start, false),
             (None | Some(Verb::Destroy), 0 | 1) if by_hand => (Verb::Submit, true),
             (None | Some(Verb::Destroy), _) => (launch, true),
+            (Some(Verb::Apply), 0 | 1) if rolls && !self.dice.one_in(4) => (Verb::Rollback, false),
             (Some(_), 0) => (Verb::Destroy, false),
-            (Some(same), 1) => (same, false),
+            (Some(same), 1) if !is_doomed(self.version) => (same, false),
             (Some(_), _) => (launch, true),
         };
-        self.version += u32::from(new_text);
+        if new_text {
+            // A version that fails must have a sound one to go back to.
+            let runs = self.last == Some(Verb::Apply) && self.succeeded && !self.hasty;
+            let doomed = rolls && runs && !is_doomed(self.version) && self.dice.one_in(2);
+            self.texts += 1;
+            self.version = self.texts + if doomed { DOOMED } else { 0 };
+        }
         verb
     }
 }

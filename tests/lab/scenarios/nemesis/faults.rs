@@ -1,6 +1,6 @@
 //! The faults, and how each is caused and mended.
 
-use fleet_lab::{Cluster, Host};
+use fleet_lab::{Cluster, Host, Member};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Kind {
@@ -19,6 +19,11 @@ pub enum Kind {
     KilledEtcdLeader,
     FrozenEtcdLeader,
     Compaction,
+    StalledEtcdLeader,
+    StalledEtcdFollower,
+    FullEtcd,
+    /// `etcdctl del --prefix`, once the cluster is at rest.
+    EmptiedEtcd,
 }
 
 use Kind::*;
@@ -34,15 +39,29 @@ pub const LASTING: &[Kind] = &[
     FullDisk,
 ];
 
-pub const BRIEF: &[Kind] = &[
-    KilledAgent,
-    Reload,
-    Reexec,
-    BusRestart,
-    KilledEtcdLeader,
-    FrozenEtcdLeader,
-    Compaction,
+pub const BRIEF: &[Kind] = &[KilledAgent, Reload, Reexec, BusRestart];
+
+/// One at a time, so that etcd keeps a majority. In some rounds there is none.
+pub const LASTING_IN_ETCD: &[Option<Kind>] = &[
+    Some(StalledEtcdLeader),
+    Some(StalledEtcdFollower),
+    Some(FullEtcd),
+    None,
+    None,
 ];
+
+pub const BRIEF_IN_ETCD: &[Kind] = &[KilledEtcdLeader, FrozenEtcdLeader, Compaction];
+
+/// The kinds that rounds draw from.
+pub fn drawn() -> impl Iterator<Item = Kind> {
+    let lasting = LASTING_IN_ETCD.iter().flatten();
+    (LASTING
+        .iter()
+        .chain(BRIEF)
+        .chain(BRIEF_IN_ETCD)
+        .chain(lasting))
+    .copied()
+}
 
 const STATE: &str = "/var/lib/fleet";
 
@@ -51,8 +70,17 @@ impl Kind {
         matches!(self, PowerCut | LonelyBoot)
     }
 
-    /// `revision` is one that etcd has reached.
-    pub fn cause(self, cluster: &Cluster, host: &Host, revision: u64) {
+    pub fn cuts_network(self) -> bool {
+        matches!(self, LonelyBoot | Partition | Deaf | Mute)
+    }
+
+    /// Whether the host's agent can report nothing meanwhile.
+    pub fn silences(self) -> bool {
+        self.cuts_power() || self.cuts_network() || self == FrozenAgent
+    }
+
+    /// `watched` gives a revision that may be compacted.
+    pub fn cause(self, cluster: &Cluster, host: &Host, watched: impl Fn() -> u64) {
         let etcd = &cluster.etcd;
         match self {
             PowerCut => _ = host.power_cut(),
@@ -92,7 +120,16 @@ impl Kind {
                 etcd.leader();
                 old.thaw();
             }
+            StalledEtcdLeader => etcd.stall(etcd.leader()),
+            StalledEtcdFollower => {
+                let leader = etcd.leader().url();
+                let follower = etcd.members().iter().find(|it| it.url() != leader);
+                etcd.stall(follower.expect("etcd has three members"));
+            }
+            FullEtcd => etcd.fill(),
+            EmptiedEtcd => unreachable!("no round draws it"),
             Compaction => {
+                let revision = watched();
                 fleet_lab::wait_until("etcd compacts", || {
                     let compact = etcd.try_ctl(&["compact", &revision.to_string()]);
                     compact.ok() || compact.stderr.contains("has been compacted")
@@ -101,12 +138,17 @@ impl Kind {
         }
     }
 
-    pub fn mend(self, host: &Host) {
+    pub fn mend(self, cluster: &Cluster, host: &Host, watched: impl Fn() -> u64) {
+        let etcd = &cluster.etcd;
         match self {
             PowerCut => _ = host.boot(),
             LonelyBoot | Partition | Deaf | Mute => host.heal(),
             FrozenAgent => signal_agent(host, "CONT"),
             FullDisk => host.free_disk(STATE),
+            StalledEtcdLeader | StalledEtcdFollower => {
+                etcd.members().iter().for_each(Member::resume_disk)
+            }
+            FullEtcd => etcd.make_room(watched()),
             _ => {}
         }
     }

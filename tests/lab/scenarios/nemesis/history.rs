@@ -2,6 +2,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use fleet_lab::Output;
+
 use super::faults::Kind;
 
 pub const HOSTS: usize = 3;
@@ -27,12 +29,15 @@ fn version_in(text: &str) -> Option<u32> {
 pub struct History {
     pub writes: Vec<Write>,
     /// In the store's order.
-    pub orders: Vec<Order>,
+    pub records: Vec<Record>,
     pub runs: Vec<Run>,
     pub faults: Vec<Fault>,
     /// When etcd lacked a machine's record, whether a fault or mere load was the cause.
     pub absences: Vec<Span>,
+    /// When etcd had a machine marked as drained.
+    pub drains: Vec<Span>,
     pub boots: Vec<Boot>,
+    pub answers: Vec<Answer>,
     /// The units that `fleetctl list-units` calls active at the end, with their hosts.
     pub listed: BTreeSet<(String, usize)>,
     pub last_change: f64,
@@ -44,7 +49,9 @@ pub enum Verb {
     Submit,
     Start,
     Apply,
+    Rollback,
     Destroy,
+    Drain,
 }
 
 /// A client's command. Unless it is acknowledged, it may take effect at any later time, or never.
@@ -59,9 +66,37 @@ pub struct Write {
     pub said: String,
 }
 
+impl Write {
+    pub fn sent(verb: Verb, units: &'static [&'static str], version: u32) -> Self {
+        Self {
+            verb,
+            units,
+            version,
+            sent: now(),
+            returned: None,
+            acknowledged: false,
+            said: String::new(),
+        }
+    }
+
+    pub fn note(&mut self, output: Output) {
+        self.returned = Some(now());
+        self.acknowledged = output.ok();
+        self.said = output.stdout + &output.stderr;
+    }
+}
+
+/// One run of `fleetctl health`, on the span's host.
+#[derive(Clone, Debug)]
+pub struct Answer {
+    pub span: Span,
+    pub all_well: bool,
+    pub said: String,
+}
+
 /// A change to a unit's record in etcd. It was made some time before it was `seen`.
 #[derive(Clone, Debug)]
-pub struct Order {
+pub struct Record {
     pub unit: String,
     /// `None` if the unit was destroyed.
     pub version: Option<u32>,
@@ -169,40 +204,63 @@ impl History {
         self.runs.sort_by(|a, b| a.first.total_cmp(&b.first));
     }
 
-    /// Adds the orders and absences in etcd's changes. `machines` are the hosts' ids.
+    /// Adds the records, absences and drains in etcd's changes. `machines` are the hosts' ids.
     pub fn read_store(&mut self, changes: &[Change], machines: &[&str]) {
-        let mut gone = BTreeMap::new();
+        let (mut absences, mut drains) = (Spans::default(), Spans::default());
+        let host = |id: &str| {
+            let host = machines.iter().position(|machine| *machine == id);
+            host.expect("only the lab's hosts join")
+        };
         let revisions = changes.chunk_by(|a, b| a.revision == b.revision);
         for (revision, together) in (2..).zip(revisions) {
             assert_eq!(together[0].revision, revision, "the watch missed a change");
+            // An emptied etcd asks for nothing and has lost no machine, so it excuses no stop.
+            if together
+                .iter()
+                .any(|c| c.key == "meta" && c.value.is_none())
+            {
+                continue;
+            }
             let by_rollout = together.iter().any(|c| c.key.starts_with("rollouts/"));
             for change in together {
                 let (seen, value) = (change.seen, change.value);
                 self.last_change = seen;
                 match change.key.split_once('/') {
-                    Some(("units", unit)) if !unit.contains("@.") => self.orders.push(Order {
+                    Some(("units", unit)) if !unit.contains("@.") => self.records.push(Record {
                         unit: unit.to_owned(),
                         version: value.and_then(version_in),
                         launched: value.is_some_and(|value| value.contains("launched")),
                         by_rollout,
                         seen,
                     }),
-                    Some(("machines", id)) => {
-                        let host = machines.iter().position(|machine| *machine == id);
-                        let host = host.expect("only the lab's hosts join");
-                        if value.is_none() {
-                            gone.insert(host, seen);
-                        } else if let Some(from) = gone.remove(&host) {
-                            let to = seen;
-                            self.absences.push(Span { host, from, to });
-                        }
+                    Some(("machines", id)) => absences.note(host(id), value.is_none(), seen),
+                    Some(("overrides", id)) => {
+                        let drained = value.is_some_and(|it| it.contains(r#"drained\":true"#));
+                        drains.note(host(id), drained, seen);
                     }
                     _ => {}
                 }
             }
         }
-        let to = f64::INFINITY;
-        let open = gone.into_iter().map(|(host, from)| Span { host, from, to });
-        self.absences.extend(open);
+        (self.absences, self.drains) = (absences.0, drains.0);
+    }
+}
+
+/// The times for which something holds of each host. One that has not ended lasts for ever.
+#[derive(Default)]
+struct Spans(Vec<Span>);
+
+impl Spans {
+    fn note(&mut self, host: usize, holds: bool, time: f64) {
+        let is_open = |span: &&mut Span| span.host == host && span.to.is_infinite();
+        match self.0.iter_mut().find(is_open) {
+            Some(open) if !holds => open.to = time,
+            None if holds => self.0.push(Span {
+                host,
+                from: time,
+                to: f64::INFINITY,
+            }),
+            _ => {}
+        }
     }
 }

@@ -2,11 +2,14 @@
 //!
 //! A seed fixes the faults and each client's commands, but not how they interleave.
 
+mod budget;
 mod check;
 mod clients;
 mod dice;
 mod faults;
+mod health;
 mod history;
+mod maintenance;
 mod self_check;
 
 use std::collections::BTreeMap;
@@ -15,13 +18,15 @@ use std::path::PathBuf;
 use std::thread::sleep;
 use std::time::Duration;
 
-use fleet_lab::{Cluster, EtcdOptions, Job, Lab, quote, scenarios, secs};
+use fleet_lab::{Cluster, EtcdOptions, Job, Lab, quote, scenarios, wait_until};
 
 use check::Violation;
 use clients::Client;
 use dice::Dice;
-use faults::{BRIEF, Kind, LASTING};
-use history::{Boot, Fault, HOSTS, History, Span, now};
+use faults::{BRIEF, BRIEF_IN_ETCD, Kind, LASTING, LASTING_IN_ETCD};
+use health::Monitor;
+use history::{Boot, Fault, HOSTS, History, Span, Verb, now};
+use maintenance::Drains;
 
 scenarios![
     the_promises_hold_under_faults,
@@ -40,7 +45,7 @@ fn the_promises_hold_under_faults(lab: &Lab) {
         Ok(text) => text.parse().unwrap_or_else(|e| panic!("{name}: {e}")),
         Err(_) => default,
     };
-    let seconds = setting("FLEET_NEMESIS_SECONDS", 120);
+    let seconds = setting("FLEET_NEMESIS_SECONDS", 100);
     play(lab, setting("FLEET_SEED", 1), seconds);
 }
 
@@ -55,20 +60,32 @@ fn play(lab: &Lab, seed: u64, seconds: u64) {
     loop {
         let pause = end.min(now() + SPELL);
         // However slow the machine, each kind of fault happens.
-        while now() < pause || nemesis.counts().len() < LASTING.len() + BRIEF.len() {
+        while now() < pause || faults::drawn().any(|kind| !nemesis.counts().contains_key(&kind)) {
             nemesis.round();
         }
-        let (history, violations) = nemesis.settle();
+        let (mut history, mut violations) = nemesis.settle(check::caught_up);
+        if violations.is_empty() {
+            nemesis.empty_and_refill_etcd();
+            (history, violations) = nemesis.settle(check::rest);
+        }
+        let rollbacks = history.writes.iter().filter(|it| it.verb == Verb::Rollback);
+        let all_well = history.answers.iter().filter(|answer| answer.all_well);
         let acknowledged = history.writes.iter().filter(|write| write.acknowledged);
         println!(
             "nemesis, seed {seed}, {:.0} s: {} faults, {} writes ({} acknowledged), {} runs, \
-             {} lapsed leases, {} violations\n  {:?}",
+             {} lapsed leases, {} drains, {} rollbacks, {} paced stops, {} health checks \
+             ({} all well), {} violations\n  {:?}",
             now() - start,
             history.faults.len(),
             history.writes.len(),
             acknowledged.count(),
             history.runs.len(),
             history.absences.len(),
+            history.drains.len(),
+            rollbacks.count(),
+            history.planned_stops(),
+            history.answers.len(),
+            all_well.count(),
             violations.len(),
             nemesis.counts(),
         );
@@ -89,9 +106,14 @@ fn play(lab: &Lab, seed: u64, seconds: u64) {
 struct Nemesis {
     cluster: Cluster,
     clients: Vec<Client>,
+    monitor: Monitor,
+    drains: Drains,
     dice: Dice,
+    rounds: usize,
     lasting: Vec<Kind>,
     brief: Vec<Kind>,
+    lasting_in_etcd: Vec<Option<Kind>>,
+    brief_in_etcd: Vec<Kind>,
     /// The part of the history that the nemesis and the clients make themselves.
     done: History,
     store_log: PathBuf,
@@ -100,10 +122,7 @@ struct Nemesis {
 
 impl Nemesis {
     fn new(lab: &Lab, seed: u64) -> Self {
-        let etcd = lab.etcd_with(EtcdOptions {
-            members: 3,
-            ..EtcdOptions::default()
-        });
+        let etcd = lab.etcd_with(EtcdOptions::three_small());
         let store_log = lab.folder("watch").join("etcd");
         fs::write(&store_log, "").expect("the lab's folder is writable");
         // One watch on each member, so that a frozen one delays no news.
@@ -122,14 +141,31 @@ impl Nemesis {
             dice: Dice::new(seed, "faults"),
             lasting: Vec::new(),
             brief: Vec::new(),
+            lasting_in_etcd: Vec::new(),
+            brief_in_etcd: Vec::new(),
+            monitor: Monitor::new(seed),
+            drains: Drains::default(),
+            rounds: 0,
             done: History::default(),
             store_log,
         }
     }
 
-    /// One or two lasting faults, with a brief one during them and another during the recovery.
+    /// One or two lasting faults of machines and perhaps one of etcd, with a brief fault during
+    /// them and more during the recovery. Every other round has a drain under way.
     fn round(&mut self) {
-        self.pass(2..5);
+        self.rounds += 1;
+        self.pass(1..3);
+        let drained = self
+            .rounds
+            .is_multiple_of(2)
+            .then(|| self.dice.within(0..HOSTS));
+        if let Some(host) = drained {
+            let hosts = &self.cluster.hosts;
+            let through = &hosts[self.dice.within(0..HOSTS)];
+            (self.drains).begin(&hosts[host], through, &mut self.done.writes);
+        }
+        self.pass(1..4);
         let first = self.dice.within(0..HOSTS);
         let mut open = Vec::new();
         for offset in 0..1 + usize::from(self.dice.one_in(3)) {
@@ -137,21 +173,33 @@ impl Nemesis {
             open.push(self.cause(kind, (first + offset) % HOSTS));
         }
         self.pass(1..3);
+        if let Some(kind) = self.dice.draw(&mut self.lasting_in_etcd, LASTING_IN_ETCD) {
+            open.push(self.cause(kind, first));
+        }
         self.strike();
         // Either about as long as a lease, or long enough for units to move.
         let short = self.dice.one_in(3);
         self.pass(if short { 0..7 } else { 12..20 });
         for &index in &open {
-            let Fault { kind, span } = &mut self.done.faults[index];
-            kind.mend(&self.cluster.hosts[span.host]);
-            span.to = now();
+            let Fault { kind, span } = self.done.faults[index];
+            kind.mend(&self.cluster, &self.cluster.hosts[span.host], || {
+                self.watched()
+            });
+            self.done.faults[index].span.to = now();
         }
         self.pass(0..3);
-        self.strike();
+        let kind = self.dice.draw(&mut self.brief_in_etcd, BRIEF_IN_ETCD);
+        self.cause(kind, first);
+        if self.dice.one_in(2) {
+            self.strike();
+        }
         self.pass(2..5);
         for index in open {
             let Fault { kind, span } = self.done.faults[index];
             kind.clear_away(&self.cluster.hosts[span.host]);
+        }
+        if let Some(host) = drained {
+            Drains::end(&self.cluster.hosts[host]);
         }
     }
 
@@ -165,14 +213,8 @@ impl Nemesis {
 
     /// Returns the fault's place in the history.
     fn cause(&mut self, kind: Kind, host: usize) -> usize {
-        let mut revision = 1;
-        if kind == Kind::Compaction {
-            // No further than the watches have come.
-            let log = self.store_log();
-            revision = history::changes(&log).last().map_or(1, |c| c.revision);
-        }
         let (from, machine) = (now(), &self.cluster.hosts[host]);
-        kind.cause(&self.cluster, machine, revision);
+        kind.cause(&self.cluster, machine, || self.watched());
         let to = now();
         let span = Span { host, from, to };
         if kind == Kind::LonelyBoot {
@@ -184,25 +226,60 @@ impl Nemesis {
         self.done.faults.len() - 1
     }
 
+    /// A current revision that the watches have passed, so that a compaction hides nothing.
+    fn watched(&self) -> u64 {
+        let revision = self.cluster.etcd.revision();
+        wait_until("the watches have caught up", || {
+            let log = self.store_log();
+            history::changes(&log).last().map_or(1, |it| it.revision) >= revision
+        });
+        revision
+    }
+
+    /// It happens at rest, since the import afterwards would undo any change since the export.
+    fn empty_and_refill_etcd(&mut self) {
+        let export = maintenance::empty_etcd(&self.cluster);
+        let from = now();
+        self.strike();
+        // Time for a stop that must not come.
+        self.wait(4.0, |_| {});
+        let (kind, to) = (Kind::EmptiedEtcd, now());
+        let span = Span { host: 0, from, to };
+        self.done.faults.push(Fault { kind, span });
+        maintenance::refill_etcd(&self.cluster, &export);
+    }
+
     /// Lets the clients work for some seconds.
     fn pass(&mut self, seconds: std::ops::Range<usize>) {
-        let end = now() + self.dice.within(seconds) as f64;
+        let seconds = self.dice.within(seconds);
+        self.wait(seconds as f64, |nemesis| {
+            for client in &mut nemesis.clients {
+                client.send(&nemesis.cluster.hosts, &mut nemesis.done.writes);
+            }
+        });
+    }
+
+    /// Notes what commands answer, for `seconds`.
+    fn wait(&mut self, seconds: f64, meanwhile: impl Fn(&mut Self)) {
+        let end = now() + seconds;
         while now() < end {
             for client in &mut self.clients {
                 client.collect(&mut self.done.writes);
-                client.send(&self.cluster.hosts, &mut self.done.writes);
             }
+            self.drains.collect(&mut self.done.writes);
+            (self.monitor).poll(&self.cluster.hosts, &mut self.done.answers);
+            meanwhile(self);
             sleep(Duration::from_millis(200));
         }
     }
 
-    /// Waits for the cluster to come to rest, and checks all that has happened so far.
-    fn settle(&mut self) -> (History, Vec<Violation>) {
+    /// Waits until `goal` finds nothing amiss, and checks all that has happened so far.
+    fn settle(&mut self, goal: fn(&History) -> Vec<Violation>) -> (History, Vec<Violation>) {
         let limit = now() + SETTLING;
         loop {
-            sleep(secs(4));
+            self.wait(4.0, |_| {});
             let history = self.history();
-            let mut violations = check::rest(&history);
+            let mut violations = goal(&history);
             if violations.is_empty() || history.end > limit {
                 violations.extend(check::safety(&history));
                 return (history, violations);
@@ -210,10 +287,7 @@ impl Nemesis {
         }
     }
 
-    fn history(&mut self) -> History {
-        for client in &mut self.clients {
-            client.collect(&mut self.done.writes);
-        }
+    fn history(&self) -> History {
         let mut history = self.done.clone();
         history.end = now();
         let hosts = &self.cluster.hosts;

@@ -3,11 +3,15 @@
 use fleet_lab::{Lab, scenarios};
 
 use super::check;
-use super::clients::{FENCED, PINNED};
+use super::clients::{DOOMED, FENCED, GLOBAL, PINNED, WEB};
 use super::faults::Kind;
-use super::history::{Boot, Fault, History, Order, Run, Span, Verb, Write};
+use super::history::{Answer, Boot, Fault, History, Record, Run, Span, Verb, Write};
 
-scenarios![the_checker_tells_good_histories_from_bad];
+scenarios![
+    the_checker_tells_good_histories_from_bad,
+    the_checker_knows_harm_from_a_paced_change,
+    the_checker_knows_when_all_is_not_well
+];
 
 const PLAIN: &[&str] = &["plain.service"];
 const END: f64 = 1000.0;
@@ -30,7 +34,7 @@ fn good(units: &'static [&'static str]) -> History {
             acknowledged: true,
             said: format!("Unit {} launched on a", units[0]),
         });
-        history.orders.push(Order {
+        history.records.push(Record {
             unit: units[0].to_owned(),
             version: Some(version),
             launched: true,
@@ -134,6 +138,14 @@ fn the_checker_tells_good_histories_from_bad(_: &Lab) {
         command(h, Verb::Start, 2, true);
         succeed(h, 0, 495.0);
     });
+    breaks(&[], PLAIN, |h| {
+        h.drains.push(span(490.0, 520.0));
+        succeed(h, 1, 495.0);
+    });
+    breaks(&["P3"], &[PINNED], |h| {
+        h.drains.push(span(490.0, 520.0));
+        succeed(h, 1, 495.0);
+    });
     breaks(&["P5"], PLAIN, |h| h.listed.clear());
     breaks(&["P5"], PLAIN, |h| h.writes[1].returned = None);
     breaks(&["P5"], PLAIN, |h| h.runs[1].first = 300.0);
@@ -149,4 +161,123 @@ fn the_checker_tells_good_histories_from_bad(_: &Lab) {
         stop(&mut h.runs[0], 204.0);
     });
     breaks(&["P8"], PLAIN, |h| h.last_change = END - 1.0);
+}
+
+/// A second instance beside the first, on host 1. It stops at `stopped` for the new version.
+fn sibling(history: &mut History, stopped: f64) {
+    for index in 0..2 {
+        let (mut record, mut run) = (history.records[index].clone(), history.runs[index].clone());
+        (record.unit, run.unit, run.host) = (WEB[1].into(), WEB[1].into(), 1);
+        match index {
+            0 => stop(&mut run, stopped),
+            _ => run.first = stopped + 2.0,
+        }
+        history.records.push(record);
+        history.runs.push(run);
+    }
+    history.listed.insert((WEB[1].to_owned(), 1));
+}
+
+/// The first version comes back at 490, by a rollout.
+fn go_back(history: &mut History) {
+    let mut record = history.records[0].clone();
+    (record.by_rollout, record.seen) = (true, 490.5);
+    history.records.push(record);
+    succeed(history, 0, 495.0);
+    history.runs[2].version = 1;
+}
+
+/// The second version is one that fails.
+fn doom(history: &mut History) {
+    (history.writes[1].version, history.records[1].version) = (DOOMED, Some(DOOMED));
+    history.runs[1].version = DOOMED;
+}
+
+fn the_checker_knows_harm_from_a_paced_change(_: &Lab) {
+    // The first instance is down from 202, and has started again at 204.
+    breaks(&[], WEB, |h| sibling(h, 207.0));
+    breaks(&["P9"], WEB, |h| sibling(h, 203.0));
+    breaks(&["P9"], WEB, |h| sibling(h, 204.2));
+    breaks(&[], WEB, |h| {
+        sibling(h, 203.0);
+        h.absences.push(span(202.5, 203.5));
+    });
+    breaks(&["P9"], WEB, |h| {
+        sibling(h, 203.0);
+        let elsewhere = Span {
+            host: 2,
+            ..span(202.5, 203.5)
+        };
+        h.absences.push(elsewhere);
+    });
+
+    breaks(&["P9"], PLAIN, go_back);
+    breaks(&[], PLAIN, |h| {
+        go_back(h);
+        command(h, Verb::Rollback, 2, true);
+    });
+    breaks(&["writes"], PLAIN, |h| command(h, Verb::Rollback, 2, true));
+    breaks(&[], PLAIN, |h| {
+        doom(h);
+        go_back(h);
+    });
+    breaks(&["P9"], PLAIN, doom);
+}
+
+/// `health` on host 0 exits with 0 at `time`.
+fn all_well(history: &mut History, time: f64) {
+    history.answers.push(Answer {
+        span: span(time, time + 0.5),
+        all_well: true,
+        said: String::new(),
+    });
+}
+
+fn the_checker_knows_when_all_is_not_well(_: &Lab) {
+    let during = |kind, host| {
+        move |history: &mut History| {
+            let span = Span {
+                host,
+                ..span(300.0, 330.0)
+            };
+            history.faults.push(Fault { kind, span });
+            all_well(history, 320.0);
+        }
+    };
+    breaks(&[], PLAIN, |h| all_well(h, 320.0));
+    breaks(&[], PLAIN, during(Kind::Partition, 1));
+    for kind in [
+        Kind::Partition,
+        Kind::FullDisk,
+        Kind::FullEtcd,
+        Kind::StalledEtcdFollower,
+    ] {
+        breaks(&["P10"], PLAIN, during(kind, 0));
+    }
+    // It is wanted from 101, and runs from 104.
+    breaks(&["P10"], PLAIN, |h| all_well(h, 102.0));
+    let fenced_off = |history: &mut History| {
+        let (kind, span) = (Kind::FrozenAgent, span(395.0, 490.0));
+        history.faults.push(Fault { kind, span });
+        succeed(history, 0, 400.0);
+        all_well(history, 420.0);
+    };
+    breaks(&[], &[FENCED], fenced_off);
+    breaks(&["P10"], &[FENCED], |h| {
+        fenced_off(h);
+        h.absences.push(span(410.0, 495.0));
+    });
+    let mut history = good(&[GLOBAL]);
+    history.absences.push(span(310.0, 400.0));
+    all_well(&mut history, 320.0);
+    let found = check::safety(&history);
+    assert!(
+        matches!(&found[..], [only] if only.promise == "P10"),
+        "{found:#?}"
+    );
+
+    breaks(&["P5"], PLAIN, |h| {
+        all_well(h, 990.0);
+        h.answers[0].all_well = false;
+    });
 }

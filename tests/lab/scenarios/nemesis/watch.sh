@@ -3,7 +3,7 @@
 # usage: watch URL LOG
 while :; do
     from=$(cut -d ' ' -f 2 "$2" | sort -n | tail -n 1)
-    etcdctl --endpoints "$1" watch '' --prefix --rev "${from:-1}" -w fields |
+    etcdctl --endpoints "$1" watch '' --prefix --rev "${from:-1}" -w fields | stdbuf -oL cut -c -3100 |
         while read -r field _ text; do
             case $field in
             '"Type"') type=$text ;;
