@@ -1,6 +1,7 @@
 //! One validator for every way in, whose directory a unit belongs to, and units at the limits.
 
 mod ownership;
+mod size;
 mod ways_in;
 
 /// A service that does nothing but run, with these lines in `[X-Fleet]`.
