@@ -15,6 +15,16 @@ pub enum Program {
     Oneshot,
     /// Fails soon after each start.
     Crasher,
+    /// The same while faults last, with `Restart=always`. Then it stays up.
+    Looper,
+    /// Its condition is never met.
+    Skipped,
+}
+
+impl Program {
+    pub fn may_fail(self) -> bool {
+        matches!(self, Self::Notify | Self::Crasher | Self::Looper)
+    }
 }
 
 #[derive(Clone, Default)]
@@ -69,6 +79,11 @@ impl Recipe {
     /// Its own text keeps it from moving.
     pub fn is_tied(&self) -> bool {
         self.traits.global || self.traits.pinned.is_some() || self.traits.failover == Failover::No
+    }
+
+    /// Another unit can keep it from starting.
+    pub fn needs_others(&self) -> bool {
+        self.traits.requires.is_some() || self.traits.peer.is_some()
     }
 
     pub fn is_fenced(&self) -> bool {
@@ -213,6 +228,16 @@ fn families() -> Vec<Family> {
             editions("job", runs(Program::Oneshot), &[SAME, ON_0, GLOBAL]),
             editions("crash", runs(Program::Crasher), &[SAME, ON_1]),
         ],
+        vec![editions(
+            "loop",
+            runs(Program::Looper),
+            &[SAME, ON_0, FENCED, |unit| unit.patience = Some(5)],
+        )],
+        vec![editions(
+            "picky",
+            runs(Program::Skipped),
+            &[SAME, GLOBAL, |unit| unit.program = Program::Daemon],
+        )],
         vec![
             editions("old", plain(), &[SAME, ZONE_A]),
             editions("new", usurper, &[SAME]),
@@ -244,6 +269,8 @@ fn editions(stem: &str, base: Traits, changes: &[Change]) -> Editions {
 fn render(stem: &str, edition: usize, traits: &Traits) -> String {
     let kind = match traits.program {
         Program::Daemon | Program::Crasher => "simple",
+        Program::Looper => "simple\nRestart=always",
+        Program::Skipped => "simple\n[Unit]\nConditionPathExists=/no\n[Service]",
         Program::Notify => "notify",
         Program::Oneshot => "oneshot",
     };

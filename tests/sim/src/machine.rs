@@ -151,6 +151,7 @@ pub fn extend_fence(world: &mut World, m: M, until: Ms) {
 
 pub fn trip_fence(world: &mut World, m: M) {
     world.note_on(m, Local::FenceTripped);
+    world.machines[m].systemd.lease_failed = true;
     agent::notify(world, m, Notice::FenceTripped);
     let fenced = world.machines[m].systemd.busy_and_fenced();
     for name in &fenced {

@@ -178,12 +178,14 @@ impl Systemd for SimShell<'_> {
 
     fn fence_has_tripped(&mut self) -> Result<bool, Lost> {
         self.reach_systemd()?;
-        Ok((1..=self.world.now).contains(&self.world.machines[self.m].fence_until))
+        Ok(self.world.machines[self.m].systemd.lease_failed)
     }
 
-    /// The modelled lease unit runs whenever the lease covers it.
     fn start_lease_unit(&mut self) -> Result<(), Lost> {
-        self.reach_systemd()
+        self.reach_systemd()?;
+        let machine = &mut self.world.machines[self.m];
+        machine.systemd.lease_failed &= self.world.now >= machine.fence_until;
+        Ok(())
     }
 }
 

@@ -19,6 +19,8 @@ use std::time::Duration;
 pub struct Systemd {
     units: BTreeMap<UnitName, Service>,
     last_job: u32,
+    /// The lease unit stays failed until something starts it, even if the lease is renewed.
+    pub lease_failed: bool,
 }
 
 #[derive(Default)]
@@ -355,7 +357,10 @@ impl Manager<'_> {
                 self.end_job(name, "done");
             }
             (_, Some(file)) if barred(&file) => self.end_job(name, "assert"),
-            (_, Some(file)) => self.execute(file.recipe),
+            (_, Some(file)) => {
+                self.systemd().lease_failed &= !file.fenced;
+                self.execute(file.recipe);
+            }
         }
         true
     }
@@ -366,7 +371,8 @@ impl Manager<'_> {
         self.unit(name).reached = Reached::Activating;
         self.0.note_on(self.1, Local::Began(recipe));
         let (now, later) = match recipe.traits.program {
-            Program::Daemon => (Phase::Active, None),
+            Program::Looper if self.0.now < CALM => (Phase::Active, Some(Phase::Failed)),
+            Program::Daemon | Program::Looper | Program::Skipped => (Phase::Active, None),
             Program::Crasher => (Phase::Active, Some(Phase::Failed)),
             Program::Oneshot => (Phase::Activating, Some(Phase::Inactive)),
             Program::Notify if self.0.now < CALM && self.0.rng.u8(..6) == 0 => {

@@ -269,7 +269,11 @@ impl Node {
                 .seen
                 .as_ref()
                 .map_or_else(|| !local.has_finished(), Seen::is_busy);
-            local.memo.fenced_out |= local.is_fenced() && was_running;
+            // A job that was only just queued is not yet in what was seen.
+            let result = local.memo.job_result.as_deref();
+            let was_starting =
+                local.memo.job.is_some() && matches!(result, None | Some("canceled"));
+            local.memo.fenced_out |= local.is_fenced() && (was_running || was_starting);
         }
     }
 
@@ -366,6 +370,11 @@ impl Local {
         }
         if seen.failure.is_none() && (seen.awaits_restart || !seen.is_busy()) {
             self.memo.last_failure = None;
+        }
+        // The ledger takes the fence over for a launched unit. Any other is back when it is up.
+        let launched = self.ledger.as_ref().is_some_and(|it| it.start != 0);
+        if !launched && seen.is_up() && !self.seen.as_ref().is_some_and(Seen::is_up) {
+            self.memo.fenced_out = false;
         }
         if seen.awaits_restart {
             let whole = |held: &Arc<Files>| held.nature.was_whole_run(&seen);

@@ -55,6 +55,11 @@ pub(super) fn judge(local: &Local, progress: &Progress, node: &Node, now: Time) 
         {
             Readiness::Unknown
         }
+        (Progress::Blocked(Reason::MemberNotLoaded { member }), _)
+            if waits_for_the_machine(member, node) =>
+        {
+            Readiness::Unknown
+        }
         (Progress::Blocked(reason), _) => Readiness::of_blocked(reason),
         (Progress::Working(Step::Stopping | Step::Removing), _) => Readiness::Leaving,
         (_, Some(copy)) if copy.must_stop() && copy.seen.is_busy() => Readiness::Leaving,
@@ -67,6 +72,11 @@ pub(super) fn judge(local: &Local, progress: &Progress, node: &Node, now: Time) 
 fn may_lack_the_lease(assignment: &Assignment, local: &Local, node: &Node) -> bool {
     let persists = local.trouble.as_ref().is_some_and(|it| it.persists());
     assignment.fenced && !(node.confirmed && persists)
+}
+
+fn waits_for_the_machine(name: &UnitName, node: &Node) -> bool {
+    let trouble = node.units.get(name).and_then(|it| it.trouble.as_ref());
+    trouble.is_some_and(|it| Readiness::of_blocked(&it.reason) == Readiness::Unknown)
 }
 
 /// A wanted unit that is on the machine.

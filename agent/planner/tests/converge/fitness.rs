@@ -86,8 +86,11 @@ fn one_units_own_fault_does_not_make_the_machine_unfit() {
         let damaged = FileBytes::from_base64("?".into());
         it.unit.extras.files.insert("key".into(), damaged);
     });
+    rig.launch("side", "MachineOf=web.service");
     rig.pass(60_000);
     assert!(rig.machine.trials > 0);
+    // Nor is a write that failed any verdict on a unit that waits for this one.
+    assert_eq!(rig.readiness("side"), Readiness::Unknown);
     assert!(rig.machine.reports.iter().all(|it| it.unfit.is_none()));
 }
 

@@ -153,3 +153,13 @@ fn a_new_version_is_not_ready_for_the_old_ones_time() {
     assert!(!rig.statuses("web").iter().any(ready));
     assert_eq!(rig.wake_at, Some(ms(15_000)));
 }
+
+#[test]
+fn a_start_that_the_fence_cancels_is_made_again() {
+    let mut rig = Rig::default();
+    rig.machine.fence_trips = true;
+    rig.launch_with("web", "", |it| it.fenced = true);
+    rig.pass(10_000);
+    assert_eq!(rig.readiness("web"), Readiness::Ready);
+    assert!(!rig.statuses("web").into_iter().any(is_unhealthy));
+}

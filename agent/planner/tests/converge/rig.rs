@@ -37,6 +37,8 @@ pub struct Machine {
     pub run_is_full: bool,
     pub credentials_fail: bool,
     pub shutting_down: bool,
+    /// The fence trips at the next start, and cancels it.
+    pub fence_trips: bool,
     pub trials: usize,
     /// Inspections of a running unit that asked for its restarts and its timestamp.
     pub full_inspections: usize,
@@ -172,9 +174,15 @@ impl Machine {
     }
 
     fn job(&mut self, name: &UnitName, active: &str) -> Refusable<u32> {
-        self.enter(name, active);
+        let result = if std::mem::take(&mut self.fence_trips) {
+            self.notices.push(Notice::FenceTripped);
+            "canceled"
+        } else {
+            self.enter(name, active);
+            "done"
+        };
         self.jobs += 1;
-        let (id, result) = (self.jobs, "done".into());
+        let (id, result) = (self.jobs, result.into());
         let ended = Event::JobEnded { id, result };
         self.notices.push(Notice::Unit(name.clone(), ended));
         Ok(Ok(id))

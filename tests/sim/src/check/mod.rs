@@ -7,6 +7,7 @@ mod moves;
 mod rollout;
 mod settled;
 mod store;
+mod verdicts;
 
 use crate::catalog::Recipe;
 use crate::history::{Fact, History, Local};
@@ -40,6 +41,8 @@ pub enum Promise {
     Moves,
     /// Rollouts end, and judge a version by its own failures.
     Rollouts,
+    /// A verdict on a copy is true, and a machine's trouble is never held against it.
+    Readiness,
 }
 
 #[derive(Debug)]
@@ -71,6 +74,7 @@ struct Picture {
     stop_asked: BTreeMap<UnitName, Serial>,
     at_rest: bool,
     disruptions: budget::Disruptions,
+    past: verdicts::Runs,
 }
 
 #[derive(Default)]
@@ -137,6 +141,7 @@ impl Picture {
             format!("the cluster is not quiet: {fact:?}")
         })?;
         self.keeps_budget(fact)?;
+        self.judges_truly(fact)?;
         match fact {
             Fact::Wrote(writer, revision, writes) => {
                 for write in writes {

@@ -121,7 +121,7 @@ impl Picture {
             |name| loaded(name).is_some_and(|unit| unit.traits.program != Program::Daemon);
         let true_to_life = match status.map(|status| &status.progress) {
             Some(Progress::Settled) if order.unit.desired == State::Launched => {
-                runs != (text.traits.program == Program::Oneshot)
+                runs != matches!(text.traits.program, Program::Oneshot | Program::Skipped)
             }
             Some(Progress::Settled) => !runs || may_be_pulled_in(name),
             Some(Progress::Blocked(Reason::Failed { .. })) => !runs && may_fail(name),
