@@ -39,5 +39,5 @@ impl Unit {
     }
 }
 
-/// The name of [`crate::why::NamedMachine`] in release 2.0.0.
+#[deprecated = "renamed to `NamedMachine`"]
 pub type Host = crate::why::NamedMachine;

@@ -11,6 +11,7 @@ use std::time::Duration;
 /// and time to publish that it is over. It must stay well under a client's default timeout.
 pub const SETTLING: Duration = Duration::from_secs(8);
 
+#[allow(deprecated)]
 pub use crate::compat::Host;
 
 /// A machine, with its hostname if that is known.

@@ -1,7 +1,7 @@
 //! Decodes the store's keys into the [`Records`] that `health` and `explain` judge.
 
-use crate::schema::{COMMITS, EVENTS, MACHINES, NODES, OVERRIDES, PLANS, ROLLOUTS, STATUS, UNITS};
-use crate::schema::{Key, Meta, Receipt};
+use crate::mirror::Mirror;
+use crate::schema::{EVENTS, Key, Meta, Receipt};
 use crate::store::Range;
 use fleet_model::moves::Rebalance;
 use fleet_model::{MachineId, UnitName};
@@ -9,17 +9,13 @@ use fleet_planner::health::{Records, Unreadable};
 use serde::de::DeserializeOwned;
 use std::collections::BTreeMap;
 
-/// Units come before assignments, so that the two share their texts. Earlier versions of units are
-/// left out: they are large, and only `history` and `rollback` read them.
-const PREFIXES: [&str; 9] = [
-    MACHINES, OVERRIDES, UNITS, NODES, PLANS, STATUS, ROLLOUTS, COMMITS, EVENTS,
-];
-const KEYS: [Key; 3] = [Key::Meta, Key::Rebalance, Key::Leader];
-
+/// What to read, which also serves a [`Mirror`]. Earlier versions of units are left out: they are
+/// large, and only `history` and `rollback` read them.
 pub fn ranges() -> Vec<Range> {
-    let prefixes = PREFIXES.map(|prefix| Range::Prefix(prefix.into()));
-    let keys = KEYS.map(|key| Range::Key(key.to_string()));
-    prefixes.into_iter().chain(keys).collect()
+    let mut ranges = Mirror::ranges();
+    ranges.push(Range::Prefix(EVENTS.into()));
+    ranges.extend([Key::Meta, Key::Leader].map(|key| Range::Key(key.to_string())));
+    ranges
 }
 
 /// Whether [`apply`] has any use for the key.

@@ -13,11 +13,11 @@ use std::time::Instant;
 
 pub async fn unit(api: Arc<Api>, call: Call) -> Result<Response> {
     let name: UnitName = call.name.parse().map_err(|_| no_such_unit())?;
-    let job = move |api: &Api, snapshot: &Snapshot| explain(api, snapshot, &name);
+    let job = move |_: &Api, snapshot: &Snapshot| explain(snapshot, &name);
     api.view(Instant::now(), job).await
 }
 
-fn explain(api: &Api, snapshot: &Snapshot, name: &UnitName) -> Result<Response> {
+fn explain(snapshot: &Snapshot, name: &UnitName) -> Result<Response> {
     let records = &snapshot.records;
     let own_key = Key::Unit(name.clone()).to_string();
     if let Some(record) = records.unreadable.get(&own_key) {
@@ -25,7 +25,7 @@ fn explain(api: &Api, snapshot: &Snapshot, name: &UnitName) -> Result<Response> 
     }
     let verdicts = match name.is_template() {
         true => Vec::new(),
-        false => crate::preview::cluster(&api.shared)?.verdicts(name),
+        false => snapshot.mirror.cluster.verdicts(name),
     };
     let explanation = health::explain(records, name, verdicts).ok_or_else(no_such_unit)?;
     // Any of them may bear on where the unit is, or on where it could go.

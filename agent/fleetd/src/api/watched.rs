@@ -7,6 +7,7 @@ use crate::schema::Key;
 use crate::shared::Shared;
 use crate::store::{self, Change, Notice, Range, Revision, Watch};
 use fleet_planner::health::Records;
+use fleet_protocol::mirror::Mirror;
 use fleet_protocol::records;
 use std::sync::{Arc, mpsc};
 use std::time::{Duration, Instant};
@@ -36,6 +37,8 @@ struct State {
 /// The cluster at one revision.
 pub struct Snapshot {
     pub records: Records,
+    /// For asking which machines would take a unit.
+    pub mirror: Mirror,
 }
 
 struct Live {
@@ -140,11 +143,7 @@ impl Live {
         let listing = shared.store.read(&records::ranges())?;
         let mut snapshot = Snapshot::new(shared);
         for entry in listing.entries {
-            snapshot.apply(&Change {
-                key: entry.key,
-                value: Some(entry.value),
-                revision: entry.revision,
-            });
+            snapshot.apply(&entry.into());
         }
         Ok(Self {
             snapshot,
@@ -190,13 +189,15 @@ impl Live {
 }
 
 impl Snapshot {
-    fn new(_shared: &Shared) -> Self {
+    fn new(shared: &Shared) -> Self {
         Self {
             records: Records::default(),
+            mirror: Mirror::new(shared.place_settings()),
         }
     }
 
     fn apply(&mut self, change: &Change) {
         records::apply(&mut self.records, &change.key, change.value.as_deref());
+        self.mirror.apply(change);
     }
 }

@@ -16,7 +16,8 @@ fn explain_gives_each_machines_rule_and_another_machines_failure(lab: &Lab) {
     let [a, b] = cluster.hosts();
     let on_b = "[X-Fleet]\nMachineMetadata=name=b\n";
     let dies = "[Service]\nExecStart=/bin/sh -c 'echo no database; sleep 0.3; exit 7'\n";
-    a.put("db.service", format!("{SLEEPER}{on_b}"));
+    // Becoming ready later would be a write, and the end of this scenario expects none.
+    a.put("db.service", format!("{SLEEPER}{on_b}ReadySec=0\n"));
     a.put(
         "web.service",
         format!("{SLEEPER}{on_b}Conflicts=db.service\n"),

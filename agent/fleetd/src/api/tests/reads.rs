@@ -48,11 +48,22 @@ fn wait_until(condition: impl Fn() -> bool) {
 fn ten_viewers_cost_one_watch_and_one_read_and_nothing_once_they_are_gone() {
     let rig = running();
     *lock(&rig.store.scans) = 0;
+    let candidates = || {
+        rig.get("/explain/a.service")["machines"]
+            .as_array()
+            .unwrap()
+            .len()
+    };
     std::thread::scope(|scope| {
         for _ in 0..10 {
-            scope.spawn(|| assert!(is_healthy(&rig)));
+            scope.spawn(|| {
+                assert!(is_healthy(&rig));
+                assert_eq!(candidates(), 1);
+            });
         }
     });
+    rig.join("m2");
+    assert_eq!(candidates(), 2);
     for readiness in [Readiness::Stopped, Readiness::Ready, Readiness::Unknown] {
         report(&rig, readiness.clone());
         assert_eq!(is_healthy(&rig), readiness == Readiness::Ready);
@@ -109,6 +120,7 @@ fn an_unreadable_record_of_any_kind_stops_no_read_of_the_rest() {
             "units/b.service",
             "state",
             "state/b.service",
+            "explain/b.service",
         ] {
             assert!(
                 rig.get(&format!("/{route}"))
@@ -117,7 +129,7 @@ fn an_unreadable_record_of_any_kind_stops_no_read_of_the_rest() {
                 "{key}"
             );
         }
-        for route in ["machines", "drain", "reasons", "events"] {
+        for route in ["machines", "drain", "reasons", "events", "rebalance"] {
             rig.get(&format!("/{route}"));
         }
         for route in warning_routes {
