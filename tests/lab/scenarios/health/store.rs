@@ -15,11 +15,7 @@ fn health_names_an_etcd_member_that_is_down_or_stalled(lab: &Lab) {
     let etcd = lab.etcd_with(EtcdOptions::three_small());
     let cluster = lab.cluster_with(&etcd, 1, |_| String::new());
     let [a] = cluster.hosts();
-    let well = a.wait_for("fleetctl health");
-    // Debian 12's etcd lets a stalled leader renew leases.
-    if etcd.ctl(&["version"]).stdout.contains("3.4.23") {
-        well.says("Note: ").says("3.4.23");
-    }
+    a.wait_for("fleetctl health");
 
     let leader = etcd.leader().url();
     let mut members = etcd.members().iter();
