@@ -18,7 +18,7 @@ const LIVELOCK: u32 = 1_000;
 pub struct Agent {
     pub run: u64,
     pub member: Member,
-    pub engine: Option<Engine>,
+    pub engine: Engine,
     driver: Driver,
     inbox: Vec<Message>,
     /// It has a connection to systemd.
@@ -70,17 +70,18 @@ pub fn start_after(world: &mut World, m: M, delay: Ms) {
     );
     in_this_boot(world, m, delay, move |world| {
         let (run, now) = (world.unique(), world.time());
-        let machine = &mut world.machines[m];
+        let machine = &world.machines[m];
         if machine.shutting_down {
             return;
         }
         let node = Node::recover(machine.snapshot.values().cloned(), machine.ledger.clone());
+        let member = Member::new(world, m, node.holdings().cloned().collect());
         let mut driver = Driver::new(node, now);
         driver.suspect_disk();
-        machine.agent = Some(Agent {
+        world.machines[m].agent = Some(Agent {
             run,
-            member: Member::default(),
-            engine: None,
+            member,
+            engine: Engine::new(world, m),
             driver,
             inbox: Vec::new(),
             connected: false,
@@ -89,7 +90,7 @@ pub fn start_after(world: &mut World, m: M, delay: Ms) {
             alarm: None,
         });
         wake(world, m);
-        member::renew(world, m);
+        member::start(world, m);
     });
 }
 
@@ -115,10 +116,6 @@ pub fn assign(
 
 pub fn lose_contact(world: &mut World, m: M) {
     send(world, m, Message::NoContact);
-}
-
-pub fn holdings(world: &mut World, m: M) -> BTreeSet<UnitName> {
-    of(world, m).driver.node().holdings().cloned().collect()
 }
 
 /// Sends a signal of systemd's, if an agent is connected to hear it.

@@ -255,7 +255,9 @@ fn editions(stem: &str, base: Traits, changes: &[Change]) -> Editions {
     let edition = |(edition, change): (usize, &Change)| {
         let mut traits = base.clone();
         change(&mut traits);
-        let text = UnitText::stored(render(stem, edition, &traits));
+        let text = UnitText::stored(render(stem, edition, &traits))
+            .file()
+            .text();
         Recipe {
             name: name(stem),
             text,

@@ -1,10 +1,16 @@
 //! Operators: their commands on units, their metadata changes, and their answers to holds.
 
 use crate::catalog::{Editions, FAMILIES, Family};
+use crate::catalog::{Recipe, recipe};
+use crate::command::{self, edit};
 use crate::history::Writer;
-use crate::store::{Key, Value, Write};
+use crate::store::{Key, Value, ZONES, id};
 use crate::world::{CALM, World};
-use fleet_model::{Hold, HoldStage, State, Unit};
+use crate::{etcd, maintain};
+use fleet_model::api::Verb;
+use fleet_model::{Hold, HoldStage, State, UnitName};
+use fleet_planner::change::Edit;
+use fleet_protocol::schema;
 use std::collections::BTreeMap;
 
 /// Each run works with a few families, so that commands meet.
@@ -14,7 +20,7 @@ pub fn schedule(world: &mut World) {
     families.truncate(world.rng.usize(1..=4));
     let mut at = 0;
     for &family in &families {
-        world.after(2_000, move |world| command(world, family, launch));
+        world.after(2_000, move |world| send(world, family, launch));
     }
     for _ in 0..world.rng.usize(..30) {
         // Half of the commands come hard on the heels of the last.
@@ -26,121 +32,104 @@ pub fn schedule(world: &mut World) {
         let one = std::slice::from_ref(&family[world.rng.usize(..family.len())]);
         match world.rng.u8(..10) {
             0 => world.after(at, set_zone),
-            1 | 2 => world.after(at, move |world| command(world, family, launch)),
-            3 => world.after(at, move |world| command(world, family, anything)),
-            _ => world.after(at, move |world| command(world, one, anything)),
+            1 | 2 => world.after(at, move |world| send(world, family, launch)),
+            3 => world.after(at, move |world| send(world, family, anything)),
+            _ => world.after(at, move |world| send(world, one, anything)),
         }
     }
     world.after(1_000, set_zone);
-    tend_holds(world, BTreeMap::new());
 }
 
-/// Gives the unit's next record, from its editions and its present record.
-type Verb = fn(&mut World, &Editions, Option<Unit>) -> Option<Unit>;
+/// Gives the edit for a unit, from its editions and its present state.
+type Whim = fn(&mut World, &Editions, Option<State>) -> Edit;
 
-fn command(world: &mut World, units: &[Editions], verb: Verb) {
-    if !world.store_is_up() {
-        return;
-    }
-    let mut writes = Vec::new();
-    for editions in units {
-        let name = &editions[0].name;
-        let old = world.store.records.unit(name).cloned();
-        let new = verb(world, editions, old.clone());
-        if new != old {
-            writes.push((Key::Unit(name.clone()), new.map(Value::Unit)));
-        }
-    }
-    world.write(Writer::Client, writes);
+fn send(world: &mut World, units: &[Editions], whim: Whim) {
+    let each = |editions: &Editions| {
+        let state = world
+            .etcd
+            .records
+            .unit(&editions[0].name)
+            .map(|unit| unit.desired);
+        whim(world, editions, state)
+    };
+    let edits = units.iter().map(each).collect();
+    command::change(world, edits);
 }
 
 /// Sidekicks are often only loaded.
-fn launch(world: &mut World, editions: &Editions, old: Option<Unit>) -> Option<Unit> {
-    let loaded = editions[0].traits.peer.is_some() && world.rng.bool();
-    let desired = if loaded {
-        State::Loaded
-    } else {
-        State::Launched
+fn launch(world: &mut World, editions: &Editions, state: Option<State>) -> Edit {
+    let verb = match editions[0].traits.peer.is_some() && world.rng.bool() {
+        true => Verb::Load,
+        false => Verb::Start,
     };
-    set(world, editions, old, desired)
+    edit(
+        &editions[world.rng.usize(..editions.len())],
+        verb,
+        state.is_none(),
+    )
 }
 
-fn anything(world: &mut World, editions: &Editions, old: Option<Unit>) -> Option<Unit> {
-    let serial = world.unique();
-    match (world.rng.u8(..10), old) {
-        (0, _) => None,
-        (1, old) => set(world, editions, old, State::Inactive),
-        (2 | 3, old) => set(world, editions, old, State::Loaded),
-        (4 | 5, Some(old)) => Some(old.started(serial)),
-        (6, Some(old)) => Some(old.restarted(serial)),
-        (7 | 8, Some(old)) => {
-            let edition = &editions[world.rng.usize(..editions.len())];
-            Some(old.set(&edition.text, old.desired, serial))
-        }
-        (_, old) => set(world, editions, old, State::Launched),
-    }
-}
-
-fn set(world: &mut World, editions: &Editions, old: Option<Unit>, desired: State) -> Option<Unit> {
-    let (serial, edition) = (world.unique(), &editions[world.rng.usize(..editions.len())]);
-    Some(match old {
-        Some(old) => old.set(&old.text, desired, serial),
-        None => Unit::new(edition.text.clone(), desired, serial),
-    })
+fn anything(world: &mut World, editions: &Editions, state: Option<State>) -> Edit {
+    let edition = &editions[world.rng.usize(..editions.len())];
+    let verb = match world.rng.u8(..10) {
+        0 => return edit(edition, Verb::Destroy, false),
+        1 => Verb::Unload,
+        2 => Verb::Load,
+        3 => Verb::Stop,
+        6 => Verb::Restart,
+        7 | 8 if state.is_some() => return edit(edition, Verb::Submit, true),
+        _ => Verb::Start,
+    };
+    edit(edition, verb, state.is_none())
 }
 
 fn set_zone(world: &mut World) {
-    if world.store_is_up() {
-        let (m, zone) = (
-            world.rng.usize(..world.machines.len()),
-            ["a", "a", "b"][world.rng.usize(..3)],
-        );
-        world.write(
-            Writer::Client,
-            vec![(Key::Zone(m), Some(Value::Zone(zone)))],
-        );
-    }
+    let m = world.rng.usize(..world.machines.len());
+    let zone = ZONES[world.rng.usize(..3) / 2];
+    maintain::set_zone(world, m, zone);
 }
 
-/// Now and then an operator puts back what the store lacks and accepts it. `files` is every unit
+/// Now and then an operator puts back what the store lacks, and accepts it. `files` is every unit
 /// that the operator has seen.
-fn tend_holds(world: &mut World, mut files: BTreeMap<Key, Unit>) {
-    for (key, (_, value)) in &world.store.records.entries {
-        if let Value::Unit(unit) = value {
-            files.insert(key.clone(), unit.clone());
+pub fn tend_holds(world: &mut World, mut files: BTreeMap<UnitName, (&'static Recipe, State)>) {
+    let records = &world.etcd.records;
+    for (key, (_, value)) in &records.entries {
+        if let (Key::Unit(name), Value::Unit(unit)) = (key, value)
+            && world.now < CALM
+        {
+            files.insert(name.clone(), (recipe(&unit.text), unit.desired));
         }
     }
     for m in 0..world.machines.len() {
-        let Some(hold) = world
-            .store
-            .records
-            .hold(m)
-            .cloned()
-            .filter(|_| world.store_is_up())
-        else {
+        let hold = world.etcd.records.hold(m).cloned();
+        let Some(hold) = hold.filter(|_| world.store_takes_writes()) else {
             continue;
         };
+        let key = schema::Key::Hold(id(m));
         if world.machines[m].boot.is_none() && world.now > CALM + 30_000 {
-            world.write(Writer::Client, vec![(Key::Hold(m), None)]);
+            etcd::write(world, Writer::Client, vec![key.delete()]);
         } else if hold.stage == HoldStage::Held && (world.now > CALM || world.rng.bool()) {
-            let lacking = files
-                .iter()
-                .filter(|(key, _)| world.store.records.get(key).is_none());
-            let mut writes: Vec<Write> = Vec::new();
-            for (key, old) in lacking.collect::<Vec<_>>() {
-                let unit = Unit::new(old.text.clone(), old.desired, world.unique());
-                writes.extend(
-                    (world.rng.u8(..5) != 0).then(|| (key.clone(), Some(Value::Unit(unit)))),
+            let mut edits = Vec::new();
+            for (name, (text, state)) in &files {
+                if world.etcd.records.unit(name).is_none() && world.rng.u8(..5) != 0 {
+                    let verb = match state {
+                        State::Inactive => Verb::Submit,
+                        State::Loaded => Verb::Load,
+                        State::Launched => Verb::Start,
+                    };
+                    edits.push(edit(text, verb, true));
+                }
+            }
+            if edits.is_empty() || world.now > CALM + 20_000 {
+                let stage = HoldStage::Accepted;
+                etcd::write(
+                    world,
+                    Writer::Client,
+                    vec![key.put(&Hold { stage, ..hold })],
                 );
+            } else {
+                command::change(world, edits);
             }
-            if writes.is_empty() || world.now > CALM {
-                let accepted = Hold {
-                    stage: HoldStage::Accepted,
-                    ..hold
-                };
-                writes.push((Key::Hold(m), Some(Value::Hold(accepted))));
-            }
-            world.write(Writer::Client, writes);
         }
     }
     world.after(2_500, |world| tend_holds(world, files));

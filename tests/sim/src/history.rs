@@ -31,6 +31,16 @@ pub enum Fact {
     Outage {
         until: Ms,
     },
+    Full {
+        until: Ms,
+    },
+    /// No agent can read this key until then.
+    Unreadable {
+        key: String,
+        until: Ms,
+    },
+    /// The problems that `health` has named.
+    Health(Vec<String>),
     /// By now the run should have settled.
     Rest,
     /// The planner asks for actions without end.
@@ -83,6 +93,10 @@ impl fmt::Display for History {
                     writeln!(f, "{at:>7} m{m} {what} until {until}")?;
                 }
                 Fact::Outage { until } => writeln!(f, "{at:>7} the store is down until {until}")?,
+                Fact::Full { until } => writeln!(f, "{at:>7} the store is full until {until}")?,
+                Fact::Unreadable { key, until } => {
+                    writeln!(f, "{at:>7} {key} is unreadable until {until}")?
+                }
                 Fact::On(m, fact) => writeln!(f, "{at:>7} m{m} {fact:?}")?,
                 other => writeln!(f, "{at:>7} {other:?}")?,
             }

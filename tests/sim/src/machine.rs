@@ -7,7 +7,7 @@ use crate::world::{FENCE_GRACE, M, Ms, World};
 use fleet_generator::Entry;
 use fleet_model::UnitName;
 use fleet_planner::converge::{Ledger, Notice};
-use fleet_planner::trust::Membership;
+use fleet_protocol::member::Remembered;
 use std::collections::BTreeMap;
 
 /// How long an agent goes on trying to hand over, once the units have stopped.
@@ -16,9 +16,14 @@ const HAND_OVER: Ms = 2_000;
 #[derive(Default)]
 pub struct Machine {
     pub snapshot: BTreeMap<UnitName, Entry>,
-    pub membership: Membership,
+    pub membership: Remembered,
     pub cut_until: Ms,
     pub flaky_until: Ms,
+    /// Its watches bring nothing until then, though its requests are answered.
+    pub lagging_until: Ms,
+    /// Its writes time out, and reach the store then.
+    pub writes_held_until: Ms,
+    pub frozen_until: Ms,
     pub disk_full_until: Ms,
 
     /// Names this boot; `None` while the power is off.
@@ -112,9 +117,14 @@ pub fn shut_down(world: &mut World, m: M, off: Ms) {
 
 fn power_off_when_idle(world: &mut World, m: M, off: Ms) {
     match world.machines[m].systemd.busy().is_empty() {
-        true => in_this_boot(world, m, HAND_OVER, move |world| {
-            cut_power(world, m, Some(off))
-        }),
+        true => {
+            in_this_boot(world, m, HAND_OVER / 4, move |world| {
+                crate::member::stop(world, m)
+            });
+            in_this_boot(world, m, HAND_OVER, move |world| {
+                cut_power(world, m, Some(off))
+            });
+        }
         false => in_this_boot(world, m, 200, move |world| {
             power_off_when_idle(world, m, off)
         }),

@@ -1,10 +1,14 @@
-//! Operators at maintenance: drains that may be called off, and rebalances.
+//! Operators at maintenance: drains that may be called off, rebalances and metadata.
 
-use crate::engine;
 use crate::history::Writer;
-use crate::store::{Key, Value};
+use crate::store::id;
 use crate::world::{CALM, M, World};
+use crate::{engine, etcd};
+use fleet_model::Overrides;
 use fleet_model::moves::Rebalance;
+use fleet_protocol::mirror::Mirror;
+use fleet_protocol::schema::Key;
+use fleet_protocol::view::{View, at};
 
 /// Half of the runs have none, so that it hides no other fault.
 pub fn schedule(world: &mut World) {
@@ -28,19 +32,44 @@ pub fn schedule(world: &mut World) {
     }
 }
 
-fn drain(world: &mut World, m: M, drained: bool) {
-    if world.store_is_up() {
-        let value = Value::Number(drained.into());
-        world.write(Writer::Client, vec![(Key::Drain(m), Some(value))]);
+pub fn drain(world: &mut World, m: M, drained: bool) {
+    set_overrides(world, m, |overrides| overrides.drained = drained);
+}
+
+pub fn set_zone(world: &mut World, m: M, zone: &str) {
+    set_overrides(world, m, |overrides| {
+        overrides.metadata.insert("zone".into(), Some(zone.into()));
+    });
+}
+
+fn set_overrides(world: &mut World, m: M, change: impl FnOnce(&mut Overrides)) {
+    let key = Key::Overrides(id(m));
+    let view = View::from(world.etcd.data.borrow().read(&[at(key.clone())]));
+    if let (Ok(overrides), true) = (view.get(&key), world.store_takes_writes()) {
+        let mut overrides = overrides.unwrap_or_default();
+        change(&mut overrides);
+        etcd::write(world, Writer::Client, vec![key.put(&overrides)]);
     }
 }
 
-fn rebalance(world: &mut World) {
-    let records = &world.store.records;
-    if !world.store_is_up() || records.get(&Key::Rebalance).is_some() {
+pub fn rebalance(world: &mut World) {
+    let listing = world.etcd.data.borrow().read(&Mirror::ranges());
+    let running = listing
+        .entries
+        .iter()
+        .any(|entry| Key::parse(&entry.key) == Some(Key::Rebalance));
+    if running || !world.store_takes_writes() {
         return;
     }
-    let (transfers, _) = fleet_planner::place::rebalance(engine::load(records), usize::MAX);
-    let value = Value::Rebalance(Rebalance { transfers });
-    world.write(Writer::Client, vec![(Key::Rebalance, Some(value))]);
+    let mut mirror = Mirror::new(engine::SETTINGS);
+    listing
+        .entries
+        .into_iter()
+        .for_each(|entry| mirror.apply(&entry.into()));
+    let (transfers, _) = fleet_planner::place::rebalance(mirror.cluster, usize::MAX);
+    etcd::write(
+        world,
+        Writer::Client,
+        vec![Key::Rebalance.put(&Rebalance { transfers })],
+    );
 }

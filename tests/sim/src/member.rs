@@ -1,311 +1,188 @@
-//! A machine's side of the store: its lease, `judge`, orders in and status out.
+//! Carries out the member's actions in the world, and renews its lease.
 
+use crate::agent::{self, Agent};
+use crate::catalog::capacity;
+use crate::engine::Engine;
 use crate::history::{Local, Writer};
-use crate::store::{Key, Lease, Records, Revision, Txn, Value, Write};
-use crate::world::{M, Ms, TTL, World};
-use crate::{agent, engine, machine};
-use fleet_model::{Assignment, Hold, UnitName};
-use fleet_planner::converge::{NodeReport, Report};
-use fleet_planner::trust::{StoreObservation, Trust, judge};
-use std::collections::BTreeMap;
-use std::rc::Rc;
+use crate::process::{self, Role, Runner, ms, send};
+use crate::store::id;
+use crate::world::{FENCE_GRACE, M, TTL, World};
+use crate::{machine, watch};
+use fleet_model::{Machine, Resources, UnitName};
+use fleet_planner::converge::NodeReport;
+use fleet_protocol::leader;
+use fleet_protocol::lease::{Contact, LeaseChange};
+use fleet_protocol::member::{self, Action, Message, Setup};
+use fleet_protocol::process::Input;
+use fleet_protocol::store::{Error, Lease, Request, Result};
+use std::collections::BTreeSet;
+use std::time::Duration;
 
-const RETRY: Ms = 100;
-
-#[derive(Default)]
 pub struct Member {
-    pub lease: Option<Lease>,
-    pub contact_since: Option<Ms>,
-    /// When the last acknowledged renewal was sent.
-    renewed: Ms,
-    /// Renewals of this lease keep fenced units alive.
-    armed: bool,
-    /// The store's epoch at the last read. Another one is a gap in the watch.
-    epoch: u64,
-    /// The highest revision seen from the cluster that the machine remembers.
-    revision: Revision,
-    stale: bool,
-    /// It has one request under way at most, besides renewals.
-    calling: bool,
-    /// The last reading, if it is one to follow.
-    following: Option<Orders>,
-    report: Option<Report>,
-    sequence: u64,
+    runner: Runner<Self>,
+    pub contact: Contact,
+    /// The lease of each set of assignments that the node has had, from the first on.
+    leases: Vec<Lease>,
+    /// A renewal is due or under way.
+    renewing: bool,
 }
 
-/// One reading of the machine's part of the store.
-#[derive(Clone)]
-pub struct Orders {
-    view: Rc<Records>,
-    adopting: bool,
-}
-
-fn of(world: &mut World, m: M) -> &mut Member {
-    &mut agent::of(world, m).member
-}
-
-/// Keeps the machine present, for as long as its agent lives.
-pub fn renew(world: &mut World, m: M) {
-    let (sent, old) = (world.now, of(world, m).lease);
-    let serve = move |world: &mut World| match old {
-        Some(lease) => world.store.renew(lease, world.now).then_some(lease),
-        None => Some(appear(world, m)),
-    };
-    world.call(m, serve, move |world, answer| {
-        let (now, epoch, member) = (world.now, world.store.epoch, of(world, m));
-        let delay = if let Some(Some(lease)) = answer {
-            member.stale |= member.contact_since.is_none() || member.epoch != epoch;
-            member.contact_since.get_or_insert(now);
-            (member.lease, member.renewed) = (Some(lease), sent);
-            extend_fence(world, m);
-            step(world, m);
-            (sent + TTL / 4).saturating_sub(now)
-        } else {
-            if answer.is_some() {
-                (member.lease, member.armed) = (None, false);
-            }
-            break_off(world, m);
-            RETRY
+impl Member {
+    pub fn new(world: &World, m: M, holdings: BTreeSet<UnitName>) -> Self {
+        let (machine, ttl) = (&world.machines[m], Duration::from_millis(TTL));
+        let setup = Setup {
+            id: id(m),
+            alone: false,
+            ttl,
+            fence_grace: Duration::from_millis(FENCE_GRACE),
+            machine: Machine {
+                ip: m.to_string(),
+                boot_id: machine.boot.unwrap_or(0).to_string(),
+                capacity: Resources {
+                    memory: capacity(m) << 30,
+                    cpu: 0,
+                },
+                ..Machine::default()
+            },
+            remembered: machine.membership.clone(),
+            holdings,
         };
-        world.agent_after(m, delay, move |world| renew(world, m));
+        Self {
+            runner: Runner::new(member::start(world.etcd.info(), setup)),
+            contact: Contact::new(ttl),
+            leases: Vec::new(),
+            renewing: false,
+        }
+    }
+}
+
+impl Role for Member {
+    type Message = Message;
+    type Action = Action;
+
+    fn runner(agent: &mut Agent) -> &mut Runner<Self> {
+        &mut agent.member.runner
+    }
+
+    fn writer(_: &mut World, m: M) -> Writer {
+        Writer::Machine(m)
+    }
+
+    fn act(world: &mut World, m: M, action: Action) -> Result<()> {
+        match action {
+            Action::Watch(number, prefix) => {
+                watch::open(
+                    world,
+                    m,
+                    "member",
+                    number,
+                    prefix,
+                    |world, m, number, notice| {
+                        send::<Self>(world, m, Message::Store(number, notice));
+                    },
+                )?;
+            }
+            Action::Unwatch => watch::close(world, m, "member"),
+            Action::Save(_) if world.now < world.machines[m].disk_full_until => {
+                return Err(Error::Full("the disk is full".into()));
+            }
+            Action::Save(remembered) => {
+                world.note_on(m, Local::Remembered(remembered.membership.receipt));
+                world.machines[m].membership = remembered;
+            }
+            Action::Lease(change) => change_lease(world, m, change),
+            Action::Assign(sent) => {
+                agent::of(world, m).member.leases.push(sent.lease);
+                agent::assign(
+                    world,
+                    m,
+                    sent.assignments,
+                    sent.aside,
+                    sent.adopting,
+                    sent.sequence,
+                );
+            }
+            Action::NoContact => agent::lose_contact(world, m),
+            Action::Session(lease) => send::<Engine>(world, m, leader::Message::Session(lease)),
+            // The rest is for the journal and the status line.
+            _ => {}
+        }
+        Ok(())
+    }
+
+    fn ended(world: &mut World, m: M) {
+        agent::crash(world, m);
+    }
+}
+
+pub fn start(world: &mut World, m: M) {
+    world.agent_after(m, 1, move |world| {
+        process::step::<Engine>(world, m, Input::Start)
+    });
+    world.agent_after(m, 1, move |world| {
+        process::step::<Member>(world, m, Input::Start)
     });
 }
 
-fn appear(world: &mut World, m: M) -> Lease {
-    let lease = world.unique();
-    let old = world.store.records.number(&Key::Presence(m));
-    world.store.leases.insert(lease, world.now + TTL);
-    let mut writes = world.store.revoke(old);
-    writes.retain(|(key, _)| *key != Key::Presence(m));
-    let leaving = world.machines[m].shutting_down;
-    writes.push((Key::Presence(m), Some(Value::Leased { lease, leaving })));
-    if world.store.records.get(&Key::Cluster).is_none() {
-        writes.push((Key::Cluster, Some(Value::Number(lease))));
-    }
-    world.write(Writer::Machine(m), writes);
-    lease
+/// The agent is asked to end. Unless the machine is shutting down, systemd starts it again.
+pub fn stop(world: &mut World, m: M) {
+    send::<Engine>(world, m, leader::Message::Stop);
+    send::<Member>(world, m, Message::Stop);
 }
 
-fn extend_fence(world: &mut World, m: M) {
-    let member = of(world, m);
-    if member.armed {
-        let until = member.renewed + TTL * 2 / 3;
-        machine::extend_fence(world, m, until);
-    }
-}
-
-/// Nothing is known of the store until a renewal succeeds.
-pub fn break_off(world: &mut World, m: M) {
-    let agent = agent::of(world, m);
-    (agent.engine, agent.member.contact_since) = (None, None);
-    stop_following(world, m);
-}
-
-fn stop_following(world: &mut World, m: M) {
-    let agent = agent::of(world, m);
-    (agent.member.following, agent.member.report) = (None, None);
-    agent::lose_contact(world, m);
-}
-
-/// The watch has news.
-pub fn notify(world: &mut World, m: M) {
-    of(world, m).stale = true;
-    world.agent_after(m, 1, move |world| step(world, m));
-}
-
+/// The node has closed the gates for the assignments with this number.
 pub fn arm(world: &mut World, m: M, sequence: u64) {
-    let member = of(world, m);
-    if member.following.is_some() && member.sequence == sequence {
-        member.armed = true;
-        extend_fence(world, m);
-    }
+    let lease = agent::of(world, m).member.leases[sequence as usize - 1];
+    change_lease(world, m, LeaseChange::Arm(lease));
 }
 
-pub fn report(world: &mut World, m: M, news: NodeReport) {
-    let member = of(world, m);
-    let complete = |orders: &Orders| news.at_rest || !orders.adopting;
-    if member.following.as_ref().is_some_and(complete) && member.sequence == news.sequence {
-        member.report = Some(Report::clone(&news.report));
-        step(world, m);
-    }
+pub fn report(world: &mut World, m: M, report: NodeReport) {
+    send::<Member>(world, m, Message::Report(report));
 }
 
-fn step(world: &mut World, m: M) {
-    let member = of(world, m);
-    if member.calling || member.contact_since.is_none() {
-        return;
-    }
-    if std::mem::take(&mut member.stale) {
-        let read = move |world: &mut World| {
-            let vacant = world.store.records.get(&Key::Leader).is_none();
-            (world.store.epoch, vacant, world.store.records.part_of(m))
-        };
-        request(world, m, read, move |world, (epoch, vacant, view)| {
-            if std::mem::replace(&mut of(world, m).epoch, epoch) != epoch {
-                break_off(world, m);
-                of(world, m).contact_since = Some(world.now);
-            }
-            engine::campaign(world, m, vacant);
-            take_in(world, m, view);
+fn change_lease(world: &mut World, m: M, change: LeaseChange) {
+    let now = world.time();
+    agent::of(world, m).member.contact.change(change, now);
+    follow_contact(world, m);
+}
+
+fn follow_contact(world: &mut World, m: M) {
+    let (now, member) = (world.now, &mut agent::of(world, m).member);
+    let fence_until = member.contact.fence_until();
+    if let Some((lease, at)) = member.contact.due().filter(|_| !member.renewing) {
+        member.renewing = true;
+        world.agent_after(m, ms(at).saturating_sub(now), move |world| {
+            renew(world, m, lease)
         });
-    } else if let (Some(report), Some(orders)) = (member.report.take(), member.following.clone()) {
-        publish(world, m, &orders, report);
+    }
+    if let Some(until) = fence_until {
+        machine::extend_fence(world, m, ms(until));
     }
 }
 
-fn request<T: 'static>(
-    world: &mut World,
-    m: M,
-    serve: impl FnOnce(&mut World) -> T + 'static,
-    then: impl FnOnce(&mut World, T) + 'static,
-) {
-    let member = of(world, m);
-    let session = (member.lease, member.contact_since);
-    member.calling = true;
-    world.call(m, serve, move |world, answer| {
-        let member = of(world, m);
-        member.calling = false;
-        match answer.filter(|_| session == (member.lease, member.contact_since)) {
-            Some(answer) => then(world, answer),
-            None => break_off(world, m),
-        }
-        step(world, m);
-    });
-}
-
-fn take_in(world: &mut World, m: M, view: Records) {
-    if of(world, m).lease != Some(view.number(&Key::Presence(m))) {
-        return break_off(world, m);
+fn renew(world: &mut World, m: M, lease: Lease) {
+    let sent = world.time();
+    let member = &mut agent::of(world, m).member;
+    if member.contact.lease() != Some(lease) {
+        member.renewing = false;
+        return follow_contact(world, m);
     }
-    let (cluster, receipt) = (
-        view.number(&Key::Cluster).to_string(),
-        view.number(&Key::Receipt(m)),
+    world.call(
+        m,
+        Writer::Machine(m),
+        Request::Renew(lease),
+        move |world, reply| {
+            let (now, answer, member) = (
+                world.time(),
+                reply.map(drop),
+                &mut agent::of(world, m).member,
+            );
+            member.renewing = false;
+            if member.contact.renewed(lease, sent, &answer, now) {
+                send::<Engine>(world, m, leader::Message::Wake);
+            }
+            send::<Member>(world, m, Message::Renewed(lease, answer));
+            follow_contact(world, m);
+        },
     );
-    let holdings = agent::holdings(world, m);
-    let agent = agent::of(world, m);
-    let rewound = view.revision < agent.member.revision;
-    let showing = StoreObservation {
-        cluster: &cluster,
-        receipt,
-        hold: view.hold(m),
-        rewound,
-    };
-    let adopting = match judge(&world.machines[m].membership, showing, &holdings) {
-        Trust::Publish(hold) => return publish_hold(world, m, view, hold),
-        Trust::Wait(_) => {
-            // Nothing stops on hold.
-            of(world, m).armed = true;
-            extend_fence(world, m);
-            return stop_following(world, m);
-        }
-        trust => trust == Trust::Adopt,
-    };
-    remember(world, m, &view, receipt);
-    world.machines[m].membership.hold = None;
-    let half_written = view.get(&Key::Open(m)).is_some();
-    let assignments: BTreeMap<UnitName, Assignment> = view
-        .assignments()
-        .map(|(_, name, order)| (name.clone(), order.clone()))
-        .collect();
-    let orders = (!half_written).then(|| Orders {
-        view: Rc::new(view),
-        adopting,
-    });
-    let agent = agent::of(world, m);
-    (agent.member.following, agent.member.report) = (orders.clone(), None);
-    if orders.is_some() {
-        agent.member.sequence += 1;
-        let sequence = agent.member.sequence;
-        agent::assign(
-            world,
-            m,
-            assignments,
-            Default::default(),
-            adopting,
-            sequence,
-        );
-    }
-}
-
-fn remember(world: &mut World, m: M, view: &Records, receipt: u64) {
-    of(world, m).revision = view.revision;
-    let membership = &mut world.machines[m].membership;
-    membership.cluster = Some(view.number(&Key::Cluster).to_string());
-    if std::mem::replace(&mut membership.receipt, receipt) != receipt {
-        world.note_on(m, Local::Remembered(receipt));
-    }
-}
-
-fn publish_hold(world: &mut World, m: M, view: Records, hold: Hold) {
-    stop_following(world, m);
-    world.machines[m].membership.hold = Some(hold.cause);
-    let receipt = hold.receipt;
-    let txn = Txn {
-        guards: Vec::new(),
-        writes: vec![(Key::Hold(m), Some(Value::Hold(hold)))],
-    };
-    commit(world, m, Rc::new(view), txn, receipt);
-}
-
-fn publish(world: &mut World, m: M, Orders { view, adopting }: &Orders, report: Report) {
-    let mut txn = Txn::default();
-    for (_, name, _) in view.assignments() {
-        let (order, status) = (
-            Key::Assignment(m, name.clone()),
-            Key::Status(m, name.clone()),
-        );
-        let news = report
-            .units
-            .get(name)
-            .filter(|new| view.status(m, name) != Some(new));
-        let writes: Vec<Write> = match news {
-            _ if report.released.contains(name) => vec![(order.clone(), None), (status, None)],
-            Some(news) => vec![(status, Some(Value::Status(news.clone())))],
-            None => continue,
-        };
-        txn.guards.push(view.unchanged(order));
-        txn.writes.extend(writes);
-    }
-    if *adopting {
-        txn.writes.push((Key::Hold(m), None));
-    }
-    let lease = view.number(&Key::Presence(m));
-    let presence = Value::Leased {
-        lease,
-        leaving: report.shutting_down,
-    };
-    if view.get(&Key::Presence(m)) != Some(&presence) {
-        txn.writes.push((Key::Presence(m), Some(presence)));
-    }
-    let stays = |(_, _, order): (M, _, &Assignment)| order.needs_lease();
-    if !txn.writes.is_empty() {
-        commit(
-            world,
-            m,
-            view.clone(),
-            txn,
-            view.number(&Key::Receipt(m)) + 1,
-        );
-    } else if report.shutting_down && !view.assignments().any(stays) {
-        let revoke = move |world: &mut World| {
-            let writes = world.store.revoke(lease);
-            world.write(Writer::Machine(m), writes);
-        };
-        world.call(m, revoke, |_, _| {});
-        world.machines[m].agent = None;
-    }
-}
-
-fn commit(world: &mut World, m: M, view: Rc<Records>, mut txn: Txn, receipt: u64) {
-    txn.guards
-        .extend([Key::Presence(m), Key::Hold(m)].map(|key| view.unchanged(key)));
-    txn.writes
-        .push((Key::Receipt(m), Some(Value::Number(receipt))));
-    let serve = move |world: &mut World| world.commit(Writer::Machine(m), txn);
-    request(world, m, serve, move |world, stored| {
-        of(world, m).stale = true;
-        if stored {
-            remember(world, m, &view, receipt);
-        }
-    });
 }

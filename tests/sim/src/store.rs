@@ -1,14 +1,20 @@
-//! The store: records with revisions, leases, guarded transactions and a log for watchers.
+//! The store's records in the checker's terms, decoded from what was really written.
 
 use crate::catalog::recipe;
-use crate::world::{M, Ms, TTL};
+use crate::world::M;
 use fleet_model::moves::Rebalance;
-use fleet_model::{Assignment, Hold, Plan, Status, Unit, UnitName};
+use fleet_model::{Assignment, Hold, MachineId, Plan, Rollout, Status, Unit, UnitName};
+use fleet_protocol::record::Record;
 use std::collections::BTreeMap;
 use std::fmt;
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 
 pub type Revision = u64;
 pub type Lease = u64;
+
+/// Every directory has this name, so one rollout takes another over.
+pub const DIRECTORY: &str = "app";
+pub const ZONES: [&str; 2] = ["a", "b"];
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Key {
@@ -22,6 +28,8 @@ pub enum Key {
     Drain(M),
     Rebalance,
     Rollout,
+    /// A batch is committed, and not yet wholly applied.
+    Commit,
     Assignment(M, UnitName),
     Status(M, UnitName),
     Open(M),
@@ -37,7 +45,7 @@ pub enum Value {
     Plan(Plan),
     Zone(&'static str),
     Rebalance(Rebalance),
-    Rollout(fleet_model::Rollout),
+    Rollout(Rollout),
     Assignment(Assignment),
     Status(Status),
     Hold(Hold),
@@ -46,14 +54,6 @@ pub enum Value {
 /// `None` deletes the key.
 pub type Write = (Key, Option<Value>);
 
-#[derive(Default)]
-pub struct Txn {
-    /// Each key was last written at this revision; 0 if it does not exist.
-    pub guards: Vec<(Key, Revision)>,
-    pub writes: Vec<Write>,
-}
-
-/// All that a backup holds.
 #[derive(Clone, Default)]
 pub struct Records {
     pub revision: Revision,
@@ -67,12 +67,6 @@ impl Records {
 
     pub fn written(&self, key: &Key) -> Revision {
         self.entries.get(key).map_or(0, |(revision, _)| *revision)
-    }
-
-    /// A guard that the key is still as it is here.
-    pub fn unchanged(&self, key: Key) -> (Key, Revision) {
-        let revision = self.written(&key);
-        (key, revision)
     }
 
     pub fn number(&self, key: &Key) -> u64 {
@@ -112,7 +106,7 @@ impl Records {
 
     pub fn assignments(&self) -> impl Iterator<Item = (M, &UnitName, &Assignment)> {
         self.entries.iter().filter_map(|entry| match entry {
-            (Key::Assignment(m, name), (_, Value::Assignment(order))) => Some((*m, name, order)),
+            (Key::Assignment(m, name), (_, Value::Assignment(it))) => Some((*m, name, it)),
             _ => None,
         })
     }
@@ -124,80 +118,77 @@ impl Records {
             None => self.entries.remove(&key),
         };
     }
-
-    /// What one machine reads.
-    pub fn part_of(&self, m: M) -> Self {
-        let own = self
-            .entries
-            .iter()
-            .filter(|(key, _)| **key == Key::Cluster || key.machine() == Some(m));
-        Self {
-            revision: self.revision,
-            entries: own
-                .map(|(key, entry)| (key.clone(), entry.clone()))
-                .collect(),
-        }
-    }
 }
 
-impl Key {
-    pub fn machine(&self) -> Option<M> {
-        match self {
-            Self::Presence(m) | Self::Open(m) | Self::Hold(m) | Self::Receipt(m) => Some(*m),
-            Self::Assignment(m, _) | Self::Status(m, _) => Some(*m),
+pub fn id(m: M) -> MachineId {
+    format!("m{m}").parse().expect("this is a valid id")
+}
+
+fn number(id: &MachineId) -> M {
+    id.as_str()[1..]
+        .parse()
+        .expect("no agent invents a machine")
+}
+
+impl Records {
+    /// What a write to the real key means for these records. Some keys mean nothing to the checker.
+    pub fn meaning(&self, key: &str, value: Option<&[u8]>, lease: Option<Lease>) -> Vec<Write> {
+        let leased = |leaving| Value::Leased {
+            lease: lease.unwrap_or(0),
+            leaving,
+        };
+        let record = Record::read(key, value).expect("agents write what they can read");
+        vec![match record {
+            Record::Unit(name, it) => (Key::Unit(name), it.map(Value::Unit)),
+            Record::Plan(name, it) => (Key::Plan(name), it.map(Value::Plan)),
+            Record::Assignment(id, name, it) => (
+                Key::Assignment(number(&id), name),
+                it.map(Value::Assignment),
+            ),
+            Record::Status(name, id, it) => (Key::Status(number(&id), name), it.map(Value::Status)),
+            Record::Machine(id, it) => {
+                (Key::Presence(number(&id)), it.map(|it| leased(it.leaving)))
+            }
+            Record::Receipt(id, it) => (
+                Key::Receipt(number(&id)),
+                it.map(|it| Value::Number(it.number)),
+            ),
+            Record::Hold(id, it) => (Key::Hold(number(&id)), it.map(Value::Hold)),
+            Record::Rollout(name, it) if name == DIRECTORY => {
+                (Key::Rollout, it.map(Value::Rollout))
+            }
+            Record::Rebalance(it) => (Key::Rebalance, it.map(Value::Rebalance)),
+            Record::Open(id, is) => (Key::Open(number(&id)), is.then_some(Value::Number(1))),
+            Record::Commit(_, is) => (Key::Commit, is.then_some(Value::Number(1))),
+            Record::Overrides(id, it) => {
+                let (m, it) = (number(&id), it.unwrap_or_default());
+                let zone = it.metadata.get("zone").and_then(Option::as_deref);
+                let zone = ZONES.into_iter().find(|known| Some(*known) == zone);
+                let both = [
+                    (Key::Zone(m), zone.map(Value::Zone)),
+                    (Key::Drain(m), Some(Value::Number(it.drained.into()))),
+                ];
+                return both
+                    .into_iter()
+                    .filter(|(key, new)| self.get(key) != new.as_ref())
+                    .collect();
+            }
+            _ if key == "leader" => (Key::Leader, value.map(|_| leased(false))),
+            _ if key == "meta" => (
+                Key::Cluster,
+                value.map(|_| {
+                    Value::Number(BuildHasherDefault::<DefaultHasher>::new().hash_one(value))
+                }),
+            ),
+            _ => return Vec::new(),
+        }]
+    }
+
+    pub fn rollout(&self) -> Option<&Rollout> {
+        match self.get(&Key::Rollout)? {
+            Value::Rollout(rollout) => Some(rollout),
             _ => None,
         }
-    }
-}
-
-#[derive(Default)]
-pub struct Store {
-    pub records: Records,
-    /// Every write since the store was last replaced.
-    pub log: Vec<(Revision, Write)>,
-    /// When each lease ends.
-    pub leases: BTreeMap<Lease, Ms>,
-    pub down_until: Ms,
-    /// Rises when the data is replaced, which breaks every watch.
-    pub epoch: u64,
-}
-
-impl Store {
-    pub fn allows(&self, txn: &Txn) -> bool {
-        txn.guards
-            .iter()
-            .all(|(key, revision)| self.records.written(key) == *revision)
-    }
-
-    pub fn renew(&mut self, lease: Lease, now: Ms) -> bool {
-        self.leases
-            .get_mut(&lease)
-            .map(|end| *end = now + TTL)
-            .is_some()
-    }
-
-    /// Ends a lease, and returns the deletions that follow.
-    pub fn revoke(&mut self, ended: Lease) -> Vec<Write> {
-        self.leases.remove(&ended);
-        let leased = self.records.entries.iter().filter(
-            |(_, (_, value))| matches!(value, Value::Leased { lease, .. } if *lease == ended),
-        );
-        leased.map(|(key, _)| (key.clone(), None)).collect()
-    }
-
-    /// Like etcd, a restored store gives each lease of the backup a whole TTL.
-    pub fn replace(&mut self, records: Records) {
-        let leases = records
-            .entries
-            .values()
-            .filter_map(|(_, value)| match value {
-                Value::Leased { lease, .. } => Some((*lease, self.down_until + TTL)),
-                _ => None,
-            });
-        self.leases = leases.collect();
-        self.records = records;
-        self.log.clear();
-        self.epoch += 1;
     }
 }
 
@@ -240,8 +231,8 @@ impl fmt::Debug for Value {
             }
             Self::Status(status) => write!(
                 f,
-                "{} {} {:?}",
-                status.current, status.active, status.progress
+                "{} {} {:?} {:?} serial {}",
+                status.current, status.active, status.progress, status.readiness, status.serial
             ),
             Self::Hold(hold) => hold.fmt(f),
         }

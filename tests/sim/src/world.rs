@@ -1,10 +1,14 @@
 //! The clock, the queue of things to come, and the network between machines and the store.
 
+use crate::etcd::{self, Etcd};
 use crate::history::{Fact, History, Local, Writer};
 use crate::machine::Machine;
-use crate::store::{Key, Store, Txn, Write};
-use crate::{client, engine, faults, machine, maintain, member};
+use crate::process::ms;
+use crate::safeguard::Safeguard;
+use crate::{client, deploy, faults, health, machine, maintain};
 use fastrand::Rng;
+use fleet_protocol::link::Now;
+use fleet_protocol::store::{Error, Reply, Request, Result};
 use std::collections::BTreeMap;
 use std::time::Duration;
 
@@ -20,8 +24,8 @@ pub const FENCE_GRACE: Ms = 4_000;
 pub const TIMEOUT: Ms = 500;
 /// Clients and faults are at work until then.
 pub const CALM: Ms = 60_000;
-/// Leaves time for the longest fault, a hold, slow stops in a row and the slowest retry.
-const REST: Ms = CALM + 75_000;
+/// Leaves time for the longest fault, a hold, paced changes in a row and the slowest retry.
+const REST: Ms = CALM + 120_000;
 const END: Ms = REST + 20_000;
 
 type Action = Box<dyn FnOnce(&mut World)>;
@@ -29,7 +33,7 @@ type Action = Box<dyn FnOnce(&mut World)>;
 pub struct World {
     pub now: Ms,
     pub rng: Rng,
-    pub store: Store,
+    pub etcd: Etcd,
     pub machines: Vec<Machine>,
     /// How often small things go wrong, in 10,000.
     pub mishaps: u32,
@@ -40,36 +44,68 @@ pub struct World {
 
 /// The same seed always gives the same history.
 pub fn simulate(seed: u64) -> History {
+    random(seed).run()
+}
+
+/// The same, on a store that ignores one kind of guard.
+pub fn simulate_without(seed: u64, safeguard: Safeguard) -> History {
+    let mut world = random(seed);
+    world.etcd.without = Some(safeguard);
+    world.run()
+}
+
+fn random(seed: u64) -> World {
     let mut rng = Rng::with_seed(seed);
-    let machines = rng.usize(2..=4);
-    let mut world = World {
-        now: 0,
-        mishaps: [0, 20, 150][rng.usize(..3)],
-        rng,
-        store: Store::default(),
-        machines: (0..machines).map(|_| Machine::default()).collect(),
-        queue: BTreeMap::new(),
-        last_id: 0,
-        facts: Vec::new(),
-    };
-    (0..machines).for_each(|m| machine::boot(&mut world, m));
+    let (machines, ops) = (rng.usize(2..=4), [5, 8, 128, 128][rng.usize(..4)]);
+    let mut world = World::new(rng, machines, ops);
+    world.mishaps = [0, 20, 150][world.rng.usize(..3)];
     client::schedule(&mut world);
     faults::schedule(&mut world);
     maintain::schedule(&mut world);
-    crate::deploy::schedule(&mut world);
-    world.expire_leases();
-    world.after(REST, |world| world.note(Fact::Rest));
-    while let Some(((at, _), action)) = world.queue.pop_first().filter(|((at, _), _)| *at < END) {
-        world.now = at;
-        action(&mut world);
-    }
-    History {
-        machines,
-        facts: world.facts,
-    }
+    deploy::schedule(&mut world);
+    world
 }
 
 impl World {
+    pub fn new(rng: Rng, machines: usize, ops: usize) -> Self {
+        Self {
+            now: 0,
+            mishaps: 0,
+            rng,
+            etcd: Etcd::new(ops),
+            machines: (0..machines).map(|_| Machine::default()).collect(),
+            queue: BTreeMap::new(),
+            last_id: 0,
+            facts: Vec::new(),
+        }
+    }
+
+    pub fn run(mut self) -> History {
+        let machines = self.machines.len();
+        (0..machines).for_each(|m| machine::boot(&mut self, m));
+        etcd::expire_leases(&mut self);
+        client::tend_holds(&mut self, BTreeMap::new());
+        health::schedule(&mut self, REST);
+        self.after(REST, |world| world.note(Fact::Rest));
+        while let Some(((at, _), action)) = self.queue.pop_first().filter(|((at, _), _)| *at < END)
+        {
+            self.now = at;
+            action(&mut self);
+        }
+        History {
+            machines,
+            facts: self.facts,
+        }
+    }
+
+    pub fn clocks(&self) -> Now {
+        Now {
+            time: self.time(),
+            since_epoch: self.time(),
+            contact_since: None,
+        }
+    }
+
     pub fn time(&self) -> Duration {
         Duration::from_millis(self.now)
     }
@@ -97,95 +133,80 @@ impl World {
         self.queue.insert(place, Box::new(action));
     }
 
-    /// The same, unless the machine's agent has ended by then.
+    /// The same, unless the machine's agent has ended by then. A frozen one does it as it thaws.
     pub fn agent_after(&mut self, m: M, delay: Ms, action: impl FnOnce(&mut Self) + 'static) {
         let run = self.machines[m].run();
         self.after(delay, move |world| {
             if run.is_some() && world.machines[m].run() == run {
-                action(world);
+                match world.machines[m].frozen_until.saturating_sub(world.now) {
+                    0 => action(world),
+                    left => world.thaw(m, left, Box::new(action)),
+                }
             }
         });
+    }
+
+    /// An agent's threads wake in any order.
+    fn thaw(&mut self, m: M, left: Ms, action: Action) {
+        let delay = left + self.rng.u64(..5);
+        self.agent_after(m, delay, action);
     }
 
     pub fn store_is_up(&self) -> bool {
-        self.now >= self.store.down_until
+        self.now >= self.etcd.down_until
     }
 
-    /// Sends a request to the store. With no answer, it may or may not have been served.
-    pub fn call<T: 'static>(
+    pub fn store_takes_writes(&self) -> bool {
+        self.store_is_up() && self.now >= self.etcd.full_until
+    }
+
+    pub fn reaches_store(&self, m: M) -> bool {
+        self.store_is_up() && self.now >= self.machines[m].cut_until
+    }
+
+    /// Of one way between the machine and the store.
+    pub fn latency(&mut self, m: M) -> Ms {
+        let flaky = self.now < self.machines[m].flaky_until;
+        self.rng.u64(1..if flaky { TIMEOUT / 2 } else { 12 })
+    }
+
+    /// Sends a request to the store. With no answer, it may have been served, or may yet be.
+    pub fn call(
         &mut self,
         m: M,
-        serve: impl FnOnce(&mut Self) -> T + 'static,
-        then: impl FnOnce(&mut Self, Option<T>) + 'static,
+        writer: Writer,
+        request: Request,
+        then: impl FnOnce(&mut Self, Result<Reply>) + 'static,
     ) {
-        let (run, epoch) = (self.machines[m].run(), self.store.epoch);
-        let flaky = self.now < self.machines[m].flaky_until;
-        let slowest = if flaky { TIMEOUT / 2 } else { 12 };
-        let (there, back) = (self.rng.u64(1..slowest), self.rng.u64(1..slowest));
-        let lost = flaky && self.rng.bool();
+        let silence = match &request {
+            Request::Pause(time) => {
+                return self.agent_after(m, ms(*time), |world| then(world, Ok(Reply::Done)));
+            }
+            Request::Commit(_) => Error::UnknownOutcome(String::new()),
+            _ => Error::Unavailable(String::new()),
+        };
+        let (run, epoch) = (self.machines[m].run(), self.etcd.epoch);
+        let held_until = self.machines[m].writes_held_until;
+        if self.now < held_until && matches!(request, Request::Commit(_)) {
+            let late = held_until - self.now + self.rng.u64(..TIMEOUT);
+            self.after(late, move |world| {
+                if world.store_is_up() && world.etcd.epoch == epoch {
+                    let _ = etcd::serve(world, writer, request);
+                }
+            });
+            return self.agent_after(m, TIMEOUT, |world| then(world, Err(silence)));
+        }
+        let (there, back) = (self.latency(m), self.latency(m));
+        let lost = self.now < self.machines[m].flaky_until && self.rng.bool();
         self.after(there, move |world| {
-            let linked = world.now >= world.machines[m].cut_until && world.store.epoch == epoch;
-            let answer = (linked && world.store_is_up())
-                .then(|| serve(world))
-                .filter(|_| !lost);
-            let delay = if answer.is_some() {
-                back
-            } else {
-                TIMEOUT - there
+            let arrives = world.reaches_store(m) && world.etcd.epoch == epoch;
+            let (delay, reply) = match arrives.then(|| etcd::serve(world, writer, request)) {
+                Some(reply) if !lost => (back, reply),
+                _ => (TIMEOUT - there, Err(silence)),
             };
             if world.machines[m].run() == run {
-                world.agent_after(m, delay, |world| then(world, answer));
+                world.agent_after(m, delay, |world| then(world, reply));
             }
         });
-    }
-
-    pub fn commit(&mut self, writer: Writer, txn: Txn) -> bool {
-        let allowed = self.store.allows(&txn);
-        if allowed {
-            self.write(writer, txn.writes);
-        }
-        allowed
-    }
-
-    pub fn write(&mut self, writer: Writer, writes: Vec<Write>) {
-        if writes.is_empty() {
-            return;
-        }
-        let revision = self.store.records.revision + 1;
-        for write in &writes {
-            self.store.records.apply(revision, write.clone());
-            self.store.log.push((revision, write.clone()));
-        }
-        let for_engine = |(key, _): &Write| !matches!(key, Key::Receipt(_));
-        for m in 0..self.machines.len() {
-            if self.machines[m].agent.is_none() {
-                continue;
-            }
-            if writes
-                .iter()
-                .any(|(key, _)| key.machine() == Some(m) || *key == Key::Leader)
-            {
-                member::notify(self, m);
-            }
-            if writes.iter().any(for_engine) {
-                engine::notify(self, m);
-            }
-        }
-        self.note(Fact::Wrote(writer, revision, writes));
-    }
-
-    fn expire_leases(&mut self) {
-        if self.store_is_up() {
-            let ended = self
-                .store
-                .leases
-                .iter()
-                .filter(|(_, end)| **end <= self.now);
-            for lease in ended.map(|(lease, _)| *lease).collect::<Vec<_>>() {
-                let writes = self.store.revoke(lease);
-                self.write(Writer::Lease, writes);
-            }
-        }
-        self.after(250, Self::expire_leases);
     }
 }

@@ -6,7 +6,6 @@
 
 use super::{Picture, Promise, Verdict};
 use crate::catalog::{Program, Recipe, recipe};
-use crate::deploy::rollout;
 use crate::history::{Fact, Local, Writer};
 use crate::store::{Key, Revision, Value, Write};
 use crate::world::{M, Ms, TTL};
@@ -235,7 +234,7 @@ impl Picture {
     fn is_void(&self, name: &UnitName, disruption: &Disruption) -> bool {
         let unit = self.wanted(name).filter(|it| it.desired == State::Launched);
         let Some(unit) = unit else { return true };
-        let stage = rollout(&self.store).map(|record| record.stage);
+        let stage = self.store.rollout().map(|record| record.stage);
         let may_go_back = is_rolled(unit) && matches!(stage, Some(Stage::Rolling | Stage::Failed));
         let never_serves = match recipe(&unit.text).traits.program {
             Program::Daemon => false,

@@ -16,7 +16,8 @@ impl Picture {
             Local::PoweredOff => {
                 self.hosts[m].is_up = false;
                 for (_, spot) in self.spots.iter_mut().filter(|((at, _), _)| *at == m) {
-                    (spot.copy, spot.loaded, spot.ran_for) = (None, None, None);
+                    spot.end(self.now);
+                    (spot.loaded, spot.ran_for) = (None, None);
                 }
             }
             Local::Remembered(receipt) => self.hosts[m].receipt = *receipt,
@@ -48,7 +49,10 @@ impl Picture {
                     .for_each(|copy| copy.is_stopping = true);
             }
             Local::Began(recipe) => return self.began(m, recipe),
-            Local::Ended(name) => self.spot(m, name).copy = None,
+            Local::Ended(name) => {
+                let now = self.now;
+                self.spot(m, name).end(now)
+            }
             Local::Reloaded | Local::FenceTripped => {}
         }
         Ok(())

@@ -2,6 +2,7 @@
 //! nothing of the planner's.
 
 mod budget;
+mod health;
 mod machine;
 mod moves;
 mod rollout;
@@ -37,6 +38,8 @@ pub enum Promise {
     P8,
     /// A planned change does no harm.
     P9,
+    /// "All is well" is true.
+    P10,
     /// Drains, rebalances and reservations do what they say.
     Moves,
     /// Rollouts end, and judge a version by its own failures.
@@ -73,6 +76,8 @@ struct Picture {
     /// For each unit, a serial of the last command that asked for a stop.
     stop_asked: BTreeMap<UnitName, Serial>,
     at_rest: bool,
+    down_until: Ms,
+    full_until: Ms,
     disruptions: budget::Disruptions,
     past: verdicts::Runs,
 }
@@ -95,6 +100,8 @@ struct Spot {
     loaded: Option<&'static Recipe>,
     counters: Option<(Serial, Serial)>,
     copy: Option<Copy>,
+    /// When its last copy ended.
+    ended_at: Ms,
     /// The start counter under which it last began, unless it has been stopped since.
     ran_for: Option<Serial>,
     /// The engine pass that made its assignment.
@@ -107,6 +114,14 @@ struct Spot {
     rewound: bool,
     /// It has been assigned here as a unit that cannot move.
     was_tied: bool,
+}
+
+impl Spot {
+    fn end(&mut self, now: Ms) {
+        if self.copy.take().is_some() {
+            self.ended_at = now;
+        }
+    }
 }
 
 struct Copy {
@@ -160,7 +175,10 @@ impl Picture {
                 self.settled()?;
                 self.moves_settled()?;
             }
-            Fact::Outage { .. } => {}
+            Fact::Outage { until } => self.down_until = *until,
+            Fact::Full { until } => self.full_until = self.full_until.max(*until),
+            Fact::Health(problems) if problems.is_empty() => self.all_is_well()?,
+            Fact::Health(_) | Fact::Unreadable { .. } => {}
         }
         Ok(())
     }

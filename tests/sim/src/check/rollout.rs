@@ -4,7 +4,6 @@
 use super::budget::is_rolled;
 use super::{Picture, Promise, Verdict};
 use crate::catalog::{Program, family, recipe};
-use crate::deploy::rollout;
 use crate::store::{Key, Value, Write};
 use crate::world::M;
 use fleet_model::deploy::{Failure, Stage};
@@ -16,7 +15,10 @@ impl Picture {
         let (Key::Rollout, Some(Value::Rollout(new))) = write else {
             return Ok(());
         };
-        let was_rolling = rollout(&self.store).is_some_and(|old| old.stage == Stage::Rolling);
+        let was_rolling = self
+            .store
+            .rollout()
+            .is_some_and(|old| old.stage == Stage::Rolling);
         match (new.stage, &new.failure) {
             (Stage::Done, _) => self.ended_well(),
             (Stage::Failed, Some(failure)) if was_rolling => self.blamed(failure),
@@ -60,7 +62,7 @@ impl Picture {
 
     /// The unit, if it is launched and a rollout that is under way has it in hand.
     fn paced(&self, name: &UnitName) -> Option<&Unit> {
-        let (unit, record) = (self.store.unit(name)?, rollout(&self.store)?);
+        let (unit, record) = (self.store.unit(name)?, self.store.rollout()?);
         let part = unit.book.rolling.as_ref()?;
         let current = is_rolled(unit) && part.since == record.since && !record.stage.is_over();
         (current && part.paced && unit.desired == State::Launched).then_some(unit)
@@ -77,7 +79,10 @@ impl Picture {
     }
 
     pub(super) fn rollouts_settled(&self) -> Verdict {
-        let open = rollout(&self.store).filter(|record| !record.stage.is_over());
+        let open = self
+            .store
+            .rollout()
+            .filter(|record| !record.stage.is_over());
         let blocked = open.and_then(|record| record.blocked.as_ref());
         let has_reason = blocked.is_some_and(|blocked| !self.runs_well(&blocked.copy.unit));
         self.require(open.is_none() || has_reason, Promise::Rollouts, || {

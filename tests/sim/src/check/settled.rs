@@ -28,7 +28,7 @@ impl Picture {
                 }
                 (Key::Plan(name), _) => self.wanted(name).is_none(),
                 (Key::Status(m, name), _) => self.store.assignment(*m, name).is_none(),
-                _ => matches!(key, Key::Open(_) | Key::Hold(_)),
+                _ => matches!(key, Key::Open(_) | Key::Hold(_) | Key::Commit),
             };
             self.expect(!left_over, || format!("{key:?} is left over"))?;
         }

@@ -5,7 +5,7 @@ use crate::catalog::{Recipe, family, recipe};
 use crate::history::Writer;
 use crate::store::{Key, Records, Revision, Value, Write};
 use crate::world::{M, Ms, TTL};
-use fleet_model::{Assignment, Cause, HoldStage, Serial, State, UnitName};
+use fleet_model::{Assignment, Cause, HoldStage, Progress, Rule, Serial, State, UnitName};
 
 /// A machine whose own fault has ended is present again within this time.
 const REJOIN: Ms = TTL / 2;
@@ -27,6 +27,13 @@ impl Picture {
                     withdrawn: Some(Cause::Drained | Cause::Rebalanced | Cause::KeptFailing { .. }),
                     ..
                 })) => self.spot(*m, name).dismissed = true,
+                Some(Value::Assignment(Assignment {
+                    withdrawn:
+                        Some(Cause::Ineligible {
+                            rule: Rule::Unfit { .. },
+                        }),
+                    ..
+                })) => self.not_taken_up(*m, name, seen)?,
                 Some(_) => self.withdrawn(*m, name)?,
                 None => self.taken(*m, name)?,
             },
@@ -105,6 +112,18 @@ impl Picture {
         self.spot(m, name).dismissed = true;
         self.require(!unprovoked, Promise::P3, || {
             format!("{name} is withdrawn from m{m} for no cause")
+        })
+    }
+
+    /// An unfit machine loses a copy that it could not start, and none that is known to run.
+    fn not_taken_up(&mut self, m: M, name: &UnitName, seen: Revision) -> Verdict {
+        let known = self.store.written(&Key::Status(m, name.clone())) <= seen;
+        let status = self.store.status(m, name).filter(|_| known);
+        let serves =
+            self.runs(m, name) && status.is_some_and(|it| it.progress == Progress::Settled);
+        self.spot(m, name).dismissed = true;
+        self.require(!serves, Promise::P3, || {
+            format!("{name} runs on the unfit m{m}, and is withdrawn")
         })
     }
 

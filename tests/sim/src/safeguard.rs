@@ -1,0 +1,55 @@
+//! The guards of the agents' transactions, by what each is for. A run can do without one, to show
+//! that the checker notices.
+
+use crate::history::Writer;
+use fleet_protocol::schema::Key;
+use fleet_protocol::store::Guard;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Safeguard {
+    /// The leader writes only while it leads.
+    StillLeading,
+    /// Nobody takes the lead from a leader.
+    NoLeaderYet,
+    /// The leader decides about a unit only while its record is the one that it read.
+    UnitUnchanged,
+    /// The leader takes a unit only from a machine that is still absent.
+    StillAbsent,
+    /// The leader moves a rollout on only from the record that it read.
+    RolloutUnchanged,
+    /// A machine writes only while it is present.
+    StillPresent,
+    /// A machine's write follows its last one.
+    ReceiptUnchanged,
+    /// A command is stored only if no other has changed its units since it read them.
+    CommandUnopposed,
+}
+
+impl Safeguard {
+    pub const ALL: [Self; 8] = [
+        Self::StillLeading,
+        Self::NoLeaderYet,
+        Self::UnitUnchanged,
+        Self::StillAbsent,
+        Self::RolloutUnchanged,
+        Self::StillPresent,
+        Self::ReceiptUnchanged,
+        Self::CommandUnopposed,
+    ];
+
+    pub(crate) fn is(self, writer: Writer, guard: &Guard) -> bool {
+        let (Guard::WrittenAt(key, _) | Guard::Holds(key, _) | Guard::Leased(key, _)) = guard;
+        let leased = matches!(guard, Guard::Leased(..));
+        self == match (writer, Key::parse(key)) {
+            (Writer::Engine { .. }, Some(Key::Leader)) if leased => Self::StillLeading,
+            (Writer::Engine { .. }, Some(Key::Leader)) => Self::NoLeaderYet,
+            (Writer::Engine { .. }, Some(Key::Unit(_))) => Self::UnitUnchanged,
+            (Writer::Engine { .. }, Some(Key::Machine(_))) if !leased => Self::StillAbsent,
+            (Writer::Engine { .. }, Some(Key::Rollout(_))) => Self::RolloutUnchanged,
+            (Writer::Machine(_), Some(Key::Machine(_))) if leased => Self::StillPresent,
+            (Writer::Machine(_), Some(Key::Receipt(_))) => Self::ReceiptUnchanged,
+            (Writer::Client, Some(Key::Unit(_))) => Self::CommandUnopposed,
+            _ => return false,
+        }
+    }
+}
