@@ -8,6 +8,7 @@ scenarios![
     a_full_disk_makes_a_machine_unfit_until_there_is_room,
     a_full_machine_still_lets_a_copy_go,
     a_machine_without_dbus_is_unfit_and_vouches_for_nothing,
+    a_unit_that_was_fenced_unseen_comes_back,
 ];
 
 const STATE: &str = "/var/lib/fleet";
@@ -127,4 +128,27 @@ fn a_machine_without_dbus_is_unfit_and_vouches_for_nothing(lab: &Lab) {
             .contains(&"unhealthy".into())
     );
     assert_eq!(a.invocation_id("web.service"), run);
+}
+
+fn a_unit_that_was_fenced_unseen_comes_back(lab: &Lab) {
+    let cluster = lab.cluster_with(&lab.etcd(), 1, |_| "agent_ttl=6s\nfence_grace=1s".into());
+    let [a] = cluster.hosts();
+    let fenced = service("/bin/sleep infinity", "", 0) + "Failover=fenced\n";
+    a.put("db.service", fenced).run("fleetctl start db");
+
+    // The lease is in order again before the agent can ask systemd what has happened.
+    a.run("systemctl mask --runtime --now dbus.socket dbus.service");
+    a.cut();
+    a.wait_inactive("db.service");
+    a.heal();
+    a.wait_for("fleetctl list-machines");
+    a.run("systemctl unmask --runtime dbus.socket dbus.service; systemctl start dbus");
+
+    a.wait_active("db.service");
+    cluster.wait_readiness(a, "db.service", "ready");
+    assert!(
+        !cluster
+            .verdicts(a, "db.service")
+            .contains(&"unhealthy".into())
+    );
 }
