@@ -2,7 +2,8 @@
 //! with whom. Each answer is worked out only in a round that asks for it.
 
 use super::files::Files;
-use super::node::{Local, Node};
+use super::local::Local;
+use super::node::Node;
 use super::observed::{Origin, Run, Seen};
 use super::unit::admission;
 use fleet_model::{Link, UnitName};

@@ -14,6 +14,7 @@ mod fitness;
 mod keep;
 mod leave;
 mod links;
+mod local;
 mod nature;
 mod node;
 mod observed;

@@ -2,8 +2,9 @@
 
 use super::files::Files;
 use super::keep::{launched, owes_stop};
+use super::local::Local;
 use super::nature::Nature;
-use super::node::{Local, Node};
+use super::node::Node;
 use super::observed::{JobKind, Ledger, Run, Seen};
 use crate::Time;
 use fleet_model::readiness::{ActiveState, Readiness, Role};

@@ -1,7 +1,8 @@
 //! What a machine tells the store about its units.
 
 use super::links::Links;
-use super::node::{Local, Node, Task};
+use super::local::Local;
+use super::node::{Node, Task};
 use super::observed::{Origin, Run};
 use super::readiness::{self, Verdict};
 use super::unit::{self, Next};

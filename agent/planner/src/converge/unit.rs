@@ -2,7 +2,8 @@
 
 use super::files::Files;
 use super::links::Links;
-use super::node::{Local, Node, Task};
+use super::local::Local;
+use super::node::{Node, Task};
 use super::observed::{JobKind, Ledger, Origin, Run, Seen, Source};
 use super::{keep, leave};
 use crate::Time;
