@@ -7,10 +7,8 @@ use fleet_protocol::store::Guard;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Safeguard {
-    /// The leader writes only while it leads.
+    /// The leader writes only in the term in which it decided.
     StillLeading,
-    /// Nobody takes the lead from a leader.
-    NoLeaderYet,
     /// The leader decides about a unit only while its record is the one that it read.
     UnitUnchanged,
     /// The leader takes a unit only from a machine that is still absent.
@@ -26,9 +24,8 @@ pub enum Safeguard {
 }
 
 impl Safeguard {
-    pub const ALL: [Self; 8] = [
+    pub const ALL: [Self; 7] = [
         Self::StillLeading,
-        Self::NoLeaderYet,
         Self::UnitUnchanged,
         Self::StillAbsent,
         Self::RolloutUnchanged,
@@ -40,9 +37,9 @@ impl Safeguard {
     pub(crate) fn is(self, writer: Writer, guard: &Guard) -> bool {
         let (Guard::WrittenAt(key, _) | Guard::Holds(key, _) | Guard::Leased(key, _)) = guard;
         let leased = matches!(guard, Guard::Leased(..));
+        let is_vacancy = matches!(guard, Guard::WrittenAt(_, 0));
         self == match (writer, Key::parse(key)) {
-            (Writer::Engine { .. }, Some(Key::Leader)) if leased => Self::StillLeading,
-            (Writer::Engine { .. }, Some(Key::Leader)) => Self::NoLeaderYet,
+            (Writer::Engine { .. }, Some(Key::Leader)) if !is_vacancy => Self::StillLeading,
             (Writer::Engine { .. }, Some(Key::Unit(_))) => Self::UnitUnchanged,
             (Writer::Engine { .. }, Some(Key::Machine(_))) if !leased => Self::StillAbsent,
             (Writer::Engine { .. }, Some(Key::Rollout(_))) => Self::RolloutUnchanged,

@@ -131,32 +131,34 @@ impl Candidate {
         let key = Key::Leader.to_string();
         self.watch(&key).await?;
         let listing = self.port.read(vec![at(Key::Leader)]).await?;
+        let leader = listing.entries.first();
         // A record with no lease is no agent's, and would never lapse.
-        let leads = match listing
-            .entries
-            .first()
-            .map(|leader| (leader.lease, leader.revision))
+        if leader
+            .and_then(|it| it.lease)
+            .is_none_or(|held| held == lease)
         {
-            Some((Some(theirs), _)) => theirs == lease,
-            vacant => {
-                let present = Guard::Leased(Key::Machine(self.id.clone()).to_string(), lease);
-                let written_at = vacant.map_or(0, |(_, revision)| revision);
-                let txn = Txn {
-                    guards: vec![Guard::WrittenAt(key.clone(), written_at), present],
-                    ops: vec![Op::PutLeased(key, encode(&self.id), lease)],
-                };
-                self.port.commit(txn).await? != Outcome::Conflict
+            // Each term writes the key anew, so that a late write of the last one fails.
+            let present = Guard::Leased(Key::Machine(self.id.clone()).to_string(), lease);
+            let vacant = Guard::WrittenAt(key.clone(), leader.map_or(0, |it| it.revision));
+            let txn = Txn {
+                guards: vec![vacant, present],
+                ops: vec![Op::PutLeased(key, encode(&self.id), lease)],
+            };
+            if let Outcome::Committed(elected_at) = self.port.commit(txn).await? {
+                self.port.act(Action::Leading(true));
+                let end = term::lead(self, lease, elected_at).await;
+                self.port.act(Action::Leading(false));
+                self.port.act(Action::Busy(false));
+                return end;
             }
-        };
-        if leads {
-            self.port.act(Action::Leading(true));
-            let end = term::lead(self, lease).await;
-            self.port.act(Action::Leading(false));
-            self.port.act(Action::Busy(false));
-            return end;
         }
-        let newer = |change: &Change| change.revision > listing.revision;
-        while !self.listen(None).await?.iter().any(newer) {}
+        // Another term of the same leader is no news, unless that is this machine.
+        let other = leader.filter(|it| it.lease.is_some_and(|held| held != lease));
+        let is_news = |change: &Change| {
+            change.revision > listing.revision
+                && other.is_none_or(|other| change.value.as_ref() != Some(&other.value))
+        };
+        while !self.listen(None).await?.iter().any(is_news) {}
         Ok(())
     }
 

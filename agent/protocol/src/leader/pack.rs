@@ -22,7 +22,7 @@ pub struct Packet {
 pub fn pack(
     placement: &Placement,
     mirror: &Mirror,
-    leading: &Guard,
+    leading: &[Guard],
     limits: Limits,
     now_ms: u64,
 ) -> Vec<Packet> {
@@ -82,7 +82,7 @@ pub fn pack(
 
 struct Packer<'a> {
     limits: Limits,
-    leading: &'a Guard,
+    leading: &'a [Guard],
     packets: Vec<Packet>,
 }
 
@@ -101,11 +101,11 @@ impl Packer<'_> {
         };
         let mut packet = self.packets.pop_if(fits).unwrap_or_else(|| Packet {
             txn: Txn {
-                guards: vec![self.leading.clone()],
+                guards: self.leading.to_vec(),
                 ops: Vec::new(),
             },
             first: decision,
-            bytes: KEY_BYTES,
+            bytes: self.leading.len() * KEY_BYTES,
         });
         for guard in guards {
             // A guard that repeats comes from the same decision, or the same lost machine.

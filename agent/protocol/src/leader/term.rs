@@ -25,6 +25,8 @@ struct Term<'a> {
     events: EventBuilder,
     log: EventLog,
     leading: Guard,
+    /// Holds until the next term, even if that is this agent's.
+    same_term: Guard,
     read_at: Revision,
     /// The leader's last write. It does not place again until its mirror has it.
     written: Revision,
@@ -34,7 +36,11 @@ struct Term<'a> {
     go_back_error: Option<store::Error>,
 }
 
-pub(super) async fn lead(candidate: &mut Candidate, lease: Lease) -> Result<(), End> {
+pub(super) async fn lead(
+    candidate: &mut Candidate,
+    lease: Lease,
+    elected_at: Revision,
+) -> Result<(), End> {
     candidate.watch("").await?;
     let port = &candidate.port;
     let mut ranges = Mirror::ranges();
@@ -43,7 +49,7 @@ pub(super) async fn lead(candidate: &mut Candidate, lease: Lease) -> Result<(), 
     let leader = listing
         .entries
         .pop_if(|entry| Key::parse(&entry.key) == Some(Key::Leader));
-    if leader.and_then(|leader| leader.lease) != Some(lease) {
+    if leader.map(|it| (it.lease, it.revision)) != Some((Some(lease), elected_at)) {
         return Ok(());
     }
     let (mut mirror, mut events) = (Mirror::new(candidate.settings), EventBuilder::default());
@@ -63,6 +69,7 @@ pub(super) async fn lead(candidate: &mut Candidate, lease: Lease) -> Result<(), 
         events,
         log,
         leading: Guard::Leased(Key::Leader.to_string(), lease),
+        same_term: Guard::WrittenAt(Key::Leader.to_string(), elected_at),
         read_at: listing.revision,
         written: 0,
         batch_is_stuck: false,
@@ -155,13 +162,8 @@ impl Term<'_> {
         let placement = place(&mut self.mirror.cluster, clock);
         port.act(Action::Pending(self.mirror.cluster.pending()));
         let limits = port.store().limits;
-        let packets = pack(
-            &placement,
-            &self.mirror,
-            &self.leading,
-            limits,
-            now.epoch_ms(),
-        );
+        let leading = [self.leading.clone(), self.same_term.clone()];
+        let packets = pack(&placement, &self.mirror, &leading, limits, now.epoch_ms());
         let mut wake_at = placement.wake_at;
         if !packets.is_empty() {
             port.act(Action::Busy(true));

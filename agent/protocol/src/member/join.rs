@@ -46,6 +46,7 @@ impl Member {
             read_at: listing.revision,
             rewound: same_cluster && (behind || self.robbed_under == Some(lease)),
             presence: decode(&presence.key, &presence.value).ok(),
+            presence_at: presence.revision,
             assignments: BTreeMap::new(),
             unreadable: BTreeSet::new(),
             half_written: false,
@@ -109,7 +110,9 @@ impl Member {
             Some(_) => {}
             None => {
                 self.lose_presence();
-                presence.map_or(Ok(()), |entry| self.refuse_twin(entry))?;
+                if let Some(presence) = presence {
+                    self.refuse_twin(presence).await?;
+                }
             }
         }
         let lease = match unbroken {
@@ -118,6 +121,10 @@ impl Member {
         };
         if held == Some(lease) && !no_meta {
             return Ok(lease);
+        }
+        if !self.alone {
+            self.memory.now.hold_lease(lease);
+            self.try_save().await;
         }
         let key = Key::Machine(self.id.clone()).to_string();
         let written_at = presence.map_or(0, |entry| entry.revision);
@@ -138,10 +145,6 @@ impl Member {
         if self.port.commit(txn).await? == Outcome::Conflict {
             return Err(Broken::Stale);
         }
-        if !self.alone {
-            self.memory.now.lease = Some(lease);
-            self.try_save().await;
-        }
         // The agent before this one may still be the leader through its lease.
         if let Some(old) = held.filter(|old| *old != lease) {
             self.port.revoke(old).await?;
@@ -149,26 +152,42 @@ impl Member {
         Ok(lease)
     }
 
-    /// The presence must be that of an earlier agent of this machine.
-    fn refuse_twin(&self, presence: &Entry) -> Result<(), Broken> {
-        let remembered = presence.lease.is_some() && presence.lease == self.memory.now.lease;
-        let other: Machine = match decode(&presence.key, &presence.value) {
-            Ok(other) => other,
-            // No agent writes a presence without a lease, and this one would never lapse.
-            Err(_) if remembered || presence.lease.is_none() => return Ok(()),
-            Err(error) => return Err(error.into()),
-        };
-        let restarted = other.boot_id == self.machine.boot_id;
-        // A copy of a running machine's disk remembers the lease too, but has another address.
-        let rebooted = remembered && other.ip == self.machine.ip;
-        if restarted || rebooted {
+    /// The presence must be that of an earlier agent of this machine. One that cannot be read is
+    /// taken for that, since a twin would have written it again.
+    async fn refuse_twin(&self, presence: &Entry) -> Result<(), Broken> {
+        let Ok(other) = decode::<Machine>(&presence.key, &presence.value) else {
             return Ok(());
+        };
+        if other.boot_id == self.machine.boot_id {
+            return Ok(());
+        }
+        // A copy of a running machine's disk remembers as much, but has another address.
+        if other.ip == self.machine.ip {
+            let remembered = presence
+                .lease
+                .is_none_or(|lease| self.memory.now.has_held(lease));
+            if remembered || self.is_ahead_of_store().await? {
+                return Ok(());
+            }
         }
         Err(Broken::Refused(format!(
             "the machine id {} is in use by {} ({}); if this machine is a copy of that one, \
              give it an /etc/machine-id of its own and reboot it",
             self.id, other.hostname, other.ip
         )))
+    }
+
+    /// An old backup has the presence of a boot that the machine has long forgotten.
+    async fn is_ahead_of_store(&self) -> store::Result<bool> {
+        let listing = self
+            .port
+            .read(vec![at(Key::Receipt(self.id.clone()))])
+            .await?;
+        let receipt = listing
+            .entries
+            .first()
+            .map_or(0, |it| self.receipt_in(it).number);
+        Ok(receipt < self.memory.now.membership.receipt)
     }
 
     /// It is not armed: fencing is extended only after the assignments have been read again.

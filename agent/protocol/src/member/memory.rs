@@ -14,6 +14,9 @@ pub struct Remembered {
     pub membership: Membership,
     /// Lets the machine take its presence over after a reboot, before that lease has lapsed.
     pub lease: Option<Lease>,
+    /// Those before it, latest first. A write may have failed, or the store been restored.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    earlier_leases: Vec<Lease>,
     /// The machine is on hold in the very store that it belonged to, which was emptied.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub emptied: bool,
@@ -23,6 +26,18 @@ pub struct Remembered {
 
 impl Remembered {
     pub const FORMAT: u32 = 1;
+    const EARLIER_LEASES: usize = 32;
+
+    pub(super) fn hold_lease(&mut self, lease: Lease) {
+        if let Some(last) = self.lease.replace(lease).filter(|last| *last != lease) {
+            self.earlier_leases.insert(0, last);
+            self.earlier_leases.truncate(Self::EARLIER_LEASES);
+        }
+    }
+
+    pub(super) fn has_held(&self, lease: Lease) -> bool {
+        self.lease == Some(lease) || self.earlier_leases.contains(&lease)
+    }
 }
 
 pub(super) struct Memory {
@@ -36,6 +51,7 @@ impl Memory {
         // The disk was cloned, or the id changed. The receipt and the lease are another machine's.
         if now.machine.replace(id.clone()).as_ref() != Some(id) {
             (now.membership.receipt, now.lease) = (0, None);
+            now.earlier_leases.clear();
         }
         now.format = Remembered::FORMAT;
         Self { on_disk, now }

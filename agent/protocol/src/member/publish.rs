@@ -23,7 +23,7 @@ impl Member {
             let key = Key::Machine(self.id.clone()).to_string();
             let guards = vec![self.present(session)];
             let ops = vec![Op::PutLeased(key, encode(&self.machine), session.lease)];
-            self.commit(Txn { guards, ops }).await?;
+            session.presence_at = self.commit(Txn { guards, ops }).await?;
             session.presence = Some(self.machine.clone());
         }
         if !session.is_followed() {

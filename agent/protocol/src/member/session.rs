@@ -19,6 +19,7 @@ pub(super) struct Session {
     pub rewound: bool,
     /// `None` if it cannot be read, and so is to be written again.
     pub presence: Option<Machine>,
+    pub presence_at: Revision,
     pub assignments: BTreeMap<UnitName, Known>,
     /// Units whose assignments cannot be read.
     pub unreadable: BTreeSet<UnitName>,
@@ -128,9 +129,9 @@ impl Session {
                 (self.hold, self.trust) = (hold.map(|hold| (hold, *revision)), None);
             }
             (Some(Key::Machine(id)), Some(value)) if id == self.id => {
-                // An echo may be older than `presence`, so only damage is news.
-                if decode::<Machine>(key, value).is_err() {
-                    self.presence = None;
+                // Not an echo, but damage, or a write that had been given up.
+                if *revision > self.presence_at {
+                    (self.presence, self.presence_at) = (decode(key, value).ok(), *revision);
                 }
                 return;
             }

@@ -20,7 +20,9 @@ impl Picture {
                 continue;
             };
             let text = recipe(&unit.text);
-            if unit.desired != State::Launched || text.traits.program == Program::Oneshot {
+            if unit.desired != State::Launched
+                || matches!(text.traits.program, Program::Oneshot | Program::Skipped)
+            {
                 continue;
             }
             let homes: Vec<_> = (0..self.hosts.len())

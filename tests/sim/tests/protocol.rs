@@ -1,0 +1,92 @@
+//! Histories in which two things meet in the store. Each runs with many timings.
+
+use fleet_model::api::Verb::{Destroy, Start};
+use fleet_sim::{Fault::*, Script, check};
+
+fn holds(machines: usize, script: impl Fn(Script, u64) -> Script) {
+    for seed in 0..60 {
+        let history = script(Script::new(seed, machines), seed).run();
+        if let Err(violation) = check(&history) {
+            panic!("{history}\nwith timing {seed}: {violation}");
+        }
+    }
+}
+
+#[test]
+fn a_late_write_of_an_earlier_term_places_nothing_twice() {
+    holds(3, |script, seed| {
+        (0..3)
+            .fold(script, |script, m| {
+                script.fault(5_000, LateWrites, m, 2_000)
+            })
+            .command(5_100, Start, ("solo", 0))
+            .command(5_700 + seed * 20, Start, ("db", 0))
+            .drain(6_200, 0, true)
+    });
+}
+
+#[test]
+fn a_backup_with_the_presence_of_an_earlier_boot_moves_nothing() {
+    holds(2, |script, _| {
+        script
+            .command(2_000, Start, ("shop@1", 0))
+            .command(2_000, Start, ("shop@2", 0))
+            .fault(10_000, Rewind, 0, 15_000)
+            .fault(11_000, PowerCut, 0, 1_000)
+    });
+}
+
+#[test]
+fn an_emptied_prefix_stops_nothing() {
+    holds(2, |script, _| {
+        script
+            .command(2_000, Start, ("db", 0))
+            .command(2_000, Start, ("solo", 4))
+            .fault(10_000, Emptied, 0, 0)
+    });
+}
+
+#[test]
+fn a_full_store_moves_nothing_from_a_machine_that_restarts_or_reboots() {
+    for fault in [AgentRestart, PowerCut] {
+        holds(2, |script, seed| {
+            script
+                .command(2_000, Start, ("shop@1", 0))
+                .command(2_000, Start, ("db", 0))
+                .fault(10_000, FullStore, 0, 30_000)
+                .fault(11_000, fault, seed as usize % 2, 8_000)
+        });
+    }
+}
+
+#[test]
+fn a_fenced_unit_does_not_overlap_when_etcd_ends_a_lease_early() {
+    holds(2, |script, _| {
+        script
+            .command(2_000, Start, ("db", 0))
+            .fault(12_000, Partition, 0, 20_000)
+            .fault(12_001, LeaseRevoked, 0, 0)
+    });
+}
+
+#[test]
+fn a_shutdown_keeps_the_lease_for_a_fenced_unit_that_cannot_move() {
+    holds(2, |script, seed| {
+        script
+            .command(2_000, Start, ("db", 3))
+            .fault(12_000, Shutdown, 0, 20_000)
+            .command(12_000 + seed * 50, Destroy, ("db", 3))
+            .command(12_100 + seed * 50, Start, ("db", 0))
+    });
+}
+
+#[test]
+fn a_hold_that_is_accepted_during_a_stop_starts_no_second_copy() {
+    holds(3, |script, seed| {
+        script
+            .command(2_000, Start, ("solo", 2))
+            .fault(8_000, Rewind, 0, 6_000)
+            .command(9_000, Start, ("solo", 3))
+            .command(20_000 + seed * 250, Start, ("solo", 0))
+    });
+}
