@@ -149,7 +149,7 @@ pub fn rebalance(client: &Client, args: &Rebalance) -> Result<()> {
     } else if plan.partial {
         out::warn(format_args!(
             "one rebalance moves at most {} units; run it again afterwards",
-            limits::TRANSFERS
+            limits::MOVES
         ));
     } else if plan.transfers.is_empty() {
         out::line("No move would make the load more even");

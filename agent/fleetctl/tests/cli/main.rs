@@ -2,6 +2,7 @@
 
 mod changes;
 mod connection;
+mod health;
 mod holds;
 mod lint;
 mod listing;

@@ -113,7 +113,7 @@ fn rebalancing(api: &Api) -> Result<Rebalancing> {
         return Ok(running);
     }
     let (transfers, partial) =
-        place::rebalance(crate::preview::cluster(&api.shared)?, limits::TRANSFERS);
+        place::rebalance(crate::preview::cluster(&api.shared)?, limits::MOVES);
     Ok(Rebalancing {
         transfers,
         running: false,

@@ -1,7 +1,7 @@
 //! What the commands say of a store that is sick, full or damaged.
 
-use super::READY_AT_ONCE;
-use fleet_lab::{EtcdOptions, Lab, scenarios};
+use super::{READY_AT_ONCE, SLEEPER};
+use fleet_lab::{EtcdOptions, Lab, previous_package, scenarios};
 
 scenarios![
     #[main]
@@ -9,6 +9,8 @@ scenarios![
     #[main]
     every_command_says_that_etcd_is_full_and_none_hangs,
     reads_go_on_past_an_unreadable_record_and_name_it,
+    #[long]
+    the_previous_releases_fleetctl_reads_the_new_answers,
 ];
 
 fn health_names_an_etcd_member_that_is_down_or_stalled(lab: &Lab) {
@@ -99,4 +101,29 @@ fn reads_go_on_past_an_unreadable_record_and_name_it(lab: &Lab) {
 
     cluster.etcd.ctl(&["put", key, sound.trim()]);
     a.wait_for("fleetctl health");
+}
+
+fn the_previous_releases_fleetctl_reads_the_new_answers(lab: &Lab) {
+    let etcd = lab.etcd_with(EtcdOptions {
+        members: 1,
+        ..EtcdOptions::three_small()
+    });
+    let cluster = lab.cluster_with(&etcd, 1, |_| String::new());
+    let [a] = cluster.hosts();
+    a.upload(previous_package(), "previous.deb");
+    a.run("dpkg-deb --fsys-tarfile previous.deb | tar -xO ./usr/bin/fleetctl >old; chmod +x old");
+    let stuck = format!("{SLEEPER}ExecStop=/bin/sleep infinity\nTimeoutStopSec=infinity\n");
+    a.put("web.service", SLEEPER).put("stuck.service", stuck);
+
+    a.run("./old start web stuck && ./old health && ./old destroy --no-block stuck");
+    a.wait_property("stuck.service", "SubState", "stop");
+    a.run("./old explain stuck")
+        .says("Leaving: it was destroyed");
+
+    etcd.fill();
+    a.fails("./old health")
+        .says("etcd is full")
+        .says("it is still stopping");
+    a.fails("./old destroy web").says("etcd is full");
+    a.run("./old list-units").says("web.service");
 }
