@@ -164,7 +164,7 @@ impl Copy<'_> {
         } else if self.fell_with_a_fenced_unit() {
             Readiness::Unknown
         } else {
-            unhealthy("it did not stay active", false)
+            unhealthy(ENDS_EARLY, false)
         }
     }
 
@@ -194,7 +194,7 @@ impl Copy<'_> {
     }
 }
 
-const ENDS_EARLY: &str = "it does not stay up";
+const ENDS_EARLY: &str = "it did not stay active";
 
 fn unhealthy(detail: &str, restarting: bool) -> Readiness {
     Readiness::Unhealthy(Reason::Failed {
