@@ -140,13 +140,17 @@ fn instances_that_were_born_in_a_failed_rollout_go_back_one_at_a_time() {
 
 #[test]
 fn an_instance_that_was_between_machines_tests_the_version_too() {
-    let mut world = running(2, TWO);
-    world.drain("m2", true);
-    world.run(1);
-    apply(&mut world, "bad", TWO);
-    world.run(20);
-    assert_eq!(world.stage(), Some(Stage::RolledBack));
-    assert_eq!(world.starts, ["web@2 bad m1", "web@2 v1 m1"]);
+    for stays_drained in [true, false] {
+        let mut world = running(2, TWO);
+        world.drain("m2", true);
+        world.run(1);
+        apply(&mut world, "bad", TWO);
+        world.run(2);
+        world.drain("m2", stays_drained);
+        world.run(20);
+        assert_eq!(world.stage(), Some(Stage::RolledBack));
+        assert_eq!(world.starts, ["web@2 bad m1", "web@2 v1 m1"]);
+    }
 }
 
 #[test]

@@ -55,6 +55,17 @@ fn what_it_could_not_load_goes_elsewhere_and_what_it_runs_stays() {
 }
 
 #[test]
+fn a_group_stays_while_a_member_runs_there() {
+    let mut world = World::new(2);
+    start(&mut world, "web", "");
+    world.run(1);
+    world.break_machine("m1", Fault::FullDisk);
+    start(&mut world, "web-side", "MachineOf=web.service");
+    world.run(9);
+    assert_eq!(world.starts, ["web v1 m1"]);
+}
+
+#[test]
 fn a_drain_leaves_it_only_if_it_can_stop_units() {
     let unfit = Reason::MachineUnfit { machine: id("m1") };
     for (fault, runs, stays) in [

@@ -3,7 +3,6 @@
 
 use super::Pass;
 use super::group::Group;
-use crate::place::state::Condition;
 use fleet_model::{Cause, Rule, UnitName};
 
 impl Pass<'_> {
@@ -38,10 +37,12 @@ impl Pass<'_> {
             return Some(Cause::ReplacedBy { unit: unit.clone() });
         }
         let is_loaded = |name| state.last_report(id, name).is_some_and(|it| it.is_loaded);
-        // A member that serves there is worth more than one that might elsewhere.
+        // A member that runs there is worth more than one that might elsewhere.
         let can_leave = |member| {
-            let stops = machine.obstacle(id).is_none();
-            !is_loaded(member) || (stops && state.condition(id, member) != Condition::Ready)
+            let runs = state
+                .last_report(id, member)
+                .is_some_and(|it| it.is_running);
+            !is_loaded(member) || (machine.obstacle(id).is_none() && !runs)
         };
         let cause = machine.unfit()?.to_string();
         let leaves = group.movable && !is_loaded(name) && group.order.iter().all(can_leave);

@@ -153,7 +153,11 @@ impl Pass<'_> {
         let mut plan = Plan {
             serial: spec.map_or(0, |spec| spec.unit.serial),
             pending,
-            travel: wanted.and(old).and_then(|old| old.travel.clone()),
+            // A leader of the last release leaves an empty one where it has dropped an update.
+            travel: wanted
+                .and(old)
+                .and_then(|old| old.travel.clone())
+                .filter(|it| **it != MoveState::default()),
             unknown: old.map(|old| old.unknown.clone()).unwrap_or_default(),
             ..Plan::default()
         };

@@ -3,7 +3,7 @@
 use crate::Time;
 use crate::place::budget::{Instance, instance_of};
 use crate::place::state::{Condition, State};
-use fleet_model::deploy::{Blocked, Copy, Rollout, Stage};
+use fleet_model::deploy::{Blocked, Copy, Rolling, Rollout, Stage};
 use fleet_model::moves::Update;
 use fleet_model::{MachineId, Reason, Rules, UnitName};
 use std::collections::BTreeMap;
@@ -59,9 +59,7 @@ impl Survey {
                 state,
                 name,
                 going_back: rollout.stage == Stage::GoingBack,
-                // A unit that was born during the rollout is no test of the version. One that was
-                // only between machines is.
-                is_born: !part.paced && state.moving(name).is_none(),
+                is_born: !part.paced && !was_between_machines(state, name, part),
             };
             if state.is_aside(name) {
                 let what = name.to_string();
@@ -129,10 +127,19 @@ impl Survey {
     }
 }
 
+/// Whether an instance that had no machine when the rollout began had run before. One that is new
+/// has no earlier counters to go back to.
+fn was_between_machines(state: &State, name: &UnitName, part: &Rolling) -> bool {
+    let both = part.previous.as_ref().zip(state.unit(name));
+    let has_run = both.is_some_and(|(previous, spec)| previous.stop != spec.unit.stop);
+    state.moving(name).is_some() || (has_run && name.instance().is_some())
+}
+
 struct Case<'a> {
     state: &'a State,
     name: &'a UnitName,
     going_back: bool,
+    /// It began with the new version. It may fail for a cause of its own, and so is no test of it.
     is_born: bool,
 }
 

@@ -94,7 +94,7 @@ impl State {
         for id in known.unread_on {
             self.machines.entry(&id).unread.remove(name);
             self.book(&id, name, None);
-            self.events.push(Event::Absence(id));
+            self.events.push(Event::Machine(id));
         }
     }
 }

@@ -26,6 +26,8 @@ pub struct Report {
     run: Run,
     /// The machine has some version of the unit.
     pub is_loaded: bool,
+    /// That version is up, or on its way up or down.
+    pub is_running: bool,
     counts_ready_time: bool,
     reading: Reading,
 }
@@ -144,6 +146,7 @@ impl State {
                 restarts: status.restarts,
                 run: Run::of(&status.progress),
                 is_loaded: status.hash.is_some(),
+                is_running: status.is_running(),
                 counts_ready_time: status.counts_ready_time(),
                 reading,
             }

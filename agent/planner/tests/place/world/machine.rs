@@ -324,14 +324,17 @@ impl World {
     }
 }
 
-/// systemd's words are left empty, since the planner must not read them.
 fn status(unit: &Unit, held: Option<&Unit>, progress: Progress, readiness: Readiness) -> Status {
+    let runs = matches!(
+        readiness,
+        Readiness::Starting | Readiness::Ready | Readiness::Leaving
+    );
     Status {
         serial: unit.serial,
         hash: held.map(|held| held.text.hash()),
         current: unit.desired,
         load: String::new(),
-        active: String::new(),
+        active: if runs { "active" } else { "inactive" }.into(),
         sub: String::new(),
         progress,
         restarts: 0,
