@@ -1,0 +1,62 @@
+//! All planned changes share one budget.
+
+use super::{cluster, fewest_serving, notes, service, wait_serving};
+use fleet_lab::{Lab, scenarios, wait_eq, wait_until};
+
+scenarios![
+    #[main]
+    one_instance_serves_through_a_rollback_in_mid_rollout,
+    one_instance_serves_through_an_apply_in_mid_drain,
+    a_change_of_metadata_moves_one_instance_at_a_time,
+];
+
+fn one_instance_serves_through_a_rollback_in_mid_rollout(lab: &Lab) {
+    let cluster = cluster(lab, 1);
+    let [a] = cluster.hosts();
+    a.put("site/web@.service", service(1, "Instances=2"));
+    a.run("fleetctl apply site");
+    a.put("site/web@.service", service(2, "Instances=2"));
+    a.run("touch slow-2-2; fleetctl apply --no-block site");
+    a.wait_property("web@2.service", "ActiveState", "activating");
+    wait_until("only web@1 serves", || notes(&cluster).len() == 5);
+
+    a.run("fleetctl rollback web@");
+
+    wait_serving(&cluster, 2, 1);
+    assert_eq!(fewest_serving(&cluster, 2), 1, "{:#?}", notes(&cluster));
+}
+
+fn one_instance_serves_through_an_apply_in_mid_drain(lab: &Lab) {
+    let cluster = cluster(lab, 2);
+    let a = &cluster.hosts[0];
+    a.put("site/web@.service", service(1, "Instances=2"));
+    a.run("fleetctl apply site");
+    let [kept, drained] = ["web@1.service", "web@2.service"].map(|it| cluster.host_of(it));
+    kept.run(format!(
+        "touch slow-2-1; fleetctl drain --no-block {}",
+        drained.name()
+    ));
+    kept.wait_property("web@2.service", "ActiveState", "activating");
+
+    a.put("site/web@.service", service(2, "Instances=2"));
+    a.run("fleetctl apply site");
+
+    wait_serving(&cluster, 2, 2);
+    assert_eq!(fewest_serving(&cluster, 2), 1, "{:#?}", notes(&cluster));
+}
+
+fn a_change_of_metadata_moves_one_instance_at_a_time(lab: &Lab) {
+    let cluster = cluster(lab, 2);
+    let [a, b] = cluster.hosts();
+    a.put(
+        "site/web@.service",
+        service(1, "Instances=3\nMachineMetadata=role=web"),
+    );
+    a.run("fleetctl drain b; fleetctl apply site; fleetctl undrain b");
+    wait_serving(&cluster, 3, 1);
+
+    a.run("fleetctl set-metadata a role=db");
+
+    wait_eq("the instances on b", 3, || b.active_units("web@*").len());
+    assert_eq!(fewest_serving(&cluster, 3), 2, "{:#?}", notes(&cluster));
+}
