@@ -69,12 +69,16 @@ fn play(lab: &Lab, seed: u64, seconds: u64) {
             (history, violations) = nemesis.settle(check::rest);
         }
         let rollbacks = history.writes.iter().filter(|it| it.verb == Verb::Rollback);
+        let doomed = history
+            .runs
+            .iter()
+            .filter(|it| clients::is_doomed(it.version));
         let all_well = history.answers.iter().filter(|answer| answer.all_well);
         let acknowledged = history.writes.iter().filter(|write| write.acknowledged);
         println!(
             "nemesis, seed {seed}, {:.0} s: {} faults, {} writes ({} acknowledged), {} runs, \
-             {} lapsed leases, {} drains, {} rollbacks, {} paced stops, {} health checks \
-             ({} all well), {} violations\n  {:?}",
+             {} lapsed leases, {} drains, {} rollbacks, {} runs that failed, \
+             {} paced stops, {} health checks ({} all well), {} violations\n  {:?}",
             now() - start,
             history.faults.len(),
             history.writes.len(),
@@ -83,6 +87,7 @@ fn play(lab: &Lab, seed: u64, seconds: u64) {
             history.absences.len(),
             history.drains.len(),
             rollbacks.count(),
+            doomed.count(),
             history.planned_stops(),
             history.answers.len(),
             all_well.count(),
