@@ -10,6 +10,8 @@ scenarios![
     a_fenced_unit_never_runs_twice_though_all_else_hangs,
     #[main]
     fenced_units_stop_without_etcd_and_return_with_it,
+    #[long]
+    a_fenced_unit_returns_when_its_frozen_agent_wakes,
     another_cluster_keeps_no_fenced_unit_alive,
     a_shutdown_does_not_wait_for_the_fence,
 ];
@@ -92,6 +94,24 @@ fn fenced_units_stop_without_etcd_and_return_with_it(lab: &Lab) {
 
     ran_on(&cluster, "db.service", &[a, a]);
     undisturbed(&cluster, "web.service", &web, secs(0));
+}
+
+fn a_fenced_unit_returns_when_its_frozen_agent_wakes(lab: &Lab) {
+    let cluster = cluster(lab, 1, "fence_grace=2s");
+    let [a] = cluster.hosts();
+    let slow = "ExecStop=/bin/sleep 0.5\n[X-Fleet]\nFailover=fenced\nReadySec=0";
+    a.put("db.service", service(slow)).run("fleetctl start db");
+
+    // The agent gets all of systemd's news at once, and its threads race to act on it.
+    for _ in 0..10 {
+        a.wait_for("fleetctl health");
+        a.run("systemctl kill --signal=STOP fleet.service");
+        a.wait_property(LEASE, "ActiveState", "failed");
+        a.wait_inactive("db.service");
+        a.run("systemctl kill --signal=CONT fleet.service");
+
+        a.wait_active("db.service");
+    }
 }
 
 fn another_cluster_keeps_no_fenced_unit_alive(lab: &Lab) {
