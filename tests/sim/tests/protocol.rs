@@ -90,3 +90,12 @@ fn a_hold_that_is_accepted_during_a_stop_starts_no_second_copy() {
             .command(20_000 + seed * 250, Start, ("solo", 0))
     });
 }
+
+#[test]
+fn a_prefix_that_is_emptied_as_the_first_unit_arrives_stops_nothing() {
+    holds(2, |script, seed| {
+        script
+            .command(3_000, Start, ("solo", 0))
+            .fault(3_030 + seed * 2, Emptied, 0, 0)
+    });
+}

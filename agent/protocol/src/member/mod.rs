@@ -24,7 +24,7 @@ use std::time::Duration;
 /// A lower receipt on disk is safe, so a burst of statuses costs one sync and delays nothing.
 const SAVE_AFTER: Duration = Duration::from_millis(250);
 /// Between tries to save on a disk that has refused.
-const SAVE_AGAIN_AFTER: Duration = Duration::from_secs(30);
+const SAVE_AGAIN_AFTER: Duration = Duration::from_secs(2);
 
 pub struct Setup {
     pub id: MachineId,
@@ -117,6 +117,7 @@ struct Member {
     fence_grace: Duration,
     machine: Machine,
     memory: Memory,
+    /// The units that the node has, or may have taken up since its last report.
     holdings: BTreeSet<UnitName>,
     report: Option<NodeReport>,
     /// The lease that is being renewed.
@@ -137,6 +138,7 @@ struct Member {
     /// The store has lost its records, and still knew the machine's lease afterwards.
     found_emptied: bool,
     renewal_error: Option<String>,
+    save_failed: bool,
     standing: Standing,
     hold: Option<HoldCause>,
 }
@@ -180,6 +182,7 @@ impl Member {
             robbed_under: None,
             found_emptied: false,
             renewal_error: None,
+            save_failed: false,
             standing: Standing::Starting,
             hold: None,
         }
@@ -237,7 +240,10 @@ impl Member {
                 }
             },
             Message::Report(report) => {
-                self.holdings = report.holdings.clone();
+                match report.at_rest && report.sequence == self.sequence {
+                    true => self.holdings = report.holdings.clone(),
+                    false => self.holdings.extend(report.holdings.iter().cloned()),
+                }
                 self.machine.leaving = report.report.shutting_down;
                 self.machine.unfit = report.unfit.clone();
                 self.report = Some(report);
@@ -311,6 +317,10 @@ impl Member {
         if session.is_followed() && !session.half_written && std::mem::take(&mut session.unsent) {
             self.sequence += 1;
             let assignments = session.assignments.iter();
+            let live = assignments
+                .clone()
+                .filter(|(_, it)| it.assignment.withdrawn.is_none());
+            self.holdings.extend(live.map(|(name, _)| name.clone()));
             self.port.act(Action::Assign(Assignments {
                 assignments: assignments
                     .map(|(name, known)| (name.clone(), Assignment::clone(&known.assignment)))
@@ -376,12 +386,13 @@ impl Member {
 
     /// For what is safe to lose.
     async fn try_save(&mut self) -> bool {
-        let saved = self.save().await;
-        let warn = |error| {
+        let error = self.save().await.err();
+        let failed_before = std::mem::replace(&mut self.save_failed, error.is_some());
+        if let Some(error) = error.filter(|_| !failed_before) {
             self.port.act(Action::Warn(format!(
                 "cannot note the store's receipt: {error}"
-            )))
-        };
-        saved.map_err(warn).is_ok()
+            )));
+        }
+        !self.save_failed
     }
 }
