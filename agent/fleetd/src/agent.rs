@@ -55,16 +55,12 @@ impl Agent {
             engine_inbox.pulse(),
         ];
 
-        let reports = member.clone();
-        let node_loop = NodeLoop::open(
+        let node_loop = NodeLoop::new(
             shared.clone(),
             root,
             systemd,
             (node.clone(), node_inbox),
-            move |output| match output {
-                node::Output::Report(it) => reports.send(member::Message::Report(it)),
-                node::Output::Stopped => reports.send(member::Message::Stop),
-            },
+            from_node(member.clone()),
         )?;
         let member_loop = Member::new(
             shared.clone(),
@@ -120,6 +116,13 @@ impl Agent {
         self.engine.send(engine::Message::Stop);
         self.node.send(node::Message::Stop);
         let _ = self.departed.await;
+    }
+}
+
+pub(crate) fn from_node(reports: Mailbox<member::Message>) -> impl Fn(node::Output) {
+    move |output| match output {
+        node::Output::Report(it) => reports.send(member::Message::Report(it)),
+        node::Output::Stopped => reports.send(member::Message::Stop),
     }
 }
 

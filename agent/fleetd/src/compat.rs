@@ -152,3 +152,16 @@ impl Engine {
         })
     }
 }
+
+impl node::NodeLoop {
+    #[deprecated = "use `NodeLoop::new`"]
+    pub fn open(
+        shared: Arc<Shared>,
+        root: &std::path::Path,
+        systemd: Box<dyn crate::systemd::Systemd>,
+        channel: (Mailbox<node::Message>, Inbox<node::Message>),
+        member: Mailbox<member::Message>,
+    ) -> std::io::Result<Self> {
+        Self::new(shared, root, systemd, channel, agent::from_node(member))
+    }
+}

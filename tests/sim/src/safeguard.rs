@@ -13,8 +13,6 @@ pub enum Safeguard {
     UnitUnchanged,
     /// The leader takes a unit only from a machine that is still absent.
     StillAbsent,
-    /// The leader moves a rollout on only from the record that it read.
-    RolloutUnchanged,
     /// A machine writes only while it is present.
     StillPresent,
     /// A machine's write follows its last one.
@@ -24,11 +22,10 @@ pub enum Safeguard {
 }
 
 impl Safeguard {
-    pub const ALL: [Self; 7] = [
+    pub const ALL: [Self; 6] = [
         Self::StillLeading,
         Self::UnitUnchanged,
         Self::StillAbsent,
-        Self::RolloutUnchanged,
         Self::StillPresent,
         Self::ReceiptUnchanged,
         Self::CommandUnopposed,
@@ -42,7 +39,6 @@ impl Safeguard {
             (Writer::Engine { .. }, Some(Key::Leader)) if !is_vacancy => Self::StillLeading,
             (Writer::Engine { .. }, Some(Key::Unit(_))) => Self::UnitUnchanged,
             (Writer::Engine { .. }, Some(Key::Machine(_))) if !leased => Self::StillAbsent,
-            (Writer::Engine { .. }, Some(Key::Rollout(_))) => Self::RolloutUnchanged,
             (Writer::Machine(_), Some(Key::Machine(_))) if leased => Self::StillPresent,
             (Writer::Machine(_), Some(Key::Receipt(_))) => Self::ReceiptUnchanged,
             (Writer::Client, Some(Key::Unit(_))) => Self::CommandUnopposed,

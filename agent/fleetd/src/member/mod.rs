@@ -154,7 +154,11 @@ impl MemberShell {
         self.machine.metadata = settings.metadata.clone();
         self.machine.capacity = settings.effective_capacity();
         self.described_at = now();
-        self.shared.local().machine = self.machine.clone();
+        let local = &mut self.shared.local().machine;
+        *local = Machine {
+            unfit: local.unfit.take(),
+            ..self.machine.clone()
+        };
         self.machine.clone()
     }
 

@@ -63,7 +63,7 @@ pub struct NodeLoop {
 
 impl NodeLoop {
     /// Fails with [`std::io::ErrorKind::Unsupported`] on files of a newer release.
-    pub fn open(
+    pub fn new(
         shared: Arc<Shared>,
         root: &Path,
         systemd: Box<dyn Systemd>,

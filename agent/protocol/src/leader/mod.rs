@@ -119,7 +119,8 @@ impl Candidate {
             }
             self.port.act(Action::Busy(true));
             self.sleep(backoff.next_try(self.port.time())).await;
-            if let store::Error::Full(_) = error {
+            // Only a write shows that a disk has room again.
+            if matches!(error, store::Error::Full(_)) && !self.settings.alone {
                 self.wait_for_room().await;
             }
             self.port.act(Action::Busy(false));
