@@ -2,7 +2,7 @@
 
 use super::files::Files;
 use super::node::{Event, Task};
-use super::observed::{History, Ledger, Reached, Run, Seen, Source};
+use super::observed::{History, JobKind, Ledger, Reached, Run, Seen, Source};
 use crate::Time;
 use fleet_model::{Assignment, Reason};
 use std::sync::Arc;
@@ -282,7 +282,10 @@ impl Local {
         let owed = matches!(new.run, Run::Owed { .. });
         (self.memo.job, self.memo.job_result, self.memo.history) = (None, None, None);
         (self.memo.unsent, self.memo.proven, self.memo.fenced_out) = (owed, false, false);
-        (self.memo.reached, self.memo.last_failure) = (Reached::Nothing, None);
+        // A start joins one that is under way, and systemd does not announce its state again.
+        let joined = self.seen.as_ref().filter(|it| it.has_job(JobKind::Start));
+        self.memo.reached = joined.map_or(Reached::Nothing, |seen| seen.state.into());
+        self.memo.last_failure = None;
         if !owed {
             self.succeeded(Task::Start);
             self.succeeded(Task::Stop);

@@ -1,6 +1,6 @@
 use crate::rig::{Rig, ms};
 use fleet_model::readiness::Readiness;
-use fleet_model::{Reason, Status};
+use fleet_model::{Reason, State, Status};
 
 fn is_unhealthy(status: &Status) -> bool {
     matches!(status.readiness, Some(Readiness::Unhealthy(_)))
@@ -162,4 +162,17 @@ fn a_start_that_the_fence_cancels_is_made_again() {
     rig.pass(10_000);
     assert_eq!(rig.readiness("web"), Readiness::Ready);
     assert!(!rig.statuses("web").into_iter().any(is_unhealthy));
+}
+
+#[test]
+fn a_start_that_joins_a_running_job_is_not_skipped() {
+    const ONESHOT: &str = "[Service]\nType=oneshot";
+    let mut rig = Rig::default();
+    rig.launch_with("job", ONESHOT, |it| it.unit.desired = State::Loaded);
+    rig.pass(100);
+    rig.begin_job("job");
+    rig.pass(100);
+    rig.launch_with("job", ONESHOT, |it| it.unit.stop = 1);
+    rig.pass(100);
+    assert_eq!(rig.readiness("job"), Readiness::Done);
 }

@@ -5,8 +5,8 @@ use fleet_model::readiness::{ActiveState, LoadState, Readiness};
 use fleet_model::{Assignment, Cause, State, Status, Unit, UnitName, UnitText};
 use fleet_planner::Time;
 use fleet_planner::converge::{
-    Disk, Driver, Event, History, Inquiry, Ledger, Lost, Node, NodeReport, Notice, Origin,
-    Refusable, Seen, Shell, Source, Start, Stop, Systemd,
+    Disk, Driver, Event, History, Inquiry, Job, JobKind, Ledger, Lost, Node, NodeReport, Notice,
+    Origin, Refusable, Seen, Shell, Source, Start, Stop, Systemd,
 };
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -129,6 +129,12 @@ impl Rig {
             .enter(&name(stem), if up { "active" } else { "activating" });
     }
 
+    /// Something else starts the oneshot. It ends as soon as the agent's start has joined it.
+    pub fn begin_job(&mut self, stem: &str) {
+        let (id, kind) = (1_000, JobKind::Start);
+        self.machine.enter(&name(stem), "activating").job = Some(Job { id, kind });
+    }
+
     pub fn fail(&mut self, stem: &str) {
         self.machine.enter(&name(stem), "failed").failure = Some("signal".into());
     }
@@ -174,6 +180,8 @@ impl Machine {
     }
 
     fn job(&mut self, name: &UnitName, active: &str) -> Refusable<u32> {
+        let joined = self.units.get_mut(name).and_then(|seen| seen.job.take());
+        let active = joined.map_or(active, |_| "inactive");
         let result = if std::mem::take(&mut self.fence_trips) {
             self.notices.push(Notice::FenceTripped);
             "canceled"

@@ -23,8 +23,10 @@ impl Picture {
             Local::Remembered(receipt) => self.hosts[m].receipt = *receipt,
             Local::Saved(name, counters) => {
                 let spot = self.spot(m, name);
-                spot.counters = *counters;
-                if counters.is_none() {
+                // A stop ends a run even if the unit had failed, so that there was no job for it.
+                let stop = |counters: Option<(_, _)>| counters.map(|(_, stop)| stop);
+                let before = std::mem::replace(&mut spot.counters, *counters);
+                if stop(before) != stop(*counters) {
                     spot.ran_for = None;
                 }
             }
