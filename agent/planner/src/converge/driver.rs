@@ -202,12 +202,20 @@ impl Driver {
         }
         let inquiries = self.node.inquiries();
         if !inquiries.is_empty() {
-            for (inquiry, (seen, source)) in inquiries.iter().zip(shell.inspect(&inquiries)?) {
+            let answers = shell.inspect(&inquiries)?;
+            // A job that is no longer listed must have had its result delivered.
+            let notices = shell.drain_signals();
+            // The fence takes down what ran before it, which the answers may no longer show.
+            if notices.iter().any(|it| matches!(it, Notice::FenceTripped)) {
+                self.node.fence_tripped();
+            }
+            for (inquiry, (seen, source)) in inquiries.iter().zip(answers) {
                 let event = Event::Inspected(seen, source);
                 self.node.observe(&inquiry.name, event, shell.now());
             }
-            // A job that is no longer listed must have had its result delivered.
-            self.drain_signals(shell);
+            for notice in notices {
+                self.notice(notice, shell.now());
+            }
         }
         self.node.fitness.set_systemd_trouble(None);
         Ok(())

@@ -168,6 +168,7 @@ fn start(case: &Case, assignment: &Assignment, files: &Files, ledger: &Ledger) -
             Next::working(Step::Stopping)
         }
         Run::Displaced { by, .. } if case.links.is_going_down(by) => Next::working(Step::Stopping),
+        Run::Fenced if !case.local.seen_is_current => Next::working(Step::Stopping),
         Run::Displaced { .. } | Run::Fenced if case.seen.is_up() => become_(Run::Rest),
         Run::Displaced { by, until_started } if is_back(case, by, *until_started) => become_(owed),
         Run::Displaced { by, .. } => Next::blocked(Reason::StoppedWith {

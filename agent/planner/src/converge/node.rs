@@ -210,6 +210,8 @@ impl Node {
             let was_starting =
                 local.memo.job.is_some() && matches!(result, None | Some("canceled"));
             local.memo.fenced_out |= local.is_fenced() && (was_running || was_starting);
+            // It may still look as if it were up, which would pass for having been spared.
+            local.seen_is_current &= !local.memo.fenced_out;
         }
     }
 

@@ -1,6 +1,7 @@
 use crate::rig::{Rig, ms};
 use fleet_model::readiness::Readiness;
 use fleet_model::{Reason, State, Status};
+use fleet_planner::converge::Notice;
 
 fn is_unhealthy(status: &Status) -> bool {
     matches!(status.readiness, Some(Readiness::Unhealthy(_)))
@@ -175,4 +176,17 @@ fn a_start_that_joins_a_running_job_is_not_skipped() {
     rig.launch_with("job", ONESHOT, |it| it.unit.stop = 1);
     rig.pass(100);
     assert_eq!(rig.readiness("job"), Readiness::Done);
+}
+
+#[test]
+fn a_fenced_unit_comes_back_however_late_the_signals_are() {
+    for first in [Notice::FenceTripped, Notice::Reloaded] {
+        let mut rig = Rig::default();
+        rig.launch_with("db", "", |it| it.fenced = true);
+        rig.pass(10_000);
+        rig.fence("db", first);
+        rig.pass(10_000);
+        assert_eq!(rig.readiness("db"), Readiness::Ready);
+        assert!(!rig.statuses("db").into_iter().any(is_unhealthy));
+    }
 }

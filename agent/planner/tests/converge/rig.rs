@@ -135,6 +135,19 @@ impl Rig {
         self.machine.enter(&name(stem), "activating").job = Some(Job { id, kind });
     }
 
+    /// The fence has stopped the unit, and the agent has the first signal before any other.
+    pub fn fence(&mut self, stem: &str, first: Notice) {
+        self.machine.notices.push(Notice::FenceTripped);
+        self.machine.enter(&name(stem), "inactive");
+        if matches!(first, Notice::FenceTripped) {
+            self.machine.notices.remove(0);
+        }
+        self.driver.notice(first, self.machine.now);
+        for _ in 0..3 {
+            self.wake_at = self.driver.turn(&mut self.machine);
+        }
+    }
+
     pub fn fail(&mut self, stem: &str) {
         self.machine.enter(&name(stem), "failed").failure = Some("signal".into());
     }
