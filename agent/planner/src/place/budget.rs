@@ -133,6 +133,9 @@ impl DisruptionBudget {
                     count.add(state, member);
                 }
             }
+            for name in state.aside_instances(template) {
+                count.add_aside(state, name);
+            }
             count
         })
     }
@@ -205,7 +208,7 @@ impl Count {
         if home.is_none() && matches!(state.unit_condition(name), Condition::Away(_)) {
             self.put(state, name, None, Unready::Missing, None);
         }
-        for (id, _, copy) in state.live_copies(name) {
+        for (id, machine, copy) in state.live_copies(name) {
             let condition = state.condition(id, name);
             self.expect_change(&condition);
             let is_updated = || {
@@ -213,15 +216,45 @@ impl Count {
                 part.is_some() && !state.is_outdated(id, name)
             };
             let is_job = || Role::of(name, &copy.assignment.unit.file()) == Role::Job;
+            // A leader of the last release leaves no record of an update, and nor does a plan that
+            // could not be read.
+            let is_unproven =
+                || is_updated() && state.has_new_version(name) && !state.was_ready(id, name);
             let unready = match condition {
                 Condition::Away(_) => Unready::Missing,
-                // A leader of the last release leaves no record of an update.
+                Condition::Stranded(_) if machine.is_lost() && is_unproven() => {
+                    let Some(wait) = state.while_it_may_reboot(id) else {
+                        continue;
+                    };
+                    self.expect_change(&wait);
+                    Unready::Missing
+                }
+                Condition::Stranded(reason) if is_unproven() => {
+                    self.put(state, name, Some(id), Unready::Missing, Some(reason));
+                    continue;
+                }
                 Condition::Starting(_) if is_updated() => Unready::Missing,
                 // A job is starting for as long as it runs, which may be days.
                 Condition::Starting(_) if !is_job() => Unready::Starting,
                 _ => continue,
             };
             self.put(state, name, Some(id), unready, None);
+        }
+    }
+
+    /// Its plan is not rewritten, so a change there ends when the copy says that it is ready.
+    fn add_aside(&mut self, state: &State, name: &UnitName) {
+        let updated = state.updates(name).iter().map(|it| Some(&it.machine));
+        for id in updated.chain(state.moving(name).map(|_| state.home(name))) {
+            let condition = id.map_or(Condition::Away(None), |id| state.condition(id, name));
+            self.expect_change(&condition);
+            let what = name.to_string();
+            let stuck = match condition {
+                _ if condition.is_good() => continue,
+                Condition::Starting(_) => None,
+                _ => Some(Reason::SetAside { what }),
+            };
+            self.put(state, name, id, Unready::Charged, stuck);
         }
     }
 

@@ -164,6 +164,53 @@ fn an_instance_that_fails_over_to_the_new_version_goes_by_its_rules() {
 }
 
 #[test]
+fn copies_that_became_ready_together_take_turns_again() {
+    let mut world = World::new(2);
+    apply(&mut world, "bad", GLOBAL);
+    world.run(4);
+    apply(&mut world, "v2", GLOBAL);
+    world.run(1);
+    // The engine hears of their readiness and of the next version at once.
+    (0..6).for_each(|_| world.run_machines());
+    apply(&mut world, "v3", GLOBAL);
+    world.run(3);
+    assert_eq!(world.up("web"), ["v3 m1", "v2 m2"]);
+}
+
+#[test]
+fn an_instance_in_mid_update_counts_though_its_record_cannot_be_read() {
+    let mut world = running(2, TWO);
+    apply(&mut world, "v2", TWO);
+    world.run(2);
+    world.cluster.set_unit(&name("web@1"), None);
+    world.cluster.set_aside(&name("web@1"), true);
+    world.run(3);
+    assert_eq!(world.up("web"), ["v2 m1", "v1 m2"]);
+    world.run(5);
+    assert_eq!(world.up("web"), ["v2 m1", "v2 m2"]);
+}
+
+#[test]
+fn an_update_counts_though_the_plan_has_no_record_of_it() {
+    for fault in [None, Some(Fault::PowerCut), Some(Fault::Hold)] {
+        let mut world = running(2, GLOBAL);
+        apply(&mut world, "v2", GLOBAL);
+        world.run(2);
+        world
+            .store
+            .plans
+            .values_mut()
+            .for_each(|it| it.travel = None);
+        world.cluster = world.reload();
+        fault
+            .into_iter()
+            .for_each(|it| world.break_machine("m1", it));
+        world.run(3);
+        assert!(world.up("web").contains(&"v1 m2".into()), "{fault:?}");
+    }
+}
+
+#[test]
 fn a_reboot_of_either_machine_condemns_no_version() {
     for machine in ["m1", "m2"] {
         let mut world = running(2, APART);

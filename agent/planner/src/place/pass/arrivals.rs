@@ -92,6 +92,7 @@ impl Pass<'_> {
             };
             let called_off = moving.motive == Motive::Drain && !self.state.is_drained(&moving.from);
             let excused = moving.was_failing || called_off;
+            let has_nowhere_to_go = reasons.get(name).is_some_and(|it| !it.is_transient());
             let home = self.state.home(name);
             let mut condition = self.condition_after_move(name, reasons.get(name));
             self.awaited.extend(condition.changes_at().map(Topic::Time));
@@ -105,7 +106,7 @@ impl Pass<'_> {
                 Condition::Failed(_) if excused => continue,
                 // One that had nowhere to go has arrived there. On a machine that cannot say how
                 // it is doing, it is still down on account of the move.
-                Condition::Stranded(_) if excused && reasons.contains_key(name) => continue,
+                Condition::Stranded(_) if excused && has_nowhere_to_go => continue,
                 Condition::Failed(reason) => {
                     arrival.failed.get_or_insert((name.clone(), reason));
                 }

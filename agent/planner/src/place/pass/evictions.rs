@@ -36,16 +36,17 @@ impl Pass<'_> {
         if let Some(unit) = replacer.filter(|unit| !group.order.contains(unit)) {
             return Some(Cause::ReplacedBy { unit: unit.clone() });
         }
-        let is_loaded = |name| state.last_report(id, name).is_some_and(|it| it.is_loaded);
-        // A member that runs there is worth more than one that might elsewhere.
-        let can_leave = |member| {
-            let runs = state
-                .last_report(id, member)
-                .is_some_and(|it| it.is_running);
-            !is_loaded(member) || (machine.obstacle(id).is_none() && !runs)
-        };
         let cause = machine.unfit()?.to_string();
-        let leaves = group.movable && !is_loaded(name) && group.order.iter().all(can_leave);
+        // A copy that the machine has not reported on may have started just before the trouble. And
+        // a member that runs there is worth more than one that might elsewhere.
+        let can_leave = |member| {
+            let can_stop = machine.obstacle(id).is_none();
+            let report = state.last_report(id, member);
+            report.is_some_and(|it| !it.is_loaded || (can_stop && !it.is_running))
+        };
+        let leaves = group.movable
+            && state.last_report(id, name).is_some_and(|it| !it.is_loaded)
+            && group.order.iter().all(can_leave);
         leaves.then_some(Cause::Ineligible {
             rule: Rule::Unfit { cause },
         })

@@ -7,7 +7,7 @@ use fleet_model::{Assignment, Cause, Failover, MachineId, Reason, Rule, UnitName
 
 impl Pass<'_> {
     pub(super) fn settle_global(&mut self, name: &UnitName) {
-        self.catch_up(std::slice::from_ref(name));
+        self.review_turns(std::slice::from_ref(name));
         let Some((spec, newcomer)) = self.state.unit(name).zip(self.state.to_place(name)) else {
             return;
         };

@@ -95,7 +95,7 @@ impl Pass<'_> {
     /// Decides everything about the unit's group, and returns its members.
     pub(super) fn settle_group(&mut self, name: &UnitName) -> Vec<UnitName> {
         let members = self.state.members(name);
-        self.catch_up(&members);
+        self.review_turns(&members);
         let group = Group::of(self.state, &members);
         let held_back = self.held_back(&members);
         let mut unsuited = Unsuited::new();

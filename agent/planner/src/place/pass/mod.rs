@@ -20,7 +20,7 @@ use super::{Clock, Placement, RolloutNews};
 use fleet_model::deploy::Rollout;
 use fleet_model::{Cause, MachineId, UnitName};
 use journal::Journal;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 /// A round looks at each unit at most once, and few passes need more than three. What is due after
@@ -35,6 +35,8 @@ pub struct Pass<'a> {
     journal: Journal,
     /// What the group in hand waits for, besides a machine.
     awaited: Vec<Topic>,
+    /// The copies whose turn has come in this pass.
+    admitted: BTreeSet<(UnitName, MachineId)>,
     /// The rollouts whose records must change.
     records: BTreeMap<String, Rollout>,
     go_back: BTreeMap<String, Vec<UnitName>>,
@@ -48,6 +50,7 @@ impl<'a> Pass<'a> {
             budget,
             journal: Journal::default(),
             awaited: Vec::new(),
+            admitted: BTreeSet::new(),
             records: BTreeMap::new(),
             go_back: BTreeMap::new(),
         }

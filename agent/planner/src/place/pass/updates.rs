@@ -13,6 +13,7 @@ impl Pass<'_> {
     /// Gives the copies their turn. They get the new version when their units are next settled.
     pub(super) fn begin_updates(&mut self, change: &Change) {
         self.budget.charge(self.state, change);
+        self.admitted.extend(change.iter().cloned());
         for (name, id) in change {
             if self.state.update_of(id, name).is_some() {
                 continue;
@@ -29,8 +30,35 @@ impl Pass<'_> {
         }
     }
 
-    /// Gives a turn to copies of these units that their rollout passed over.
-    pub(super) fn catch_up(&mut self, names: &[UnitName]) {
+    /// Settles which copies of these units have their turn, before they get a version.
+    pub(super) fn review_turns(&mut self, names: &[UnitName]) {
+        names.iter().for_each(|name| self.end_turns_of_ready(name));
+        self.catch_up(names);
+    }
+
+    /// A copy gets a further version at once only while it is still down from the last one.
+    fn end_turns_of_ready(&mut self, name: &UnitName) {
+        let is_over = |update: &&Update| {
+            let condition = self.state.update_condition(name, update);
+            condition.is_some_and(|it| it.is_good())
+                && !self
+                    .admitted
+                    .contains(&(name.clone(), update.machine.clone()))
+        };
+        let over: Vec<Update> = self
+            .state
+            .updates(name)
+            .iter()
+            .filter(is_over)
+            .cloned()
+            .collect();
+        if !over.is_empty() {
+            self.amend(name, |state| state.updates.retain(|it| !over.contains(it)));
+        }
+    }
+
+    /// Gives a turn to copies that their rollout passed over.
+    fn catch_up(&mut self, names: &[UnitName]) {
         let mut changes: BTreeMap<Instance, Vec<_>> = BTreeMap::new();
         for name in names.iter().filter(|it| self.state.part(it).is_some()) {
             for (id, machine, _) in self.state.live_copies(name) {

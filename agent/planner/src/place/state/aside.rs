@@ -2,7 +2,7 @@
 //! counts, from their plans and their other records.
 
 use super::units::no_rules;
-use super::{Event, State, literal_peers};
+use super::{Event, State, literal_peers, template_or_self};
 use fleet_model::{MachineId, UnitName};
 use foldhash::HashMap;
 use std::collections::BTreeSet;
@@ -41,6 +41,15 @@ impl State {
 
     pub fn is_aside(&self, name: &UnitName) -> bool {
         self.aside.units.contains_key(name)
+    }
+
+    /// The units set aside for which [`template_or_self`] gives `template`, in no order.
+    pub fn aside_instances<'a>(
+        &'a self,
+        template: &'a UnitName,
+    ) -> impl Iterator<Item = &'a UnitName> {
+        let names = self.aside.units.keys();
+        names.filter(move |name| template_or_self(name) == *template)
     }
 
     /// A unit that is set aside, and that this one follows or is followed by.

@@ -149,6 +149,18 @@ impl State {
         reason.filter(|reason| !reason.is_transient())
     }
 
+    /// Whether the copy was as it should be when its machine last reported.
+    pub fn was_ready(&self, id: &MachineId, name: &UnitName) -> bool {
+        let both = self.report(id, name).zip(self.assignment(id, name));
+        both.is_some_and(|(report, assignment)| {
+            let said = report.said(&assignment.unit);
+            matches!(
+                *said,
+                Said::Ready | Said::Done | Said::Skipped | Said::Stopped
+            )
+        })
+    }
+
     pub fn has_restarted(&self, id: &MachineId, name: &UnitName) -> bool {
         self.report(id, name).is_some_and(|it| it.has_restarted())
     }

@@ -191,13 +191,18 @@ impl World {
     pub fn run(&mut self, seconds: u64) {
         for _ in 0..seconds {
             self.settle();
-            self.second += 1;
-            for id in self.hosts.keys().cloned().collect::<Vec<_>>() {
-                self.tick(&id);
-            }
-            self.forget_the_gone();
+            self.run_machines();
         }
         self.settle();
+    }
+
+    /// One second, in which the engine does nothing.
+    pub fn run_machines(&mut self) {
+        self.second += 1;
+        for id in self.hosts.keys().cloned().collect::<Vec<_>>() {
+            self.tick(&id);
+        }
+        self.forget_the_gone();
     }
 
     fn clock(&self) -> Clock {

@@ -1,0 +1,45 @@
+//! Histories in which two planned changes meet. Each runs with many timings.
+
+use fleet_sim::{Fault, Script, check};
+
+/// Editions of the `shop` family. With the last, `shop@1` and `shop@2` crash.
+const FIRST: (&str, usize) = ("shop@1", 0);
+const SOUND: (&str, usize) = ("shop@1", 2);
+const CRASHES: (&str, usize) = ("shop@1", 3);
+
+/// The three instances are ready by 10,000 ms. `script` gets a delay of up to six seconds.
+fn holds(script: impl Fn(Script, u64) -> Script) {
+    for seed in 0..30 {
+        let running = Script::new(seed, 3).apply(2_000, FIRST);
+        let history = script(running, seed * 200).run();
+        if let Err(violation) = check(&history) {
+            panic!("{history}\nwith timing {seed}: {violation}");
+        }
+    }
+}
+
+#[test]
+fn a_drain_begins_in_mid_rollout() {
+    holds(|script, delay| script.apply(10_000, SOUND).drain(10_000 + delay, 2, true));
+}
+
+#[test]
+fn the_old_version_is_applied_in_mid_rollout() {
+    holds(|script, delay| script.apply(10_000, SOUND).apply(15_000 + delay, FIRST));
+}
+
+#[test]
+fn a_bad_version_is_applied_in_a_drain_that_is_then_called_off() {
+    holds(|script, delay| {
+        let script = script.drain(10_000, 1, true).apply(10_100, CRASHES);
+        script.drain(10_200 + delay, 1, false)
+    });
+}
+
+#[test]
+fn a_disk_fills_in_mid_rollout() {
+    holds(|script, delay| {
+        let script = script.apply(10_000, SOUND);
+        script.fault(10_000 + delay / 20, Fault::FullDisk, 0, 8_000)
+    });
+}
