@@ -48,6 +48,8 @@ fn explain_gives_each_machines_rule_and_another_machines_failure(lab: &Lab) {
 
     let asking = |key: &String| key.contains("/asks/") || key.contains("/answers/");
     assert!(!cluster.etcd.keys().iter().any(asking));
+    // The copy that runs has yet to be published as ready, after ReadySec=.
+    cluster.etcd.wait_quiet(secs(6));
     let revision = cluster.etcd.revision();
     let _follower = a.spawn("fleetctl events -f");
     a.run("fleetctl events; fleetctl explain -n 0 app; fleetctl health || true");
