@@ -255,3 +255,35 @@ impl Picture {
             }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::history::History;
+    use crate::script::Script;
+
+    /// Goes on past what the other checks reject.
+    fn breaks_budget(history: &History) -> bool {
+        let mut picture = Picture::default();
+        picture
+            .hosts
+            .resize_with(history.machines, Default::default);
+        history.facts.iter().any(|(at, fact)| {
+            picture.now = *at;
+            picture
+                .take(fact)
+                .is_err_and(|it| it.promise == Promise::P9)
+        })
+    }
+
+    #[test]
+    fn it_believes_systemd_and_not_the_statuses() {
+        let script = Script::new(0, 3).apply(2_000, ("shop@1", 0));
+        let mut history = script.drain(10_000, 1, true).drain(10_000, 2, true).run();
+        assert!(!breaks_budget(&history));
+
+        let starts = |fact: &Fact| matches!(fact, Fact::On(_, Local::Began(_)));
+        history.facts.retain(|(at, it)| *at < 10_000 || !starts(it));
+        assert!(breaks_budget(&history));
+    }
+}
