@@ -75,6 +75,9 @@ pub struct Machine {
     /// Why it cannot act on assignments, if it cannot. It then takes no new units.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub unfit: Option<crate::Reason>,
+    /// Its disk took no note of this presence's lease, so the next boot cannot know it by that.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub lease_unsaved: bool,
 }
 
 /// The names in [`Machine::features`].

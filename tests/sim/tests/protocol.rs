@@ -99,3 +99,15 @@ fn a_prefix_that_is_emptied_as_the_first_unit_arrives_stops_nothing() {
             .fault(3_030 + seed * 2, Emptied, 0, 0)
     });
 }
+
+#[test]
+fn a_quick_reboot_with_a_full_disk_moves_nothing() {
+    holds(2, |script, _| {
+        script
+            .command(2_000, Start, ("shop@1", 0))
+            .command(2_000, Start, ("shop@2", 0))
+            .fault(4_000, FullDisk, 0, 10_000)
+            .fault(4_100, LeaseRevoked, 0, 0)
+            .fault(6_000, PowerCut, 0, 100)
+    });
+}

@@ -124,7 +124,7 @@ impl Member {
         }
         if !self.alone {
             self.memory.now.hold_lease(lease);
-            self.try_save().await;
+            self.machine.lease_unsaved = !self.try_save().await;
         }
         let key = Key::Machine(self.id.clone()).to_string();
         let written_at = presence.map_or(0, |entry| entry.revision);
@@ -166,7 +166,7 @@ impl Member {
             let remembered = presence
                 .lease
                 .is_none_or(|lease| self.memory.now.has_held(lease));
-            if remembered || self.is_ahead_of_store().await? {
+            if remembered || other.lease_unsaved || self.is_ahead_of_store().await? {
                 return Ok(());
             }
         }

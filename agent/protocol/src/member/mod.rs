@@ -380,6 +380,7 @@ impl Member {
                 .attempt(Action::Save(self.memory.now.clone()))
                 .await?;
             self.memory.saved();
+            self.machine.lease_unsaved = false;
         }
         Ok(())
     }
