@@ -41,6 +41,8 @@ pub struct NodeReport {
 pub struct Turn {
     round: Result<Round, Lost>,
     began: Time,
+    /// When the picture of systemd that the round rests on was current.
+    decided: Time,
 }
 
 impl Turn {
@@ -165,13 +167,21 @@ impl Driver {
     pub fn decide(&mut self, shell: &mut impl Shell) -> Turn {
         let began = shell.now();
         let caught_up = self.catch_up(shell);
-        let round = caught_up.map(|()| converge(&self.node, shell.now()));
-        Turn { round, began }
+        let decided = shell.now();
+        let round = caught_up.map(|()| converge(&self.node, decided));
+        Turn {
+            round,
+            began,
+            decided,
+        }
     }
 
     /// The second half of a turn. Says when the next is due if nothing happens.
     pub fn carry_out(&mut self, turn: Turn, shell: &mut impl Shell) -> Option<Time> {
-        let wake_at = match turn.round.and_then(|round| self.follow(&round, shell)) {
+        let wake_at = match turn
+            .round
+            .and_then(|round| self.follow(&round, turn.decided, shell))
+        {
             Ok(wake_at) => {
                 self.outage = None;
                 wake_at
@@ -222,7 +232,12 @@ impl Driver {
     }
 
     /// Acts and reports as far as either is due.
-    fn follow(&mut self, round: &Round, shell: &mut impl Shell) -> Result<Option<Time>, Lost> {
+    fn follow(
+        &mut self,
+        round: &Round,
+        decided: Time,
+        shell: &mut impl Shell,
+    ) -> Result<Option<Time>, Lost> {
         let acting = round.has_actions() && !self.ending;
         match acting {
             true => self.act(round, shell)?,
@@ -234,13 +249,14 @@ impl Driver {
         let unsettled = self.reloaded || self.may_be_stopping || !self.connected;
         if acting || recovered || unsettled || !self.node.inquiries().is_empty() {
             if self.ending || shell.now() >= self.reported_at + REPORT_AT_LEAST_EVERY {
-                self.report(!acting, shell)?;
+                self.report(!acting, shell.now(), shell)?;
             }
             return Ok(Some(Time::ZERO));
         }
         let due = self.reported_at + REPORT_AT_MOST_EVERY;
         let report_at = match self.ending || shell.now() >= due {
-            true => self.report(true, shell)?,
+            // If the agent has stood still since, that is no time in which a copy stayed up.
+            true => self.report(true, decided, shell)?,
             false => Some(due),
         };
         Ok(earliest([round.wake_at, report_at]))
@@ -293,8 +309,13 @@ impl Driver {
     }
 
     /// Reports, and says when time alone will call for another report.
-    fn report(&mut self, at_rest: bool, shell: &mut impl Shell) -> Result<Option<Time>, Lost> {
-        let (mut report, mut ready_at) = assess(&self.node, shell.now());
+    fn report(
+        &mut self,
+        at_rest: bool,
+        as_of: Time,
+        shell: &mut impl Shell,
+    ) -> Result<Option<Time>, Lost> {
+        let (mut report, mut ready_at) = assess(&self.node, as_of);
         // A shutdown cancels jobs before it announces itself.
         if self.has_new_failure(&report) && shell.is_shutting_down()? {
             self.node.shut_down();
