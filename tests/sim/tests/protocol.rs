@@ -106,8 +106,33 @@ fn a_quick_reboot_with_a_full_disk_moves_nothing() {
         script
             .command(2_000, Start, ("shop@1", 0))
             .command(2_000, Start, ("shop@2", 0))
-            .fault(4_000, FullDisk, 0, 10_000)
+            .fault(4_000, FullDisk, 0, 1_900)
             .fault(4_100, LeaseRevoked, 0, 0)
-            .fault(6_000, PowerCut, 0, 100)
+            .fault(5_900, PowerCut, 0, 100)
+    });
+}
+
+#[test]
+fn a_unit_that_was_fenced_during_a_hold_runs_again_once_that_is_accepted() {
+    holds(1, |script, _| {
+        script
+            .command(2_000, Start, ("db", 0))
+            .fault(8_000, Rewind, 0, 6_000)
+            .command(9_000, Start, ("db", 0))
+            .fault(13_900, NoBus, 0, 35_000)
+            .fault(13_900, Partition, 0, 8_000)
+    });
+}
+
+#[test]
+fn a_rollout_is_not_done_while_its_version_waits_on_an_unfit_machine() {
+    holds(2, |script, _| {
+        script
+            .drain(1_000, 0, true)
+            .apply(2_000, ("shop@3", 0))
+            .drain(9_000, 0, false)
+            .fault(19_700, NoBus, 0, 14_000)
+            .fault(23_500, Death, 1, 0)
+            .apply(26_200, ("shop@3", 1))
     });
 }

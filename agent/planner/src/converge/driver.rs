@@ -249,13 +249,12 @@ impl Driver {
         let unsettled = self.reloaded || self.may_be_stopping || !self.connected;
         if acting || recovered || unsettled || !self.node.inquiries().is_empty() {
             if self.ending || shell.now() >= self.reported_at + REPORT_AT_LEAST_EVERY {
-                self.report(!acting, shell.now(), shell)?;
+                self.report(!acting, decided, shell)?;
             }
             return Ok(Some(Time::ZERO));
         }
         let due = self.reported_at + REPORT_AT_MOST_EVERY;
         let report_at = match self.ending || shell.now() >= due {
-            // If the agent has stood still since, that is no time in which a copy stayed up.
             true => self.report(true, decided, shell)?,
             false => Some(due),
         };
@@ -308,7 +307,8 @@ impl Driver {
         now + pause
     }
 
-    /// Reports, and says when time alone will call for another report.
+    /// Reports, and says when time alone will call for another report. The agent may have stood
+    /// still after `as_of`, so no later time counts towards `ReadySec=`.
     fn report(
         &mut self,
         at_rest: bool,
@@ -319,7 +319,7 @@ impl Driver {
         // A shutdown cancels jobs before it announces itself.
         if self.has_new_failure(&report) && shell.is_shutting_down()? {
             self.node.shut_down();
-            (report, ready_at) = assess(&self.node, shell.now());
+            (report, ready_at) = assess(&self.node, as_of);
         }
         let held_until = self.pacer.hold_back(&mut report, &self.node, shell.now());
         self.send(report, at_rest, shell);

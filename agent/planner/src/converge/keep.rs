@@ -23,8 +23,9 @@ pub(super) fn owes_stop(assignment: &Assignment, ledger: &Ledger) -> bool {
 
 pub(super) fn next(case: &Case, assignment: &Assignment, files: &Files, ledger: &Ledger) -> Next {
     // Stops come before the snapshot, so that they work on a full disk.
-    let next = adopt(case, assignment, ledger)
-        .or_else(|| taken_down(case, ledger))
+    // New counters would make the node forget that the fence took the unit down.
+    let next = taken_down(case, ledger)
+        .or_else(|| adopt(case, assignment, ledger))
         .or_else(|| stop(case, assignment, ledger))
         .or_else(|| load(case, files, ledger));
     match next {

@@ -55,6 +55,8 @@ fn a_drain_moves_one_instance_at_a_time_and_outlasts_a_reboot(lab: &Lab) {
         .says("Failover=no in keep-db.service")
         .says("Unit picky.service could not leave")
         .says("MachineMetadata=name=b excludes");
+    // Until their `ReadySec=` is over, the units that stay need attention too.
+    a.wait_for("fleetctl health | grep '1 thing needs attention'");
     a.fails("fleetctl health")
         .says("1 thing needs attention")
         .says("Drained: b (")

@@ -117,6 +117,8 @@ fn a_repeated_import_only_adds_what_is_missing(lab: &Lab) {
     wait_adopted(&cluster.hosts);
     assert_undisturbed(&cluster.hosts, &before);
     assert_eq!(unit_files(a, "fleetctl"), files);
+    // Each copy is reported once more, when `ReadySec=` is over.
+    cluster.etcd.wait_quiet(fleet_lab::secs(7));
     let revision = cluster.etcd.revision();
     b.run("fleetctl import backup.json")
         .says("Imported 0 units");

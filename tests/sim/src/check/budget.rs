@@ -225,8 +225,9 @@ impl Picture {
         let mut machines = (0..self.hosts.len()).filter(|m| only_on.is_none_or(|on| on == *m));
         machines.any(|m| {
             let began = self.disruptions.began.get(&(m, name.clone()));
-            began.is_some_and(|at| *at >= down.since && self.now >= at + READY)
-                && self.serves(m, name)
+            // A machine that was cut off may have kept a copy, and be given it back.
+            let counts = |at: Ms| at >= down.since || self.is_live(m, name);
+            began.is_some_and(|at| counts(*at) && self.now >= at + READY) && self.serves(m, name)
         })
     }
 

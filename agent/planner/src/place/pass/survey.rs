@@ -165,6 +165,12 @@ impl Case<'_> {
             }
             Condition::Starting(at) | Condition::Away(at) => Finding::Changing(at),
             Condition::Failed(reason) if is_new => Finding::Failed(reason),
+            // Were the rollout to end, a bad version that is tried later could not go back.
+            Condition::Stranded(
+                reason @ (Reason::MachineUnfit { .. }
+                | Reason::DiskTrouble { .. }
+                | Reason::SystemdTrouble { .. }),
+            ) if is_new && !self.going_back => Finding::Blocked(reason),
             Condition::Stranded(_) => Finding::Irrelevant,
             _ => Finding::Done,
         }
