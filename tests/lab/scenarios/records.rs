@@ -1,6 +1,7 @@
 //! Records that are unknown, unreadable or gone (P3, P11).
 
 use crate::cluster::evidence::{never_twice, ran_on, undisturbed, wait_running};
+use crate::cluster::holds::wait_holds;
 use crate::cluster::{cluster, engine, other_than, placed, service};
 use fleet_lab::{AGENT_TTL, Cluster, Lab, scenarios, secs, wait_eq};
 
@@ -30,18 +31,6 @@ fn delete_under(cluster: &Cluster, prefix: &str) {
     cluster
         .etcd
         .ctl(&["del", "--prefix", &format!("{ROOT}{prefix}")]);
-}
-
-#[track_caller]
-fn wait_holds(cluster: &Cluster, hold: &str) {
-    wait_eq(
-        "the machines' holds",
-        vec![hold; cluster.hosts.len()],
-        || {
-            let list = cluster.hosts[0].out("fleetctl list-machines --no-legend --fields=hold");
-            list.lines().map(str::to_owned).collect::<Vec<_>>()
-        },
-    );
 }
 
 const START: &str = "fleetctl start app@1 app@2 app-db app-fenced";

@@ -15,7 +15,7 @@ scenarios![
 
 /// Waits until all machines are present, with this in their `hold` column.
 #[track_caller]
-fn wait_holds(cluster: &Cluster, hold: &str) {
+pub fn wait_holds(cluster: &Cluster, hold: &str) {
     wait_eq(
         "the machines' holds",
         vec![hold; cluster.hosts.len()],

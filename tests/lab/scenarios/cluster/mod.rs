@@ -3,7 +3,7 @@
 pub mod evidence;
 mod failover;
 mod fencing;
-mod holds;
+pub mod holds;
 mod maintenance;
 mod membership;
 mod outages;
