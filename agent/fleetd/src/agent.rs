@@ -142,6 +142,7 @@ pub(crate) fn from_member(
                 arming: Box::new(move || contact.change(LeaseChange::Arm(sent.lease))),
             }));
         }
+        member::Output::SuspectDisk => node.send(node::Message::SuspectDisk),
         member::Output::NoContact => node.send(node::Message::NoContact),
         member::Output::Session(lease) => engine.send(engine::Message::Session(lease)),
     }

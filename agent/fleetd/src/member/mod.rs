@@ -15,6 +15,8 @@ use crate::{ask, config, lease};
 use fleet_model::{HoldCause, Machine, UnitName};
 use fleet_planner::Time;
 use fleet_protocol::member::{self, Action, Remembered, Setup};
+use nix::libc::fsblkcnt_t;
+use nix::sys::statvfs::statvfs;
 use std::collections::BTreeSet;
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -30,6 +32,8 @@ pub enum Output {
     Assign(Assignments),
     NoContact,
     Session(Option<Lease>),
+    /// The disk may be full.
+    SuspectDisk,
 }
 
 pub struct Member {
@@ -48,6 +52,8 @@ struct MemberShell {
     machine: Machine,
     described_at: Time,
     watches: Vec<Watch>,
+    /// The blocks that were left for root alone, at the last look.
+    last_reserve: Option<fsblkcnt_t>,
     busy: Option<Busy>,
 }
 
@@ -75,6 +81,7 @@ impl Member {
                 machine,
                 described_at: Time::ZERO,
                 watches: Vec::new(),
+                last_reserve: None,
                 busy: None,
             },
         })
@@ -133,6 +140,9 @@ impl Shell<Message, Action> for MemberShell {
     }
 
     fn received(&mut self, messages: &mut Vec<Message>) {
+        if messages.iter().any(|it| matches!(it, Message::Renewed(..))) {
+            self.look_at_disk();
+        }
         let lasts = match self.machine.ip.is_empty() {
             true => ADDRESS_WANTED,
             false => ADDRESS_LASTS,
@@ -147,6 +157,17 @@ impl Shell<Message, Action> for MemberShell {
 }
 
 impl MemberShell {
+    /// A machine with nothing to write would not notice a full disk. A renewal wakes it anyway.
+    fn look_at_disk(&mut self) {
+        let space = self.file.parent().and_then(|dir| statvfs(dir).ok());
+        let reserve = space
+            .filter(|it| it.blocks_available() == 0)
+            .map(|it| it.blocks_free());
+        if std::mem::replace(&mut self.last_reserve, reserve) != reserve && reserve.is_some() {
+            (self.output)(Output::SuspectDisk);
+        }
+    }
+
     fn describe(&mut self) -> Machine {
         let settings = self.shared.config();
         let ip = settings.public_ip.clone().or_else(config::default_ip);

@@ -31,6 +31,8 @@ pub enum Message {
     Assignments(Assignments),
     /// The lease may have lapsed, or the store cannot be trusted.
     NoContact,
+    /// The disk may be full, which a trial write will show.
+    SuspectDisk,
     /// A signal, and the number of the connection that it came on.
     Signal(u64, Signal),
     /// Report one last time, and end.
@@ -136,6 +138,7 @@ impl NodeLoop {
                 self.shell.arming = Some(new.arming);
             }
             Message::NoContact => self.driver.lose_contact(),
+            Message::SuspectDisk => self.driver.suspect_disk(),
             Message::Signal(connection, signal) => {
                 for notice in self.shell.notices(connection, signal) {
                     self.driver.notice(notice, now());

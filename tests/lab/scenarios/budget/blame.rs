@@ -67,7 +67,7 @@ fn a_unit_that_a_full_machine_cannot_load_goes_elsewhere(lab: &Lab) {
     full.wait_machines(3);
     full.fill_disk(STATE);
 
-    // The emptiest machine does not know yet that its disk is full.
+    // The emptiest machine may not know yet that its disk is full.
     leaving.shut_down();
 
     good.wait_active("web.service");

@@ -15,7 +15,7 @@ const STATE: &str = "/var/lib/fleet";
 
 /// The agent is not told, and has not had to write since.
 #[track_caller]
-fn fill_unnoticed(host: &Host) {
+fn fill_disk(host: &Host) {
     host.run("systemctl stop fleet.socket fleet.service");
     host.small_disk(STATE, 4);
     host.run("systemctl start fleet.socket fleet.service");
@@ -31,12 +31,11 @@ fn a_full_disk_makes_a_machine_unfit_until_there_is_room(lab: &Lab) {
         .put("other.service", version(1));
     a.run("fleetctl start web other");
     let run = a.invocation_id("web.service");
-    fill_unnoticed(a);
-    assert_eq!(cluster.unfit(a), "");
+    fill_disk(a);
 
+    wait_until("it is unfit", || cluster.unfit(a).contains("No space left"));
     a.put("web.service", version(2))
         .fails("fleetctl start --replace web");
-    wait_until("it is unfit", || cluster.unfit(a).contains("No space left"));
     wait_until("its status line says so", || {
         a.property(AGENT, "StatusText").starts_with("Unfit: ")
     });
@@ -85,9 +84,9 @@ fn a_full_machine_still_lets_a_copy_go(lab: &Lab) {
     );
     good.run("fleetctl start old busy@1 busy@2 busy@3");
     takes(good, "yes");
-    fill_unnoticed(full);
+    fill_disk(full);
 
-    // The emptier machine gets it first, and cannot take it.
+    // Until it has noticed, the emptier machine gets it first, and cannot take it.
     good.run("fleetctl start --no-block new");
     good.wait_active("new.service");
     assert!(cluster.unfit(full).contains("No space left"));
