@@ -24,6 +24,8 @@ pub struct Mirror {
     pub(crate) rebalance: Revision,
     pub(crate) present: HashSet<MachineId>,
     pub(crate) holds: HashMap<MachineId, (Hold, Revision)>,
+    /// Machines whose receipts say that they are on hold.
+    on_hold: HashSet<MachineId>,
     /// Machines that are told to wait, because their assignments are half written.
     pub(crate) open: BTreeSet<MachineId>,
     /// Batches that are committed, and not yet wholly applied.
@@ -60,6 +62,7 @@ impl Mirror {
             rebalance: 0,
             present: HashSet::new(),
             holds: HashMap::new(),
+            on_hold: HashSet::new(),
             open: BTreeSet::new(),
             commits: BTreeSet::new(),
         }
@@ -123,15 +126,21 @@ impl Mirror {
                 cluster.set_overrides(&id, overrides.unwrap_or_default());
             }
             Record::Receipt(id, receipt) => {
-                let grace = receipt.unwrap_or_default().fence_grace_ms;
-                cluster.set_fence_grace(&id, Duration::from_millis(grace));
+                let receipt = receipt.unwrap_or_default();
+                cluster.set_fence_grace(&id, Duration::from_millis(receipt.fence_grace_ms));
+                match receipt.on_hold {
+                    true => self.on_hold.insert(id.clone()),
+                    false => self.on_hold.remove(&id),
+                };
+                self.review_hold(&id);
             }
             Record::Hold(id, hold) => {
                 cluster.set_hold(&id, hold.clone());
                 match hold {
-                    Some(hold) => self.holds.insert(id, (hold, revision)),
+                    Some(hold) => self.holds.insert(id.clone(), (hold, revision)),
                     None => self.holds.remove(&id),
                 };
+                self.review_hold(&id);
             }
             Record::Rollout(name, rollout) => {
                 cluster.set_rollout(&name, rollout.clone());
@@ -170,9 +179,24 @@ impl Mirror {
         };
         match &owner {
             Owner::Unit(name) => self.cluster.set_aside(name, count > 0),
-            Owner::Machine(id) => self.cluster.set_machine_aside(id, count > 0),
+            Owner::Machine(id) => {
+                self.cluster.set_machine_aside(id, count > 0);
+                self.review_hold(id);
+            }
         }
         self.aside.extend((count > 0).then_some((owner, count)));
+    }
+
+    /// A hold that was read before it was damaged still counts as it was.
+    fn review_hold(&mut self, id: &MachineId) {
+        let is_unreadable = |key: fn(MachineId) -> Key| {
+            !self.unreadable.is_empty()
+                && self.unreadable.contains_key(&key(id.clone()).to_string())
+        };
+        let unread = is_unreadable(Key::Hold)
+            && !self.holds.contains_key(id)
+            && (self.on_hold.contains(id) || is_unreadable(Key::Receipt));
+        self.cluster.set_hold_unread(id, unread);
     }
 }
 

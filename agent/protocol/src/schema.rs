@@ -58,6 +58,9 @@ pub struct Receipt {
     pub number: u64,
     /// The machine's `fence_grace`, which the engine needs once the machine is gone.
     pub fence_grace_ms: u64,
+    /// The machine has published a hold. It tells a damaged hold from a stray value at that key.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub on_hold: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -84,8 +87,12 @@ pub enum Key {
 impl Key {
     /// `None` for a key that this release does not know.
     pub fn parse(key: &str) -> Option<Self> {
-        let parts: Vec<&str> = key.split('/').collect();
-        Some(match parts[..] {
+        let (mut parts, mut count) = ([""; 4], 0);
+        for part in key.split('/') {
+            *parts.get_mut(count)? = part;
+            count += 1;
+        }
+        Some(match parts[..count] {
             ["meta"] => Self::Meta,
             ["rebalance"] => Self::Rebalance,
             ["leader"] => Self::Leader,

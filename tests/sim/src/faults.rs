@@ -110,7 +110,7 @@ pub fn strike(world: &mut World, fault: Fault, m: M, span: Ms) {
         }
         Rewind => return rewind(world, span),
         Emptied if world.store_is_up() => return etcd::delete_all(world),
-        Unreadable => return garble(world, span),
+        Unreadable => return garble_any(world, span),
         PowerCut if is_on => return machine::cut_power(world, m, Some(span)),
         Shutdown if is_on && !shuts_down => return machine::shut_down(world, m, span),
         Death if is_on && m > 0 => return machine::cut_power(world, m, None),
@@ -166,7 +166,7 @@ fn rewind(world: &mut World, span: Ms) {
 /// What a garbled record begins with. The rest is what it was.
 const GARBLED: u8 = b'?';
 
-fn garble(world: &mut World, span: Ms) {
+fn garble_any(world: &mut World, span: Ms) {
     let data = world.etcd.data.borrow();
     let kinds = [
         "units/",
@@ -181,11 +181,16 @@ fn garble(world: &mut World, span: Ms) {
     let readable = data.entries.values().filter(|entry| {
         entry.value.first() == Some(&b'{') && kinds.iter().any(|kind| entry.key.starts_with(kind))
     });
-    let Some(entry) = world.rng.choice(readable.collect::<Vec<_>>()).cloned() else {
-        return;
-    };
+    let keys: Vec<String> = readable.map(|entry| entry.key.clone()).collect();
     drop(data);
-    if world.store_takes_writes() {
+    if let Some(key) = world.rng.choice(keys) {
+        garble(world, &key, span);
+    }
+}
+
+pub fn garble(world: &mut World, key: &str, span: Ms) {
+    let entry = world.etcd.data.borrow().entries.get(key).cloned();
+    if let Some(entry) = entry.filter(|_| world.store_takes_writes()) {
         let (key, until) = (entry.key.clone(), world.now + span);
         world.note(Fact::Unreadable { key, until });
         let garbled = [&[GARBLED], &entry.value[..]].concat();

@@ -63,6 +63,8 @@ pub enum Local {
     Remembered(u64),
     /// The start and stop counters in the snapshot, if the unit is there.
     Saved(UnitName, Option<(Serial, Serial)>),
+    /// The snapshot says that the copy is to be replaced or removed. There is no way back.
+    MarkedStopping(UnitName),
     /// The text that systemd has.
     Loaded(UnitName, Option<&'static Recipe>),
     Reloaded,

@@ -48,6 +48,11 @@ impl Script {
         self.at(at, move |world| faults::strike(world, fault, m, span))
     }
 
+    /// No agent can read the record at this key for `span`.
+    pub fn garble(self, at: Ms, key: &'static str, span: Ms) -> Self {
+        self.at(at, move |world| faults::garble(world, key, span))
+    }
+
     pub fn run(self) -> History {
         self.0.run()
     }

@@ -199,6 +199,10 @@ impl Disk for SimShell<'_> {
             if old.remove(&entry.name).as_ref() != Some(entry) {
                 let saved = Local::Saved(entry.name.clone(), Some((entry.start, entry.stop)));
                 self.world.note_on(self.m, saved);
+                if entry.stopping {
+                    let marked = Local::MarkedStopping(entry.name.clone());
+                    self.world.note_on(self.m, marked);
+                }
             }
         }
         for name in old.into_keys() {

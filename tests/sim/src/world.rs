@@ -9,7 +9,9 @@ use crate::{client, deploy, faults, health, machine, maintain};
 use fastrand::Rng;
 use fleet_protocol::link::Now;
 use fleet_protocol::store::{Error, Reply, Request, Result};
-use std::collections::BTreeMap;
+use slab::Slab;
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, BinaryHeap};
 use std::time::Duration;
 
 /// Milliseconds.
@@ -37,7 +39,9 @@ pub struct World {
     pub machines: Vec<Machine>,
     /// How often small things go wrong, in 10,000.
     pub mishaps: u32,
-    queue: BTreeMap<(Ms, u64), Action>,
+    /// When each action is due, a number that keeps equal times in order, and its slot.
+    queue: BinaryHeap<Reverse<(Ms, u64, usize)>>,
+    actions: Slab<Action>,
     last_id: u64,
     facts: Vec<(Ms, Fact)>,
 }
@@ -74,7 +78,8 @@ impl World {
             rng,
             etcd: Etcd::new(ops),
             machines: (0..machines).map(|_| Machine::default()).collect(),
-            queue: BTreeMap::new(),
+            queue: BinaryHeap::new(),
+            actions: Slab::new(),
             last_id: 0,
             facts: Vec::new(),
         }
@@ -87,10 +92,11 @@ impl World {
         client::tend_holds(&mut self, BTreeMap::new());
         health::schedule(&mut self, REST);
         self.after(REST, |world| world.note(Fact::Rest));
-        while let Some(((at, _), action)) = self.queue.pop_first().filter(|((at, _), _)| *at < END)
+        while let Some(Reverse((at, _, slot))) = self.queue.pop()
+            && at < END
         {
             self.now = at;
-            action(&mut self);
+            self.actions.remove(slot)(&mut self);
         }
         History {
             machines,
@@ -129,8 +135,8 @@ impl World {
     }
 
     pub fn after(&mut self, delay: Ms, action: impl FnOnce(&mut Self) + 'static) {
-        let place = (self.now + delay, self.unique());
-        self.queue.insert(place, Box::new(action));
+        let (number, slot) = (self.unique(), self.actions.insert(Box::new(action)));
+        self.queue.push(Reverse((self.now + delay, number, slot)));
     }
 
     /// The same, unless the machine's agent has ended by then. A frozen one does it as it thaws.

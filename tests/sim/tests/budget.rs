@@ -1,5 +1,6 @@
 //! Histories in which two planned changes meet. Each runs with many timings.
 
+use fleet_model::api::Verb::Start;
 use fleet_sim::{Fault, Script, check};
 
 /// Editions of the `shop` family. With the last, `shop@1` and `shop@2` crash.
@@ -41,5 +42,15 @@ fn a_disk_fills_in_mid_rollout() {
     holds(|script, delay| {
         let script = script.apply(10_000, SOUND);
         script.fault(10_000 + delay / 20, Fault::FullDisk, 0, 8_000)
+    });
+}
+
+#[test]
+fn a_version_that_is_back_already_does_not_run_again_for_going_back() {
+    holds(|script, delay| {
+        let (bad, good) = (("everywhere", 3), ("everywhere", 1));
+        let script = script.apply(10_000, bad).apply(20_000, good);
+        let script = script.apply(21_000, bad);
+        script.command(21_000 + delay / 4, Start, bad)
     });
 }

@@ -136,3 +136,27 @@ fn a_rollout_is_not_done_while_its_version_waits_on_an_unfit_machine() {
             .apply(26_200, ("shop@3", 1))
     });
 }
+
+#[test]
+fn a_new_leader_that_cannot_read_a_hold_starts_no_second_copy() {
+    holds(2, |script, _| {
+        script
+            .command(2_000, Start, ("solo", 0))
+            .fault(7_600, Emptied, 0, 0)
+            .command(8_000, Start, ("solo", 0))
+            .garble(8_100, "node/m0/hold", 5_000)
+            .fault(8_200, AgentRestart, 0, 0)
+            .fault(8_200, AgentRestart, 1, 0)
+    });
+}
+
+#[test]
+fn a_machine_that_a_full_store_kept_out_has_time_to_join_though_nothing_was_written() {
+    holds(2, |script, seed| {
+        script
+            .command(2_000, Start, ("solo", 5))
+            .fault(10_000, FullStore, 0, 8_000)
+            .fault(11_000, LeaseRevoked, seed as usize % 2, 0)
+            .command(18_001, Destroy, ("solo", 5))
+    });
+}

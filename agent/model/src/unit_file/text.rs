@@ -56,7 +56,9 @@ impl Serialize for Hash {
 
 impl fmt::Display for Hash {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.0.iter().try_for_each(|byte| write!(f, "{byte:02x}"))
+        let [a, b, c, d, rest @ ..] = self.0;
+        let (head, rest) = (u32::from_be_bytes([a, b, c, d]), u128::from_be_bytes(rest));
+        write!(f, "{head:08x}{rest:032x}")
     }
 }
 

@@ -65,6 +65,23 @@ impl Files {
         }
     }
 
+    /// Most changes leave the texts alone, and reading those is the costly part.
+    pub fn after(entry: Entry, last: Option<&Self>) -> Self {
+        let is_same = |it: &Entry| {
+            (&it.text, &it.drop_ins, &it.files) == (&entry.text, &entry.drop_ins, &entry.files)
+        };
+        match last.filter(|last| is_same(&last.entry)) {
+            Some(last) => Self {
+                entry,
+                wiring: last.wiring.clone(),
+                peers: last.peers.clone(),
+                nature: last.nature.clone(),
+                ..*last
+            },
+            None => Self::stored(entry),
+        }
+    }
+
     pub fn file(&self) -> UnitFile {
         let drop_ins = self.entry.drop_ins.values().map(String::as_str);
         UnitText::stored(
@@ -79,11 +96,11 @@ impl Files {
         gates.is_some_and(|gates| gates.contains(CONFIRMED_DIR))
     }
 
-    pub fn assigned(name: &UnitName, assignment: &Assignment) -> Self {
+    pub fn assigned(name: &UnitName, assignment: &Assignment, last: Option<&Self>) -> Self {
         let unit = &assignment.unit;
         let drop_ins = unit.extras.drop_ins.iter();
         let drop_ins = drop_ins.map(|(name, text)| (name.clone(), text.as_str().to_owned()));
-        let mut files = Self::stored(Entry {
+        let entry = Entry {
             name: name.clone(),
             text: unit.text.shared(),
             drop_ins: drop_ins
@@ -100,7 +117,8 @@ impl Files {
             stopping: false,
             start: unit.start,
             stop: unit.stop,
-        });
+        };
+        let mut files = Self::after(entry, last);
         files.entry.links = files.wiring.links.clone();
         files
     }

@@ -199,7 +199,7 @@ impl Local {
             Event::Saved(entry) => {
                 self.held = entry.map(|entry| match &self.assignment {
                     Some((_, files)) if files.entry == entry => files.clone(),
-                    _ => Files::stored(entry).into(),
+                    _ => Files::after(entry, self.held.as_deref()).into(),
                 });
                 (self.memo.saved, self.memo.reloaded) = (true, false);
                 self.succeeded(Task::Save);

@@ -9,6 +9,7 @@ use fleet_generator::Entry;
 use fleet_model::readiness::ActiveState;
 use fleet_model::{Assignment, Reason, UnitName};
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
 #[derive(Debug, Default)]
 pub struct Node {
@@ -139,8 +140,10 @@ impl Node {
                 .as_ref()
                 .is_none_or(|(old, _)| old != assignment)
             {
-                local.assignment =
-                    Some((assignment.clone(), Files::assigned(name, assignment).into()));
+                let last = local.assignment.as_ref().map(|(_, files)| files);
+                let last = last.or(local.held.as_ref()).map(Arc::as_ref);
+                let files = Files::assigned(name, assignment, last);
+                local.assignment = Some((assignment.clone(), files.into()));
                 local.trouble = None;
                 // A name that was taken a moment ago may be free now, or the other way round.
                 if !local.is_here() {

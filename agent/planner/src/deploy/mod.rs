@@ -267,6 +267,11 @@ pub fn go_back(
                 ..
             } = rolling.previous.take()?;
             (rolling.serial, rolling.previous_apart) = (serial, false);
+            // With the version back already, older counters would only run it once more.
+            let (start, stop) = match content.version() == unit.version() {
+                true => (unit.start, unit.stop),
+                false => (start, stop),
+            };
             let Content { text, extras } = content;
             Some((
                 name.clone(),

@@ -91,6 +91,12 @@ impl Cluster {
         self.change(|state| state.set_machine_aside(id, aside));
     }
 
+    /// Says whether the machine is on hold, with a list of units that was never read. Since it
+    /// may have any unit, none is then given a new machine.
+    pub fn set_hold_unread(&mut self, id: &MachineId, unread: bool) {
+        self.change(|state| state.set_hold_unread(id, unread));
+    }
+
     /// Says whether the rollout's record cannot be read. Its units are then updated no further,
     /// and fail over with the version that they had.
     pub fn set_rollout_aside(&mut self, name: &str, aside: bool) {
@@ -114,6 +120,11 @@ impl Cluster {
 
     pub fn plan(&self, name: &UnitName) -> Option<&Plan> {
         self.state.plan(name)
+    }
+
+    /// Whether some machine is absent that has units to lose.
+    pub fn has_copies_on_absent(&self) -> bool {
+        self.state.has_copies_on_absent()
     }
 
     pub fn is_rolling(&self) -> bool {

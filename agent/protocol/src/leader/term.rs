@@ -18,6 +18,7 @@ use std::time::Duration;
 const CONFLICT_PAUSE: Duration = Duration::from_millis(50);
 /// A watch that has not brought the leader's own write after this long is taken as broken.
 const ECHO_PATIENCE: Duration = Duration::from_secs(10);
+const ROOM_CHECKS_PER_TTL: u32 = 6;
 
 struct Term<'a> {
     candidate: &'a mut Candidate,
@@ -30,6 +31,8 @@ struct Term<'a> {
     read_at: Revision,
     /// The leader's last write. It does not place again until its mirror has it.
     written: Revision,
+    /// When to ask again whether the store is full.
+    check_room_at: Time,
     /// The committed batch has a part that cannot be read, so placement goes on without it.
     batch_is_stuck: bool,
     /// Why going back last failed, so that it is said once.
@@ -72,11 +75,13 @@ pub(super) async fn lead(
         same_term: Guard::WrittenAt(Key::Leader.to_string(), elected_at),
         read_at: listing.revision,
         written: 0,
+        check_room_at: Time::ZERO,
         batch_is_stuck: false,
         go_back_error: None,
     };
     loop {
-        let wake_at = term.pass().await?;
+        let check_at = term.check_room().await?;
+        let wake_at = term.pass().await?.into_iter().chain(check_at).min();
         let port = &term.candidate.port;
         if let Err(lost) = term
             .log
@@ -138,6 +143,22 @@ impl Term<'_> {
             self.candidate.port.act(Action::SetAside(why.clone()));
         }
         Ok(())
+    }
+
+    /// No machine can join a full store, and a leader with nothing to write would not notice. So
+    /// it asks for as long as an absence could cost a machine its units, and says when to next.
+    async fn check_room(&mut self) -> store::Result<Option<Time>> {
+        let Candidate { port, settings, .. } = &*self.candidate;
+        if settings.alone || !self.mirror.cluster.has_copies_on_absent() {
+            return Ok(None);
+        }
+        if port.time() >= self.check_room_at {
+            if let Err(full @ store::Error::Full(_)) = port.check_writable().await {
+                return Err(full);
+            }
+            self.check_room_at = port.time() + settings.agent_ttl / ROOM_CHECKS_PER_TTL;
+        }
+        Ok(Some(self.check_room_at))
     }
 
     /// Places and stores, and says when to do so again even if nothing changes.

@@ -74,6 +74,7 @@ impl Member {
         decode(&entry.key, &entry.value).unwrap_or(Receipt {
             number: self.memory.now.membership.receipt,
             fence_grace_ms: u64::MAX,
+            on_hold: false,
         })
     }
 

@@ -117,6 +117,7 @@ impl Member {
         let receipt = Receipt {
             number: least_receipt.max(session.receipt_number() + 1),
             fence_grace_ms: self.fence_grace_ms(),
+            on_hold: self.memory.now.membership.hold.is_some(),
         };
         txn.guards.push(self.present(session));
         // This fails a write that was delayed past a later one, and a write to a store that was

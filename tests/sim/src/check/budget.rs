@@ -173,6 +173,10 @@ impl Picture {
         };
         let serves = unit.desired == State::Launched && self.serves(m, name);
         let state = &mut self.disruptions;
+        // An instance that is not ready again is down for the latest change from now on.
+        if let Some(down) = state.down.get_mut(&instance(m, text)) {
+            down.kind = kind;
+        }
         let heard = state.heard_ready.insert(instance(m, text), Revision::MAX);
         if serves && heard.is_none_or(|heard| heard <= seen) {
             let (on, since) = (m, self.now);

@@ -30,6 +30,13 @@ impl Picture {
                     spot.ran_for = None;
                 }
             }
+            // So does a replacement that was asked for, though it be called off afterwards.
+            Local::MarkedStopping(name) => {
+                let asked = self.stop_asked.get(name).copied();
+                let spot = self.spot(m, name);
+                let last_stop = spot.counters.map(|(_, stop)| stop);
+                spot.ran_for.take_if(|_| asked > last_stop);
+            }
             Local::Loaded(name, text) => {
                 let spot = self.spot(m, name);
                 spot.loaded = *text;

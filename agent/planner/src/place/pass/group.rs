@@ -159,6 +159,7 @@ impl Pass<'_> {
         let ids = self.machines_of(name);
         ids.first()?;
         let rules = self.state.rules(name).clone();
+        let is_only_copy = self.state.live_copies(name).count() == 1;
         let (mut kept, mut unsuited) = (false, None);
         for id in &ids {
             let machine = self.state.machine(id)?;
@@ -174,7 +175,7 @@ impl Pass<'_> {
                 }
                 _ if machine.is_frozen() || group.frozen.is_some() => None,
                 _ if !machine.is_present() => machine.objection_while_away(id, &rules),
-                Some(rule @ Rule::Metadata { .. }) if runs_on && ids.len() == 1 => {
+                Some(rule @ Rule::Metadata { .. }) if runs_on && is_only_copy => {
                     unsuited = Some(rule);
                     machine.clash(name, &rules, &[])
                 }

@@ -95,7 +95,7 @@ impl Pass<'_> {
     /// What keeps a unit from being placed anywhere for now.
     pub(super) fn bar(&self, name: &UnitName, group: &Group) -> Option<Reason> {
         let size = group.order.len();
-        if let Some(machine) = self.state.holder(name).cloned() {
+        if let Some(machine) = self.state.possible_holder(name).cloned() {
             Some(Reason::MachineOnHold { machine })
         } else if let Some((id, machine, _)) = self.state.copies(name).next() {
             let frozen = machine.obstacle(id).filter(|_| machine.is_frozen());
@@ -112,7 +112,9 @@ impl Pass<'_> {
 
     /// What would keep these members from being placed again, if they left their machine.
     pub(super) fn bar_to_moving(&self, names: &[UnitName], group: &Group) -> Option<Reason> {
-        let holder = names.iter().find_map(|name| self.state.holder(name));
+        let holder = names
+            .iter()
+            .find_map(|name| self.state.possible_holder(name));
         let held = holder
             .cloned()
             .map(|machine| Reason::MachineOnHold { machine });

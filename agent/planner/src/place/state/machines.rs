@@ -19,6 +19,8 @@ pub(super) struct Machines {
     drained: BTreeSet<MachineId>,
     /// For each unit, the machines on hold that have it.
     holders: HashMap<UnitName, BTreeSet<MachineId>>,
+    /// Machines on hold of which nobody knows what they have.
+    unread_holds: BTreeSet<MachineId>,
     accepted: BTreeSet<MachineId>,
     /// The holds that the last pass released, as the store still has them.
     releasing: BTreeMap<MachineId, Hold>,
@@ -86,6 +88,16 @@ impl State {
         self.machines.holders.get(name)?.first()
     }
 
+    /// The same, or one that may have it. The unit must be placed nowhere else.
+    pub fn possible_holder(&self, name: &UnitName) -> Option<&MachineId> {
+        self.holder(name).or(self.machines.unread_holds.first())
+    }
+
+    pub fn has_copies_on_absent(&self) -> bool {
+        let mut absent = self.machines.absent.iter().flat_map(|id| self.machine(id));
+        absent.any(|machine| machine.copies().next().is_some())
+    }
+
     pub fn is_settling(&self) -> bool {
         self.machines.settling != Settling::No
     }
@@ -132,6 +144,16 @@ impl State {
         if std::mem::replace(&mut machine.aside, aside) != aside {
             // It may have been present until a moment ago.
             (machine.absence, machine.absent_since) = (Absence::Silent, None);
+            self.machine_changed(id);
+        }
+    }
+
+    pub fn set_hold_unread(&mut self, id: &MachineId, unread: bool) {
+        let changed = match unread {
+            true => self.machines.unread_holds.insert(id.clone()),
+            false => self.machines.unread_holds.remove(id),
+        };
+        if changed {
             self.machine_changed(id);
         }
     }
