@@ -165,3 +165,13 @@ impl node::NodeLoop {
         Self::new(shared, root, systemd, channel, agent::from_node(member))
     }
 }
+
+#[deprecated = "moved to `fleet_planner::Backoff`"]
+#[derive(Default)]
+pub struct Backoff(fleet_planner::Backoff);
+
+impl Backoff {
+    pub fn next_try(&mut self) -> Time {
+        self.0.next_try(crate::inbox::now())
+    }
+}

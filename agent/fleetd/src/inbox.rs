@@ -1,5 +1,8 @@
 //! The channel that each of the agent's loops reads, and the clock that they share.
 
+#[allow(deprecated)]
+pub use crate::compat::Backoff;
+
 use crate::shared::lock;
 use fleet_planner::Time;
 use nix::time::{ClockId, clock_gettime};
@@ -71,16 +74,5 @@ pub struct Pulse(Arc<Mutex<Option<Time>>>);
 impl Pulse {
     pub fn away_for(&self) -> Duration {
         lock(&self.0).map_or(Duration::ZERO, |since| now().saturating_sub(since))
-    }
-}
-
-/// The protocol's policy for trying again, on the real clock.
-#[derive(Default)]
-pub struct Backoff(fleet_protocol::process::Backoff);
-
-impl Backoff {
-    /// When to try next.
-    pub fn next_try(&mut self) -> Time {
-        self.0.next_try(now())
     }
 }

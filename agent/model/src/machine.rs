@@ -78,6 +78,9 @@ pub struct Machine {
     /// Its disk took no note of this presence's lease, so the next boot cannot know it by that.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub lease_unsaved: bool,
+    /// It has only just joined. Its statuses are from before, and so perhaps from another boot.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub unreported: bool,
 }
 
 /// The names in [`Machine::features`].

@@ -101,6 +101,8 @@ pub fn is_own_failure(reason: &Reason) -> bool {
             | Reason::MachineOnHold { .. }
             | Reason::MachineUnfit { .. }
             | Reason::SetAside { .. }
+            | Reason::Unreadable { .. }
+            | Reason::StoreFull { .. }
             | Reason::DiskTrouble { .. }
             | Reason::SystemdTrouble { .. }
             | Reason::StopRefused { .. }
@@ -137,8 +139,8 @@ pub enum Stay {
     Paused {
         unit: UnitName,
     },
-    /// `unit`, another instance, is down since its own move or update, for want of a machine that
-    /// works.
+    /// `unit`, another instance, is down since its own update, or since its own move for want of a
+    /// machine that works.
     Behind {
         unit: UnitName,
         reason: Reason,

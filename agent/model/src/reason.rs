@@ -102,6 +102,9 @@ pub enum Reason {
     Unreadable {
         key: String,
     },
+    RolloutStalled {
+        rollout: String,
+    },
     /// What an agent of release 2.0.0 makes of a reason that it does not know.
     Unknown,
     #[serde(untagged)]
@@ -223,6 +226,9 @@ impl Reason {
             Self::SetAside { .. } => "`fleetctl health` names the record; upgrade fleet-node if a \
                  newer release wrote it, or restore or delete it"
                 .into(),
+            Self::RolloutStalled { .. } => {
+                "`fleetctl health` says what the rollout waits for; the request stays in force".into()
+            }
             Self::StoreFull { .. } => {
                 "make room in the store; the cluster then carries on by itself".into()
             }
@@ -316,6 +322,12 @@ impl Display for Reason {
                 write!(f, "its machine {} cannot act", machine.short())
             }
             Self::SetAside { what } => write!(f, "a record of {what} cannot be read"),
+            Self::RolloutStalled { rollout } => {
+                write!(
+                    f,
+                    "it waits for its turn in the rollout of {rollout}, which needs help"
+                )
+            }
             Self::StoreFull { error } => f.write_str(error),
             Self::Unreadable { key } => write!(f, "the store's record {key} cannot be read"),
             Self::Unconfirmed => {

@@ -121,16 +121,26 @@ impl Unit {
             .filter(|rolling| rolling.serial == self.serial)
         {
             rolling.serial = serial;
+            // Going back must not forget it, if the copy has yet to have its turn by then.
+            rolling.previous.iter_mut().for_each(|it| it.start = serial);
         }
         next
     }
 
     /// The unit launched, with a stop first wherever it is running.
     pub fn restarted(&self, serial: Serial) -> Self {
-        Self {
-            stop: serial,
-            ..self.started(serial)
+        let mut next = self.started(serial);
+        next.stop = serial;
+        if self
+            .book
+            .rolling
+            .as_ref()
+            .is_some_and(|it| it.serial == self.serial)
+        {
+            let previous = next.book.rolling.iter_mut().flat_map(|it| &mut it.previous);
+            previous.for_each(|it| it.stop = serial);
         }
+        next
     }
 
     /// Its options, the drop-ins' included.

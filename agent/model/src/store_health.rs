@@ -5,6 +5,8 @@
 pub struct StoreHealth {
     /// Why the store takes no writes, and how to recover, if it is full.
     pub full: Option<String>,
+    /// Why it turns this agent's writes away, if it does for another cause.
+    pub refusal: Option<String>,
     /// etcd's members. The embedded store has none.
     pub members: Vec<StoreMember>,
     /// What could not be found out, and why.

@@ -1,6 +1,7 @@
 //! The two decisions of fleet-node, as pure functions: state and time in, actions and reasons
 //! out. [`place`] says where units go, and [`converge`] what one machine does next.
 
+mod backoff;
 pub mod change;
 mod compat;
 pub mod converge;
@@ -10,6 +11,7 @@ pub mod place;
 pub mod trust;
 pub mod verdict;
 
+pub use backoff::Backoff;
 pub use converge::converge;
 pub use place::place;
 

@@ -32,7 +32,7 @@ pub fn stored(view: &View, rollout: &str) -> Result<Stored> {
     for key in view.keys(PLANS) {
         if let (Some(plan), Key::Plan(name)) = (view.get::<Plan>(&key)?, key) {
             serial = serial.max(plan.serial);
-            placed.extend((!plan.machines.is_empty()).then_some(name));
+            placed.extend((!plan.machines.is_empty() || plan.moving().is_some()).then_some(name));
         }
     }
     let (rollout_name, rollout) = (

@@ -8,7 +8,6 @@ use fleet_planner::Time;
 use std::cell::{Cell, RefCell};
 use std::ops::Deref;
 use std::rc::Rc;
-use std::time::Duration;
 
 /// Takes messages of type `M`, and asks for actions of type `A`.
 pub struct Process<M, A> {
@@ -117,21 +116,5 @@ impl<M, A> Deref for Port<M, A> {
 
     fn deref(&self) -> &Link {
         &self.link
-    }
-}
-
-/// The one policy for trying a lost connection again.
-#[derive(Default)]
-pub struct Backoff(Duration);
-
-impl Backoff {
-    const FIRST: Duration = Duration::from_millis(50);
-    /// Well under the shortest `agent_ttl`: a machine must be back within one after an outage.
-    const SLOWEST: Duration = Duration::from_millis(800);
-
-    /// When to try next.
-    pub fn next_try(&mut self, now: Time) -> Time {
-        self.0 = (self.0 * 2).clamp(Self::FIRST, Self::SLOWEST);
-        now + self.0
     }
 }

@@ -79,6 +79,11 @@ pub enum Guard {
 }
 
 impl Guard {
+    pub fn key(&self) -> &str {
+        let (Self::WrittenAt(key, _) | Self::Holds(key, _) | Self::Leased(key, _)) = self;
+        key
+    }
+
     /// Whether it holds while its key has this entry.
     pub fn holds_for(&self, entry: Option<&Entry>) -> bool {
         match self {

@@ -152,8 +152,7 @@ pub fn commit(world: &mut World, writer: Writer, txn: Txn) -> Result<Outcome> {
         return Err(full());
     }
     let holds = |guard: &Guard| {
-        let (Guard::WrittenAt(key, _) | Guard::Holds(key, _) | Guard::Leased(key, _)) = guard;
-        guard.holds_for(etcd.data.borrow().entries.get(key))
+        guard.holds_for(etcd.data.borrow().entries.get(guard.key()))
             || etcd
                 .without
                 .is_some_and(|without| without.is(writer, guard))

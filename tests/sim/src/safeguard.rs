@@ -32,7 +32,7 @@ impl Safeguard {
     ];
 
     pub(crate) fn is(self, writer: Writer, guard: &Guard) -> bool {
-        let (Guard::WrittenAt(key, _) | Guard::Holds(key, _) | Guard::Leased(key, _)) = guard;
+        let key = guard.key();
         let leased = matches!(guard, Guard::Leased(..));
         let is_vacancy = matches!(guard, Guard::WrittenAt(_, 0));
         self == match (writer, Key::parse(key)) {

@@ -5,7 +5,7 @@ use crate::command::{self, edit};
 use crate::faults::{self, Fault};
 use crate::history::History;
 use crate::world::{M, Ms, World};
-use crate::{deploy, maintain};
+use crate::{deploy, health, maintain};
 use fastrand::Rng;
 use fleet_model::api::Verb;
 
@@ -51,6 +51,10 @@ impl Script {
     /// No agent can read the record at this key for `span`.
     pub fn garble(self, at: Ms, key: &'static str, span: Ms) -> Self {
         self.at(at, move |world| faults::garble(world, key, span))
+    }
+
+    pub fn health(self, at: Ms) -> Self {
+        self.at(at, health::ask)
     }
 
     pub fn run(self) -> History {

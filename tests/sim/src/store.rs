@@ -124,7 +124,7 @@ pub fn id(m: M) -> MachineId {
     format!("m{m}").parse().expect("this is a valid id")
 }
 
-fn number(id: &MachineId) -> M {
+pub fn number(id: &MachineId) -> M {
     id.as_str()[1..]
         .parse()
         .expect("no agent invents a machine")

@@ -160,3 +160,14 @@ fn a_machine_that_a_full_store_kept_out_has_time_to_join_though_nothing_was_writ
             .command(18_001, Destroy, ("solo", 5))
     });
 }
+
+#[test]
+fn all_is_not_well_while_a_machine_that_has_rebooted_shows_the_statuses_of_its_last_boot() {
+    holds(1, |script, _| {
+        script
+            .command(2_000, Start, ("solo", 0))
+            .fault(12_000, PowerCut, 0, 3_000)
+            .fault(15_001, NoBus, 0, 9_000)
+            .health(22_000)
+    });
+}

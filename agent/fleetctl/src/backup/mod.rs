@@ -44,7 +44,7 @@ pub fn export(client: &Client, file: Option<&Path>) -> Result<()> {
     let any_held = holds.peek().is_some();
     let may_lack_data = !is_whole || holds.any(|hold| hold.cause != HoldCause::Imported);
     let doubt = match is_whole {
-        false => "the export lacks the records that cannot be read",
+        false => "the export lacks what the agent cannot read",
         true => {
             "machines are on hold, so the export may lack units that they run; see `fleetctl \
              accept-store`, or `fleetctl forget-machine` for one that is gone"

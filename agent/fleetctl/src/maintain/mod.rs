@@ -104,10 +104,10 @@ pub fn drain(client: &Client, args: &Drain) -> Result<()> {
     );
     ensure!(
         outcome.unready == 0,
-        "The drain of {machines} is not complete: {} left, and no working machine runs {}. It \
-         stays in force, and goes on once one does; `fleetctl undrain` ends it",
+        "The drain of {machines} is not complete: {} left, and {} not known to be ready. It \
+         stays in force, and goes on once the cause is gone; `fleetctl undrain` ends it",
         units(outcome.unready),
-        if outcome.unready == 1 { "it" } else { "them" }
+        if outcome.unready == 1 { "is" } else { "are" }
     );
     ensure!(
         outcome.stuck == 0,

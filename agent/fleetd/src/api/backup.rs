@@ -31,8 +31,18 @@ pub fn export(api: &Api, caller: &Caller, partial: bool) -> Result<Response> {
     })?;
     let holds = view.keys(NODES).filter(|key| matches!(key, Key::Hold(_)));
     let (holds, mut set_aside) = (View::read(store, holds.map(at))?, SetAside::default());
-    let backup = backup_of(&view, &holds, &mut set_aside);
+    let mut newer = None;
+    let backup = backup_of(&view, &holds, &mut set_aside, &mut newer);
     drop(view);
+    let newer = newer.map(|key| {
+        format!(
+            "a newer release has added to the record {key}, and this one cannot export that; \
+             export on a machine that is upgraded"
+        )
+    });
+    if let Some(why) = newer.clone().filter(|_| !partial) {
+        return Err(Failure::conflict(why));
+    }
     if let Some(failure) = set_aside.failure().filter(|_| !partial) {
         return Err(failure);
     }
@@ -41,10 +51,18 @@ pub fn export(api: &Api, caller: &Caller, partial: bool) -> Result<Response> {
     let mut body = serde_json::to_vec_pretty(&backup)
         .map_err(|error| Failure::new(StatusCode::INTERNAL_SERVER_ERROR, error.to_string()))?;
     body.push(b'\n');
-    Ok(set_aside.warn(reply::bytes(StatusCode::OK, reply::JSON, body.into())))
+    let mut response = set_aside.warn(reply::bytes(StatusCode::OK, reply::JSON, body.into()));
+    newer.inspect(|why| reply::warn(&mut response, why));
+    Ok(response)
 }
 
-fn backup_of(view: &View, holds: &View, set_aside: &mut SetAside) -> Backup {
+/// Leaves in `newer` a record that has more than the export does.
+fn backup_of(
+    view: &View,
+    holds: &View,
+    set_aside: &mut SetAside,
+    newer: &mut Option<Key>,
+) -> Backup {
     let mut units = Vec::new();
     let mut homes: BTreeMap<UnitName, Vec<MachineId>> = BTreeMap::new();
     for key in view.keys(UNITS) {
@@ -57,6 +75,9 @@ fn backup_of(view: &View, holds: &View, set_aside: &mut SetAside) -> Backup {
                 .unwrap_or_default();
             homes.insert(name.clone(), plan.machines);
             units.push(import::exported(name.clone(), &unit));
+            if !(unit.unknown.is_empty() && unit.book.unknown.is_empty()) {
+                *newer = Some(key);
+            }
         }
     }
     let mut machines = BTreeMap::new();
@@ -72,6 +93,9 @@ fn backup_of(view: &View, holds: &View, set_aside: &mut SetAside) -> Backup {
             describe(id, &mut |it| {
                 (it.metadata, it.drained) = (overrides.metadata.clone(), overrides.drained);
             });
+            if !overrides.unknown.is_empty() {
+                *newer = Some(Key::Overrides(id.clone()));
+            }
         }
     }
     // A unit that waits for a machine on hold has no plan that says so.

@@ -1,7 +1,7 @@
 //! `GET /explain/NAME`: where a unit is, what each machine makes of it, and how it fares.
 
 use super::context::{Api, Call};
-use super::read::no_such_unit;
+use super::read::{no_such_unit, warn_if_full};
 use super::set_aside::{SetAside, unreadable};
 use super::watched::Snapshot;
 use crate::http::reply::{self, Response, Result};
@@ -13,7 +13,8 @@ use std::time::Instant;
 
 pub async fn unit(api: Arc<Api>, call: Call) -> Result<Response> {
     let name: UnitName = call.name.parse().map_err(|_| no_such_unit())?;
-    let job = move |_: &Api, snapshot: &Snapshot| explain(snapshot, &name);
+    let job =
+        move |api: &Api, snapshot: &Snapshot| Ok(warn_if_full(api, explain(snapshot, &name)?));
     api.view(Instant::now(), job).await
 }
 

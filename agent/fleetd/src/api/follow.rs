@@ -3,14 +3,14 @@
 use super::changes::{self, Changes};
 use super::context::{Api, Call};
 use super::decode;
-use super::view::{at, under};
+use super::view::{ReadView, View, at, under};
 use crate::http::reply::{Response, Result};
 use crate::http::stream::{HEARTBEAT, Lines};
 use crate::inbox::now;
 use crate::schema::{self, Key, MACHINES, PLANS};
 use crate::store::{self, Revision};
-use fleet_model::moves::Follow;
-use fleet_model::{Machine, Overrides};
+use fleet_model::moves::{Follow, Origin};
+use fleet_model::{Assignment, Machine, MachineId, Overrides, Unit};
 use fleet_planner::verdict::{Moves, Obstacles, Timer};
 use std::sync::Arc;
 use tokio::time::Instant;
@@ -41,10 +41,10 @@ impl Follower {
     fn open(api: &Api, follow: Follow) -> store::Result<Self> {
         let store = &*api.shared.store;
         let changes = Changes::watch(store, |key| {
-            use Key::{Leader, Machine, Overrides, Plan, Rebalance};
+            use Key::{Hold, Leader, Machine, Overrides, Plan, Rebalance};
             matches!(
                 key,
-                Plan(_) | Machine(_) | Overrides(_) | Rebalance | Leader
+                Plan(_) | Machine(_) | Overrides(_) | Hold(_) | Rebalance | Leader
             )
         })?;
         let mut ranges = vec![
@@ -53,7 +53,9 @@ impl Follower {
             at(Key::Rebalance),
             at(Key::Leader),
         ];
-        ranges.extend(follow.machines.iter().cloned().map(Key::Overrides).map(at));
+        for id in &follow.machines {
+            ranges.extend([Key::Overrides, Key::Hold].map(|key| at(key(id.clone()))));
+        }
         let listing = store.read(&ranges)?;
         let mut follower = Self {
             moves: Moves::new(follow),
@@ -68,7 +70,7 @@ impl Follower {
         Ok(follower)
     }
 
-    /// Fails only if it cannot tell whether a machine that it follows is drained.
+    /// Fails only if it cannot tell whether a machine that it follows is drained, or what it has.
     fn set(&mut self, key: &str, value: Option<&[u8]>) -> store::Result<()> {
         match Key::parse(key) {
             Some(Key::Leader) => self.has_leader = value.is_some(),
@@ -82,6 +84,10 @@ impl Follower {
                 let is_drained = overrides.transpose()?.is_some_and(|it| it.drained);
                 self.moves.set_drained(&id, is_drained);
             }
+            Some(Key::Hold(id)) if self.moves.follows(&id) => {
+                let hold = value.map(|value| schema::decode(key, value));
+                self.moves.set_hold(&id, hold.transpose()?);
+            }
             Some(Key::Plan(name)) => match value.map(|it| schema::decode(key, it)).transpose() {
                 Ok(plan) => self.moves.set_plan(&name, plan.as_ref()),
                 Err(_) => self.moves.set_plan_unknown(&name),
@@ -93,7 +99,7 @@ impl Follower {
 
     async fn run(mut self, api: &Arc<Api>, lines: &Lines) -> Result<()> {
         let mut timer = Timer::new(api.shared.config().agent_ttl);
-        let mut beat = Instant::now();
+        let (mut beat, mut is_stalled) = (Instant::now(), false);
         loop {
             timer.tick(&mut self.obstacles, self.has_leader, false, now());
             let (news, is_over) = self.moves.news(&self.obstacles);
@@ -104,6 +110,7 @@ impl Follower {
             if is_over {
                 return Ok(());
             }
+            is_stalled &= news.is_empty();
             for change in self.changes.next(beat).await? {
                 if change.revision > self.read_at {
                     self.set(&change.key, change.value.as_deref())?;
@@ -111,7 +118,36 @@ impl Follower {
             }
             if self.changes.is_check_due() {
                 self.obstacles.store_full = changes::store_full(api).await?;
+                if std::mem::replace(&mut is_stalled, true) {
+                    self.check_records(api).await?;
+                }
             }
         }
+    }
+
+    /// A unit or an assignment that cannot be read holds its move up, and no plan shows that.
+    async fn check_records(&mut self, api: &Arc<Api>) -> Result<()> {
+        let keys = |(Origin { name, .. }, on): &(Origin, MachineId)| {
+            [
+                Key::Unit(name.clone()),
+                Key::Assignment(on.clone(), name.clone()),
+            ]
+        };
+        let unfinished = self.moves.unfinished();
+        let ranges: Vec<_> = unfinished.iter().flat_map(keys).map(at).collect();
+        let read = api.work(move |api| Ok(View::read(&*api.shared.store, ranges)?));
+        let view = read.await?;
+        for each in unfinished {
+            let [unit, assignment] = keys(&each);
+            let unit = view.get::<Unit>(&unit).err().map(|_| unit);
+            let assignment = view
+                .get::<Assignment>(&assignment)
+                .err()
+                .map(|_| assignment);
+            if let Some(key) = unit.or(assignment) {
+                self.moves.set_unreadable(each.0, key.to_string());
+            }
+        }
+        Ok(())
     }
 }

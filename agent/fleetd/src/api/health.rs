@@ -46,7 +46,9 @@ async fn judge(api: &Arc<Api>, asked_at: Instant, store: &StoreHealth) -> Result
     let store = store.clone();
     api.view(asked_at, move |api, snapshot| {
         let standing = api.shared.local().standing.clone();
+        let systemd_trouble = api.shared.local().systemd_trouble.clone();
         let observer = Observer {
+            systemd_trouble,
             store_name: api.shared.store.describe(),
             store,
             is_starting: standing == Standing::Starting,

@@ -55,7 +55,7 @@ pub fn units(api: &Api, call: Call) -> Result<Response> {
 }
 
 /// The machines cannot publish what happens to their units while the store is full.
-fn warn_if_full(api: &Api, mut response: Response) -> Response {
+pub fn warn_if_full(api: &Api, mut response: Response) -> Response {
     if let Some(full) = api.store_full() {
         reply::warn(
             &mut response,
@@ -169,7 +169,9 @@ pub fn state(api: &Api, call: Call) -> Result<Response> {
     let missing = || Failure::not_found("unit state does not exist");
     let (states, source) = reported(api, Some(&call.name.parse().map_err(|_| missing())?))?;
     match (states.first(), source) {
-        (Some(state), Source::Store(set_aside)) => Ok(set_aside.warn(reply::json(state))),
+        (Some(state), Source::Store(set_aside)) => {
+            Ok(warn_if_full(api, set_aside.warn(reply::json(state))))
+        }
         (Some(state), Source::ThisMachine(why)) => Ok(reply::stale(state, &why)),
         (None, Source::Store(set_aside)) => Err(set_aside.failure().unwrap_or_else(missing)),
         // Another machine may well have it.

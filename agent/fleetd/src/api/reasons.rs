@@ -1,6 +1,7 @@
 //! `GET /reasons`: every unit that is not where it should be, and every machine on hold.
 
 use super::context::{Api, Call};
+use super::read::warn_if_full;
 use super::set_aside::SetAside;
 use super::view::{ReadView, View, at, keys_under, under};
 use crate::http::reply::{self, Response, Result};
@@ -14,7 +15,7 @@ pub fn list(api: &Api, _: Call) -> Result<Response> {
     let mut set_aside = SetAside::default();
     match stored(&*api.shared.store, &mut set_aside) {
         Err(why) if why.is_store_unreachable() => Ok(reply::stale(&local(api), &why)),
-        reasons => Ok(set_aside.warn(reply::json(&reasons?))),
+        reasons => Ok(warn_if_full(api, set_aside.warn(reply::json(&reasons?)))),
     }
 }
 

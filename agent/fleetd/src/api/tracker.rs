@@ -5,7 +5,8 @@ use crate::schema::{self, Key};
 use crate::store::{Change, Listing, Range, Revision};
 use fleet_model::api::{Goal, Update, Verdict};
 use fleet_model::{
-    Assignment, Hold, HoldStage, Machine, MachineId, Overrides, Plan, Reason, UnitName,
+    Assignment, Hold, HoldStage, Machine, MachineId, Overrides, Plan, Reason, Rollout, Unit,
+    UnitName,
 };
 use fleet_planner::Time;
 use fleet_planner::verdict::{Cluster, Facts, Timer, Wanted, verdict};
@@ -108,7 +109,8 @@ impl Tracker {
     }
 
     /// What to read for [`Tracker::load_assignments`]: those of the copies about which nobody has
-    /// said anything. Assignments are large, and so are not watched.
+    /// said anything. Assignments are large, and so are not watched. A rollout may be what holds
+    /// them back.
     pub fn assignment_ranges(&self) -> Vec<Range> {
         let is_unanswered = |unit: &Tracked| match &unit.said {
             Some(Verdict::Waiting { step: None, why }) => {
@@ -118,13 +120,18 @@ impl Tracker {
         };
         let unanswered = self.units.iter().filter(|(_, unit)| is_unanswered(unit));
         let keys = unanswered.flat_map(|(name, unit)| {
-            (unit.facts.seen.iter()).map(|id| Key::Assignment(id.clone(), name.clone()))
+            let ids = unit.facts.seen.iter();
+            let assignments = ids.map(|id| Key::Assignment(id.clone(), name.clone()));
+            assignments.chain(unit.facts.rollout.clone().map(Key::Rollout))
         });
-        keys.map(at).collect()
+        let keys: BTreeSet<String> = keys.map(|key| key.to_string()).collect();
+        keys.into_iter().map(Range::Key).collect()
     }
 
     pub fn load_assignments(&mut self, listing: Listing) {
+        self.cluster.stalled.clear();
         for (name, unit) in &mut self.units {
+            unit.facts.behind.clear();
             let unreadable = &mut unit.facts.unreadable;
             unreadable.retain(|key, _| !key.starts_with(schema::NODES));
             self.touched.insert(name.clone());
@@ -166,6 +173,13 @@ impl Tracker {
             Key::Machine(id) | Key::Overrides(id) | Key::Hold(id) => {
                 self.set_of_machine(id, key, value);
             }
+            Key::Rollout(name) => {
+                let rollout = Record::new(value).decode::<Rollout>();
+                let needs_help = rollout.is_none_or(|it| it.is_stalled());
+                self.cluster
+                    .stalled
+                    .extend(needs_help.then(|| name.clone()));
+            }
             _ => {}
         }
     }
@@ -177,7 +191,7 @@ impl Tracker {
         key: &Key,
         value: Option<&[u8]>,
     ) {
-        let Some(Tracked { facts, .. }) = self.units.get_mut(name) else {
+        let Some(Tracked { goal, facts, .. }) = self.units.get_mut(name) else {
             return;
         };
         self.touched.insert(name.clone());
@@ -187,7 +201,11 @@ impl Tracker {
                 Some(status) => drop(facts.statuses.insert(id.clone(), status)),
                 None => drop(facts.statuses.remove(id)),
             },
-            Key::Assignment(..) => drop(record.decode::<Assignment>()),
+            Key::Assignment(id, _) => {
+                let assignment = record.decode::<Assignment>();
+                let older = assignment.filter(|it| it.unit.serial < goal.serial);
+                facts.behind.extend(older.map(|_| id.clone()));
+            }
             Key::Plan(_) => {
                 facts.set_plan(record.decode::<Plan>());
                 let unknown = facts
@@ -195,7 +213,12 @@ impl Tracker {
                     .filter(|id| !self.machines.contains_key(id));
                 self.unread.extend(unknown.cloned());
             }
-            _ => facts.unit = record.decode().map(|unit| Wanted::of(name, &unit)),
+            _ => {
+                let unit = record.decode::<Unit>();
+                facts.unit = unit.as_ref().map(|unit| Wanted::of(name, unit));
+                let part = unit.as_ref().and_then(|unit| unit.book.rolling.as_ref());
+                facts.rollout = part.map(|part| part.rollout.clone());
+            }
         }
         record.note(&mut facts.unreadable, key, on.cloned());
     }

@@ -161,7 +161,7 @@ impl MemberShell {
     fn look_at_disk(&mut self) {
         let space = self.file.parent().and_then(|dir| statvfs(dir).ok());
         let reserve = space
-            .filter(|it| it.blocks_available() == 0)
+            .filter(|it| it.blocks() > 0 && it.blocks_available() == 0)
             .map(|it| it.blocks_free());
         if std::mem::replace(&mut self.last_reserve, reserve) != reserve && reserve.is_some() {
             (self.output)(Output::SuspectDisk);

@@ -6,7 +6,7 @@ use super::pace::Pacer;
 use super::report::{Report, assess};
 use super::shell::{Lost, Notice, Shell};
 use super::{Round, converge};
-use crate::Time;
+use crate::{Backoff, Time};
 use fleet_model::readiness::Readiness;
 use fleet_model::{Assignment, Reason, Status, UnitName};
 use std::collections::{BTreeMap, BTreeSet};
@@ -20,8 +20,6 @@ const REPORT_AT_MOST_EVERY: Duration = Duration::from_millis(10);
 
 /// A re-execution of systemd or a restart of D-Bus is over well within this.
 const SYSTEMD_PATIENCE: Duration = Duration::from_secs(10);
-const FIRST_RECONNECT: Duration = Duration::from_millis(50);
-const SLOWEST_RECONNECT: Duration = Duration::from_millis(800);
 
 /// What the node tells the member.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -74,7 +72,7 @@ pub struct Driver {
 struct Outage {
     error: String,
     since: Time,
-    pause: Duration,
+    backoff: Backoff,
 }
 
 /// The last [`NodeReport`], but for its holdings.
@@ -288,10 +286,10 @@ impl Driver {
     /// Notes that systemd is out of reach, and says when to try again.
     fn lost(&mut self, Lost(error): Lost, began: Time, shell: &mut impl Shell) -> Time {
         let now = shell.now();
-        let (since, pause) = match self.outage.take() {
-            Some(last) => (last.since, (last.pause * 2).min(SLOWEST_RECONNECT)),
+        let (since, mut backoff) = match self.outage.take() {
+            Some(last) => (last.since, last.backoff),
             // A call that timed out has used the patience up.
-            None => (began, FIRST_RECONNECT),
+            None => (began, Backoff::default()),
         };
         self.connected = false;
         self.actor(shell).try_disk();
@@ -299,12 +297,13 @@ impl Driver {
             self.node.fitness.set_systemd_trouble(Some(error.clone()));
             self.send(assess(&self.node, now).0, false, shell);
         }
+        let retry_at = backoff.next_try(now);
         self.outage = Some(Outage {
             error,
             since,
-            pause,
+            backoff,
         });
-        now + pause
+        retry_at
     }
 
     /// Reports, and says when time alone will call for another report. The agent may have stood

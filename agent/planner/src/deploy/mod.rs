@@ -38,7 +38,7 @@ pub struct Stored {
     /// The units that it names, every instance of its templates, for a scale the template's
     /// [`family`], and for a prune all that the directory owns.
     pub units: BTreeMap<UnitName, Unit>,
-    /// Those of them that have a machine.
+    /// Those of them that have a machine, or are moving to one.
     pub placed: BTreeSet<UnitName>,
     pub rollout_name: String,
     pub rollout: Option<Rollout>,
@@ -289,6 +289,7 @@ pub fn go_back(
         restored.collect(),
         Rollout {
             stage: Stage::GoingBack,
+            blocked: None,
             ..rollout.clone()
         },
     )

@@ -65,7 +65,7 @@ fn pending(records: &Records, name: &UnitName) -> Option<UnitReason> {
 
 fn copy(records: &Records, name: &UnitName, plan: &Plan, id: &MachineId) -> Copy {
     let (assignment, status) = (records.assignment(name, id), records.status(name, id));
-    let readiness = match status.zip(assignment) {
+    let readiness = match status.zip(assignment).filter(|_| records.is_current(id)) {
         Some((status, assignment)) => status.readiness(records.assigned(name, assignment)),
         None => Readiness::Unknown,
     };

@@ -14,7 +14,14 @@ pub fn problems(records: &Records) -> Vec<Problem> {
         (id, Finding::new(Kind::Hold, what, advice))
     });
     let unfit = (records.machines.iter()).filter_map(|(id, machine)| Some((id, unfit(machine)?)));
-    let found = held.chain(absent(records)).chain(unfit);
+    let unreported = records.machines.iter();
+    let unreported = unreported.filter(|(id, it)| it.unreported && !records.is_on_hold(id));
+    let unreported = unreported.map(|(id, _)| {
+        let what = "has just joined, and has yet to report on its units";
+        let advice = "ask again; if it lasts, see `journalctl -u fleet` there";
+        (id, Finding::new(Kind::Starting, what, advice))
+    });
+    let found = held.chain(absent(records)).chain(unfit).chain(unreported);
     let problems = found.map(|(id, finding)| finding.of_machine(records, id));
     no_engine(records).into_iter().chain(problems).collect()
 }

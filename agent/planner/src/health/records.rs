@@ -46,6 +46,11 @@ impl Records {
     }
 
     /// Such a machine follows no assignment, and publishes no status.
+    /// Whether the machine's statuses say how its copies are doing now.
+    pub fn is_current(&self, id: &MachineId) -> bool {
+        self.machines.get(id).is_some_and(|it| !it.unreported) && !self.is_on_hold(id)
+    }
+
     pub fn is_on_hold(&self, id: &MachineId) -> bool {
         let hold = self.holds.get(id);
         hold.is_some_and(|hold| hold.stage != HoldStage::Released)

@@ -14,6 +14,8 @@ pub struct Observer {
     pub is_starting: bool,
     /// Why its own machine is not present, if it is not.
     pub apart: Option<String>,
+    /// Why it cannot reach systemd. The records show that only once it has lasted.
+    pub systemd_trouble: Option<String>,
 }
 
 pub fn problems(records: &Records, observer: &Observer) -> Vec<Problem> {
@@ -45,6 +47,11 @@ fn findings(records: &Records, observer: &Observer) -> Vec<Finding> {
                     and the states of units may be out of date";
         add(Kind::Store, what.into(), full);
     }
+    if let Some(refusal) = &observer.store.refusal {
+        let what = "the store turns this agent's writes away, so the states of units may be out \
+                    of date";
+        add(Kind::Store, what.into(), refusal);
+    }
     for member in &observer.store.members {
         if let Some(trouble) = &member.trouble {
             add(
@@ -61,6 +68,14 @@ fn findings(records: &Records, observer: &Observer) -> Vec<Finding> {
     }
     if let Some(why) = &observer.apart {
         let what = format!("the agent that was asked is not part of the cluster: {why}");
+        add(
+            Kind::Unknown,
+            what,
+            "see `journalctl -u fleet` on its machine",
+        );
+    }
+    if let Some(why) = &observer.systemd_trouble {
+        let what = format!("the agent that was asked cannot reach systemd: {why}");
         add(
             Kind::Unknown,
             what,

@@ -193,6 +193,7 @@ impl Count {
             self.expect_change(&condition);
             let stuck = match condition {
                 Condition::Stranded(reason) => Some(reason),
+                Condition::Failed(reason) if !state.may_go_back(name) => Some(reason),
                 _ => None,
             };
             self.put(state, name, Some(&update.machine), Unready::Charged, stuck);

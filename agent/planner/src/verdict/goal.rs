@@ -14,6 +14,10 @@ pub struct Facts {
     pub statuses: BTreeMap<MachineId, Status>,
     /// Every machine that the goal, or a plan seen since, has named.
     pub seen: BTreeSet<MachineId>,
+    /// The rollout that its last write was made for.
+    pub rollout: Option<String>,
+    /// Machines whose assignments are known to be older than the goal.
+    pub behind: BTreeSet<MachineId>,
     /// The keys of its records that cannot be read, with the machine of each that has one.
     pub unreadable: BTreeMap<String, Option<MachineId>>,
 }
@@ -61,6 +65,8 @@ pub struct Cluster {
     pub held: BTreeSet<MachineId>,
     /// The keys of those machines' records that cannot be read.
     pub unreadable: BTreeMap<String, MachineId>,
+    /// The rollouts that are known to need help.
+    pub stalled: BTreeSet<String>,
     pub obstacles: Obstacles,
 }
 
@@ -183,7 +189,14 @@ impl Case<'_> {
     fn progress(&self, id: &MachineId) -> Option<Verdict> {
         let status = self.facts.statuses.get(id);
         let Some(status) = status.filter(|status| status.serial >= self.goal.serial) else {
-            return Some(waiting(None));
+            let rollout = self.facts.rollout.as_ref();
+            let stalled = rollout.filter(|it| self.cluster.stalled.contains(*it));
+            return Some(
+                match stalled.filter(|_| self.facts.behind.contains(id)).cloned() {
+                    Some(rollout) => self.because(&Reason::RolloutStalled { rollout }, Some(id)),
+                    None => waiting(None),
+                },
+            );
         };
         match &status.progress {
             Progress::Settled => None,

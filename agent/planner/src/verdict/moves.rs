@@ -3,7 +3,7 @@
 use super::obstacles::Obstacles;
 use fleet_model::api::Explained;
 use fleet_model::moves::{Follow, News, Origin, Stage, Stay};
-use fleet_model::{MachineId, Plan, UnitName};
+use fleet_model::{Hold, HoldStage, MachineId, Plan, Reason, UnitName};
 use std::collections::{BTreeMap, BTreeSet};
 
 #[derive(Debug, Default)]
@@ -11,6 +11,8 @@ pub struct Moves {
     /// Whether each of the machines that are followed is drained. With none, it is the rebalance.
     machines: BTreeMap<MachineId, bool>,
     stages: BTreeMap<UnitName, BTreeMap<MachineId, Stage>>,
+    /// What those of them that are on hold have. The plans may know of none of it.
+    held: BTreeMap<MachineId, BTreeSet<UnitName>>,
     unsaid: BTreeSet<Origin>,
     is_rebalancing: bool,
 }
@@ -39,6 +41,13 @@ impl Moves {
         if let Some(known) = self.machines.get_mut(id) {
             *known = is_drained;
         }
+    }
+
+    pub fn set_hold(&mut self, id: &MachineId, hold: Option<Hold>) {
+        match hold.filter(|hold| hold.stage != HoldStage::Released) {
+            Some(hold) => self.held.insert(id.clone(), hold.units),
+            None => self.held.remove(id),
+        };
     }
 
     pub fn set_plan(&mut self, name: &UnitName, plan: Option<&Plan>) {
@@ -81,6 +90,31 @@ impl Moves {
         }
     }
 
+    /// The moves that are not over, each with the machine that has the unit.
+    pub fn unfinished(&self) -> Vec<(Origin, MachineId)> {
+        let each = self.stages.iter().flat_map(|(name, stages)| {
+            let transient = stages.iter().filter(|(_, stage)| stage.is_transient());
+            transient.map(|(from, stage)| {
+                let on = match stage {
+                    Stage::Starting { to } => to,
+                    _ => from,
+                };
+                let (name, from) = (name.clone(), from.clone());
+                (Origin { name, from }, on.clone())
+            })
+        });
+        each.collect()
+    }
+
+    /// The engine leaves the unit as it is while this record cannot be read, and its plan too.
+    pub fn set_unreadable(&mut self, origin: Origin, key: String) {
+        let (stages, reason) = (self.stages.get(&origin.name), Reason::Unreadable { key });
+        if let Some(stage) = stages.and_then(|stages| stages.get(&origin.from)) {
+            let stage = ended(&origin, stage, reason);
+            self.set_stage(origin, stage);
+        }
+    }
+
     /// What has not been said yet, and whether the last of it ends the stream.
     pub fn news(&mut self, obstacles: &Obstacles) -> (Vec<News>, bool) {
         if self.machines.is_empty() && !self.is_rebalancing {
@@ -88,6 +122,7 @@ impl Moves {
                 (*stage == Stage::Waiting).then(|| Stage::stays(Stay::Overtaken))
             });
         }
+        self.keep_held_units();
         let is_stuck = self.give_up(obstacles);
         let end = (self.end(is_stuck)).or(obstacles.no_engine.then_some(News::NoEngine));
         let say = |origin: Origin| {
@@ -97,6 +132,20 @@ impl Moves {
         let unsaid = std::mem::take(&mut self.unsaid).into_iter();
         let is_over = end.is_some();
         (unsaid.filter_map(say).chain(end).collect(), is_over)
+    }
+
+    fn keep_held_units(&mut self) {
+        for (from, names) in self.held.clone() {
+            for name in names {
+                let stage = self.stages.get(&name).and_then(|it| it.get(&from));
+                if !matches!(stage, Some(Stage::Stays { .. })) {
+                    let (machine, from) = (from.clone(), from.clone());
+                    let reason = Reason::MachineOnHold { machine };
+                    let stays = Stage::stays(Stay::Nowhere { reason });
+                    self.set_stage(Origin { name, from }, stays);
+                }
+            }
+        }
     }
 
     /// Ends the moves that are left if none of them can go on, and says whether it did.
@@ -128,12 +177,9 @@ impl Moves {
         }
         self.replace_stages(|origin, stage| {
             let stage = Some(stage).filter(|stage| stage.is_transient())?;
-            Some(match (stage, obstacle(&origin.from, stage)) {
-                (Stage::Starting { to }, Some(reason)) => Stage::Failed {
-                    why: Explained::new(&origin.name, reason, Some(to.clone())),
-                },
-                (_, Some(reason)) => Stage::stays(Stay::Nowhere { reason }),
-                (_, None) => Stage::stays(Stay::Queued),
+            Some(match obstacle(&origin.from, stage) {
+                Some(reason) => ended(origin, stage, reason),
+                None => Stage::stays(Stay::Queued),
             })
         });
         true
@@ -167,5 +213,15 @@ impl Moves {
                 }
             }
         }
+    }
+}
+
+/// The last stage of a move that can go no further than `stage`.
+fn ended(origin: &Origin, stage: &Stage, reason: Reason) -> Stage {
+    match stage {
+        Stage::Starting { to } => Stage::Failed {
+            why: Explained::new(&origin.name, reason, Some(to.clone())),
+        },
+        _ => Stage::stays(Stay::Nowhere { reason }),
     }
 }

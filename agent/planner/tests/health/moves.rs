@@ -1,8 +1,8 @@
 //! When following a drain ends.
 
 use crate::rig::{disk_full, id, name, no_bus};
-use fleet_model::moves::{Follow, News, Stage};
-use fleet_model::{Plan, Reason};
+use fleet_model::moves::{Follow, Motive, Move, MoveState, News, Stage, Stay};
+use fleet_model::{Hold, HoldCause, HoldStage, Plan, Reason};
 use fleet_planner::verdict::{Moves, Obstacles, Timer};
 use std::time::Duration;
 
@@ -82,4 +82,53 @@ fn trouble_must_last_without_a_break() {
         obstacles.trouble_lasts
     });
     assert_eq!(lasts, [false, false, false, false, false, true]);
+}
+
+fn last_stages(moves: &mut Moves, obstacles: &Obstacles) -> Vec<Stage> {
+    let (news, is_over) = moves.news(obstacles);
+    assert!(is_over);
+    let stage = |news| match news {
+        News::Unit { stage, .. } => Some(stage),
+        _ => None,
+    };
+    news.into_iter().filter_map(stage).collect()
+}
+
+#[test]
+fn a_machine_on_hold_is_not_drained_though_no_plan_names_it() {
+    let mut moves = Moves::new(Follow {
+        machines: vec![id("m1")],
+        units: Vec::new(),
+    });
+    moves.set_drained(&id("m1"), true);
+    let hold = Hold {
+        cause: HoldCause::OtherCluster,
+        stage: HoldStage::Held,
+        units: [name("a")].into(),
+        receipt: 1,
+        unknown: Default::default(),
+    };
+    moves.set_hold(&id("m1"), Some(hold));
+    let reason = Reason::MachineOnHold { machine: id("m1") };
+    let stages = last_stages(&mut moves, &Obstacles::default());
+    assert_eq!(stages, [Stage::stays(Stay::Nowhere { reason })]);
+}
+
+#[test]
+fn a_unit_that_has_moved_is_not_blamed_for_a_full_store() {
+    let mut moves = draining();
+    let mut plan = Plan::default();
+    plan.machines = vec![id("m2")];
+    let moving = Some(Move::new(Motive::Drain, id("m1")));
+    plan.travel = Some(Box::new(MoveState {
+        moving,
+        ..MoveState::default()
+    }));
+    moves.set_plan(&name("a"), Some(&plan));
+    let full = Obstacles {
+        store_full: Some("etcd is full".into()),
+        ..Obstacles::default()
+    };
+    let stages = last_stages(&mut moves, &full);
+    assert!(matches!(stages[0], Stage::Failed { .. }) && !stages[0].is_own_failure());
 }

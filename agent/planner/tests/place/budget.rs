@@ -303,7 +303,6 @@ fn a_version_that_suits_only_a_drained_machine_waits_for_it() {
 fn a_version_that_fits_nowhere_goes_back() {
     for rules in [TWO, GLOBAL] {
         let mut world = running(2, rules);
-        world.checks_budget = rules == TWO;
         apply(&mut world, "v2", &format!("{rules}\nReserveMemory=9G"));
         world.run(30);
         assert_eq!(world.stage(), Some(Stage::RolledBack), "{rules}");
@@ -368,4 +367,98 @@ fn a_rollout_that_is_set_aside_stands_still_and_its_units_fail_over_as_they_are(
         world.run(30);
         assert!(world.up("web").iter().all(|it| it.starts_with("v2")));
     }
+}
+
+#[test]
+fn a_version_that_could_be_tried_only_on_lost_machines_still_goes_back_when_they_return() {
+    let mut world = running(2, GLOBAL);
+    let all = ["m1", "m2"];
+    all.iter()
+        .for_each(|it| world.break_machine(it, Fault::Partition));
+    apply(&mut world, "bad", GLOBAL);
+    world.run(2);
+    assert_eq!(
+        (world.stage(), blocked(&world)),
+        (Some(Stage::Rolling), None)
+    );
+    world.run(TTL.as_secs());
+    assert_eq!(
+        blocked(&world),
+        Some(Reason::MachineAway { machine: id("m1") })
+    );
+    all.iter().for_each(|it| world.mend(it));
+    world.run(20);
+    assert_eq!(world.stage(), Some(Stage::RolledBack));
+    assert_eq!(world.starts, ["web@1 bad m1", "web@1 v1 m1"]);
+}
+
+#[test]
+fn a_rollout_waits_for_the_failover_of_a_fenced_unit() {
+    let rules = "Instances=1\nFailover=fenced";
+    let mut world = running(2, rules);
+    world.break_machine("m1", Fault::PowerCut);
+    apply(&mut world, "bad", rules);
+    world.run(TTL.as_secs() * 3);
+    assert_eq!(world.stage(), Some(Stage::RolledBack));
+    assert_eq!(world.up("web"), ["v1 m2"]);
+}
+
+#[test]
+fn going_back_to_a_version_that_fails_spares_the_instances_that_serve() {
+    let mut world = World::new(3);
+    apply(&mut world, "bad", GLOBAL);
+    world.run(4);
+    apply(&mut world, "v2", GLOBAL);
+    world.run(10);
+    let mut rollout = world.store.rollout.clone().unwrap();
+    rollout.stage = Stage::Failed;
+    world.write_rollout(rollout);
+    world.run(60);
+    assert_eq!(world.up("web"), ["v2 m2", "v2 m3"]);
+    assert!(matches!(blocked(&world), Some(Reason::Failed { .. })));
+
+    apply(&mut world, "v3", GLOBAL);
+    world.run(30);
+    assert_eq!(world.up("web"), ["v3 m1", "v3 m2", "v3 m3"]);
+}
+
+#[test]
+fn a_global_unit_leaves_no_machine_before_its_version_is_tried_on_another() {
+    let mut world = running(3, GLOBAL);
+    world.set_metadata("m3", "role", "db");
+    apply(
+        &mut world,
+        "bad",
+        &format!("{GLOBAL}\nMachineMetadata=role=db"),
+    );
+    world.run(30);
+    assert_eq!(world.starts, ["web@1 bad m3", "web@1 v1 m3"]);
+}
+
+#[test]
+fn a_single_unit_that_is_between_machines_goes_back_too() {
+    let mut world = running(2, "Instances=1");
+    world.drain("m1", true);
+    world.run(1);
+    apply(&mut world, "bad", "Instances=1");
+    world.run(20);
+    assert_eq!(world.stage(), Some(Stage::RolledBack));
+    assert_eq!(world.up("web"), ["v1 m2"]);
+}
+
+#[test]
+fn a_version_is_not_blamed_when_its_machine_closes_while_the_old_one_stops() {
+    let mut world = running(2, "Instances=1");
+    world.set_metadata("m2", "role", "db");
+    apply(&mut world, "v2", "Instances=1\nMachineMetadata=role=db");
+    world.run(1);
+    world.drain("m2", true);
+    world.run(20);
+    assert!(blocked(&world).unwrap().to_string().contains("drained"));
+    world.drain("m2", false);
+    world.run(10);
+    assert_eq!(
+        (world.up("web"), world.blamed),
+        (vec!["v2 m2".into()], false)
+    );
 }

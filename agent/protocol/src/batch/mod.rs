@@ -98,12 +98,10 @@ fn busy(link: &Link) -> Error {
 }
 
 async fn holds(link: &Link, condition: Option<&Guard>) -> store::Result<bool> {
-    let Some(guard @ (Guard::WrittenAt(key, _) | Guard::Holds(key, _) | Guard::Leased(key, _))) =
-        condition
-    else {
+    let Some(guard) = condition else {
         return Ok(true);
     };
-    let listing = link.read(vec![Range::Key(key.clone())]).await?;
+    let listing = link.read(vec![Range::Key(guard.key().into())]).await?;
     Ok(guard.holds_for(listing.entries.first()))
 }
 

@@ -30,7 +30,20 @@ pub fn scale(context: Context, scale: Scale) -> Result<Request> {
 }
 
 pub fn rollback(context: Context, rollback: Rollback) -> Result<Request> {
-    let (versions, _) = versions(context, &rollback.unit)?;
+    let (versions, unreadable) = versions(context, &rollback.unit)?;
+    let picked = versions.pick(rollback.version).ok();
+    let may_be_meant = |version: u32| match rollback.version {
+        Some(asked) => version == asked,
+        None => picked.as_ref().is_none_or(|(picked, _)| version > *picked),
+    };
+    let is_in_the_way = |key: &&Key| matches!(key, Key::Past(_, it) if may_be_meant(*it));
+    if let Some(key) = unreadable.iter().find(is_in_the_way) {
+        return Err(Refusal::Conflict(format!(
+            "the store's record {key} cannot be read, and may be the version to go back to; \
+             restore or delete that key, or choose another version with --to"
+        ))
+        .into());
+    }
     Ok(Request::rollback(rollback, &versions)?)
 }
 
@@ -54,12 +67,15 @@ pub fn versions(context: Context, name: &UnitName) -> Result<(Versions, Vec<Key>
     Ok((Versions { name, unit, past }, unreadable))
 }
 
-pub fn deploy_ranges(request: &Request) -> Vec<Range> {
-    let with_instances = |name: &UnitName| match name.is_template() {
+pub(crate) fn ranges_with_instances(name: &UnitName) -> [Range; 2] {
+    match name.is_template() {
         true => [UNITS, PLANS].map(|prefix| under(format!("{prefix}{}@", name.prefix()))),
         false => unit_ranges(name),
-    };
-    let units = request.names.iter().flat_map(with_instances);
+    }
+}
+
+pub fn deploy_ranges(request: &Request) -> Vec<Range> {
+    let units = request.names.iter().flat_map(ranges_with_instances);
     let rollout = at(Key::Rollout(request.rollout.clone()));
     units.chain([rollout]).collect()
 }

@@ -5,6 +5,7 @@
 
 mod deploy;
 
+pub(crate) use deploy::ranges_with_instances;
 pub use deploy::{Planned, apply, deploy, deploy_ranges, rollback, scale, versions};
 
 use crate::schema::{Key, MACHINES, PEERS, PLANS, UNITS};

@@ -4,13 +4,13 @@ mod pack;
 mod term;
 
 use crate::link::StoreInfo;
-use crate::process::{Backoff, Port, Process};
+use crate::process::{Port, Process};
 use crate::schema::{Key, encode};
 use crate::store::{self, Change, Guard, Lease, Notice, Op, Outcome, Txn};
 use crate::view::at;
 use fleet_model::{Cause, MachineId, Reason, UnitName};
-use fleet_planner::Time;
 use fleet_planner::place::Settings;
+use fleet_planner::{Backoff, Time};
 use std::time::Duration;
 
 /// Between looks at a store that is full.

@@ -126,6 +126,7 @@ impl Member {
         if !self.alone {
             self.memory.now.hold_lease(lease);
             self.machine.lease_unsaved = !self.try_save().await;
+            self.machine.unreported = !self.holdings.is_empty();
         }
         let key = Key::Machine(self.id.clone()).to_string();
         let written_at = presence.map_or(0, |entry| entry.revision);

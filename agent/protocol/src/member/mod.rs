@@ -10,12 +10,12 @@ pub use memory::Remembered;
 
 use crate::lease::LeaseChange;
 use crate::link::StoreInfo;
-use crate::process::{Backoff, Port, Process};
+use crate::process::{Port, Process};
 use crate::store::{self, Change, Lease, Notice, Revision};
 use fleet_model::{Assignment, Cause, HoldCause, Machine, MachineId, UnitName, feature};
-use fleet_planner::Time;
 use fleet_planner::converge::NodeReport;
 use fleet_planner::trust::Trust;
+use fleet_planner::{Backoff, Time};
 use memory::Memory;
 use session::{Session, Surprise};
 use std::collections::{BTreeMap, BTreeSet};

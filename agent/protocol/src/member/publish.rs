@@ -19,13 +19,7 @@ enum News {
 impl Member {
     /// Writes whatever the store does not yet show.
     pub(super) async fn publish(&mut self, session: &mut Session) -> Result<(), Broken> {
-        if session.presence.as_ref() != Some(&self.machine) {
-            let key = Key::Machine(self.id.clone()).to_string();
-            let guards = vec![self.present(session)];
-            let ops = vec![Op::PutLeased(key, encode(&self.machine), session.lease)];
-            session.presence_at = self.commit(Txn { guards, ops }).await?;
-            session.presence = Some(self.machine.clone());
-        }
+        self.publish_presence(session).await?;
         if !session.is_followed() {
             return Ok(());
         }
@@ -38,6 +32,8 @@ impl Member {
             let some = news.by_ref().take(per_write).collect();
             self.publish_news(session, some).await?;
         }
+        self.machine.unreported &= self.answer(session).is_none();
+        self.publish_presence(session).await?;
         let grace = session.receipt.map(|(receipt, _)| receipt.fence_grace_ms);
         if grace != Some(self.fence_grace_ms()) {
             self.write(session, 0, Txn::default()).await?;
@@ -53,6 +49,17 @@ impl Member {
             };
             self.write(session, 0, txn).await?;
             session.hold = None;
+        }
+        Ok(())
+    }
+
+    async fn publish_presence(&self, session: &mut Session) -> Result<(), Broken> {
+        if session.presence.as_ref() != Some(&self.machine) {
+            let key = Key::Machine(self.id.clone()).to_string();
+            let guards = vec![self.present(session)];
+            let ops = vec![Op::PutLeased(key, encode(&self.machine), session.lease)];
+            session.presence_at = self.commit(Txn { guards, ops }).await?;
+            session.presence = Some(self.machine.clone());
         }
         Ok(())
     }

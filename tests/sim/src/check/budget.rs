@@ -11,7 +11,7 @@ use crate::store::{Key, Revision, Value, Write};
 use crate::world::{M, Ms, TTL};
 use fleet_model::deploy::Stage;
 use fleet_model::readiness::Readiness;
-use fleet_model::{Assignment, Cause, Rule, State, Unit, UnitName};
+use fleet_model::{Assignment, Cause, Reason, Rule, State, Unit, UnitName};
 use std::collections::BTreeMap;
 
 /// The default `ReadySec=`.
@@ -52,6 +52,10 @@ enum Kind {
 
 fn instance(m: M, text: &Recipe) -> Instance {
     (text.name.clone(), text.traits.global.then_some(m))
+}
+
+fn are_kin(one: &UnitName, other: &UnitName) -> bool {
+    one == other || (one.instance().is_some() && one.prefix() == other.prefix())
 }
 
 fn batch(text: &Recipe) -> usize {
@@ -200,14 +204,11 @@ impl Picture {
         let down = &mut self.disruptions.down;
         let since = self.now;
         down.insert(instance(m, text), Disruption { since, ..decided });
-        let is_kin = |(other, _): &Instance| {
-            other == name || (other.template().is_some() && other.template() == name.template())
-        };
         let kin: Vec<_> = self
             .disruptions
             .down
             .iter()
-            .filter(|it| is_kin(it.0))
+            .filter(|((other, _), _)| are_kin(name, other))
             .collect();
         self.require(kin.len() <= batch(text), Promise::P9, || {
             format!("{name} is stopped on m{m}, and so these are down at once: {kin:?}")
@@ -235,6 +236,19 @@ impl Picture {
         })
     }
 
+    /// Whether another copy that serves has yet to get the version of a rollout.
+    fn may_spread(&self, name: &UnitName) -> bool {
+        self.store.assignments().any(|(m, other, it)| {
+            let unit = self.wanted(other).filter(|unit| is_rolled(unit));
+            are_kin(name, other)
+                && self.serves(m, other)
+                && unit.is_some_and(|unit| {
+                    unit.text != it.unit.text
+                        || self.find(m, other).and_then(|it| it.loaded) != Some(recipe(&unit.text))
+                })
+        })
+    }
+
     /// Whether the instance would be down by now without the planned change, too.
     fn is_void(&self, name: &UnitName, disruption: &Disruption) -> bool {
         let unit = self.wanted(name).filter(|it| it.desired == State::Launched);
@@ -243,13 +257,19 @@ impl Picture {
         let may_go_back = is_rolled(unit) && matches!(stage, Some(Stage::Rolling | Stage::Failed));
         let never_serves = match recipe(&unit.text).traits.program {
             Program::Daemon => false,
-            Program::Crasher => !may_go_back,
+            Program::Crasher => {
+                !may_go_back && (disruption.kind != Kind::Update || !self.may_spread(name))
+            }
             _ => true,
         };
         let absent_since = self.disruptions.absent_since.get(&disruption.on);
         let is_gone = absent_since.is_some_and(|since| self.now >= since + TTL);
-        let pending = self.plan(name).and_then(|plan| plan.pending.as_ref());
-        let has_no_machine = pending.is_some_and(|reason| !reason.is_transient());
+        let plan = self.plan(name);
+        let has_no_machine = plan.is_some_and(|plan| match &plan.pending {
+            // Nothing suited it when it had stopped, though a later move may make room.
+            Some(Reason::NoEligibleMachine { .. }) if plan.travel.is_none() => true,
+            pending => pending.as_ref().is_some_and(|it| !it.is_transient()),
+        });
         never_serves
             || match disruption.kind {
                 Kind::Update => is_gone || (has_no_machine && absent_since.is_none()),

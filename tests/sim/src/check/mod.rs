@@ -12,7 +12,7 @@ mod verdicts;
 
 use crate::catalog::Recipe;
 use crate::history::{Fact, History, Local};
-use crate::store::Records;
+use crate::store::{Records, Revision};
 use crate::world::{M, Ms};
 use fleet_model::{Serial, UnitName};
 use std::collections::BTreeMap;
@@ -112,6 +112,8 @@ struct Spot {
     forsaken: Option<Forsaken>,
     /// A rewind changed what the store says about it.
     rewound: bool,
+    /// When its machine last gave the assignment back.
+    handed_over_at: Revision,
     /// It has been assigned here as a unit that cannot move.
     was_tied: bool,
 }
@@ -161,8 +163,8 @@ impl Picture {
             Fact::Wrote(writer, revision, writes) => {
                 for write in writes {
                     self.moved(*writer, write)?;
-                    self.rolled(write)?;
-                    self.wrote(*writer, write)?;
+                    self.rolled(*writer, write)?;
+                    self.wrote(*writer, *revision, write)?;
                     self.store.apply(*revision, write.clone());
                 }
             }

@@ -5,8 +5,17 @@ use crate::catalog::{Program, Recipe, capacity, family, recipe};
 use crate::history::Writer;
 use crate::store::{Key, Revision, Value, Write};
 use crate::world::M;
-use fleet_model::moves::Stay;
+use fleet_model::moves::{Stay, is_own_failure};
 use fleet_model::{Assignment, Cause, Plan, Progress, UnitName};
+
+/// The unit, and all that `MachineOf=` ties to it.
+fn group(name: &UnitName) -> impl Iterator<Item = &UnitName> {
+    let lead = |unit: &'static Recipe| unit.traits.peer.as_ref().unwrap_or(&unit.name);
+    let own = family(name).find(|it| it.name == *name).map(lead);
+    family(name)
+        .filter(move |it| Some(lead(it)) == own)
+        .map(|it| &it.name)
+}
 
 impl Picture {
     /// Called before the write is applied.
@@ -24,7 +33,7 @@ impl Picture {
         (0..self.hosts.len()).any(|m| self.hosts[m].is_up && self.is_well(m, name))
     }
 
-    fn is_well(&self, m: M, name: &UnitName) -> bool {
+    pub(super) fn is_well(&self, m: M, name: &UnitName) -> bool {
         self.store
             .status(m, name)
             .is_some_and(|status| status.progress == Progress::Settled)
@@ -39,7 +48,13 @@ impl Picture {
         let (drained, text) = (self.is_drained(m), recipe(&assignment.unit.text));
         let caused = match &assignment.withdrawn {
             None => {
-                let new = self.store.assignment(m, name).is_none() && self.store.hold(m).is_none();
+                // An update may cross the machine's handing the unit over. It then does so again.
+                let crossed = self
+                    .find(m, name)
+                    .is_some_and(|it| it.handed_over_at > seen);
+                let new = self.store.assignment(m, name).is_none()
+                    && self.store.hold(m).is_none()
+                    && !crossed;
                 return self.require(!(new && known && drained), Promise::Moves, || {
                     format!("{name} is placed on the drained m{m}")
                 });
@@ -98,7 +113,8 @@ impl Picture {
             let updates = plan
                 .and_then(|plan| plan.travel.as_ref())
                 .map(|it| &it.updates);
-            self.require(updates.is_none_or(Vec::is_empty), Promise::Rollouts, || {
+            let is_over = updates.is_none_or(Vec::is_empty) || self.holds_others_back(name);
+            self.require(is_over, Promise::Rollouts, || {
                 format!("{name} is still being updated: {updates:?}")
             })?;
             // A machine on hold keeps what it has, whether or not that fits.
@@ -107,7 +123,7 @@ impl Picture {
                 Promise::Moves,
                 || format!("m{m} is overbooked"),
             )?;
-            let grouped = family(name).any(|it| it.traits.peer.is_some());
+            let grouped = group(name).any(|other| other != name);
             let elsewhere =
                 (0..self.hosts.len()).any(|other| other != m && self.suits(other, text));
             let has_failed = |unit| {
@@ -120,7 +136,11 @@ impl Picture {
                 Some(Stay::Global) => text.traits.global,
                 Some(Stay::Pinned { .. }) => !assignment.movable,
                 Some(Stay::Paused { unit }) => !self.runs_well(unit) && has_failed(unit),
-                Some(Stay::Behind { unit, .. }) => !self.runs_well(unit) && !has_failed(unit),
+                Some(Stay::Behind { unit, reason }) => group(unit).any(|it| {
+                    self.wanted(it).is_some()
+                        && !self.runs_well(it)
+                        && has_failed(it) == is_own_failure(reason)
+                }),
                 Some(Stay::Nowhere { .. }) if self.is_drained(m) => grouped || !elsewhere,
                 Some(Stay::Nowhere { .. } | Stay::Exhausted) => text.traits.patience.is_some(),
                 Some(_) => false,

@@ -3,16 +3,19 @@
 
 use super::budget::is_rolled;
 use super::{Picture, Promise, Verdict};
-use crate::catalog::{Program, family, recipe};
-use crate::store::{Key, Value, Write};
+use crate::catalog::{Program, Recipe, family, recipe};
+use crate::history::Writer;
+use crate::store::{Key, Revision, Value, Write, number};
 use crate::world::M;
-use fleet_model::deploy::{Failure, Stage};
-use fleet_model::{Progress, State, Unit, UnitName};
+use fleet_model::deploy::{Blocked, Failure, Stage};
+use fleet_model::{Assignment, State, Unit, UnitName};
 
 impl Picture {
     /// Called before the write is applied.
-    pub(super) fn rolled(&self, write: &Write) -> Verdict {
-        let (Key::Rollout, Some(Value::Rollout(new))) = write else {
+    pub(super) fn rolled(&self, writer: Writer, write: &Write) -> Verdict {
+        let (Writer::Engine { seen, .. }, (Key::Rollout, Some(Value::Rollout(new)))) =
+            (writer, write)
+        else {
             return Ok(());
         };
         let was_rolling = self
@@ -20,27 +23,63 @@ impl Picture {
             .rollout()
             .is_some_and(|old| old.stage == Stage::Rolling);
         match (new.stage, &new.failure) {
-            (Stage::Done, _) => self.ended_well(),
+            (Stage::Done, _) => self.ended_well(seen),
+            (Stage::RolledBack, _) => self.went_back(seen),
             (Stage::Failed, Some(failure)) if was_rolling => self.blamed(failure),
             _ => Ok(()),
         }
     }
 
-    fn ended_well(&self) -> Verdict {
-        let crasher = self.store.assignments().find(|(m, name, assignment)| {
-            let serial = assignment.unit.serial;
-            let status = self.store.status(*m, name).filter(|it| it.serial == serial);
-            self.paced(name)
-                .is_some_and(|unit| unit.serial == serial && unit.stop == serial)
-                && self.store.get(&Key::Presence(*m)).is_some()
-                && self.store.hold(*m).is_none()
-                && assignment.withdrawn.is_none()
-                && status.is_some_and(|status| matches!(status.progress, Progress::Blocked(_)))
-                && recipe(&assignment.unit.text).traits.program == Program::Crasher
-        });
-        self.require(crasher.is_none(), Promise::Rollouts, || {
-            format!("a rollout is done, with {crasher:?}")
+    /// The copies that the rollout has in hand, on machines that the engine knew to be at work.
+    fn rolled_copies(&self, seen: Revision) -> impl Iterator<Item = (&Unit, &Assignment)> {
+        self.store.assignments().filter_map(move |(m, name, copy)| {
+            let is_known = |key| self.store.written(&key) <= seen;
+            let at_work = self.store.get(&Key::Presence(m)).is_some()
+                && self.store.hold(m).is_none()
+                && [Key::Presence(m), Key::Unit(name.clone())]
+                    .into_iter()
+                    .all(is_known);
+            let unit = self
+                .paced(name)
+                .filter(|_| at_work && copy.withdrawn.is_none());
+            Some((unit?, copy))
         })
+    }
+
+    fn ended_well(&self, seen: Revision) -> Verdict {
+        let since = self.store.rollout().map_or(0, |it| it.since);
+        let wrong = self.rolled_copies(seen).find(|(unit, copy)| {
+            let crashes = recipe(&unit.text).traits.program == Program::Crasher;
+            unit.text != copy.unit.text || (crashes && unit.stop >= since)
+        });
+        self.require(wrong.is_none(), Promise::Rollouts, || {
+            format!("a rollout is done, with {wrong:?}")
+        })
+    }
+
+    fn went_back(&self, seen: Revision) -> Verdict {
+        let wrong = self.rolled_copies(seen).find(|(unit, copy)| {
+            let part = unit.book.rolling.as_ref();
+            unit.text != copy.unit.text || part.is_some_and(|it| it.previous.is_some())
+        });
+        self.require(wrong.is_none(), Promise::Rollouts, || {
+            format!("a rollout has gone back, but for {wrong:?}")
+        })
+    }
+
+    /// Whether the unit has failed with a version that others of its family have yet to get.
+    pub(super) fn holds_others_back(&self, name: &UnitName) -> bool {
+        let waits = |(_, other, copy): (_, &UnitName, &Assignment)| {
+            let unit = self.wanted(other).filter(|unit| is_rolled(unit));
+            family(name).any(|it| it.name == *other)
+                && unit
+                    .is_some_and(|unit| unit.text != copy.unit.text || unit.stop != copy.unit.stop)
+        };
+        let crashes = |it: &Recipe| {
+            let unit = self.wanted(&it.name);
+            it.traits.program == Program::Crasher && unit.is_some_and(|unit| unit.text == it.text)
+        };
+        family(name).any(crashes) && self.store.assignments().any(waits)
     }
 
     /// A sidekick answers for its peer too, which it may have taken down.
@@ -69,13 +108,15 @@ impl Picture {
     }
 
     /// Whether a copy may still have its old version at rest: its machine is down, or an instance
-    /// that moved before it has no machine.
+    /// that went before it has failed or has no machine.
     pub(super) fn awaits_turn(&self, m: M, name: &UnitName) -> bool {
         let is_stranded = |other: &UnitName| {
             self.plan(other).is_some_and(|it| it.moving().is_some()) && !self.runs_well(other)
         };
         self.wanted(name).is_some_and(is_rolled)
-            && (!self.hosts[m].is_up || family(name).any(|it| is_stranded(&it.name)))
+            && (!self.hosts[m].is_up
+                || self.holds_others_back(name)
+                || family(name).any(|it| is_stranded(&it.name)))
     }
 
     pub(super) fn rollouts_settled(&self) -> Verdict {
@@ -84,7 +125,17 @@ impl Picture {
             .rollout()
             .filter(|record| !record.stage.is_over());
         let blocked = open.and_then(|record| record.blocked.as_ref());
-        let has_reason = blocked.is_some_and(|blocked| !self.runs_well(&blocked.copy.unit));
+        let has_reason =
+            blocked.is_some_and(
+                |Blocked { copy, .. }| match copy.machine.as_ref().map(number) {
+                    Some(m) => {
+                        !self.hosts[m].is_up
+                            || !self.is_well(m, &copy.unit)
+                            || self.holds_others_back(&copy.unit)
+                    }
+                    None => !self.runs_well(&copy.unit),
+                },
+            );
         self.require(open.is_none() || has_reason, Promise::Rollouts, || {
             format!("{open:?} never ends")
         })

@@ -12,7 +12,7 @@ const REJOIN: Ms = TTL / 2;
 
 impl Picture {
     /// Called before the write is applied.
-    pub(super) fn wrote(&mut self, writer: Writer, write: &Write) -> Verdict {
+    pub(super) fn wrote(&mut self, writer: Writer, revision: Revision, write: &Write) -> Verdict {
         match (writer, write) {
             (_, (Key::Unit(name), new)) => self.commanded(name, new.as_ref()),
             (_, (Key::Hold(m), Some(Value::Hold(hold)))) if hold.stage == HoldStage::Released => {
@@ -37,7 +37,10 @@ impl Picture {
                 Some(_) => self.withdrawn(*m, name)?,
                 None => self.taken(*m, name)?,
             },
-            (_, (Key::Assignment(m, name), None)) => self.spot(*m, name).dismissed = true,
+            (_, (Key::Assignment(m, name), None)) => {
+                let spot = self.spot(*m, name);
+                (spot.dismissed, spot.handed_over_at) = (true, revision);
+            }
             _ => {}
         }
         Ok(())
@@ -175,6 +178,7 @@ impl Picture {
             host.may_follow |= blind && (same_cluster || records.get(&Key::Cluster).is_some());
         }
         for ((m, name), spot) in &mut self.spots {
+            spot.handed_over_at = 0;
             let same = old.assignment(*m, name) == records.assignment(*m, name)
                 && old.unit(name) == records.unit(name);
             if !same || spot.forsaken.is_some() {

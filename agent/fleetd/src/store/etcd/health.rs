@@ -46,14 +46,29 @@ pub async fn survey(settings: Arc<EtcdSettings>) -> StoreHealth {
         if !listed && !done.members.is_empty() {
             listed = true;
             let others = done.members.iter().filter(|m| Some(m.id()) != done.id);
-            for url in others.flat_map(|member| urls_to_try(member, &settings.endpoints)) {
+            for url in others.flat_map(|it| urls_to_try(it, &done.members, &settings.endpoints)) {
                 asking.push(probe(&settings, url.clone()));
             }
         }
         probes.push(done);
     }
     probes.sort_by(|a, b| a.url.cmp(&b.url));
-    conclude(&probes, &settings.endpoints)
+    let mut health = conclude(&probes, &settings.endpoints);
+    // With a member in trouble there is a problem already, and a write might hang.
+    if health.members.iter().all(|member| member.trouble.is_none())
+        && let Some(sound) = probes.iter().find(|probe| probe.trouble.is_none())
+    {
+        let fault = try_writing(&settings, sound.url.clone()).await.err();
+        let refusal = fault.filter(|fault| fault.kind == Kind::Refused);
+        health.refusal = refusal.map(|fault| fault.cause);
+    }
+    health
+}
+
+async fn try_writing(settings: &Arc<EtcdSettings>, url: String) -> Result<(), Fault> {
+    let link = Link::open(settings.clone(), url).await?;
+    link.log_in().await?;
+    check_by_writing(&link).await
 }
 
 /// Fails with [`Kind::Full`] while etcd's alarm says so. It needs neither a disk nor a majority.
@@ -66,8 +81,8 @@ pub async fn check_writable(link: &Link) -> Result<(), Fault> {
     }
 }
 
-/// For a user who may not see the status. A full etcd turns away a transaction with a put before
-/// it looks at the guards, and this guard never holds, so nothing is stored.
+/// An etcd that is full, or whose user may only read, turns away a transaction with a put before it
+/// looks at the guards. This guard never holds, so nothing is stored.
 async fn check_by_writing(link: &Link) -> Result<(), Fault> {
     let key = link.prefix();
     let txn = &Txn::new()
@@ -79,14 +94,19 @@ async fn check_by_writing(link: &Link) -> Result<(), Fault> {
 
 /// The member's own URLs, unless it is asked anyway. Never one without TLS where the configured
 /// ones have it, since the password would go there.
-fn urls_to_try<'a>(member: &'a Member, configured: &[String]) -> Vec<&'a String> {
-    let urls = member.client_urls();
-    if urls.iter().any(|url| is_among(url, configured)) {
+fn urls_to_try<'a>(member: &'a Member, all: &[Member], configured: &[String]) -> Vec<&'a String> {
+    // Each member may list a loopback URL too, and that one leads to none of the others.
+    let is_shared = |url: &str| {
+        let mut others = all.iter().filter(|other| other.id() != member.id());
+        others.any(|other| is_among(url, other.client_urls()))
+    };
+    let urls = member.client_urls().iter().filter(|url| !is_shared(url));
+    if urls.clone().any(|url| is_among(url, configured)) {
         return Vec::new();
     }
     let is_plain = |url: &String| url.starts_with("http:");
     let plain_will_do = configured.iter().any(is_plain);
-    let usable = urls.iter().filter(|url| plain_will_do || !is_plain(url));
+    let usable = urls.filter(|url| plain_will_do || !is_plain(url));
     usable
         .filter(|url| EtcdSettings::check_endpoint(url).is_ok())
         .collect()

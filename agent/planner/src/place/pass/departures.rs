@@ -9,6 +9,7 @@ use super::group::{Group, Unsuited};
 use crate::place::agenda::Topic;
 use crate::place::rebalance::keeps_spread;
 use crate::place::state::{Condition, Fit, literal_peers, template_or_self};
+use fleet_model::deploy::Stage;
 use fleet_model::moves::{Motive, Move, Stay, is_own_failure};
 use fleet_model::{Cause, Exclusion, Failover, MachineId, Reason, Rule, UnitName};
 use std::collections::BTreeMap;
@@ -164,6 +165,13 @@ impl Pass<'_> {
         rollouts.any(|(rollout, _)| !rollout.is_stalled())
     }
 
+    /// Why the units' records still have a version that has failed, which a move would start.
+    fn kept_from_going_back(&self, names: &[UnitName]) -> Option<Reason> {
+        let rollouts = names.iter().filter_map(|it| self.state.rollout_of(it));
+        let mut failed = rollouts.filter(|(rollout, _)| rollout.stage == Stage::Failed);
+        failed.find_map(|(rollout, _)| Some(rollout.blocked.as_ref()?.reason.clone()))
+    }
+
     /// Says why the units may not leave now, and notes what could change that.
     fn await_turn(
         &mut self,
@@ -192,6 +200,7 @@ impl Pass<'_> {
         if motive == Motive::Failures {
             return Ok(());
         }
+        self.kept_from_going_back(names).map_or(Ok(()), nowhere)?;
         let is_arriving = |name| {
             self.state
                 .moving(name)
@@ -204,9 +213,13 @@ impl Pass<'_> {
         }
         if let Err(refusal) = self.budget.check(self.state, &copies(names, from)) {
             self.awaited.extend(refusal.topics);
-            return Err(refusal
-                .behind
-                .map_or(Stay::Queued, |it| Stay::behind(it.copy.unit, it.reason)));
+            return Err(refusal.behind.map_or(Stay::Queued, |blocked| {
+                let (unit, reason) = (blocked.copy.unit, blocked.reason);
+                match self.state.moving(&unit) {
+                    Some(_) => Stay::behind(unit, reason),
+                    None => Stay::Behind { unit, reason },
+                }
+            }));
         }
         // Each move of a rebalance was checked against the spread that the earlier ones leave.
         let mut ahead = names.iter().flat_map(|it| self.state.moves_ahead_of(it));

@@ -10,7 +10,7 @@ use crate::place::agenda::Topic;
 use crate::place::budget::{Change, Instance, is_down};
 use crate::place::state::{MachineState, template_or_self};
 use fleet_model::deploy::{Blocked, Copy, Failure, Rollout, Stage};
-use fleet_model::{MachineId, Reason, Rule, UnitName};
+use fleet_model::{MachineId, Reason, UnitName};
 use std::collections::BTreeSet;
 
 /// How many of the copies that are changing a rollout's record names.
@@ -38,12 +38,11 @@ impl Pass<'_> {
         self.awaited.extend(survey.changes_at.map(Topic::Time));
         let mut new = Rollout {
             held: survey.held.as_ref().and_then(held_machine),
-            blocked: None,
             ..old.clone()
         };
         match survey.failure {
             Some((copy, reason)) => {
-                new.stage = Stage::Failed;
+                (new.stage, new.blocked) = (Stage::Failed, None);
                 new.failure = Some(Failure {
                     copy,
                     reason,
@@ -63,32 +62,44 @@ impl Pass<'_> {
 
     fn take_turns(&mut self, survey: Survey, rollout: &mut Rollout) {
         let mut instances: Vec<(Instance, Standing)> = survey.instances.into_iter().collect();
+        // A new leader's clocks start again, but a wait that was over stays over.
+        let has_waited = rollout.blocked.take().is_some();
         rollout.total = instances.len();
         rollout.done = instances.iter().filter(|it| it.1.is_done()).count();
         let changing = instances.iter().filter_map(|it| it.1.changing.clone());
         rollout.current = changing.take(NAMED).collect();
-        if rollout.done == rollout.total && survey.held.is_none() {
+        if rollout.done == rollout.total && survey.held.is_none() && survey.untried.is_empty() {
             rollout.stage = match rollout.stage {
                 Stage::Rolling => Stage::Done,
                 _ => Stage::RolledBack,
             };
             return;
         }
-        // What is down anyway goes first, and then the copy that condemned the version.
+        // What is down anyway goes first, and then the copy that condemned the version. A global
+        // unit leaves no machine for good until the version has been tried on the others.
         let blamed = rollout.failure.as_ref().map(|it| &it.copy);
         instances.retain(|(_, standing)| !standing.is_done());
-        instances.sort_by_cached_key(|(instance, Standing { outdated, .. })| {
-            let is_blamed = |(unit, id): &(_, _)| {
-                blamed.is_some_and(|it| it.unit == *unit && it.machine.as_ref() == Some(id))
-            };
-            (
-                !is_down(self.state, instance, outdated),
-                !outdated.iter().any(is_blamed),
-            )
-        });
+        instances.sort_by_cached_key(
+            |(
+                instance,
+                Standing {
+                    outdated, leaves, ..
+                },
+            )| {
+                let is_blamed = |(unit, id): &(_, _)| {
+                    blamed.is_some_and(|it| it.unit == *unit && it.machine.as_ref() == Some(id))
+                };
+                (
+                    !is_down(self.state, instance, outdated),
+                    !outdated.iter().any(is_blamed),
+                    *leaves,
+                )
+            },
+        );
         let (mut goes_on, mut blocked) = (false, None);
         for (_, standing) in instances {
             let obstacle = match standing.blocked {
+                None if standing.misfit.is_some() => continue,
                 None if standing.waits || standing.outdated.is_empty() => None,
                 None => self.take_turn(&standing.outdated),
                 obstacle => obstacle,
@@ -96,7 +107,9 @@ impl Pass<'_> {
             goes_on |= obstacle.is_none() || standing.changing.is_some();
             blocked = blocked.or(obstacle);
         }
-        rollout.blocked = blocked.or(survey.held).filter(|_| !goes_on);
+        goes_on |= !has_waited && survey.untried.values().any(|it| it.may_reboot);
+        let away = survey.untried.into_values().next().map(|it| it.blocked);
+        rollout.blocked = blocked.or(survey.held).or(away).filter(|_| !goes_on);
     }
 
     /// Begins the change if it can. Returns what is in its way, if waiting does not remove that.
@@ -122,10 +135,8 @@ impl Pass<'_> {
         let state = &*self.state;
         let rules = &state.unit(name).filter(|it| !it.rules.global)?.rules;
         let group = state.members(name);
-        let suits = |(id, machine): &(&MachineId, &MachineState)| {
-            let objection = machine.objection(id, name, rules, &group);
-            objection.as_ref().is_none_or(Rule::is_transient)
-        };
+        let suits =
+            |(id, machine): &(&MachineId, &MachineState)| machine.may_suit(id, name, rules, &group);
         if suits(&(home, state.machine(home)?)) {
             return None;
         }

@@ -2,7 +2,7 @@
 
 use crate::Time;
 use crate::place::budget::{Instance, instance_of};
-use crate::place::state::{Condition, State};
+use crate::place::state::{Condition, State, template_or_self};
 use fleet_model::deploy::{Blocked, Copy, Rolling, Rollout, Stage};
 use fleet_model::moves::Update;
 use fleet_model::{MachineId, Reason, Rules, UnitName};
@@ -17,7 +17,16 @@ pub struct Survey {
     pub failure: Option<(Copy, Reason)>,
     /// The first copy that the rollout needs, on a machine that is on hold.
     pub held: Option<Blocked>,
+    /// For each template whose new version can be tried only on lost machines, the first such copy.
+    /// Were the rollout to end, a bad version could not go back once they return.
+    pub untried: BTreeMap<UnitName, Untried>,
     pub changes_at: Option<Time>,
+}
+
+pub struct Untried {
+    pub blocked: Blocked,
+    /// The machine has only just gone.
+    pub may_reboot: bool,
 }
 
 #[derive(Default)]
@@ -29,11 +38,20 @@ pub struct Standing {
     /// A copy that has not got the version must wait for a machine, which is expected back.
     pub waits: bool,
     pub blocked: Option<Blocked>,
+    /// A global copy that the new version takes off its machine.
+    pub leaves: bool,
+    /// Other units keep a global copy's new version off every machine. Their own new versions may
+    /// yet make room for it.
+    pub misfit: Option<(Copy, Reason)>,
 }
 
 impl Standing {
     pub fn is_done(&self) -> bool {
-        self.outdated.is_empty() && self.changing.is_none() && !self.waits && self.blocked.is_none()
+        self.outdated.is_empty()
+            && self.changing.is_none()
+            && !self.waits
+            && self.blocked.is_none()
+            && self.misfit.is_none()
     }
 }
 
@@ -42,6 +60,10 @@ enum Finding {
     Irrelevant,
     Done,
     Outdated(MachineId),
+    Leaves(MachineId),
+    Misfit(Reason),
+    /// Its machine was lost before the version was tried there.
+    Untried(MachineId),
     Changing(Option<Time>),
     Waits(Option<Time>),
     Blocked(Reason),
@@ -88,7 +110,24 @@ impl Survey {
                 survey.note(&case, None, finding);
             }
         }
+        survey.conclude();
         survey
+    }
+
+    fn conclude(&mut self) {
+        if !self.untried.is_empty() {
+            for (lead, _) in self.instances.keys() {
+                self.untried.remove(&template_or_self(lead));
+            }
+        }
+        let mut standings = self.instances.values();
+        if standings
+            .clone()
+            .all(|it| it.is_done() || it.misfit.is_some())
+        {
+            let misfit = standings.find_map(|it| it.misfit.clone());
+            self.failure = self.failure.take().or(misfit);
+        }
     }
 
     fn note(&mut self, case: &Case, id: Option<&MachineId>, finding: Finding) {
@@ -103,16 +142,33 @@ impl Survey {
                 self.held.get_or_insert(Blocked::new(copy, reason));
                 return;
             }
-            Finding::Changing(at) | Finding::Waits(at) => {
-                self.changes_at = self.changes_at.into_iter().chain(at).min();
+            Finding::Untried(machine) => {
+                let wait = state.while_it_may_reboot(&machine);
+                self.expect_change(wait.as_ref().and_then(Condition::changes_at));
+                let blocked = Blocked::new(copy, Reason::MachineAway { machine });
+                let template = self.untried.entry(template_or_self(state.lead(name)));
+                let may_reboot = false;
+                template
+                    .or_insert(Untried {
+                        blocked,
+                        may_reboot,
+                    })
+                    .may_reboot |= wait.is_some();
+                return;
             }
+            Finding::Changing(at) | Finding::Waits(at) => self.expect_change(at),
             _ => {}
         }
         let instance = instance_of(state, name, id);
         let is_lead = instance.0 == *name;
         let standing = self.instances.entry(instance).or_default();
         match finding {
-            Finding::Irrelevant | Finding::Done => {}
+            Finding::Irrelevant | Finding::Untried(_) | Finding::Done => {}
+            Finding::Leaves(id) => {
+                standing.outdated.push((name.clone(), id));
+                standing.leaves = true;
+            }
+            Finding::Misfit(reason) => standing.misfit = Some((copy, reason)),
             Finding::Outdated(id) if is_lead => standing.outdated.insert(0, (name.clone(), id)),
             Finding::Outdated(id) => standing.outdated.push((name.clone(), id)),
             Finding::Changing(_) => drop(standing.changing.get_or_insert(copy)),
@@ -124,6 +180,10 @@ impl Survey {
             Finding::Failed(_) if case.going_back => {}
             Finding::Failed(reason) => drop(self.failure.get_or_insert((copy, reason))),
         }
+    }
+
+    fn expect_change(&mut self, at: Option<Time>) {
+        self.changes_at = self.changes_at.into_iter().chain(at).min();
     }
 }
 
@@ -171,8 +231,23 @@ impl Case<'_> {
                 | Reason::DiskTrouble { .. }
                 | Reason::SystemdTrouble { .. }),
             ) if is_new && !self.going_back => Finding::Blocked(reason),
-            Condition::Stranded(_) => Finding::Irrelevant,
+            Condition::Stranded(_) => match id.filter(|_| is_new) {
+                Some(id) if self.state.machine(id).is_some_and(|it| it.is_lost()) => {
+                    match self.state.was_ready(id, self.name) {
+                        true => Finding::Irrelevant,
+                        false => self.untried(id),
+                    }
+                }
+                _ => Finding::Irrelevant,
+            },
             _ => Finding::Done,
+        }
+    }
+
+    fn untried(&self, id: &MachineId) -> Finding {
+        match self.going_back {
+            true => Finding::Irrelevant,
+            false => Finding::Untried(id.clone()),
         }
     }
 
@@ -182,7 +257,12 @@ impl Case<'_> {
             return Finding::Irrelevant;
         };
         if machine.is_lost() {
-            return Finding::Irrelevant;
+            // A fenced copy fails over when its fence has run out.
+            let old = state.assignment(id, self.name);
+            return match old.is_some_and(|it| it.movable && !machine.has_lost(it)) {
+                true => Finding::Waits(None),
+                false => self.untried(id),
+            };
         }
         if let Some(reason) = machine.obstacle(id) {
             return Finding::Blocked(reason);
@@ -202,7 +282,25 @@ impl Case<'_> {
         let may_fail = !self.going_back && so_far.failure.is_none();
         let unsuited = may_fail && suited && machine.mismatch(id, &spec.rules).is_some();
         let hopeless = unsuited.then(|| self.suits_no_machine(&spec.rules));
-        hopeless.flatten().unwrap_or(Finding::Outdated(id.clone()))
+        match hopeless.flatten() {
+            Some(finding) => finding,
+            None if spec.rules.global && !machine.may_suit(id, self.name, &spec.rules, &[]) => {
+                self.leaves(id, &spec.rules)
+            }
+            None => Finding::Outdated(id.clone()),
+        }
+    }
+
+    /// No copy of a global unit looks for another machine, so none would find out that there is none.
+    fn leaves(&self, id: &MachineId, rules: &Rules) -> Finding {
+        let (state, name) = (self.state, self.name);
+        let mut present = state.present();
+        match self.going_back || present.any(|(id, it)| it.may_suit(id, name, rules, &[])) {
+            true => Finding::Leaves(id.clone()),
+            false => {
+                Finding::Misfit(state.exclusions_by(|id, it| it.objection(id, name, rules, &[])))
+            }
+        }
     }
 
     /// That no machine meets a `MachineID=` or `MachineMetadata=` is known before anything stops.

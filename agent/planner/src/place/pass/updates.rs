@@ -4,7 +4,6 @@ use super::Pass;
 use crate::place::agenda::Topic;
 use crate::place::budget::{Change, Instance, instance_of};
 use crate::place::state::{Condition, template_or_self};
-use fleet_model::deploy::Stage;
 use fleet_model::moves::Update;
 use fleet_model::{Cause, MachineId, UnitName};
 use std::collections::BTreeMap;
@@ -95,20 +94,23 @@ impl Pass<'_> {
         if state.updates(name).is_empty() {
             return;
         }
-        // A failure counts until the copy has gone back. After that, there is no version to try.
-        let rollout = state.rollout_of(name).map(|(rollout, _)| rollout.stage);
-        let may_go_back = matches!(rollout, Some(Stage::Rolling | Stage::Failed));
+        let may_go_back = state.may_go_back(name);
         let home = state.home(name).filter(|_| !state.is_global(name));
         let mut updates = Vec::new();
         for update in state.updates(name) {
             let condition = match state.update_condition(name, update) {
-                Some(Condition::Failed(_)) if !may_go_back => continue,
+                // A failure counts until the copy has gone back. With no version left to try, it
+                // still keeps the one that failed from the instances that serve.
+                Some(Condition::Failed(_)) if !may_go_back && !state.would_spread(name) => continue,
                 Some(condition) if !condition.is_good() => condition,
                 _ => continue,
             };
-            // Its lead, and a machine that it has left, make it due through its template.
+            // Its lead, a machine that it has left and the other instances make it due
+            // through its template.
             let template = Topic::Template(template_or_self(state.lead(name)));
-            let is_tied = update.with_lead || state.home(name).is_none();
+            let is_tied = update.with_lead
+                || state.home(name).is_none()
+                || matches!(condition, Condition::Failed(_));
             self.awaited.extend(is_tied.then_some(template));
             self.awaited.extend(condition.changes_at().map(Topic::Time));
             let mut update = update.clone();

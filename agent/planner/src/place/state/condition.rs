@@ -67,7 +67,7 @@ impl State {
                 None => Condition::Stranded(Reason::MachineAway { machine }),
             };
         }
-        if !machine.is_present() || machine.is_shutting_down() || machine.is_ahead_of_store() {
+        if !machine.is_current() {
             return Condition::Away(None);
         }
         let unit = &copy.assignment.unit;
@@ -129,10 +129,16 @@ impl State {
         let mut leaving = self.copies(name).filter(|(_, _, copy)| !copy.is_live());
         leaving.find_map(|(id, machine, _)| {
             // An unfit machine still gives back what it never loaded.
-            let is_loaded = self.last_report(id, name).is_some_and(|it| it.is_loaded);
-            machine
-                .obstacle(id)
-                .filter(|_| is_loaded || machine.is_frozen())
+            let report = self.last_report(id, name);
+            let is_loaded = report.is_some_and(|it| it.is_loaded);
+            let obstacle = machine.obstacle(id);
+            let obstacle = obstacle.filter(|_| is_loaded || machine.is_frozen());
+            obstacle.or_else(|| {
+                report
+                    .filter(|_| machine.is_present())?
+                    .stop_refusal()
+                    .cloned()
+            })
         })
     }
 
@@ -186,7 +192,7 @@ impl State {
             return match (self.stuck_stop(name), self.lasting_reason(name)) {
                 (Some(reason), _) => Some(Condition::Stranded(reason)),
                 (None, None) => Some(Condition::Away(None)),
-                (None, Some(reason)) if update.displaced => Some(Condition::Failed(reason.clone())),
+                (None, Some(reason)) if update.displaced => Some(self.displaced(name, reason)),
                 (None, Some(_)) => self.while_it_may_reboot(&update.machine),
             };
         };
@@ -205,6 +211,30 @@ impl State {
             }
             own => own,
         })
+    }
+
+    /// The copy has left its machine for the new version, and found no other. That is the
+    /// version's doing, unless a machine that suits it has closed meanwhile.
+    fn displaced(&self, name: &UnitName, reason: &Reason) -> Condition {
+        let (rules, group) = (self.rules(name), self.members(name));
+        let lacks_machine = matches!(
+            reason,
+            Reason::NoEligibleMachine { .. } | Reason::NoMachines
+        );
+        let closed = self
+            .machines()
+            .filter(|(_, it)| lacks_machine && it.closed().is_some());
+        let mut rebooting = None;
+        for (id, machine) in closed {
+            if !machine.is_present() {
+                // Its metadata is not in the store.
+                let wait = self.while_it_may_reboot(id);
+                rebooting = rebooting.or(wait.filter(|_| rules.names_machine(id)));
+            } else if machine.may_suit(id, name, rules, &group) {
+                return Condition::Stranded(reason.clone());
+            }
+        }
+        rebooting.unwrap_or_else(|| Condition::Failed(reason.clone()))
     }
 
     /// A rollout waits for one `agent_ttl` for a machine that goes down when it needs it. Going on

@@ -120,6 +120,12 @@ impl MachineState {
         self.presence.as_ref().is_some_and(|it| it.leaving)
     }
 
+    /// Whether its statuses say how its copies are doing now.
+    pub fn is_current(&self) -> bool {
+        let is_reporting = |it: &Machine| !it.leaving && !it.unreported;
+        self.presence.as_ref().is_some_and(is_reporting) && !self.is_ahead_of_store()
+    }
+
     pub fn is_on_hold(&self) -> bool {
         self.hold()
             .is_some_and(|hold| hold.stage != HoldStage::Released)
@@ -212,6 +218,18 @@ impl MachineState {
     ) -> Option<Rule> {
         self.mismatch(id, rules)
             .or_else(|| self.clash(name, rules, arriving))
+    }
+
+    /// Whether nothing that lasts keeps the unit off this machine, if that takes units at all.
+    pub fn may_suit(
+        &self,
+        id: &MachineId,
+        name: &UnitName,
+        rules: &Rules,
+        arriving: &[UnitName],
+    ) -> bool {
+        let objection = self.objection(id, name, rules, arriving);
+        objection.as_ref().is_none_or(Rule::is_transient)
     }
 
     /// The rules that depend on the machine alone, and not on what it holds.

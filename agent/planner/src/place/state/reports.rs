@@ -115,11 +115,23 @@ impl Report {
         }
     }
 
-    /// Whether systemd has restarted the copy, other than after a run that ended well.
+    /// Whether systemd has restarted a copy on a machine of the last release. Any other machine
+    /// says itself whether that was a crash.
     pub fn has_restarted(&self) -> bool {
-        self.restarts > 0
-            && self.run != Run::NotStarted
-            && self.reading != Reading::Read(Said::Done)
+        !self.counts_ready_time && self.restarts > 0 && self.run != Run::NotStarted
+    }
+
+    /// Why systemd does not stop the copy, if it has refused to.
+    pub fn stop_refusal(&self) -> Option<&Reason> {
+        let reason = match &self.reading {
+            Reading::Read(Said::Hindered(reason)) => &**reason,
+            Reading::Unread(status) => match &status.progress {
+                Progress::Blocked(reason) => reason,
+                _ => return None,
+            },
+            Reading::Read(_) => return None,
+        };
+        matches!(reason, Reason::StopRefused { .. }).then_some(reason)
     }
 
     /// `None` while the machine is at work on the copy.

@@ -4,7 +4,7 @@
 //! [`Update`] for it, which lasts until the copy is ready again.
 
 use super::units::{Spec, no_rules, rules_of};
-use super::{Event, State};
+use super::{Condition, Event, State, template_or_self};
 use fleet_model::deploy::{Rolling, Rollout, Stage};
 use fleet_model::moves::Update;
 use fleet_model::{MachineId, Rules, Unit, UnitName};
@@ -109,6 +109,25 @@ impl State {
         let rollout = self.rollout(&part.rollout)?;
         unit.is_in(&part.rollout, rollout)
             .then_some((rollout, part))
+    }
+
+    /// Whether a failure of the unit's version would still bring the one before it back.
+    pub fn may_go_back(&self, name: &UnitName) -> bool {
+        let stage = self.rollout_of(name).map(|(rollout, _)| rollout.stage);
+        matches!(stage, Some(Stage::Rolling | Stage::Failed))
+    }
+
+    /// Whether a copy in the unit's budget waits for its turn, and has something to lose by it.
+    pub fn would_spread(&self, name: &UnitName) -> bool {
+        let template = template_or_self(self.lead(name));
+        let instances = self.instances(&template);
+        let mut members = instances.flat_map(|lead| self.with_sidekicks(lead));
+        members.any(|member| {
+            self.live_copies(member).any(|(id, _, _)| {
+                self.is_held_back(id, member)
+                    && !matches!(self.condition(id, self.lead(member)), Condition::Failed(_))
+            })
+        })
     }
 
     /// The unit's part in the rollout that its last write was made for, over or not.

@@ -123,9 +123,12 @@ impl World {
             .assignments
             .iter()
             .filter(|it| it.1.withdrawn.is_none());
+        let moving = self.store.plans.iter().filter(|it| it.1.moving().is_some());
         let stored = Stored {
             units: self.store.units.clone(),
-            placed: live.map(|((_, name), _)| name.clone()).collect(),
+            placed: (live.map(|((_, name), _)| name).chain(moving.map(|it| it.0)))
+                .cloned()
+                .collect(),
             rollout_name: APP.into(),
             rollout: self.store.rollout.clone(),
             serial: self.serial,
@@ -182,7 +185,7 @@ impl World {
         }
     }
 
-    fn write_rollout(&mut self, rollout: Rollout) {
+    pub fn write_rollout(&mut self, rollout: Rollout) {
         self.blamed |= rollout.stage == Stage::Failed;
         self.cluster.set_rollout(APP, Some(rollout.clone()));
         self.store.rollout = Some(rollout);
