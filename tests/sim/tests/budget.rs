@@ -54,3 +54,23 @@ fn a_version_that_is_back_already_does_not_run_again_for_going_back() {
         script.command(21_000 + delay / 4, Start, bad)
     });
 }
+
+#[test]
+fn a_sidekick_that_could_not_be_read_gives_its_instance_no_turn_out_of_order() {
+    holds(|script, delay| {
+        let script = script.apply(10_000, SOUND);
+        script
+            .garble(10_020 + delay, "node/m0/units/aide@1.service", 8_000)
+            .apply(17_000, ("shop@1", 1))
+    });
+}
+
+#[test]
+fn a_failed_update_counts_while_its_rollout_cannot_be_read() {
+    holds(|script, delay| {
+        let script = script
+            .apply(10_000, CRASHES)
+            .garble(10_060, "rollouts/app", 20_000);
+        script.drain(12_000 + delay, 1, true)
+    });
+}

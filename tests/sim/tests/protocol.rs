@@ -171,3 +171,14 @@ fn all_is_not_well_while_a_machine_that_has_rebooted_shows_the_statuses_of_its_l
             .health(22_000)
     });
 }
+
+#[test]
+fn a_sidekick_does_not_start_while_its_peer_cannot_be_read() {
+    holds(1, |script, _| {
+        script
+            .fault(3_000, NoBus, 0, 3_000)
+            .apply(3_100, ("shop@1", 0))
+            .garble(3_600, "node/m0/units/shop@1.service", 9_000)
+            .fault(3_700, AgentRestart, 0, 0)
+    });
+}

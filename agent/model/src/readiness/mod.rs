@@ -41,6 +41,7 @@ impl Readiness {
             Reason::ShuttingDown | Reason::StopRefused { .. } => Self::Leaving,
             Reason::Unconfirmed
             | Reason::Fenced
+            | Reason::SetAside { .. }
             | Reason::DiskTrouble { .. }
             | Reason::SystemdTrouble { .. } => Self::Unknown,
             reason => Self::Unhealthy(reason.clone()),

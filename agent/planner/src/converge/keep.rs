@@ -209,6 +209,11 @@ fn owed_start(
     if needs_confirming(assignment) && !case.node.confirmed {
         return Next::blocked(Reason::Unconfirmed);
     }
+    let mut needed = files.peers.iter().chain(&files.wiring.requires);
+    if let Some(member) = needed.find(|name| case.node.unread.contains(*name)) {
+        let what = member.to_string();
+        return Next::blocked(Reason::SetAside { what });
+    }
     match case.links.start_waits_for(case.name) {
         Some((member, true)) => Next::blocked(Reason::MemberNotLoaded {
             member: member.clone(),

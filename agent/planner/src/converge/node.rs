@@ -21,6 +21,8 @@ pub struct Node {
     pub(super) confirmed: bool,
     /// The assignments come from a store that was just accepted, whose counters mean nothing here.
     pub(super) adopting: bool,
+    /// Units that are assigned here and have not arrived, since their assignments cannot be read.
+    pub(super) unread: BTreeSet<UnitName>,
     pub(super) shutting_down: bool,
     pub(super) fitness: Fitness,
 }
@@ -160,6 +162,8 @@ impl Node {
         for (name, local) in &mut self.units {
             local.aside = names.contains(name);
         }
+        let unread = names.iter().filter(|name| !self.units.contains_key(*name));
+        self.unread = unread.cloned().collect();
     }
 
     /// Whether the store has said what becomes of this unit, if only by leaving it out.

@@ -86,7 +86,8 @@ impl DisruptionBudget {
         for (template, instances) in by_template(state, change) {
             let count = self.count(state, &template);
             let costs = |instance: &&Instance| {
-                count.unready.get(*instance) != Some(&Unready::Charged)
+                let is_charged = count.unready.get(*instance) == Some(&Unready::Charged);
+                (!is_charged || may_serve(state, instance, change))
                     && !is_down(state, instance, change)
             };
             let costly: Vec<&Instance> = instances.iter().filter(costs).collect();
@@ -97,7 +98,8 @@ impl DisruptionBudget {
             // A group that has more instances than the batch still has to move whole.
             let fits = |others: usize| others == 0 || others + instances.len() <= batch;
             // Instances that are all starting would otherwise wait for each other.
-            let serves = costly.iter().any(|it| !count.unready.contains_key(*it));
+            let serves = (costly.iter())
+                .any(|it| !count.unready.contains_key(*it) || may_serve(state, it, change));
             if fits(count.others(&instances, serves)) && !state.is_settling() {
                 continue;
             }
@@ -131,6 +133,9 @@ impl DisruptionBudget {
                 for member in state.with_sidekicks(name) {
                     self.looked_at += 1;
                     count.add(state, member);
+                    for sidekick in state.aside_sidekicks(member) {
+                        count.add_aside(state, sidekick);
+                    }
                 }
             }
             for name in state.aside_instances(template) {
@@ -174,6 +179,15 @@ pub fn is_down(state: &State, instance: &Instance, change: &Change) -> bool {
         instance_of(state, name, Some(id)) != *instance
             || matches!(state.condition(id, lead), Condition::Failed(_))
             || (is_idle(name, id) && is_idle(lead, id))
+    })
+}
+
+/// Whether an instance that counts as not ready may serve all the same: only a sidekick is not
+/// ready, or its machine has yet to answer a write that may have changed nothing.
+fn may_serve(state: &State, instance: &Instance, change: &Change) -> bool {
+    let mut own = change.iter();
+    own.any(|(name, id)| {
+        instance_of(state, name, Some(id)) == *instance && state.may_serve(id, &instance.0)
     })
 }
 

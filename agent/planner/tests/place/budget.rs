@@ -462,3 +462,15 @@ fn a_version_is_not_blamed_when_its_machine_closes_while_the_old_one_stops() {
         (vec!["v2 m2".into()], false)
     );
 }
+
+#[test]
+fn a_start_that_changes_nothing_lets_no_instance_leave_before_another_is_ready() {
+    let mut world = running(3, TWO);
+    world.break_machine("m2", Fault::PowerCut);
+    world.drain("m1", true);
+    world.run(2);
+    let (web, serial) = (name("web@1"), 99);
+    world.write_unit(&web, Some(world.store.units[&web].started(serial)));
+    world.run(3);
+    assert_eq!(world.up("web"), ["v1 m1", "v1 m3"]);
+}

@@ -11,7 +11,7 @@ use crate::store::{Key, Revision, Value, Write};
 use crate::world::{M, Ms, TTL};
 use fleet_model::deploy::Stage;
 use fleet_model::readiness::Readiness;
-use fleet_model::{Assignment, Cause, Reason, Rule, State, Unit, UnitName};
+use fleet_model::{Assignment, Cause, HoldCause, HoldStage, Reason, Rule, State, Unit, UnitName};
 use std::collections::BTreeMap;
 
 /// The default `ReadySec=`.
@@ -40,6 +40,8 @@ struct Disruption {
     /// The machine that has the instance, or last had it.
     on: M,
     since: Ms,
+    /// The write that decided it, unless the store has lost that.
+    revision: Option<Revision>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -95,6 +97,11 @@ impl Picture {
             // What the store has forgotten is not carried out. What is down stays down.
             Fact::Rewound(records) => {
                 self.disruptions.decided.clear();
+                let is_same = records.get(&Key::Cluster) == self.store.get(&Key::Cluster);
+                for down in self.disruptions.down.values_mut() {
+                    down.revision
+                        .take_if(|it| !is_same || *it > records.revision);
+                }
                 let heard = self.disruptions.heard_ready.values_mut();
                 heard.for_each(|revision| *revision = Revision::MAX);
                 for m in (0..self.hosts.len()).filter(|m| records.get(&Key::Presence(*m)).is_none())
@@ -123,7 +130,7 @@ impl Picture {
                 if let Some(down) = state.down.get_mut(&(name.clone(), None)) {
                     down.on = *m;
                 }
-                self.decided(*m, name, new, seen);
+                self.decided(*m, name, new, seen, revision);
             }
             (_, (Key::Assignment(m, name), None)) => {
                 state.decided.remove(&(*m, name.clone()));
@@ -156,7 +163,14 @@ impl Picture {
         }
     }
 
-    fn decided(&mut self, m: M, name: &UnitName, new: &Assignment, seen: Revision) {
+    fn decided(
+        &mut self,
+        m: M,
+        name: &UnitName,
+        new: &Assignment,
+        seen: Revision,
+        revision: Revision,
+    ) {
         let old = self.store.assignment(m, name);
         let Some((old, unit)) = old
             .filter(|it| it.withdrawn.is_none())
@@ -177,16 +191,32 @@ impl Picture {
         };
         let serves = unit.desired == State::Launched && self.serves(m, name);
         let state = &mut self.disruptions;
+        // Of a change that the store has lost, the engine can learn only from a machine's hold.
+        state.down.retain(|(unit, _), down| {
+            let hold = self
+                .store
+                .hold(down.on)
+                .filter(|_| self.store.written(&Key::Hold(down.on)) <= seen);
+            let hold = hold
+                .filter(|it| it.cause == HoldCause::OlderStore && it.stage != HoldStage::Released);
+            down.revision.is_some() || hold.is_some_and(|it| it.units.contains(unit))
+        });
         // An instance that is not ready again is down for the latest change from now on.
         if let Some(down) = state.down.get_mut(&instance(m, text)) {
             down.kind = kind;
         }
         let heard = state.heard_ready.insert(instance(m, text), Revision::MAX);
         if serves && heard.is_none_or(|heard| heard <= seen) {
-            let (on, since) = (m, self.now);
-            state
-                .decided
-                .insert((m, name.clone()), Disruption { kind, on, since });
+            let (on, since, revision) = (m, self.now, Some(revision));
+            state.decided.insert(
+                (m, name.clone()),
+                Disruption {
+                    kind,
+                    on,
+                    since,
+                    revision,
+                },
+            );
         }
     }
 

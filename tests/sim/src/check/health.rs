@@ -6,7 +6,8 @@ use crate::store::{Key, Value};
 use crate::world::{Ms, TTL};
 use fleet_model::State;
 
-/// A machine that has died stays present for this long, and nothing can tell sooner.
+/// A machine that has died stays present for this long, and nothing can tell sooner. It
+/// counts from when the store last could not have been told.
 const DETECTION: Ms = TTL + 1_000;
 
 impl Picture {
@@ -14,7 +15,8 @@ impl Picture {
         self.require(self.now >= self.full_until, Promise::P10, || {
             "all is well with a full store".into()
         })?;
-        let known_by = |since: Ms| self.now >= since.max(self.down_until) + DETECTION;
+        let known_by =
+            |since: Ms| self.now >= since.max(self.down_until).max(self.full_until) + DETECTION;
         for (key, (_, value)) in &self.store.entries {
             let (Key::Unit(name), Value::Unit(unit)) = (key, value) else {
                 continue;

@@ -40,6 +40,7 @@ impl Picture {
             Local::Loaded(name, text) => {
                 let spot = self.spot(m, name);
                 spot.loaded = *text;
+                spot.is_unread &= text.is_none();
                 let kept = spot
                     .copy
                     .as_ref()
@@ -112,7 +113,9 @@ impl Picture {
         for other in family(name).filter(|other| self.is_live(m, &other.name) && live) {
             let linked = [&text.traits.peer, &text.traits.requires]
                 .contains(&&Some(other.name.clone()))
-                || (other.traits.peer.as_ref() == Some(name) && !text.traits.global);
+                || (other.traits.peer.as_ref() == Some(name)
+                    && !text.traits.global
+                    && !self.find(m, &other.name).is_some_and(|it| it.is_unread));
             let together = self
                 .find(m, &other.name)
                 .filter(|spot| spot.pass == pass && !spot.rewound);

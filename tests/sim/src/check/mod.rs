@@ -12,9 +12,10 @@ mod verdicts;
 
 use crate::catalog::Recipe;
 use crate::history::{Fact, History, Local};
-use crate::store::{Records, Revision};
+use crate::store::{Records, Revision, number};
 use crate::world::{M, Ms};
 use fleet_model::{Serial, UnitName};
+use fleet_protocol::schema;
 use std::collections::BTreeMap;
 use std::fmt;
 
@@ -112,6 +113,8 @@ struct Spot {
     forsaken: Option<Forsaken>,
     /// A rewind changed what the store says about it.
     rewound: bool,
+    /// Its assignment was garbled before it had arrived, so its machine cannot know whom it follows.
+    is_unread: bool,
     /// When its machine last gave the assignment back.
     handed_over_at: Revision,
     /// It has been assigned here as a unit that cannot move.
@@ -180,7 +183,13 @@ impl Picture {
             Fact::Outage { until } => self.down_until = *until,
             Fact::Full { until } => self.full_until = self.full_until.max(*until),
             Fact::Health(problems) if problems.is_empty() => self.all_is_well()?,
-            Fact::Health(_) | Fact::Unreadable { .. } => {}
+            Fact::Unreadable { key, .. } => {
+                if let Some(schema::Key::Assignment(id, name)) = schema::Key::parse(key) {
+                    let spot = self.spot(number(&id), &name);
+                    spot.is_unread = spot.loaded.is_none();
+                }
+            }
+            Fact::Health(_) => {}
         }
         Ok(())
     }

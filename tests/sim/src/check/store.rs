@@ -48,7 +48,11 @@ impl Picture {
 
     fn commanded(&mut self, name: &UnitName, new: Option<&Value>) {
         let serial = match (self.store.unit(name), new) {
-            (Some(old), Some(Value::Unit(new))) if old.stop == new.stop => return,
+            (Some(old), Some(Value::Unit(new)))
+                if (old.stop, &old.text) == (new.stop, &new.text) =>
+            {
+                return;
+            }
             // Going back from a rollout restores an older stop counter.
             (_, Some(Value::Unit(new))) => new.serial,
             (old, _) => old.map_or(0, |old| old.serial + 1),

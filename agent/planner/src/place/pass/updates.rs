@@ -35,11 +35,17 @@ impl Pass<'_> {
         self.catch_up(names);
     }
 
-    /// A copy gets a further version at once only while it is still down from the last one.
+    /// A copy gets a further version at once only while it is known to be down from the last one.
     fn end_turns_of_ready(&mut self, name: &UnitName) {
         let is_over = |update: &&Update| {
             let condition = self.state.update_condition(name, update);
-            condition.is_some_and(|it| it.is_good())
+            let is_unknown = |condition: &Condition| {
+                let id = &update.machine;
+                matches!(condition, Condition::Away(_))
+                    && self.state.is_outdated(id, name)
+                    && self.state.may_serve(id, name)
+            };
+            condition.is_some_and(|it| it.is_good() || is_unknown(&it))
                 && !self
                     .admitted
                     .contains(&(name.clone(), update.machine.clone()))
@@ -94,7 +100,7 @@ impl Pass<'_> {
         if state.updates(name).is_empty() {
             return;
         }
-        let may_go_back = state.may_go_back(name);
+        let may_go_back = state.may_go_back(name) || state.is_in_rollout_aside(name);
         let home = state.home(name).filter(|_| !state.is_global(name));
         let mut updates = Vec::new();
         for update in state.updates(name) {

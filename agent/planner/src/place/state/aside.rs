@@ -52,6 +52,12 @@ impl State {
         names.filter(move |name| template_or_self(name) == *template)
     }
 
+    /// The units set aside that are known to be sidekicks of this one.
+    pub fn aside_sidekicks<'a>(&'a self, lead: &'a UnitName) -> impl Iterator<Item = &'a UnitName> {
+        let followers = self.aside.followers.get(lead).into_iter().flatten();
+        followers.filter(move |name| self.leads(name).nth(1) == Some(lead))
+    }
+
     /// A unit that is set aside, and that this one follows or is followed by.
     pub fn aside_relative(&self, name: &UnitName) -> Option<&UnitName> {
         if self.aside.units.is_empty() {

@@ -167,6 +167,18 @@ impl State {
         })
     }
 
+    /// Whether the copy is ready, or for all that is known still is.
+    pub fn may_serve(&self, id: &MachineId, name: &UnitName) -> bool {
+        match self.condition(id, name) {
+            Condition::Ready => true,
+            Condition::Away(_) => self.machine(id).is_some_and(|it| it.is_present()),
+            Condition::Starting(_) if self.report(id, name).is_none() => {
+                self.last_report(id, name).is_some_and(|it| it.says_ready())
+            }
+            _ => false,
+        }
+    }
+
     pub fn has_restarted(&self, id: &MachineId, name: &UnitName) -> bool {
         self.report(id, name).is_some_and(|it| it.has_restarted())
     }

@@ -69,6 +69,7 @@ impl Said {
         if let Progress::Blocked(
             reason @ (Reason::DiskTrouble { .. }
             | Reason::SystemdTrouble { .. }
+            | Reason::SetAside { .. }
             | Reason::StopRefused { .. }),
         ) = &status.progress
         {
@@ -119,6 +120,13 @@ impl Report {
     /// says itself whether that was a crash.
     pub fn has_restarted(&self) -> bool {
         !self.counts_ready_time && self.restarts > 0 && self.run != Run::NotStarted
+    }
+
+    pub fn says_ready(&self) -> bool {
+        match &self.reading {
+            Reading::Read(said) => *said == Said::Ready,
+            Reading::Unread(status) => status.readiness == Some(Readiness::Ready),
+        }
     }
 
     /// Why systemd does not stop the copy, if it has refused to.

@@ -137,14 +137,15 @@ impl State {
         part.filter(|part| part.serial == unit.serial)
     }
 
+    pub fn is_in_rollout_aside(&self, name: &UnitName) -> bool {
+        let part = self.part(name);
+        part.is_some_and(|it| self.is_rollout_aside(&it.rollout))
+    }
+
     /// Notes the version that the unit is to fail over with while its rollout is set aside.
     pub(super) fn keep_version(&mut self, name: &UnitName) {
         let any = !self.rollouts.active.is_empty() || !self.rollouts.unreadable.is_empty();
-        let is_frozen = || {
-            self.part(name)
-                .is_some_and(|it| self.is_rollout_aside(&it.rollout))
-        };
-        if !(any && is_frozen()) {
+        if !(any && self.is_in_rollout_aside(name)) {
             self.rollouts.kept.remove(name);
             return;
         }

@@ -179,7 +179,7 @@ impl World {
         self.cluster.set_overrides(&id(machine), overrides.clone());
     }
 
-    fn write_unit(&mut self, name: &UnitName, unit: Option<Unit>) {
+    pub fn write_unit(&mut self, name: &UnitName, unit: Option<Unit>) {
         if put(&mut self.store.units, name.clone(), unit.clone()) != unit {
             self.cluster.set_unit(name, unit);
         }
