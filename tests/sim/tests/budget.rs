@@ -74,3 +74,14 @@ fn a_failed_update_counts_while_its_rollout_cannot_be_read() {
         script.drain(12_000 + delay, 1, true)
     });
 }
+
+#[test]
+fn a_new_leader_ends_no_rollout_whose_unit_it_cannot_read() {
+    holds(|script, delay| {
+        let script = script.apply(10_000, CRASHES);
+        let script = script.garble(10_100, "units/shop@2.service", 20_000);
+        (0..3).fold(script, |script, m| {
+            script.fault(10_110 + delay / 20, Fault::AgentRestart, m, 0)
+        })
+    });
+}

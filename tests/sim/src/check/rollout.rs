@@ -39,8 +39,14 @@ impl Picture {
                 && [Key::Presence(m), Key::Unit(name.clone())]
                     .into_iter()
                     .all(is_known);
+            // With its record unreadable from the start, nothing tells that it is in the rollout.
+            let is_planned = |unit: &&Unit| {
+                let since = unit.book.rolling.as_ref().map(|it| it.since);
+                self.plan(name).map(|plan| plan.serial) >= since
+            };
             let unit = self
                 .paced(name)
+                .filter(is_planned)
                 .filter(|_| at_work && copy.withdrawn.is_none());
             Some((unit?, copy))
         })

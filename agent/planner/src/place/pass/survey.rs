@@ -74,14 +74,15 @@ impl Survey {
     pub fn of(state: &State, rollout: &Rollout, members: &[UnitName]) -> Self {
         let mut survey = Self::default();
         for name in members {
-            let Some((_, part)) = state.rollout_of(name) else {
+            let part = state.rollout_of(name).map(|(_, part)| part);
+            if part.is_none() && !state.is_aside(name) {
                 continue;
-            };
+            }
             let case = Case {
                 state,
                 name,
                 going_back: rollout.stage == Stage::GoingBack,
-                is_born: !part.paced && !was_between_machines(state, name, part),
+                is_born: part.is_some_and(|it| !it.paced && !was_between_machines(state, name, it)),
             };
             if state.is_aside(name) {
                 let what = name.to_string();

@@ -43,7 +43,7 @@ impl Pass<'_> {
                 let id = &update.machine;
                 matches!(condition, Condition::Away(_))
                     && self.state.is_outdated(id, name)
-                    && self.state.may_serve(id, name)
+                    && self.state.machine(id).is_some_and(|it| it.is_current())
             };
             condition.is_some_and(|it| it.is_good() || is_unknown(&it))
                 && !self

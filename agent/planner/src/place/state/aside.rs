@@ -5,11 +5,11 @@ use super::units::no_rules;
 use super::{Event, State, literal_peers, template_or_self};
 use fleet_model::{MachineId, UnitName};
 use foldhash::HashMap;
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 #[derive(Debug, Default)]
 pub(super) struct Aside {
-    units: HashMap<UnitName, Known>,
+    units: BTreeMap<UnitName, Known>,
     /// For each name, the units set aside that have it in `MachineOf=`.
     followers: HashMap<UnitName, BTreeSet<UnitName>>,
 }
@@ -43,7 +43,13 @@ impl State {
         self.aside.units.contains_key(name)
     }
 
-    /// The units set aside for which [`template_or_self`] gives `template`, in no order.
+    /// The units set aside whose own records this leader has never read.
+    pub fn never_read(&self) -> impl Iterator<Item = &UnitName> {
+        let names = self.aside.units.keys();
+        names.filter(|name| self.unit(name).is_none())
+    }
+
+    /// The units set aside for which [`template_or_self`] gives `template`.
     pub fn aside_instances<'a>(
         &'a self,
         template: &'a UnitName,

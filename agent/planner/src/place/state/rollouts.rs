@@ -92,14 +92,16 @@ impl State {
             || rollout.is_some_and(|rollout| matches!(rollout.stage, Stage::Other(_)))
     }
 
-    /// The units whose last write was made for the rollout.
+    /// The units whose last write was made for the rollout, or may have been.
     pub fn rollout_members(&self, name: &str, rollout: &Rollout) -> Vec<UnitName> {
         let named = self.rollouts.members.get(name).into_iter().flatten();
         let is_in = |member: &&UnitName| {
             let spec = self.unit(member);
             spec.is_some_and(|spec| spec.unit.is_in(name, rollout))
         };
-        named.filter(is_in).cloned().collect()
+        let is_recent = |it: &&UnitName| self.plan(it).is_some_and(|it| it.serial >= rollout.since);
+        let unread = self.never_read().filter(is_recent);
+        named.filter(is_in).chain(unread).cloned().collect()
     }
 
     /// The rollout that has the unit in hand, and the unit's part in it.
