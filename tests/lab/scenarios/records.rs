@@ -11,6 +11,8 @@ scenarios![
     deleting_some_keys_stops_nothing,
     #[main]
     an_unreadable_record_stops_nothing_else,
+    a_drain_ends_with_the_reason_on_a_hold_and_on_an_unreadable_record,
+    an_apply_ends_with_the_reason_when_a_record_keeps_it_from_going_back,
     what_a_newer_release_wrote_outlives_a_rewrite_and_a_failover,
 ];
 
@@ -114,6 +116,50 @@ fn an_unreadable_record_stops_nothing_else(lab: &Lab) {
     undisturbed(&cluster, "app-*", &before, secs(1));
     a.run("fleetctl destroy app-db app-side");
     wait_running(&cluster, "app-*", 0);
+}
+
+fn a_drain_ends_with_the_reason_on_a_hold_and_on_an_unreadable_record(lab: &Lab) {
+    let cluster = cluster(lab, 2, "");
+    let [a, _] = cluster.hosts();
+    a.put("app.service", service(""))
+        .run("fleetctl drain b; fleetctl start app; fleetctl undrain b");
+    let before = wait_running(&cluster, "app.*", 1);
+
+    put(&cluster, "units/app.service", "not a record");
+    a.fails("fleetctl drain a")
+        .says("units/app.service cannot be read");
+
+    delete_under(&cluster, "");
+    a.wait_for("! fleetctl health >said && grep 'is on hold' said");
+    a.fails("fleetctl drain a")
+        .says("app.service could not leave a")
+        .says("on hold");
+    undisturbed(&cluster, "app.*", &before, secs(1));
+}
+
+fn an_apply_ends_with_the_reason_when_a_record_keeps_it_from_going_back(lab: &Lab) {
+    let cluster = cluster(lab, 1, "");
+    let [a] = cluster.hosts();
+    let version = |program: &str, ready: &str| {
+        format!("[Service]\nExecStart=/bin/sh -c '{program}'\n[X-Fleet]\nReadySec={ready}\n")
+    };
+    let good = version("exec sleep 1111", "0");
+    let bad = version("until test -e /run/cue; do sleep 0.1; done; exit 1", "1h");
+    a.put("site/one.service", &good)
+        .put("site/two.service", &good)
+        .run("fleetctl apply site");
+    a.put("site/one.service", bad)
+        .put("site/two.service", good.replace("1111", "2222"));
+    let applying = a.spawn("fleetctl apply site");
+    a.wait_for("systemctl cat one | grep cue && systemctl cat two | grep 2222");
+    let sound = get(&cluster, "units/two.service");
+
+    put(&cluster, "units/two.service", "not a record");
+    a.run("touch /run/cue");
+
+    applying.wait().failed().says("two.service");
+    put(&cluster, "units/two.service", &sound);
+    a.wait_for("systemctl cat one | grep 1111 && systemctl cat two | grep 1111");
 }
 
 fn what_a_newer_release_wrote_outlives_a_rewrite_and_a_failover(lab: &Lab) {

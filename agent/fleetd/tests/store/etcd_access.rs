@@ -170,6 +170,8 @@ pub fn enable_passwords(member: &Member) {
         }
         let permission = Permission::read_write("/fleet/").with_prefix();
         client.role_grant_permission("fleet", permission).await?;
+        let permission = Permission::read("/public/").with_prefix();
+        client.role_grant_permission("fleet", permission).await?;
         client.auth_enable().await
     });
 }

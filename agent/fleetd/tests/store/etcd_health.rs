@@ -80,3 +80,14 @@ fn a_user_without_the_root_role_learns_that_etcd_is_full() {
     assert_eq!(store.renew(lease), Ok(()));
     assert_eq!(store.read(&[]).unwrap().revision, before);
 }
+
+#[test]
+fn a_user_who_may_only_read_learns_that_writes_are_refused() {
+    let member = Member::alone(&["--bcrypt-cost=4"]);
+    etcd_access::enable_passwords(&member);
+    let reader = etcd_access::as_user(&member, "sesame", "/public");
+    let refusal = reader.health().refusal.unwrap();
+    assert!(refusal.contains("needs a role"), "{refusal}");
+    let store = etcd_access::as_user(&member, "sesame", "/fleet");
+    assert_eq!(store.health().refusal, None);
+}

@@ -233,8 +233,7 @@ impl Count {
             let is_job = || Role::of(name, &copy.assignment.unit.file()) == Role::Job;
             // A leader of the last release leaves no record of an update, and nor does a plan that
             // could not be read.
-            let is_unproven =
-                || is_updated() && state.has_new_version(name) && !state.was_ready(id, name);
+            let is_unproven = || is_updated() && !state.was_ready(id, name);
             let unready = match condition {
                 Condition::Away(_) => Unready::Missing,
                 Condition::Stranded(_) if machine.is_lost() && is_unproven() => {
@@ -244,7 +243,7 @@ impl Count {
                     self.expect_change(&wait);
                     Unready::Missing
                 }
-                Condition::Stranded(reason) if is_unproven() => {
+                Condition::Stranded(reason) if is_unproven() && state.has_new_version(name) => {
                     self.put(state, name, Some(id), Unready::Missing, Some(reason));
                     continue;
                 }

@@ -8,6 +8,9 @@ scenarios![
     an_unmet_condition_condemns_no_version,
     a_unit_that_a_full_machine_cannot_load_goes_elsewhere,
     a_drain_does_not_blame_a_unit_whose_new_machine_lost_power,
+    a_bad_version_that_was_applied_while_its_machine_was_away_goes_back,
+    a_clean_restart_in_mid_rollout_condemns_no_version,
+    no_command_waits_for_ever_behind_a_stop_that_is_refused,
 ];
 
 fn a_reboot_in_mid_rollout_condemns_no_version(lab: &Lab) {
@@ -98,4 +101,60 @@ fn a_drain_does_not_blame_a_unit_whose_new_machine_lost_power(lab: &Lab) {
     b.on_disk("rm /root/slow-1-1");
     b.boot();
     wait_until("the drain is over", || b.active_units("web@*").len() == 2);
+}
+
+fn a_bad_version_that_was_applied_while_its_machine_was_away_goes_back(lab: &Lab) {
+    let cluster = cluster(lab, 2);
+    let [a, b] = cluster.hosts();
+    let good = service(1, &format!("Instances=1\nMachineID={}", b.machine_id()));
+    a.put("site/web@.service", &good).run("fleetctl apply site");
+    b.shut_down();
+    a.wait_machines(1);
+
+    a.put(
+        "site/web@.service",
+        good.replace("/usr/local/bin/serve", "/bin/false"),
+    )
+    .fails("fleetctl apply site")
+    .says("The rollout waits for web@1.service");
+    b.boot();
+
+    a.wait_for("fleetctl history web@ | grep failed");
+    b.wait_for("systemctl cat web@1 | grep bin/serve && systemctl is-active web@1");
+}
+
+fn a_clean_restart_in_mid_rollout_condemns_no_version(lab: &Lab) {
+    let cluster = cluster(lab, 1);
+    let [a] = cluster.hosts();
+    // It ends well after each whole run, as a worker does that has a limit on its requests.
+    let worker = service(2, "Instances=2")
+        .replace("/usr/local/bin/serve %N 2", "/bin/sleep 2\nRestart=always");
+    a.put("site/web@.service", service(1, "Instances=2"))
+        .run("fleetctl apply site; touch slow-2-2");
+    let applying = a
+        .put("site/web@.service", worker)
+        .spawn("fleetctl apply site");
+
+    a.wait_property("web@1.service", "NRestarts", "2");
+    a.run("rm slow-2-2");
+
+    let said = applying.wait();
+    assert!(said.ok(), "{said}");
+}
+
+fn no_command_waits_for_ever_behind_a_stop_that_is_refused(lab: &Lab) {
+    let cluster = cluster(lab, 2);
+    let [a, _] = cluster.hosts();
+    let stubborn = |version| service(version, "Instances=2") + "[Unit]\nRefuseManualStop=yes\n";
+    a.put("site/web@.service", stubborn(1))
+        .run("fleetctl drain b; fleetctl apply site; fleetctl undrain b");
+
+    a.fails("fleetctl drain a").says("not complete");
+    a.put("site/web@.service", stubborn(2))
+        .fails("fleetctl apply site")
+        .says("The rollout waits for web@1.service");
+    a.fails("fleetctl start web@2")
+        .says("waits for its turn in the rollout of site");
+
+    assert_eq!(notes(&cluster).len(), 2);
 }

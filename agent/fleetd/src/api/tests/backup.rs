@@ -178,3 +178,16 @@ fn a_drain_is_imported_only_for_a_machine_that_does_not_follow_the_store() {
         assert_eq!(drained, drain == "applied", "{machine}");
     }
 }
+
+#[test]
+fn an_export_does_not_silently_drop_what_a_newer_release_wrote() {
+    let rig = Rig::new();
+    import(&rig, whole(false));
+    let mut unit = rig.unit("db.service");
+    unit.unknown.insert("port".into(), json!(80));
+    rig.write([Key::Unit(name("db.service")).put(&unit)]);
+
+    rig.ask("GET /export", "").fails(409, "units/db.service");
+    let partial = rig.ask("GET /export?partial=true", "");
+    assert!(partial.head.contains("a newer release"), "{}", partial.head);
+}

@@ -222,8 +222,15 @@ fn an_unreadable_record_stops_only_the_requests_that_name_it() {
     rig.ask("POST /apply", prune).ok();
     let history = rig.ask("GET /history/web@.service", "");
     assert!(history.head.contains(damaged[1]), "{}", history.head);
-    rig.ask("POST /rollback", json!({"unit": "web@.service"}))
-        .ok();
+    let rollback = |to: Option<u32>| {
+        rig.ask(
+            "POST /rollback",
+            json!({"unit": "web@.service", "version": to}),
+        )
+    };
+    rollback(None).fails(409, damaged[1]);
+    rollback(Some(2)).fails(409, damaged[1]);
+    rollback(Some(1)).ok();
     assert!(rig.unit("web@1.service").text.as_str().contains("V=1"));
 
     // A client that does not look for the warning would take it for a whole backup.
