@@ -1,0 +1,39 @@
+/* The kernel maps a program in blocks of 64 KiB, so code that never runs takes memory if it lies
+ * among code that does. This keeps together what a machine may have no use for. The patterns match
+ * the mangled names of functions. The first that matches counts, and one that matches nothing does
+ * no harm. */
+SECTIONS {
+  .text.optional : {
+    /* The compiler merges equal functions under any one of their names, so these say little. */
+    *(.text.*drop_in_place* .text.*raw_vec* .text.*$rustls..crypto..*)
+    *(.text.*_R*4core3fmt* .text.*_R*4core3str* .text.*_R*4core5slice*)
+
+    /* The store of a single machine. */
+    *(.text.*redb* .text.*store8embedded* .text.*store..embedded*)
+
+    /* TLS. */
+    *(.text.*rustls* .text.*webpki* .text._ZN4ring* .text.*$ring..* .text.*ring_core* .text.*x509_cert*)
+    *libring-*(.text .text.*)
+
+    /* Backtraces, and the commands that run as processes of their own. */
+    *(.text.*gimli* .text.*addr2line* .text.*rustc_demangle* .text.*backtrace_rs* .text.*miniz_oxide*)
+    *(.text.*fleetd5setup* .text.*fleetd5fence7enforce* .text.*fleetd5fence4hold* .text.*fleetd3ask*)
+
+    /* Deployments, maintenance, backups and diagnosis. */
+    *(.text.*planner6deploy* .text.*planner..deploy..* .text.*fleetd3api6deploy* .text.*8protocol7go_back*)
+    *(.text.*4pass7rollout* .text.*4pass6survey* .text.*5place6budget* .text.*fleetd3api8rollouts*)
+    *(.text.*5place9rebalance* .text.*5place8forecast* .text.*fleetd3api8maintain*)
+    *(.text.*fleetd3api6follow* .text.*verdict5moves* .text.*model..moves..* .text.*model5moves*)
+    *(.text.*fleet*6backup* .text.*fleet*..backup..* .text.*change6import*)
+    *(.text.*planner6health* .text.*fleetd3api6health* .text.*protocol7records* .text.*model..reason..*)
+
+    /* Sorting what is far out of order. Each type that is collected into a map has its own copy. */
+    *(.text.*4sort*9quicksort* .text.*4sort6shared5pivot* .text.*4sort6stable5merge*)
+    *(.text.*9smallsort*sort?_stable* .text.*9smallsort*small_sort* .text.*9smallsort*_merge*)
+
+    /* The store of a cluster. */
+    *(.text.*store4etcd* .text.*store..etcd* .text.*etcd_client* .text.*tonic* .text.*prost*)
+    *(.text._ZN2h2* .text.*$h2..* .text.*hyper*2h2* .text.*hyper*6client* .text.*hyper*..client*)
+    *(.text._ZN5tower* .text.*$tower..*)
+  }
+} INSERT AFTER .text;
