@@ -85,3 +85,26 @@ fn a_new_leader_ends_no_rollout_whose_unit_it_cannot_read() {
         })
     });
 }
+
+#[test]
+fn an_instance_that_moved_while_its_rollout_could_not_be_read_takes_a_turn_like_any_other() {
+    holds(|script, delay| {
+        let script = script.apply(10_000, SOUND);
+        let script = script.garble(10_060, "rollouts/app", 25_000);
+        script.drain(12_000 + delay, 1, true)
+    });
+}
+
+#[test]
+fn a_slow_watch_does_not_make_a_rollout_pass_over_a_machine_that_is_back() {
+    for (leader, absent) in [(0, 1), (1, 0), (2, 0)] {
+        holds(|script, delay| {
+            let script = script.apply(10_000, ("everywhere", 0));
+            let turn = 20_000 + absent as u64 * 6_500;
+            script
+                .apply(20_000, ("everywhere", 1))
+                .fault(turn + 1_000, Fault::PowerCut, absent, 9_500)
+                .fault(turn + 7_300 + delay / 20, Fault::SlowWatch, leader, 6_000)
+        });
+    }
+}

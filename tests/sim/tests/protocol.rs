@@ -1,6 +1,6 @@
 //! Histories in which two things meet in the store. Each runs with many timings.
 
-use fleet_model::api::Verb::{Destroy, Start};
+use fleet_model::api::Verb::{Destroy, Load, Start, Stop};
 use fleet_sim::{Fault::*, Script, check};
 
 fn holds(machines: usize, script: impl Fn(Script, u64) -> Script) {
@@ -180,5 +180,57 @@ fn a_sidekick_does_not_start_while_its_peer_cannot_be_read() {
             .apply(3_100, ("shop@1", 0))
             .garble(3_600, "node/m0/units/shop@1.service", 9_000)
             .fault(3_700, AgentRestart, 0, 0)
+    });
+}
+
+#[test]
+fn a_restore_is_noticed_after_a_boot_though_the_receipt_cannot_be_read() {
+    holds(1, |script, _| {
+        script
+            .fault(2_000, Rewind, 0, 4_000)
+            .apply(2_100, ("api@1", 0))
+            .command(2_500, Start, ("everywhere", 0))
+            .fault(5_000, PowerCut, 0, 15_000)
+            .garble(19_500, "node/m0/receipt", 8_000)
+    });
+}
+
+#[test]
+fn all_is_not_well_while_a_machine_cannot_act_on_the_store_that_was_accepted() {
+    holds(1, |script, _| {
+        let script = script
+            .command(2_000, Start, ("solo", 0))
+            .fault(9_000, Rewind, 0, 3_000)
+            .command(9_500, Stop, ("solo", 0))
+            .fault(12_000, NoBus, 0, 3_000);
+        (0..120).fold(script, |script, step| {
+            let at = 13_000 + step * 250;
+            script.fault(at, NoBus, 0, 300).health(at)
+        })
+    });
+}
+
+#[test]
+fn a_start_that_the_removal_of_a_requirement_cancels_is_no_failure() {
+    holds(1, |script, _| {
+        script
+            .command(2_000, Start, ("pair", 0))
+            .command(2_000, Start, ("mate", 2))
+            .fault(12_000, Partition, 0, 4_200)
+            .command(17_000, Start, ("pair", 0))
+            .command(17_000, Start, ("mate", 2))
+            .command(17_200, Destroy, ("mate", 2))
+    });
+}
+
+#[test]
+fn a_start_that_a_closed_gate_fails_while_there_is_no_agent_is_made_again() {
+    holds(1, |script, seed| {
+        script
+            .command(2_000, Load, ("side", 1))
+            .command(2_000, Start, ("tail", 0))
+            .command(2_100, Start, ("app", 0))
+            .command(2_250, Start, ("app", 1))
+            .fault(2_270 + seed, AgentCrash, 0, 0)
     });
 }

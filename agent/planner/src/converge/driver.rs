@@ -293,11 +293,13 @@ impl Driver {
         };
         self.connected = false;
         self.actor(shell).try_disk();
-        if now > since + SYSTEMD_PATIENCE {
+        let (mut retry_at, patience_ends) = (backoff.next_try(now), since + SYSTEMD_PATIENCE);
+        if now >= patience_ends {
             self.node.fitness.set_systemd_trouble(Some(error.clone()));
             self.send(assess(&self.node, now).0, false, shell);
+        } else {
+            retry_at = retry_at.min(patience_ends);
         }
-        let retry_at = backoff.next_try(now);
         self.outage = Some(Outage {
             error,
             since,

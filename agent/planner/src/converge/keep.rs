@@ -61,12 +61,15 @@ pub(super) fn taken_down(case: &Case, ledger: &Ledger) -> Option<Next> {
     if ledger.start == 0 || !started {
         return None;
     }
-    if case.local.memo.fenced_out && !matches!(ledger.run, Run::Owed { .. }) {
+    // In this very round, since a start of any fenced unit wipes out that the fence has tripped.
+    let memo = &case.local.memo;
+    if memo.fenced_out && !(matches!(ledger.run, Run::Owed { .. }) && memo.unsent) {
         return Some(Next::record(ledger.with(Run::Fenced)));
     }
     let by = case.links.falls_with(case.name)?;
     let removal = case.node.units.get(by)?.ledger.as_ref()?.closed;
-    (case.seen.is_busy() && !case.seen.is_going_down()).then(|| {
+    let stays = !case.seen.is_going_down() || case.seen.has_job(JobKind::Start);
+    (case.seen.is_busy() && stays).then(|| {
         Next::record(ledger.with(Run::Displaced {
             by: by.clone(),
             until_started: !removal,
@@ -240,12 +243,20 @@ fn starting(case: &Case, files: &Files, ledger: &Ledger, since: Time) -> Next {
         .local
         .wanted()
         .is_some_and(|(assignment, _)| assignment.fenced);
+    // Its gate fails the job too, and leaves no failed unit behind.
+    let requirement_is_going_down = || {
+        let required = case.links.required_by(files);
+        required.iter().any(|it| case.links.is_going_down(it))
+    };
     match memo.job_result.as_deref() {
         None if case.seen.has_job(JobKind::Start) => Next::working(Step::Starting),
         // The job ended unseen. Only a unit that cannot have run is started again.
         None if case.seen.is_inactive() => match memo.history {
             None => Next::History(case.links.required_by(files)),
-            Some(past) if (past.dependency_failed || fenced) && past.ran_at < Some(since) => {
+            Some(past)
+                if past.ran_at < Some(since)
+                    && (past.dependency_failed || fenced || requirement_is_going_down()) =>
+            {
                 become_(again)
             }
             Some(past) => ended(past.reached),

@@ -128,9 +128,14 @@ impl Node {
         assignments: &BTreeMap<UnitName, Assignment>,
         adopting: bool,
     ) {
+        let has_new_lease = !self.confirmed;
         (self.has_assignments, self.confirmed, self.adopting) = (true, true, adopting);
         for (name, local) in &mut self.units {
             local.aside = false;
+            // Starts that failed for want of the last lease say nothing of the unit.
+            if has_new_lease && local.is_fenced() {
+                (local.trouble).take_if(|it| it.reason == Reason::DependencyFailed);
+            }
             if !assignments.contains_key(name) && local.assignment.take().is_some() {
                 local.trouble = None;
             }

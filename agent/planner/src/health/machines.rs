@@ -14,16 +14,23 @@ pub fn problems(records: &Records) -> Vec<Problem> {
         (id, Finding::new(Kind::Hold, what, advice))
     });
     let unfit = (records.machines.iter()).filter_map(|(id, machine)| Some((id, unfit(machine)?)));
-    let unreported = records.machines.iter();
-    let unreported = unreported.filter(|(id, it)| it.unreported && !records.is_on_hold(id));
-    let unreported = unreported.map(|(id, _)| {
-        let what = "has just joined, and has yet to report on its units";
-        let advice = "ask again; if it lasts, see `journalctl -u fleet` there";
-        (id, Finding::new(Kind::Starting, what, advice))
-    });
+    let unreported =
+        (records.machines.iter()).filter_map(|(id, it)| Some((id, unreported(records, id, it)?)));
     let found = held.chain(absent(records)).chain(unfit).chain(unreported);
     let problems = found.map(|(id, finding)| finding.of_machine(records, id));
     no_engine(records).into_iter().chain(problems).collect()
+}
+
+/// The statuses of such a machine are from another boot, or from a backup.
+fn unreported(records: &Records, id: &MachineId, machine: &Machine) -> Option<Finding> {
+    let what = match records.holds.contains_key(id) {
+        _ if records.is_on_hold(id) => return None,
+        true => "has yet to catch up with the store that was accepted",
+        false if machine.unreported => "has just joined, and has yet to report on its units",
+        false => return None,
+    };
+    let advice = "ask again; if it lasts, see `journalctl -u fleet` there";
+    Some(Finding::new(Kind::Starting, what, advice))
 }
 
 fn no_engine(records: &Records) -> Option<Problem> {

@@ -142,13 +142,33 @@ fn of_copy(
         return Some(of_leaving_copy(name, cause, status));
     }
     match status.filter(|status| status.serial >= assignment.unit.serial) {
-        Some(status) => of_status(name, records.assigned(name, assignment), status),
+        Some(status) => of_status(name, records.assigned(name, assignment), status)
+            .or_else(|| of_postponed_start(records, name, assignment)),
         None => Some(Finding::new(
             Kind::Starting,
             "its machine has yet to report on it",
             "ask again; if it lasts, see `journalctl -u fleet` on that machine",
         )),
     }
+}
+
+/// A copy that was stopped is as its assignment says, until a rollout gives it its turn.
+fn of_postponed_start(
+    records: &Records,
+    name: &UnitName,
+    assignment: &Assignment,
+) -> Option<Finding> {
+    let unit = records.units.get(name)?;
+    let is_postponed = unit.desired == State::Launched
+        && assignment.unit.desired != State::Launched
+        && !awaits_engine(unit, records.plans.get(name));
+    is_postponed.then(|| {
+        Finding::new(
+            Kind::Starting,
+            "it starts when it has its turn in a rollout",
+            format!("wait, or see `fleetctl explain {name}`"),
+        )
+    })
 }
 
 fn of_leaving_copy(name: &UnitName, cause: &Cause, status: Option<&Status>) -> Finding {

@@ -122,9 +122,9 @@ impl Cluster {
         self.state.plan(name)
     }
 
-    /// Whether some machine is absent that has units to lose.
-    pub fn has_copies_on_absent(&self) -> bool {
-        self.state.has_copies_on_absent()
+    /// The absent machines that have units to lose.
+    pub fn absent_with_copies(&self) -> impl Iterator<Item = &MachineId> {
+        self.state.absent_with_copies()
     }
 
     pub fn is_rolling(&self) -> bool {

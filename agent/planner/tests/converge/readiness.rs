@@ -166,6 +166,34 @@ fn a_start_that_the_fence_cancels_is_made_again() {
 }
 
 #[test]
+fn a_fence_is_noted_in_the_first_round_since_any_fenced_start_wipes_it_out() {
+    let mut rig = Rig::default();
+    rig.launch_with("db", "", |it| it.fenced = true);
+    rig.die_before_fence("db");
+    rig.driver.turn(&mut rig.machine);
+    rig.machine.fence_has_tripped = false;
+    rig.restart_agent();
+    rig.pass(10_000);
+    assert_eq!(rig.readiness("db"), Readiness::Ready);
+}
+
+#[test]
+fn starts_that_failed_for_want_of_an_earlier_lease_do_not_count_against_a_fenced_unit() {
+    let mut rig = Rig::default();
+    rig.machine.failing_starts = 3;
+    rig.launch_with("db", "", |it| it.fenced = true);
+    while rig.machine.failing_starts > 1 {
+        rig.pass(100);
+    }
+    rig.driver.lose_contact();
+    rig.pass(10_000);
+    rig.assign();
+    rig.pass(20_000);
+    assert_eq!(rig.readiness("db"), Readiness::Ready);
+    assert!(!rig.statuses("db").into_iter().any(is_unhealthy));
+}
+
+#[test]
 fn a_start_that_joins_a_running_job_is_not_skipped() {
     const ONESHOT: &str = "[Service]\nType=oneshot";
     let mut rig = Rig::default();

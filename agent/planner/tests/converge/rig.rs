@@ -39,12 +39,16 @@ pub struct Machine {
     pub shutting_down: bool,
     /// The fence trips at the next start, and cancels it.
     pub fence_trips: bool,
+    pub fence_has_tripped: bool,
+    /// So many of the next starts fail for a dependency.
+    pub failing_starts: usize,
     pub trials: usize,
     /// Inspections of a running unit that asked for its restarts and its timestamp.
     pub full_inspections: usize,
     ledger: BTreeMap<UnitName, Ledger>,
     files: BTreeSet<UnitName>,
     units: BTreeMap<UnitName, Seen>,
+    pub ran_at: Option<Time>,
     notices: Vec<Notice>,
     jobs: u32,
 }
@@ -86,7 +90,7 @@ impl Rig {
         self.assign();
     }
 
-    fn assign(&mut self) {
+    pub fn assign(&mut self) {
         self.sequence += 1;
         let now = self.machine.now;
         self.driver
@@ -148,6 +152,17 @@ impl Rig {
         }
     }
 
+    /// The agent dies as soon as it has asked for the start, and the fence then stops the unit.
+    pub fn die_before_fence(&mut self, stem: &str) {
+        while self.machine.jobs == 0 {
+            self.driver.turn(&mut self.machine);
+        }
+        self.machine.enter(&name(stem), "inactive");
+        self.machine.notices.clear();
+        (self.machine.ran_at, self.machine.fence_has_tripped) = (Some(self.machine.now), true);
+        self.restart_agent();
+    }
+
     pub fn fail(&mut self, stem: &str) {
         self.machine.enter(&name(stem), "failed").failure = Some("signal".into());
     }
@@ -198,6 +213,9 @@ impl Machine {
         let result = if std::mem::take(&mut self.fence_trips) {
             self.notices.push(Notice::FenceTripped);
             "canceled"
+        } else if self.failing_starts > 0 {
+            self.failing_starts -= 1;
+            "dependency"
         } else {
             self.enter(name, active);
             "done"
@@ -262,7 +280,10 @@ impl Systemd for Machine {
     }
 
     fn history(&mut self, _: &UnitName, _: &[UnitName]) -> Result<History, Lost> {
-        Ok(History::default())
+        Ok(History {
+            ran_at: self.ran_at,
+            ..History::default()
+        })
     }
 
     fn logged_starts(&mut self, _: &[&UnitName]) -> BTreeMap<UnitName, Time> {
@@ -301,7 +322,7 @@ impl Systemd for Machine {
     }
 
     fn fence_has_tripped(&mut self) -> Result<bool, Lost> {
-        Ok(false)
+        Ok(self.fence_has_tripped)
     }
 
     fn start_lease_unit(&mut self) -> Result<(), Lost> {

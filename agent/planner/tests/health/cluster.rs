@@ -53,6 +53,17 @@ fn a_loaded_unit_may_come_and_go_but_not_fail() {
 }
 
 #[test]
+fn a_stopped_copy_that_waits_for_its_turn_is_not_well() {
+    let mut rig = Rig::with_web(State::Loaded);
+    rig.status().readiness = Some(Readiness::Stopped);
+    let unit = rig.records.units.get_mut(&name("web")).unwrap();
+    (unit.desired, unit.serial) = (State::Launched, 6);
+    rig.has_only(Kind::Starting, "the engine has yet to place it");
+    rig.records.plans.get_mut(&name("web")).unwrap().serial = 6;
+    rig.has_only(Kind::Starting, "its turn in a rollout");
+}
+
+#[test]
 fn an_answer_to_an_earlier_write_proves_nothing() {
     let mut rig = Rig::new();
     rig.records.units.get_mut(&name("web")).unwrap().serial = 6;

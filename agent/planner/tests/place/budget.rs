@@ -1,7 +1,7 @@
 //! The pace that all planned changes share, and what a rollout holds against a version.
 
 use crate::rig::{TTL, id, name};
-use crate::world::{APP, Fault, World, service};
+use crate::world::{APP, Fault, World, content, service};
 use fleet_model::deploy::Stage;
 use fleet_model::moves::{self, Origin, Stay};
 use fleet_model::{Reason, State};
@@ -390,6 +390,30 @@ fn a_version_that_could_be_tried_only_on_lost_machines_still_goes_back_when_they
     world.run(20);
     assert_eq!(world.stage(), Some(Stage::RolledBack));
     assert_eq!(world.starts, ["web@1 bad m1", "web@1 v1 m1"]);
+}
+
+#[test]
+fn a_unit_that_only_a_timer_starts_keeps_no_rollout_open_for_its_lost_machine() {
+    let apply = |world: &mut World, program| {
+        let timer = "[Timer]\nOnCalendar=daily\n[X-Fleet]\nFailover=no\n";
+        let files = [
+            ("job.service", service(program, "Failover=no")),
+            ("job.timer", timer.to_owned()),
+        ];
+        let sources = files.map(|(unit, text)| (unit.parse().unwrap(), content(&text)));
+        world.ask(&Ask::Apply {
+            owner: APP.into(),
+            sources: sources.into(),
+            prune: false,
+        });
+    };
+    let mut world = World::new(2);
+    apply(&mut world, "v1");
+    world.run(7);
+    world.break_machine("m1", Fault::PowerCut);
+    apply(&mut world, "v2");
+    world.run(3 * TTL.as_secs());
+    assert_eq!(world.stage(), Some(Stage::Done));
 }
 
 #[test]

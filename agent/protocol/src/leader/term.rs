@@ -29,8 +29,9 @@ struct Term<'a> {
     /// Holds until the next term, even if that is this agent's.
     same_term: Guard,
     read_at: Revision,
-    /// The leader's last write. It does not place again until its mirror has it.
-    written: Revision,
+    /// The latest change that the leader has made or read. It does not place again until its
+    /// mirror has it.
+    awaited: Revision,
     /// When to ask again whether the store is full.
     check_room_at: Time,
     /// The committed batch has a part that cannot be read, so placement goes on without it.
@@ -74,7 +75,7 @@ pub(super) async fn lead(
         leading: Guard::Leased(Key::Leader.to_string(), lease),
         same_term: Guard::WrittenAt(Key::Leader.to_string(), elected_at),
         read_at: listing.revision,
-        written: 0,
+        awaited: 0,
         check_room_at: Time::ZERO,
         batch_is_stuck: false,
         go_back_error: None,
@@ -96,10 +97,10 @@ pub(super) async fn lead(
 }
 
 impl Term<'_> {
-    /// Waits for changes or for `wake_at`, and then for the leader's own writes.
+    /// Waits for changes or for `wake_at`, and then for the change that is awaited.
     async fn follow(&mut self, wake_at: Option<Time>) -> Result<(), End> {
         let give_up = self.candidate.port.time() + ECHO_PATIENCE;
-        let mut until = match self.mirror.revision < self.written {
+        let mut until = match self.mirror.revision < self.awaited {
             true => Some(give_up),
             false => wake_at,
         };
@@ -111,7 +112,7 @@ impl Term<'_> {
                     self.apply(&change)?;
                 }
             }
-            if self.mirror.revision >= self.written {
+            if self.mirror.revision >= self.awaited {
                 return Ok(());
             }
             if self.candidate.port.time() >= give_up {
@@ -149,7 +150,7 @@ impl Term<'_> {
     /// it asks for as long as an absence could cost a machine its units, and says when to next.
     async fn check_room(&mut self) -> store::Result<Option<Time>> {
         let Candidate { port, settings, .. } = &*self.candidate;
-        if settings.alone || !self.mirror.cluster.has_copies_on_absent() {
+        if settings.alone || self.mirror.cluster.absent_with_copies().next().is_none() {
             return Ok(None);
         }
         if port.time() >= self.check_room_at {
@@ -210,6 +211,10 @@ impl Term<'_> {
         placement: &Placement,
         packets: Vec<Packet>,
     ) -> store::Result<Option<usize>> {
+        if let Some(revision) = self.unseen_return(placement).await? {
+            self.awaited = self.awaited.max(revision);
+            return Ok(Some(0));
+        }
         let port = &self.candidate.port;
         let mut edits = placement
             .decisions
@@ -222,10 +227,27 @@ impl Term<'_> {
         for Packet { txn, first, .. } in packets {
             match port.commit(txn).await? {
                 Outcome::Conflict => return Ok(Some(first)),
-                Outcome::Committed(revision) => self.written = self.written.max(revision),
+                Outcome::Committed(revision) => self.awaited = self.awaited.max(revision),
             }
         }
         Ok(None)
+    }
+
+    /// A planned change passes over a machine that has been absent for long, and a slow watch can
+    /// make an absence seem so. If such a machine is back, this is the revision that says it.
+    async fn unseen_return(&self, placement: &Placement) -> store::Result<Option<Revision>> {
+        let is_planned = |Decision { plan, .. }: &Decision| {
+            let [old, new] = [&plan.before, &plan.after].map(|it| it.as_ref()?.travel.as_ref());
+            new.is_some() && old != new
+        };
+        let absent = self.mirror.cluster.absent_with_copies();
+        let mut presences = absent.map(|id| at(Key::Machine(id.clone()))).peekable();
+        if presences.peek().is_none() || !placement.decisions.iter().any(is_planned) {
+            return Ok(None);
+        }
+        let found = self.candidate.port.read(presences.collect()).await?.entries;
+        let latest = found.iter().map(|entry| entry.revision).max();
+        Ok(latest.filter(|revision| *revision > self.mirror.revision))
     }
 
     /// `place` took its decisions as stored. What was stored after all comes back by the watch.

@@ -69,10 +69,13 @@ impl Member {
         Ok(session)
     }
 
-    /// One that cannot be read is no sign of a restore. It lacks a grace, so it is written again.
+    /// Of one that cannot be read, only the revision can show a restore. It lacks a grace, so it is
+    /// written again.
     fn receipt_in(&self, entry: &Entry) -> Receipt {
+        let remembered = &self.memory.now;
+        let is_older = Some(entry.revision) < remembered.receipt_at;
         decode(&entry.key, &entry.value).unwrap_or(Receipt {
-            number: self.memory.now.membership.receipt,
+            number: (remembered.membership.receipt).saturating_sub(is_older.into()),
             fence_grace_ms: u64::MAX,
             on_hold: false,
         })

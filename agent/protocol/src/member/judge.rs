@@ -82,8 +82,15 @@ impl Member {
         if before.as_ref() != Some(&session.cluster) || session.rewound {
             self.revision = 0;
         }
-        membership.receipt = session.receipt_number();
+        self.remember_receipt(session);
         self.revision = self.revision.max(session.read_at);
         session.rewound = false;
+    }
+
+    pub(super) fn remember_receipt(&mut self, session: &Session) {
+        // The revisions of the embedded store say nothing from one run to the next.
+        let written_at = session.receipt.filter(|_| !self.alone);
+        self.memory.now.membership.receipt = session.receipt_number();
+        self.memory.now.receipt_at = written_at.map(|(_, revision)| revision);
     }
 }

@@ -1,6 +1,6 @@
 //! What a machine keeps on its own disk about the store that it belongs to.
 
-use crate::store::Lease;
+use crate::store::{Lease, Revision};
 use fleet_model::{MachineId, UnknownFields};
 use fleet_planner::trust::Membership;
 use serde::{Deserialize, Serialize};
@@ -12,6 +12,9 @@ pub struct Remembered {
     machine: Option<MachineId>,
     #[serde(flatten)]
     pub membership: Membership,
+    /// The revision at which the receipt was written.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) receipt_at: Option<Revision>,
     /// Lets the machine take its presence over after a reboot, before that lease has lapsed.
     pub lease: Option<Lease>,
     /// Those before it, latest first. A write may have failed, or the store been restored.
@@ -50,7 +53,7 @@ impl Memory {
         let mut now = on_disk.clone();
         // The disk was cloned, or the id changed. The receipt and the lease are another machine's.
         if now.machine.replace(id.clone()).as_ref() != Some(id) {
-            (now.membership.receipt, now.lease) = (0, None);
+            (now.membership.receipt, now.receipt_at, now.lease) = (0, None, None);
             now.earlier_leases.clear();
         }
         now.format = Remembered::FORMAT;

@@ -135,7 +135,7 @@ impl Member {
         txn.ops.push(key.put(&receipt));
         session.receipt = Some((receipt, self.commit(txn).await?));
         if self.memory.now.membership.cluster.as_ref() == Some(&session.cluster) {
-            self.memory.now.membership.receipt = receipt.number;
+            self.remember_receipt(session);
         }
         Ok(())
     }

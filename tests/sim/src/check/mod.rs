@@ -79,6 +79,7 @@ struct Picture {
     at_rest: bool,
     down_until: Ms,
     full_until: Ms,
+    led_since: Ms,
     disruptions: budget::Disruptions,
     past: verdicts::Runs,
 }
@@ -88,6 +89,8 @@ struct Host {
     is_up: bool,
     booted_at: Ms,
     impaired_until: Ms,
+    /// When its presence last went.
+    left_at: Ms,
     receipt: u64,
     /// The store was rewound, and the machine has cause to follow it all the same: it could not
     /// tell, or an operator said so.

@@ -15,6 +15,8 @@ impl Picture {
     pub(super) fn wrote(&mut self, writer: Writer, revision: Revision, write: &Write) -> Verdict {
         match (writer, write) {
             (_, (Key::Unit(name), new)) => self.commanded(name, new.as_ref()),
+            (_, (Key::Presence(m), None)) => self.hosts[*m].left_at = self.now,
+            (_, (Key::Leader, Some(_))) => self.led_since = self.now,
             (_, (Key::Hold(m), Some(Value::Hold(hold)))) if hold.stage == HoldStage::Released => {
                 self.hosts[*m].may_follow = true;
                 self.hosts[*m].was_held = true;
@@ -146,8 +148,7 @@ impl Picture {
                 .is_some_and(|hold| hold.units.contains(name))
         };
         let by_hold = self.store.hold(m).is_some() || (0..self.hosts.len()).any(lists);
-        let lost = self.store.get(&Key::Presence(m)).is_none()
-            && self.now < self.hosts[m].impaired_until.saturating_add(REJOIN);
+        let lost = self.store.get(&Key::Presence(m)).is_none() && self.is_absent_by_own_fault(m);
         let rewound = self.find(m, name).is_some_and(|spot| spot.rewound);
         self.require(by_hold || lost, Promise::P3, || {
             format!("{name} is taken from the healthy m{m}")
@@ -171,6 +172,16 @@ impl Picture {
         let spot = self.spot(m, name);
         (spot.dismissed, spot.forsaken) = (true, Some(forsaken));
         Ok(())
+    }
+
+    /// A full store prolongs an absence, and keeps no trace of that for a leader that comes after.
+    fn is_absent_by_own_fault(&self, m: M) -> bool {
+        let host = &self.hosts[m];
+        let could_rejoin_at = match host.left_at < host.impaired_until.saturating_add(REJOIN) {
+            true if self.led_since >= self.full_until => host.impaired_until.max(self.full_until),
+            _ => host.impaired_until,
+        };
+        self.now < could_rejoin_at.saturating_add(REJOIN)
     }
 
     pub(super) fn rewound(&mut self, records: &Records) {

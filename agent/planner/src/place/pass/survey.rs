@@ -5,7 +5,7 @@ use crate::place::budget::{Instance, instance_of};
 use crate::place::state::{Condition, State, template_or_self};
 use fleet_model::deploy::{Blocked, Copy, Rolling, Rollout, Stage};
 use fleet_model::moves::Update;
-use fleet_model::{MachineId, Reason, Rules, UnitName};
+use fleet_model::{MachineId, Reason, Rules, State as Desired, UnitName};
 use std::collections::BTreeMap;
 
 #[derive(Default)]
@@ -246,9 +246,11 @@ impl Case<'_> {
     }
 
     fn untried(&self, id: &MachineId) -> Finding {
-        match self.going_back {
-            true => Finding::Irrelevant,
-            false => Finding::Untried(id.clone()),
+        // A unit that is only loaded would not try the version when its machine is back, either.
+        let spec = self.state.unit(self.name);
+        match !self.going_back && spec.is_some_and(|it| it.unit.desired == Desired::Launched) {
+            true => Finding::Untried(id.clone()),
+            false => Finding::Irrelevant,
         }
     }
 

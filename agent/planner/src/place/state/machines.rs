@@ -93,9 +93,9 @@ impl State {
         self.holder(name).or(self.machines.unread_holds.first())
     }
 
-    pub fn has_copies_on_absent(&self) -> bool {
-        let mut absent = self.machines.absent.iter().flat_map(|id| self.machine(id));
-        absent.any(|machine| machine.copies().next().is_some())
+    pub fn absent_with_copies(&self) -> impl Iterator<Item = &MachineId> {
+        let has_copies = |it: &MachineState| it.copies().next().is_some();
+        (self.machines.absent.iter()).filter(move |id| self.machine(id).is_some_and(has_copies))
     }
 
     pub fn is_settling(&self) -> bool {

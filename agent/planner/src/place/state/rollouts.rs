@@ -151,9 +151,14 @@ impl State {
             self.rollouts.kept.remove(name);
             return;
         }
-        let had = self.copies(name).next().map(|(_, _, copy)| Spec {
-            unit: copy.assignment.unit.clone(),
-            rules: copy.rules.clone(),
+        let had = self.copies(name).next().map(|(_, _, copy)| {
+            let mut unit = copy.assignment.unit.clone();
+            // A withdrawal gives the old version the new one's serial.
+            if let Some(new) = self.unit(name).filter(|new| needs_turn(&unit, &new.unit)) {
+                unit.serial = unit.serial.min(new.unit.serial.saturating_sub(1));
+            }
+            let rules = copy.rules.clone();
+            Spec { unit, rules }
         });
         let is_known = self.rollouts.kept.contains_key(name);
         let kept = had.or_else(|| self.previous_version(name).filter(|_| !is_known));
@@ -230,9 +235,7 @@ impl State {
     pub fn is_outdated(&self, id: &MachineId, name: &UnitName) -> bool {
         let old = self.assignment(id, name);
         let both = old.filter(|it| it.withdrawn.is_none()).zip(self.unit(name));
-        both.is_some_and(|(old, new)| {
-            !old.unit.has_content_of(&new.unit) || old.unit.stop != new.unit.stop
-        })
+        both.is_some_and(|(old, new)| needs_turn(&old.unit, &new.unit))
     }
 
     pub fn updates(&self, name: &UnitName) -> &[Update] {
@@ -245,4 +248,8 @@ impl State {
         let mut updates = self.updates(name).iter();
         updates.find(|update| update.machine == *id || !self.is_global(name))
     }
+}
+
+fn needs_turn(old: &Unit, new: &Unit) -> bool {
+    !old.has_content_of(new) || old.stop != new.stop
 }
