@@ -75,7 +75,7 @@ impl Files {
                 entry,
                 wiring: last.wiring.clone(),
                 peers: last.peers.clone(),
-                nature: last.nature.clone(),
+                nature: last.nature,
                 ..*last
             },
             None => Self::stored(entry),

@@ -117,13 +117,15 @@ fn a_machine_on_hold_is_not_drained_though_no_plan_names_it() {
 #[test]
 fn a_unit_that_has_moved_is_not_blamed_for_a_full_store() {
     let mut moves = draining();
-    let mut plan = Plan::default();
-    plan.machines = vec![id("m2")];
     let moving = Some(Move::new(Motive::Drain, id("m1")));
-    plan.travel = Some(Box::new(MoveState {
-        moving,
-        ..MoveState::default()
-    }));
+    let plan = Plan {
+        machines: vec![id("m2")],
+        travel: Some(Box::new(MoveState {
+            moving,
+            ..MoveState::default()
+        })),
+        ..Plan::default()
+    };
     moves.set_plan(&name("a"), Some(&plan));
     let full = Obstacles {
         store_full: Some("etcd is full".into()),
