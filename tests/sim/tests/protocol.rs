@@ -138,6 +138,21 @@ fn a_rollout_is_not_done_while_its_version_waits_on_an_unfit_machine() {
 }
 
 #[test]
+fn a_rollout_is_not_done_while_its_version_waits_on_a_machine_that_is_set_aside() {
+    holds(2, |script, seed| {
+        script
+            .drain(1_000, 0, true)
+            .apply(2_000, ("shop@3", 0))
+            .drain(9_000, 0, false)
+            .zone(9_100, 0, "b")
+            .fault(19_700, NoBus, 0, 24_000)
+            .fault(23_500, Death, 1, 0)
+            .apply(26_200, ("shop@3", 1))
+            .garble(27_000 + seed * 200, "overrides/m0", 8_000)
+    });
+}
+
+#[test]
 fn a_new_leader_that_cannot_read_a_hold_starts_no_second_copy() {
     holds(2, |script, _| {
         script

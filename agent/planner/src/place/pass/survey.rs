@@ -219,6 +219,7 @@ impl Case<'_> {
     fn up_to_date(&self, id: Option<&MachineId>, condition: Condition) -> Finding {
         let is_new = self.state.has_new_version(self.name);
         let has_restarted = id.is_some_and(|id| self.state.has_restarted(id, self.name));
+        let is_untried = |id| !self.state.was_ready(id, self.name);
         match condition {
             _ if self.is_born && !self.going_back => Finding::Irrelevant,
             Condition::Starting(_) if is_new && has_restarted => {
@@ -232,11 +233,18 @@ impl Case<'_> {
                 | Reason::DiskTrouble { .. }
                 | Reason::SystemdTrouble { .. }),
             ) if is_new && !self.going_back => Finding::Blocked(reason),
+            Condition::Stranded(
+                reason @ (Reason::SetAside { .. }
+                | Reason::MachineOnHold { .. }
+                | Reason::StopRefused { .. }),
+            ) if is_new && !self.going_back && id.is_some_and(is_untried) => {
+                Finding::Blocked(reason)
+            }
             Condition::Stranded(_) => match id.filter(|_| is_new) {
                 Some(id) if self.state.machine(id).is_some_and(|it| it.is_lost()) => {
-                    match self.state.was_ready(id, self.name) {
-                        true => Finding::Irrelevant,
-                        false => self.untried(id),
+                    match is_untried(id) {
+                        true => self.untried(id),
+                        false => Finding::Irrelevant,
                     }
                 }
                 _ => Finding::Irrelevant,
