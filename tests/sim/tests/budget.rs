@@ -108,3 +108,16 @@ fn a_slow_watch_does_not_make_a_rollout_pass_over_a_machine_that_is_back() {
         });
     }
 }
+
+#[test]
+fn a_version_that_failed_goes_no_further_when_the_plan_that_said_so_is_lost() {
+    holds(|script, delay| {
+        let (bad, good) = (("everywhere", 3), ("everywhere", 1));
+        let script = script.apply(10_000, bad).apply(20_000, good);
+        let script = script.fault(19_900, Fault::AgentFreeze, 1, 3_000);
+        let script = script.apply(26_000 + delay / 4, bad);
+        [35_000, 50_000].into_iter().fold(script, |script, at| {
+            script.garble(at, "plans/everywhere.service", 8_000)
+        })
+    });
+}

@@ -247,6 +247,10 @@ impl Count {
                     self.put(state, name, Some(id), Unready::Missing, Some(reason));
                     continue;
                 }
+                Condition::Failed(reason) if is_updated() && state.stops_going_back(id, name) => {
+                    self.put(state, name, Some(id), Unready::Charged, Some(reason));
+                    continue;
+                }
                 Condition::Starting(_) if is_updated() => Unready::Missing,
                 // A job is starting for as long as it runs, which may be days.
                 Condition::Starting(_) if !is_job() => Unready::Starting,

@@ -132,6 +132,19 @@ impl State {
         })
     }
 
+    /// Whether the record of a rollout that goes back names this copy as one that has failed, and
+    /// other copies could still fail the same way. It tells so even if the copy's plan is lost.
+    pub fn stops_going_back(&self, id: &MachineId, name: &UnitName) -> bool {
+        let rollout = self.rollout_of(name).map(|(rollout, _)| rollout);
+        let names_it = |rollout: &Rollout| {
+            let blamed = rollout.failure.iter().map(|it| &it.copy);
+            let mut named = blamed.chain(rollout.blocked.iter().map(|it| &it.copy));
+            named.any(|it| it.unit == *name && it.machine.as_ref() == Some(id))
+        };
+        rollout.is_some_and(|it| it.stage == Stage::GoingBack && names_it(it))
+            && self.would_spread(name)
+    }
+
     /// The unit's part in the rollout that its last write was made for, over or not.
     pub fn part(&self, name: &UnitName) -> Option<&Rolling> {
         let unit = &self.wanted(name)?.unit;
