@@ -191,9 +191,20 @@ impl State {
         self.machines.releasing.clear();
         let hold = |id: &MachineId| {
             let machine = self.machine(id).filter(|it| it.is_present() && !it.aside)?;
-            Some((id.clone(), machine.hold.clone()?))
+            let hold = machine.hold().filter(|it| !self.is_disputed(it))?;
+            Some((id.clone(), hold.clone()))
         };
         self.machines.accepted.iter().filter_map(hold).collect()
+    }
+
+    /// Whether another machine on hold has one of its units, just after a restore. This hold may
+    /// have come back with the backup, and then its machine is about to replace it.
+    fn is_disputed(&self, hold: &Hold) -> bool {
+        let is_shared = |name: &UnitName| {
+            let holders = self.machines.holders.get(name);
+            holders.is_some_and(|ids| ids.len() > 1) && !self.is_global(name)
+        };
+        self.is_settling() && hold.units.iter().any(is_shared)
     }
 
     pub fn release(&mut self, id: &MachineId, hold: Hold) {
