@@ -249,3 +249,12 @@ fn a_start_that_a_closed_gate_fails_while_there_is_no_agent_is_made_again() {
             .fault(2_270 + seed, AgentCrash, 0, 0)
     });
 }
+
+#[test]
+fn a_fenced_unit_that_starts_and_is_fenced_while_its_agent_stands_still_has_not_failed() {
+    holds(1, |script, seed| {
+        script
+            .command(5_000, Start, ("db", 3))
+            .fault(5_030 + seed, AgentFreeze, 0, 8_000)
+    });
+}

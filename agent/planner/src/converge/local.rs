@@ -157,6 +157,21 @@ impl Local {
 
     /// A oneshot whose start job is over, and that does not stay active.
     pub fn has_finished(&self) -> bool {
+        matches!(self.run(), Some(Run::Rest | Run::Failed { .. })) && self.ends_with_its_job()
+    }
+
+    /// A start that the agent asked for may have left it running, though `seen` does not show that.
+    pub fn may_have_started_unseen(&self) -> bool {
+        let is_start = matches!(self.run(), Some(Run::Owed { .. } | Run::Starting { .. }));
+        self.memo.job.is_some()
+            && match self.memo.job_result.as_deref() {
+                None | Some("canceled") => true,
+                Some("done") => is_start && !self.seen_is_current && !self.ends_with_its_job(),
+                Some(_) => false,
+            }
+    }
+
+    fn ends_with_its_job(&self) -> bool {
         let ends = |held: &Files| {
             let file = held.file();
             let last = |key| file.values("Service", key).last();
@@ -164,8 +179,7 @@ impl Local {
                 && last("RemainAfterExit")
                     .is_none_or(|word| ["no", "false", "off", "0"].contains(&word))
         };
-        matches!(self.run(), Some(Run::Rest | Run::Failed { .. }))
-            && self.held.as_deref().is_some_and(ends)
+        self.held.as_deref().is_some_and(ends)
     }
 
     pub fn outdate(&mut self) {

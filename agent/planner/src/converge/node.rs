@@ -217,10 +217,7 @@ impl Node {
                 .seen
                 .as_ref()
                 .map_or_else(|| !local.has_finished(), Seen::is_busy);
-            // A job that was only just queued is not yet in what was seen.
-            let result = local.memo.job_result.as_deref();
-            let was_starting =
-                local.memo.job.is_some() && matches!(result, None | Some("canceled"));
+            let was_starting = local.may_have_started_unseen();
             local.memo.fenced_out |= local.is_fenced() && (was_running || was_starting);
             // It may still look as if it were up, which would pass for having been spared.
             local.seen_is_current &= !local.memo.fenced_out;
