@@ -171,30 +171,34 @@ fn a_drain_leaves_a_unit_that_a_hold_bars_from_other_machines() {
 
 #[test]
 fn a_hold_that_came_back_with_a_backup_takes_no_unit_from_a_machine_on_hold() {
-    let mut rig = Rig::new(2);
-    rig.start("a", "");
-    rig.hold("m1", OtherCluster, &["a"]);
-    rig.accept("m1");
-    rig.hold("m2", OlderStore, &["a"]);
-    assert_eq!(rig.place().release, []);
-    assert_eq!(rig.on("a"), NOWHERE);
+    for cause in [OlderStore, OtherCluster] {
+        let mut rig = Rig::new(2);
+        rig.start("a", "");
+        rig.hold("m1", OtherCluster, &["a"]);
+        rig.accept("m1");
+        rig.hold("m2", cause, &["a"]);
+        assert_eq!(rig.place().release, []);
+        assert_eq!(rig.on("a"), NOWHERE);
 
-    rig.hold("m1", OlderStore, &[]);
-    rig.accept("m1");
-    rig.accept("m2");
-    rig.place();
-    assert_eq!(rig.on("a"), ["m2"]);
-    rig.finish();
+        rig.hold("m1", cause, &[]);
+        rig.accept("m1");
+        rig.accept("m2");
+        rig.place();
+        assert_eq!(rig.on("a"), ["m2"]);
+        rig.finish();
+    }
 }
 
 #[test]
-fn a_unit_that_two_machines_have_after_a_restore_delays_a_release_for_one_ttl() {
+fn a_unit_that_another_machine_on_hold_has_too_delays_a_release_for_one_ttl() {
     let mut rig = Rig::new(2);
     rig.start("a", "");
-    rig.hold("m1", OlderStore, &["a"]);
-    rig.hold("m2", OlderStore, &["a"]);
+    rig.hold("m1", OtherCluster, &["a"]);
+    rig.hold("m2", OtherCluster, &["a"]);
     rig.accept("m1");
-    assert_eq!(rig.place().release, []);
+    let placed = rig.place();
+    assert_eq!(placed.release, []);
+    assert_eq!(placed.wake_at, Some(rig.clock.now + TTL));
     assert_eq!(rig.wait(TTL).release, [id("m1")]);
     assert_eq!(rig.on("a"), ["m1"]);
     rig.finish();

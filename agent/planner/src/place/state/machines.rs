@@ -22,6 +22,8 @@ pub(super) struct Machines {
     /// Machines on hold of which nobody knows what they have.
     unread_holds: BTreeSet<MachineId>,
     accepted: BTreeSet<MachineId>,
+    /// Accepted holds that are released only from this time on.
+    disputed: BTreeMap<MachineId, Time>,
     /// The holds that the last pass released, as the store still has them.
     releasing: BTreeMap<MachineId, Hold>,
     settling: Settling,
@@ -191,20 +193,44 @@ impl State {
         self.machines.releasing.clear();
         let hold = |id: &MachineId| {
             let machine = self.machine(id).filter(|it| it.is_present() && !it.aside)?;
-            let hold = machine.hold().filter(|it| !self.is_disputed(it))?;
-            Some((id.clone(), hold.clone()))
+            let waits = self
+                .machines
+                .disputed
+                .get(id)
+                .is_some_and(|end| self.now < *end);
+            Some((id.clone(), machine.hold().filter(|_| !waits)?.clone()))
         };
         self.machines.accepted.iter().filter_map(hold).collect()
     }
 
-    /// Whether another machine on hold has one of its units, just after a restore. This hold may
-    /// have come back with the backup, and then its machine is about to replace it.
-    fn is_disputed(&self, hold: &Hold) -> bool {
+    /// Whether a machine whose hold is not accepted has one of this one's units too.
+    fn is_disputed(&self, id: &MachineId) -> bool {
+        let is_held = |other: &MachineId| !self.machines.accepted.contains(other);
         let is_shared = |name: &UnitName| {
-            let holders = self.machines.holders.get(name);
-            holders.is_some_and(|ids| ids.len() > 1) && !self.is_global(name)
+            let mut holders = self.machines.holders.get(name).into_iter().flatten();
+            holders.any(is_held) && !self.is_global(name)
         };
-        self.is_settling() && hold.units.iter().any(is_shared)
+        let hold = self
+            .machine(id)
+            .filter(|it| it.is_present())
+            .and_then(|it| it.hold());
+        hold.is_some_and(|hold| hold.units.iter().any(is_shared))
+    }
+
+    /// A hold that is accepted may have come back with a backup, and its machine is then about to
+    /// replace it. So a disputed one waits for one TTL. Returns the ends of those waits.
+    fn review_disputes(&mut self) -> Vec<Time> {
+        let (now, ttl) = (self.now, self.settings.agent_ttl);
+        let known = std::mem::take(&mut self.machines.disputed);
+        let disputed = self
+            .machines
+            .accepted
+            .iter()
+            .filter(|id| self.is_disputed(id));
+        let until = |id| known.get(id).copied().unwrap_or(now + ttl);
+        self.machines.disputed = disputed.map(|id| (id.clone(), until(id))).collect();
+        let ends = self.machines.disputed.values().copied();
+        ends.filter(|end| now < *end).collect()
     }
 
     pub fn release(&mut self, id: &MachineId, hold: Hold) {
@@ -235,8 +261,8 @@ impl State {
     pub fn advance(&mut self, Clock { now, contact_since }: Clock) -> Option<Time> {
         self.now = now;
         self.start_ready_clocks();
+        let mut deadlines = self.review_disputes();
         let (machines, ttl) = (&mut self.machines, self.settings.agent_ttl);
-        let mut deadlines = Vec::new();
         if machines.settling == Settling::Begins {
             machines.settling = Settling::Until(now + ttl);
         }
