@@ -27,7 +27,8 @@ pub async fn go_back(
     batch::write_while(link, Some(leading), ranges, &mut |listing| {
         let view = View::from(listing);
         let record = view.get::<Rollout>(&key)?;
-        let Some(failed) = record.filter(|record| record.stage == Stage::Failed) else {
+        let has_failed = |it: &Rollout| matches!(it.stage, Stage::Failed | Stage::GoingBack);
+        let Some(failed) = record.filter(has_failed) else {
             return Ok(Txn::default());
         };
         let is_member = |unit: &Unit| unit.is_in(rollout, &failed);
@@ -40,6 +41,9 @@ pub async fn go_back(
                 previous::join(&view, &mut stored.units)?;
                 let (units, record) =
                     deploy::go_back(rollout, &failed, &stored.units, stored.serial);
+                if units.is_empty() && failed.stage == Stage::GoingBack {
+                    return Ok(Txn::default());
+                }
                 let units = units.into_iter().map(|(name, unit)| (name, Some(unit)));
                 let changes = changes(&view, units, true)?;
                 (transaction(&view, changes, link.now().since_epoch), record)

@@ -24,9 +24,9 @@ pub enum Topic {
     Objections,
     /// Any move fails, or its failure ends.
     FailedMoves,
-    /// This unit, or a copy of it, comes or goes.
+    /// This unit is written, or a copy of it comes or goes.
     Unit(UnitName),
-    /// The same for any unit that the glob matches.
+    /// A unit that the glob matches, or a copy of one, comes or goes.
     Matching(Glob),
     /// Anything happens to an instance of the template, or to a sidekick of one.
     Template(UnitName),
@@ -82,6 +82,10 @@ impl Agenda {
 
     pub fn wake_rollout(&mut self, name: String) {
         self.rollouts.due.insert(name);
+    }
+
+    pub fn wake_rollouts_for(&mut self, topic: &Topic) {
+        self.rollouts.raise(topic);
     }
 
     /// Replaces what the unit waits for.
@@ -196,6 +200,8 @@ impl Agenda {
             self.wake(state, other);
             self.progressed(state, other);
         }
+        // A copy that waits for its turn may follow it by rules that no record has any more.
+        self.raise(&Topic::Unit(name.clone()));
         let present = state.unit(name).map(|spec| &*spec.rules);
         if former.is_some() != present.is_some() {
             self.came_or_went(name);
@@ -235,7 +241,10 @@ impl Agenda {
             }
             None if before.is_some_and(|before| before.live) => {
                 let follows = |rules: &Rules| rules.peers.iter().any(|peer| peer.matches(name));
-                let followers = machine.copies().filter(|(_, copy)| follows(&copy.rules));
+                // A copy whose turn has come goes by the rules of a version that it may not have.
+                let will_follow = |it| state.to_place(it).is_some_and(|it| follows(&it.rules));
+                let followers = (machine.copies())
+                    .filter(|(other, copy)| follows(&copy.rules) || will_follow(other));
                 followers.for_each(|(other, _)| self.wake(state, other));
             }
             None => {}

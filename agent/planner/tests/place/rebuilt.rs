@@ -87,6 +87,18 @@ fn take(world: &mut World, step: Step) {
     }
 }
 
+/// Each step is followed by so many seconds.
+#[track_caller]
+fn agrees(steps: impl IntoIterator<Item = (Step, u64)>) {
+    let mut world = World::new(MACHINES.len());
+    world.checks_budget = false;
+    for (step, seconds) in steps {
+        take(&mut world, step);
+        world.run(seconds);
+        world.assert_a_new_leader_agrees();
+    }
+}
+
 proptest! {
     // `PROPTEST_CASES` raises the number of cases.
     #![proptest_config(ProptestConfig { failure_persistence: None, max_shrink_iters: 300, ..ProptestConfig::default() })]
@@ -95,12 +107,92 @@ proptest! {
     fn a_cluster_that_is_rebuilt_from_its_records_decides_nothing_more(
         steps in prop::collection::vec((step(), select(&[0, 0, 1, 1, 2, 7u64][..])), 1..40),
     ) {
-        let mut world = World::new(MACHINES.len());
-        world.checks_budget = false;
-        for (step, seconds) in steps {
-            take(&mut world, step);
-            world.run(seconds);
-            world.assert_a_new_leader_agrees();
-        }
+        agrees(steps);
     }
+}
+
+fn start(unit: &'static str, rules: &str) -> Step {
+    Step::Want(unit, Some(service("v1", rules)), State::Launched)
+}
+
+fn unload(unit: &'static str) -> Step {
+    Step::Want(unit, Some(service("v1", "")), State::Inactive)
+}
+
+fn apply(program: &str, rules: &str) -> Step {
+    Step::Apply(service(program, &format!("{rules}\nInstances=3")))
+}
+
+#[test]
+fn a_new_leader_does_not_wait_again_for_a_machine_that_a_copy_needs_to_go_back() {
+    agrees([
+        (start("a", ""), 0),
+        (start("b", ""), 0),
+        (apply("v2", ""), 0),
+        (apply("v1", ""), 0),
+        (Step::Break("m2", Fault::PowerCut), 7),
+        (apply("bad", ""), 14),
+        (start("web@1", "MachineID=m2"), 9),
+    ]);
+}
+
+#[test]
+fn a_copy_on_a_lost_machine_waits_by_the_rules_of_its_new_version() {
+    agrees([
+        (apply("v1", ""), 0),
+        (apply("v1", "Conflicts=a.service web@*"), 0),
+        (Step::Break("m2", Fault::PowerCut), 0),
+        (start("a", ""), 0),
+    ]);
+}
+
+#[test]
+fn a_copy_that_waits_for_its_turn_notices_that_its_old_peer_is_unloaded() {
+    agrees([
+        (start("a", "Global=true"), 0),
+        (apply("v1", "MachineOf=a.service"), 0),
+        (Step::Break("m1", Fault::Hold), 0),
+        (apply("v1", ""), 0),
+        (start("a", ""), 0),
+        (unload("a"), 0),
+    ]);
+}
+
+#[test]
+fn each_copy_of_a_unit_that_was_global_goes_by_the_rules_of_its_own_version() {
+    agrees([
+        (apply("v1", ""), 0),
+        (start("a", ""), 2),
+        (Step::Drain("m1", true), 0),
+        (Step::Drain("m1", false), 0),
+        (apply("v1", "ReserveMemory=1G\nGlobal=true"), 0),
+        (start("a", ""), 0),
+        (apply("v1", "Replaces=db@*"), 0),
+        (start("a", "ReserveMemory=3G"), 0),
+    ]);
+}
+
+#[test]
+fn a_rollout_notices_that_an_unfit_machine_no_longer_suits_a_displaced_copy() {
+    agrees([
+        (start("db@2", ""), 0),
+        (start("a", ""), 0),
+        (Step::Break("m1", Fault::Reboot), 1),
+        (apply("v1", ""), 0),
+        (apply("v1", "Replaces=db@*"), 1),
+        (Step::Break("m3", Fault::FullDisk), 0),
+        (apply("v1", "MachineOf=db@*"), 2),
+        (unload("db@2"), 0),
+    ]);
+}
+
+#[test]
+fn a_rollout_notices_room_for_the_new_version_of_a_global_unit() {
+    agrees([
+        (start("b", "ReserveMemory=1G\nGlobal=true"), 0),
+        (apply("bad", ""), 0),
+        (start("a", "ReserveMemory=1G"), 7),
+        (apply("v1", "ReserveMemory=3G\nGlobal=true"), 1),
+        (unload("a"), 0),
+    ]);
 }

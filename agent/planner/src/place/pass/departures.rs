@@ -139,7 +139,12 @@ impl Pass<'_> {
         if !group.movable {
             return Err(self.tie(group));
         }
-        self.await_turn(names, from, motive, group)?;
+        let turn = self.await_turn(names, from, motive, group);
+        // A group that has nowhere to go is not said to be in the queue again.
+        if turn == Err(Stay::Queued) && motive == Motive::Drain && self.had_nowhere(names) {
+            self.target(names, from, &[])?;
+        }
+        turn?;
         let (to, cause) = match (motive, planned) {
             (Motive::Rebalance, Some(to)) => {
                 (self.confirm_target(names, from, to)?, Cause::Rebalanced)
@@ -156,6 +161,11 @@ impl Pass<'_> {
             self.withdraw(from, name, cause.clone());
         }
         Ok(())
+    }
+
+    fn had_nowhere(&self, names: &[UnitName]) -> bool {
+        let mut states = names.iter().filter_map(|name| self.state.move_state(name));
+        states.any(|it| matches!(it.stays, Some(Stay::Nowhere { .. })))
     }
 
     /// A move would give a copy the new version out of turn. But a rollout that can go no further

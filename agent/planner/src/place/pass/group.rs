@@ -3,8 +3,9 @@
 use super::Pass;
 use crate::place::agenda::Topic;
 use crate::place::state::{State, literal_peers};
-use fleet_model::{Assignment, Cause, Failover, Reason, Rule, UnitName};
+use fleet_model::{Assignment, Cause, Failover, Reason, Rule, Rules, UnitName};
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 pub struct Group {
     /// The members that could be placed, each peer before its followers.
@@ -97,7 +98,7 @@ impl Pass<'_> {
         let members = self.state.members(name);
         self.review_turns(&members);
         let group = Group::of(self.state, &members);
-        let held_back = self.held_back(&members);
+        let rules = self.rules_in_rollouts(&members);
         let mut unsuited = Unsuited::new();
         for name in group.members() {
             self.drop_contradicted(name);
@@ -130,27 +131,27 @@ impl Pass<'_> {
             let mut topics = std::mem::take(&mut self.awaited);
             topics.extend(waits.then_some(Topic::Machines));
             if waits || cornered.is_some() {
-                topics.extend(Topic::of_rules(self.state.rules(name)));
+                // One that waits for its turn stays by its old rules, and is placed by its new ones.
+                let new = self.state.to_place(name).map(|spec| &spec.rules);
+                let old = self.state.rules(name);
+                topics.extend(Topic::of_rules(old));
+                if let Some(new) = new.filter(|new| !Arc::ptr_eq(new, old)) {
+                    topics.extend(Topic::of_rules(new));
+                }
             }
             self.agenda.wait(name, topics);
         }
         // One that has left its machine has the new version, and so other rules.
-        if held_back > 0 && self.held_back(&members) != held_back {
+        if self.rules_in_rollouts(&members) != rules {
             self.agenda.wake(self.state, name);
         }
         members
     }
 
-    /// How many of the units wait for their turn in a rollout.
-    fn held_back(&self, names: &[UnitName]) -> usize {
-        let state = &*self.state;
-        let rolled = names.iter().filter(|name| state.part(name).is_some());
-        let waits = |name: &&UnitName| {
-            state
-                .home(name)
-                .is_some_and(|id| state.is_held_back(id, name))
-        };
-        rolled.filter(waits).count()
+    /// The rules of those units that have a part in a rollout, which depend on their copies.
+    fn rules_in_rollouts(&self, names: &[UnitName]) -> Vec<Arc<Rules>> {
+        let rolled = names.iter().filter(|name| self.state.part(name).is_some());
+        rolled.map(|name| self.state.rules(name).clone()).collect()
     }
 
     /// A placed unit stays put for as long as its machine is eligible. Returns the rule that it is
@@ -158,7 +159,6 @@ impl Pass<'_> {
     fn review(&mut self, name: &UnitName, group: &Group) -> Option<Rule> {
         let ids = self.machines_of(name);
         ids.first()?;
-        let rules = self.state.rules(name).clone();
         let is_only_copy = self.state.live_copies(name).count() == 1;
         let (mut kept, mut unsuited) = (false, None);
         for id in &ids {
@@ -167,6 +167,11 @@ impl Pass<'_> {
                 continue;
             };
             let held_back = self.state.is_held_back(id, name);
+            // A unit that is or was global may have copies of several versions.
+            let rules = match held_back {
+                true => old.rules.clone(),
+                false => self.state.to_place(name)?.rules.clone(),
+            };
             let runs_on = held_back || !self.state.is_outdated(id, name);
             let objection = match machine.mismatch(id, &rules) {
                 _ if group.hopeless.contains_key(name) => {

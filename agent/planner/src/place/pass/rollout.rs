@@ -24,7 +24,16 @@ impl Pass<'_> {
         };
         let members = self.state.rollout_members(&name, &old);
         self.agenda.add_work(members.len());
-        if old.stage == Stage::Failed {
+        // A unit that could not be read when the others went back has still to do so.
+        let is_left_behind = |name: &UnitName| {
+            let part = self.state.part(name).filter(|_| !self.state.is_aside(name));
+            part.is_some_and(|it| it.previous.is_some() || it.previous_apart)
+        };
+        let must_go_back = match old.stage {
+            Stage::GoingBack => members.iter().any(is_left_behind),
+            stage => stage == Stage::Failed,
+        };
+        if must_go_back {
             self.agenda.rollout_waits(&name, Vec::new());
             self.go_back.insert(name, members);
             return;
@@ -36,6 +45,10 @@ impl Pass<'_> {
         self.awaited
             .extend(templates.into_iter().map(Topic::Template));
         self.awaited.extend(survey.changes_at.map(Topic::Time));
+        // Other units decide whether a machine suits the new version.
+        let versions = members.iter().filter_map(|name| self.state.unit(name));
+        let topics: BTreeSet<_> = versions.flat_map(|it| Topic::of_rules(&it.rules)).collect();
+        self.awaited.extend(topics);
         let mut new = Rollout {
             held: survey.held.as_ref().and_then(held_machine),
             ..old.clone()
@@ -114,24 +127,20 @@ impl Pass<'_> {
 
     /// Begins the change if it can. Returns what is in its way, if waiting does not remove that.
     fn take_turn(&mut self, change: &Change) -> Option<Blocked> {
+        if let Some(blocked) = change.iter().find_map(|it| self.needs_closed_machine(it)) {
+            return Some(blocked);
+        }
         if let Err(refusal) = self.budget.check(self.state, change) {
-            for topic in refusal.topics {
-                if !self.awaited.contains(&topic) {
-                    self.awaited.push(topic);
-                }
-            }
+            self.awaited.extend(refusal.topics);
             return refusal.behind.map(|blocked| *blocked);
         }
-        let blocked = change.iter().find_map(|it| self.needs_closed_machine(it));
-        if blocked.is_none() {
-            self.begin_updates(change);
-        }
-        blocked
+        self.begin_updates(change);
+        None
     }
 
     /// Whether the new version does not suit the copy's machine, and suits only machines that
     /// take nothing for now. It would be stopped, find no machine, and be blamed for that.
-    fn needs_closed_machine(&mut self, (name, home): &(UnitName, MachineId)) -> Option<Blocked> {
+    fn needs_closed_machine(&self, (name, home): &(UnitName, MachineId)) -> Option<Blocked> {
         let state = &*self.state;
         let rules = &state.unit(name).filter(|it| !it.rules.global)?.rules;
         let group = state.members(name);
@@ -145,7 +154,6 @@ impl Pass<'_> {
         if suitable.any(|(_, machine)| machine.closed().is_none()) {
             return None;
         }
-        self.awaited.extend(Topic::of_rules(rules));
         let copy = Copy {
             unit: name.clone(),
             machine: Some(home.clone()),

@@ -117,6 +117,10 @@ impl Pass<'_> {
             let is_tied = update.with_lead
                 || state.home(name).is_none()
                 || matches!(condition, Condition::Failed(_));
+            // Whether a closed machine would suit it can change while its plan stays the same.
+            if update.displaced {
+                self.agenda.wake_rollouts_for(&template);
+            }
             self.awaited.extend(is_tied.then_some(template));
             self.awaited.extend(condition.changes_at().map(Topic::Time));
             let mut update = update.clone();

@@ -294,7 +294,12 @@ impl World {
     #[track_caller]
     pub fn assert_a_new_leader_agrees(&self) {
         let placement = place(&mut self.reload(), self.clock());
-        assert!(is_empty(&placement), "a new leader decides {placement:?}");
+        let Store { rollout, plans, .. } = &self.store;
+        assert!(
+            is_empty(&placement),
+            "a new leader decides {placement:?}\nat {} s, given {rollout:?} and {plans:?}",
+            self.second
+        );
     }
 
     /// Called when a planned change stops a copy that is up.
