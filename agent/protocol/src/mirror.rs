@@ -166,8 +166,15 @@ impl Mirror {
                 Owner::Machine(id)
             }
             Some(Key::Rollout(name)) => return self.cluster.set_rollout_aside(&name, aside),
-            // A plan follows from the rest, so a damaged one is simply written again.
-            Some(Key::Plan(name)) => return self.cluster.set_plan(&name, Some(Plan::default())),
+            // A damaged plan is written again. All but its planned changes follows from the rest.
+            Some(Key::Plan(name)) => {
+                let travel = self.cluster.plan(&name).and_then(|it| it.travel.clone());
+                let plan = Plan {
+                    travel,
+                    ..Plan::default()
+                };
+                return self.cluster.set_plan(&name, Some(plan));
+            }
             Some(Key::Status(name, id)) => return self.cluster.set_status(&id, &name, None),
             Some(Key::Rebalance) => return self.cluster.set_rebalance(None),
             _ => return,

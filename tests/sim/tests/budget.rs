@@ -121,3 +121,27 @@ fn a_version_that_failed_goes_no_further_when_the_plan_that_said_so_is_lost() {
         })
     });
 }
+
+#[test]
+fn a_unit_that_nobody_could_read_when_its_rollout_failed_goes_back_too() {
+    holds(|script, delay| {
+        let script = (0..3).fold(script, |script, m| {
+            script.fault(10_025 + delay / 200, Fault::AgentCrash, m, 0)
+        });
+        let script = script.apply(10_000, CRASHES);
+        script.garble(10_100, "units/shop@2.service", 6_000)
+    });
+}
+
+#[test]
+fn a_copy_that_was_not_ready_yet_counts_through_a_lost_plan_a_reboot_and_a_further_version() {
+    holds(|script, delay| {
+        let version = |edition| ("everywhere", edition);
+        script
+            .apply(10_000, version(0))
+            .apply(20_000, version(1))
+            .garble(21_000, "plans/everywhere.service", 1_000)
+            .fault(23_000, Fault::PowerCut, 0, 9_000)
+            .apply(23_500 + delay / 2, version(2))
+    });
+}

@@ -194,8 +194,11 @@ impl Picture {
         }
         for ((m, name), spot) in &mut self.spots {
             spot.handed_over_at = 0;
+            // The machine may have given the unit back, and an equal assignment have come since.
+            let is_earlier = old.status(*m, name).is_none() && records.status(*m, name).is_some();
             let same = old.assignment(*m, name) == records.assignment(*m, name)
-                && old.unit(name) == records.unit(name);
+                && old.unit(name) == records.unit(name)
+                && !is_earlier;
             if !same || spot.forsaken.is_some() {
                 spot.rewound = true;
                 spot.forsaken = Some(Forsaken {
