@@ -207,6 +207,10 @@ impl Driver {
         let may_be_stopping = std::mem::take(&mut self.may_be_stopping) || self.ending;
         if may_be_stopping && shell.is_shutting_down()? {
             self.node.shut_down();
+            // The agent is told to stop as soon as its last unit has, ahead of the bus's signal.
+            if self.ending {
+                self.node.outdate_running();
+            }
         }
         let inquiries = self.node.inquiries();
         if !inquiries.is_empty() {

@@ -185,6 +185,13 @@ impl Node {
         self.shutting_down = true;
     }
 
+    /// Has systemd asked again about each unit that was last seen to run.
+    pub(super) fn outdate_running(&mut self) {
+        for local in self.units.values_mut() {
+            local.seen_is_current &= !local.seen.as_ref().is_some_and(Seen::is_busy);
+        }
+    }
+
     /// systemd reloaded, or the agent lost sight of it for a while.
     pub fn systemd_reloaded(&mut self) {
         for local in self.units.values_mut() {

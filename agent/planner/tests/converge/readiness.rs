@@ -144,6 +144,15 @@ fn a_failure_that_comes_before_the_news_of_a_shutdown_is_no_verdict() {
 }
 
 #[test]
+fn the_last_report_at_shutdown_waits_for_no_signal() {
+    let mut rig = Rig::default();
+    rig.launch("web", "");
+    rig.pass(10_000);
+    rig.shut_down("web");
+    assert!(rig.has_released("web"));
+}
+
+#[test]
 fn a_new_version_is_not_ready_for_the_old_ones_time() {
     let mut rig = Rig::default();
     rig.launch("web", "");

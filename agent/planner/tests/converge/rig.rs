@@ -163,6 +163,14 @@ impl Rig {
         self.restart_agent();
     }
 
+    /// The machine's last unit stops at shutdown, and the agent ends before it has the signal.
+    pub fn shut_down(&mut self, stem: &str) {
+        self.machine.shutting_down = true;
+        self.machine.enter(&name(stem), "inactive");
+        self.machine.notices.clear();
+        std::mem::take(&mut self.driver).end(&mut self.machine);
+    }
+
     pub fn fail(&mut self, stem: &str) {
         self.machine.enter(&name(stem), "failed").failure = Some("signal".into());
     }

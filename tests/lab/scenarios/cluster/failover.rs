@@ -15,6 +15,7 @@ scenarios![
     work_goes_on_without_an_etcd_member_and_the_engine,
     #[main]
     a_shutdown_hands_each_unit_over_once_it_has_stopped,
+    a_shutdown_hands_the_last_unit_over_though_the_bus_is_slow,
     failover_no_waits_for_its_machine,
 ];
 
@@ -184,6 +185,24 @@ fn a_shutdown_hands_each_unit_over_once_it_has_stopped(lab: &Lab) {
     ran_on(&cluster, &slow, &[leaving, staying]);
     staying.wait_machines(1);
     never_twice(&cluster, 4);
+}
+
+/// systemd tells the agent to stop before the bus has said that the unit has stopped.
+fn a_shutdown_hands_the_last_unit_over_though_the_bus_is_slow(lab: &Lab) {
+    // No wait here is long enough for this TTL.
+    let cluster = cluster(lab, 2, "agent_ttl=10m");
+    let [a, b] = cluster.hosts();
+    let stall_the_bus = "KillMode=process\n\
+         ExecStop=/bin/sh -c 'sleep 1; systemctl kill -s STOP dbus.service; \
+         (sleep 1; systemctl kill -s CONT dbus.service) &'";
+    b.put("web.service", service(stall_the_bus))
+        .run("fleetctl start web");
+    ran_on(&cluster, "web.service", &[a]);
+
+    a.shut_down();
+
+    ran_on(&cluster, "web.service", &[a, b]);
+    b.wait_machines(1);
 }
 
 fn failover_no_waits_for_its_machine(lab: &Lab) {
