@@ -177,6 +177,17 @@ fn a_machine_that_a_full_store_kept_out_has_time_to_join_though_nothing_was_writ
 }
 
 #[test]
+fn a_unit_that_is_saved_only_after_the_store_was_emptied_is_kept() {
+    holds(1, |script, seed| {
+        script
+            .fault(1_000, FullDisk, 0, 2_000)
+            .command(2_000, Start, ("everywhere", 0))
+            .fault(2_900, AgentFreeze, 0, 4_000 + seed)
+            .fault(3_500, Emptied, 0, 0)
+    });
+}
+
+#[test]
 fn all_is_not_well_while_a_machine_that_has_rebooted_shows_the_statuses_of_its_last_boot() {
     holds(1, |script, _| {
         script

@@ -240,10 +240,12 @@ impl Member {
                 }
             },
             Message::Report(report) => {
-                match report.at_rest && report.sequence == self.sequence {
-                    true => self.holdings = report.holdings.clone(),
-                    false => self.holdings.extend(report.holdings.iter().cloned()),
+                if report.at_rest && report.sequence == self.sequence {
+                    self.holdings.clear();
                 }
+                // One that it could not take up yet may arrive at any moment, with no further word.
+                let units = report.holdings.iter().chain(report.report.units.keys());
+                self.holdings.extend(units.cloned());
                 self.machine.leaving = report.report.shutting_down;
                 self.machine.unfit = report.unfit.clone();
                 self.report = Some(report);
