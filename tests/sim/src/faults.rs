@@ -123,6 +123,9 @@ pub fn strike(world: &mut World, fault: Fault, m: M, span: Ms) {
     };
     *field = until.max(*field);
     world.note_on(m, Local::Impaired { what, until });
+    if matches!(fault, SlowWatch | AgentFreeze) {
+        world.note_on(m, Local::Deaf { until });
+    }
 }
 
 fn revoke_lease(world: &mut World, m: M) {

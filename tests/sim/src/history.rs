@@ -56,6 +56,10 @@ pub enum Local {
         what: &'static str,
         until: Ms,
     },
+    /// Its agent hears of no change in the store for this long, and cannot tell.
+    Deaf {
+        until: Ms,
+    },
     /// With the units that have a start job.
     Booted(Vec<UnitName>),
     PoweredOff,

@@ -12,6 +12,9 @@ impl Picture {
             Local::Impaired { until, .. } => {
                 self.hosts[m].impaired_until = self.hosts[m].impaired_until.max(*until);
             }
+            Local::Deaf { until } => {
+                self.hosts[m].deaf_until = self.hosts[m].deaf_until.max(*until);
+            }
             Local::Booted(started) => return self.booted(m, started),
             Local::PoweredOff => {
                 self.hosts[m].is_up = false;
@@ -156,13 +159,14 @@ impl Picture {
             recipe,
             after_stop,
             is_stopping: false,
+            forsaken: None,
         });
         let finishes = matches!(recipe.traits.program, Program::Oneshot | Program::Crasher);
         let again = spot.ran_for.replace(start) == Some(start)
             && finishes
             && !spot.dismissed
             && !spot.rewound;
-        let forsaken = spot.forsaken;
+        let (forsaken, pass) = (spot.forsaken, spot.pass);
         let moved = forsaken.is_some_and(|forsaken| forsaken.at < booted_at) && !spot.was_tied;
         self.require(!again, Promise::P4, || {
             format!("{name} is run again on m{m}")
@@ -176,7 +180,9 @@ impl Picture {
             };
             let Some(copy) = &spot.copy else { continue };
             let fenced = recipe.is_fenced() && copy.recipe.is_fenced();
-            let excuses = [forsaken, spot.forsaken].into_iter().flatten();
+            // That machine was still lost when this one got the unit.
+            let left_over = copy.forsaken.filter(|_| pass < spot.pass);
+            let excuses = [forsaken, spot.forsaken, left_over].into_iter().flatten();
             let excused = recipe.traits.global
                 || copy.recipe.traits.global
                 || excuses

@@ -89,6 +89,7 @@ struct Host {
     is_up: bool,
     booted_at: Ms,
     impaired_until: Ms,
+    deaf_until: Ms,
     /// When its presence last went.
     left_at: Ms,
     receipt: u64,
@@ -137,6 +138,8 @@ struct Copy {
     /// The last stop that it comes after.
     after_stop: Serial,
     is_stopping: bool,
+    /// It was given up with its machine, which has since been assigned another version.
+    forsaken: Option<Forsaken>,
 }
 
 #[derive(Clone, Copy)]

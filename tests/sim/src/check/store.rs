@@ -92,7 +92,11 @@ impl Picture {
             format!("{name} is on hold, and is placed on m{m}")
         })?;
         let spot = self.spot(m, name);
-        (spot.pass, spot.forsaken) = (pass, None);
+        let forsaken = spot.forsaken.take();
+        if let Some(copy) = (spot.copy.as_mut()).filter(|it| it.recipe.text != order.unit.text) {
+            copy.forsaken = forsaken.or(copy.forsaken);
+        }
+        spot.pass = pass;
         // A unit that moves runs afresh, also on a machine that has had it before.
         spot.ran_for.take_if(|_| spot.dismissed);
         Ok(())
@@ -174,11 +178,21 @@ impl Picture {
         Ok(())
     }
 
-    /// A full store prolongs an absence, and keeps no trace of that for a leader that comes after.
+    /// Since when the leader has been able to see that a machine is absent.
+    fn watched_since(&self) -> Ms {
+        let lease = self.store.number(&Key::Leader);
+        let leader = (0..self.hosts.len()).find(|m| self.store.number(&Key::Presence(*m)) == lease);
+        let deaf_until = leader.map_or(0, |m| self.hosts[m].deaf_until);
+        self.led_since.max(deaf_until.min(self.now))
+    }
+
+    /// A full store prolongs an absence, and keeps no trace of that for a leader that looks later.
     fn is_absent_by_own_fault(&self, m: M) -> bool {
         let host = &self.hosts[m];
         let could_rejoin_at = match host.left_at < host.impaired_until.saturating_add(REJOIN) {
-            true if self.led_since >= self.full_until => host.impaired_until.max(self.full_until),
+            true if self.watched_since() >= self.full_until => {
+                host.impaired_until.max(self.full_until)
+            }
             _ => host.impaired_until,
         };
         self.now < could_rejoin_at.saturating_add(REJOIN)
