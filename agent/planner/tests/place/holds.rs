@@ -203,3 +203,18 @@ fn a_unit_that_another_machine_on_hold_has_too_delays_a_release_for_one_ttl() {
     assert_eq!(rig.on("a"), ["m1"]);
     rig.finish();
 }
+
+#[test]
+fn the_machine_that_is_accepted_first_keeps_a_unit_that_two_have() {
+    for [first, second] in [["m1", "m2"], ["m2", "m1"]] {
+        let mut rig = Rig::new(2);
+        rig.start("a", "");
+        rig.hold("m1", OtherCluster, &["a"]);
+        rig.hold("m2", OtherCluster, &["a"]);
+        rig.accept(first);
+        rig.place();
+        rig.accept(second);
+        rig.place();
+        assert_eq!(rig.on("a"), [first]);
+    }
+}

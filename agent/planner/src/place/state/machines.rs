@@ -24,6 +24,8 @@ pub(super) struct Machines {
     accepted: BTreeSet<MachineId>,
     /// Accepted holds that are released only from this time on.
     disputed: BTreeMap<MachineId, Time>,
+    /// The same before this pass, which says who was accepted first.
+    was_disputed: BTreeMap<MachineId, Time>,
     /// The holds that the last pass released, as the store still has them.
     releasing: BTreeMap<MachineId, Hold>,
     settling: Settling,
@@ -200,7 +202,9 @@ impl State {
                 .is_some_and(|end| self.now < *end);
             Some((id.clone(), machine.hold().filter(|_| !waits)?.clone()))
         };
-        self.machines.accepted.iter().filter_map(hold).collect()
+        let mut holds: Vec<_> = self.machines.accepted.iter().filter_map(hold).collect();
+        holds.sort_by_key(|(id, _)| *self.machines.was_disputed.get(id).unwrap_or(&Time::MAX));
+        holds
     }
 
     /// Whether a machine whose hold is not accepted has one of this one's units too.
@@ -229,6 +233,7 @@ impl State {
             .filter(|id| self.is_disputed(id));
         let until = |id| known.get(id).copied().unwrap_or(now + ttl);
         self.machines.disputed = disputed.map(|id| (id.clone(), until(id))).collect();
+        self.machines.was_disputed = known;
         let ends = self.machines.disputed.values().copied();
         ends.filter(|end| now < *end).collect()
     }
