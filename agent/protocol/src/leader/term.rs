@@ -86,7 +86,7 @@ pub(super) async fn lead(
         let port = &term.candidate.port;
         if let Err(lost) = term
             .log
-            .write(port, &term.leading, term.events.take())
+            .write(port, &term.same_term, term.events.take())
             .await
         {
             port.act(Action::Warn(lost));
@@ -274,7 +274,7 @@ impl Term<'_> {
     async fn go_back(&mut self, placement: &Placement) -> store::Result<()> {
         let port = &self.candidate.port;
         for (name, units) in &placement.rollouts.go_back {
-            match go_back(port, name, units, &self.leading).await {
+            match go_back(port, name, units, &self.same_term).await {
                 Err(error @ store::Error::Refused(_)) => {
                     if self.go_back_error.replace(error.clone()).as_ref() != Some(&error) {
                         port.act(Action::Warn(format!("{name} cannot go back: {error}")));

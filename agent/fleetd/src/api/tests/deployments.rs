@@ -4,7 +4,7 @@ use super::rig::*;
 use crate::api::change::commit;
 use crate::schema::Key;
 use crate::shared::lock;
-use crate::store::{Guard, Limits, Op, Store};
+use crate::store::{self, Guard, Limits, Op, Revision, Store};
 use fleet_model::api::Verb;
 use fleet_model::deploy::{Rollout, Stage};
 use fleet_model::limits::{EXTRAS, UNIT_TEXT};
@@ -65,15 +65,19 @@ fn apply(rig: &Rig, unit: &str, content: Value) -> Answer {
 
 /// Does what the leader does when the rollout fails.
 fn fail_rollout(rig: &Rig, units: &[&str]) {
+    fail_rollout_in_term(rig, units, 0).unwrap();
+}
+
+/// There is no leader, so only the term 0 is current.
+fn fail_rollout_in_term(rig: &Rig, units: &[&str], term: Revision) -> store::Result<()> {
     let mut rollout: Rollout = serde_json::from_value(rig.get("/rollouts/app")).unwrap();
     (rollout.stage, rollout.unknown) = (Stage::Failed, Default::default());
     rig.write([Key::Rollout("app".into()).put(&rollout)]);
     let units = Vec::from_iter(units.iter().map(|unit| name(unit)));
-    let leading = Guard::WrittenAt("leader".into(), 0);
+    let leading = Guard::WrittenAt("leader".into(), term);
     crate::drive::run(&*rig.store, async |link| {
         fleet_protocol::go_back::go_back(&link, "app", &units, &leading).await
     })
-    .unwrap();
 }
 
 #[track_caller]
@@ -113,6 +117,25 @@ fn the_largest_unit_that_etcd_takes_can_be_updated_and_can_go_back() {
     assert_has(&rig, unit, largest(2, most));
     rig.change("destroy", unit, &[]);
     assert_eq!([rig.keys("previous/"), rig.keys("history/")], [[""; 0]; 2]);
+}
+
+#[test]
+fn a_deposed_leader_takes_no_unit_back_however_large_it_is() {
+    for size in [1_000, 200_000] {
+        let rig = like_etcd();
+        let version = |number| {
+            let text = filled(number, size, size - size / 20) + "\n[X-Fleet]\nInstances=2\n";
+            json!({"text": text})
+        };
+        let units = ["a@.service", "a@1.service", "a@2.service"];
+        apply(&rig, units[0], version(1)).ok();
+        rig.run(units[1], "m1", Progress::Settled);
+        apply(&rig, units[0], version(2)).ok();
+        assert!(fail_rollout_in_term(&rig, &units, 1).is_err());
+        for unit in units {
+            assert_has(&rig, unit, version(2));
+        }
+    }
 }
 
 #[test]
