@@ -78,8 +78,9 @@ fn fetch(client: &Client, typed: &str) -> Result<Explanation> {
     }
 }
 
+/// An absent machine's last status says nothing of the present.
 fn is_up(copy: &Copy) -> bool {
-    ActiveState::of(&copy.active_state) == ActiveState::Active
+    copy.present && ActiveState::of(&copy.active_state) == ActiveState::Active
 }
 
 fn is_troubled(copy: &Copy) -> bool {
