@@ -279,6 +279,16 @@ impl Picture {
         })
     }
 
+    /// Whether it has stopped, and its zone has no machine that takes units. The plan that says so
+    /// may come a transaction later than the next change.
+    fn has_left_last_zone(&self, name: &UnitName, unit: &Unit) -> bool {
+        let Some(zone) = recipe(&unit.text).traits.zone.map(Value::Zone) else {
+            return false;
+        };
+        let takes_it = |m| self.store.get(&Key::Zone(m)) == Some(&zone) && !self.is_drained(m);
+        !(0..self.hosts.len()).any(|m| takes_it(m) || self.store.assignment(m, name).is_some())
+    }
+
     /// Whether the instance would be down by now without the planned change, too.
     fn is_void(&self, name: &UnitName, disruption: &Disruption) -> bool {
         let unit = self.wanted(name).filter(|it| it.desired == State::Launched);
@@ -304,7 +314,7 @@ impl Picture {
             || match disruption.kind {
                 Kind::Update => is_gone || (has_no_machine && absent_since.is_none()),
                 // The operator has said that it must not stay, or no longer wants it to go.
-                Kind::Metadata => has_no_machine,
+                Kind::Metadata => has_no_machine || self.has_left_last_zone(name, unit),
                 Kind::Drain { from } => has_no_machine && !self.is_drained(from),
                 Kind::Rebalance => false,
             }

@@ -13,7 +13,13 @@ impl Picture {
                 self.hosts[m].impaired_until = self.hosts[m].impaired_until.max(*until);
             }
             Local::Deaf { until } => {
-                self.hosts[m].deaf_until = self.hosts[m].deaf_until.max(*until);
+                let deaf = &mut self.hosts[m].deaf;
+                let since = if deaf.contains(&self.now) {
+                    deaf.start
+                } else {
+                    self.now
+                };
+                *deaf = since..deaf.end.max(*until);
             }
             Local::Booted(started) => return self.booted(m, started),
             Local::PoweredOff => {
@@ -103,7 +109,14 @@ impl Picture {
         let live = self.is_live(m, name);
         let spot = self.spot(m, name);
         spot.dismissed &= !live;
-        let (pass, loaded) = (spot.pass, spot.loaded);
+        let (pass, loaded, counters) = (spot.pass, spot.loaded, spot.counters);
+        // A machine on hold may try an earlier command's start again, before it has heard of the
+        // pass that adopted the unit.
+        let asked_for = self.store.assignment(m, name).map(|it| it.unit.start);
+        let is_earlier = counters
+            .zip(asked_for)
+            .is_some_and(|((start, _), asked)| start < asked);
+        let was_adopted = is_earlier && self.hosts[m].was_held;
         let missing = |other: &UnitName| {
             self.require(false, Promise::P1, || {
                 format!("{name} is started on m{m} without {other}")
@@ -113,7 +126,9 @@ impl Picture {
             return missing(name);
         };
         // Units that the engine placed together arrive together.
-        for other in family(name).filter(|other| self.is_live(m, &other.name) && live) {
+        for other in
+            family(name).filter(|other| self.is_live(m, &other.name) && live && !was_adopted)
+        {
             let linked = [&text.traits.peer, &text.traits.requires]
                 .contains(&&Some(other.name.clone()))
                 || (other.traits.peer.as_ref() == Some(name)

@@ -89,7 +89,8 @@ struct Host {
     is_up: bool,
     booted_at: Ms,
     impaired_until: Ms,
-    deaf_until: Ms,
+    /// When its agent last heard of no change in the store.
+    deaf: std::ops::Range<Ms>,
     /// When its presence last went.
     left_at: Ms,
     receipt: u64,

@@ -178,11 +178,12 @@ impl Picture {
         Ok(())
     }
 
-    /// Since when the leader has been able to see that a machine is absent.
-    fn watched_since(&self) -> Ms {
+    /// Since when the leader has been able to see that a machine is absent, which left then.
+    fn watched_since(&self, left_at: Ms) -> Ms {
         let lease = self.store.number(&Key::Leader);
         let leader = (0..self.hosts.len()).find(|m| self.store.number(&Key::Presence(*m)) == lease);
-        let deaf_until = leader.map_or(0, |m| self.hosts[m].deaf_until);
+        let deaf = leader.map(|m| &self.hosts[m].deaf);
+        let deaf_until = deaf.filter(|it| it.start <= left_at).map_or(0, |it| it.end);
         self.led_since.max(deaf_until.min(self.now))
     }
 
@@ -190,7 +191,7 @@ impl Picture {
     fn is_absent_by_own_fault(&self, m: M) -> bool {
         let host = &self.hosts[m];
         let could_rejoin_at = match host.left_at < host.impaired_until.saturating_add(REJOIN) {
-            true if self.watched_since() >= self.full_until => {
+            true if self.watched_since(host.left_at) >= self.full_until => {
                 host.impaired_until.max(self.full_until)
             }
             _ => host.impaired_until,
