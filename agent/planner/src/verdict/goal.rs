@@ -3,6 +3,7 @@
 use super::obstacles::Obstacles;
 use crate::health::{is_global, prevents_stop};
 use fleet_model::api::{self, Explained, Goal, Verdict};
+use fleet_model::readiness::Readiness;
 use fleet_model::{MachineId, Plan, Progress, Reason, Serial, State, Status, Step, Unit, UnitName};
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -199,7 +200,15 @@ impl Case<'_> {
             );
         };
         match &status.progress {
-            Progress::Settled => None,
+            Progress::Settled => match &status.readiness {
+                // Between two crashes of a loop it looks like any unit that runs.
+                Some(Readiness::Unhealthy(reason))
+                    if self.must_run() && status.is_up() && status.restarts > 1 =>
+                {
+                    Some(self.because(reason, Some(id)))
+                }
+                _ => None,
+            },
             Progress::Other(_) => Some(waiting(None)),
             Progress::Working(step) => Some(waiting(Some(*step))),
             Progress::Blocked(Reason::Failed { .. }) if self.goal.state == Some(State::Loaded) => {
@@ -212,6 +221,10 @@ impl Case<'_> {
             Progress::Blocked(_) if self.goal.stop && status.current != State::Launched => None,
             Progress::Blocked(reason) => Some(self.because(reason, Some(id))),
         }
+    }
+
+    fn must_run(&self) -> bool {
+        self.goal.state == Some(State::Launched) && !self.goal.stop
     }
 
     /// For a machine that has yet to confirm a stop.

@@ -7,6 +7,7 @@ scenarios![
     #[main]
     health_waits_for_a_start_and_names_one_that_never_ends,
     health_sees_a_crash_loop_while_the_unit_is_up,
+    a_second_apply_reports_a_crash_loop_while_the_unit_is_up,
     health_sees_a_timers_service_fail_after_a_start_by_hand,
     health_and_explain_show_a_destroyed_unit_until_it_has_stopped,
 ];
@@ -48,6 +49,22 @@ fn health_sees_a_crash_loop_while_the_unit_is_up(lab: &Lab) {
     holds_for(secs(3), "health names the loop", || {
         let health = host.try_run("fleetctl health");
         !health.ok() && health.stdout.contains("systemd is restarting it")
+    });
+}
+
+fn a_second_apply_reports_a_crash_loop_while_the_unit_is_up(lab: &Lab) {
+    let host = lab.host("a");
+    host.put(
+        "site/loop.service",
+        "[Unit]\nStartLimitIntervalSec=0\n[Service]\nRestart=always\nRestartSec=10ms\n\
+         ExecStart=/bin/sh -c 'sleep 1.5; exit 1'\n",
+    );
+    host.run("fleetctl apply --no-block site");
+    host.wait_for("fleetctl explain loop -o json | grep -E '\"restarts\": *[2-9]'");
+
+    holds_for(secs(3), "apply names the loop", || {
+        let apply = host.try_run("fleetctl apply site");
+        !apply.ok() && apply.stderr.contains("systemd is restarting it")
     });
 }
 
