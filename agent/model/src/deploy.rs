@@ -250,8 +250,8 @@ pub struct Deployed {
     pub rollout: Option<String>,
     /// If the rollout's own comes to differ from this, a later request has taken it over.
     pub asked: Option<Serial>,
-    /// Units that were not pruned yet, because a version that is being replaced needs them. The
-    /// same request prunes them once the rollout is done.
+    /// Units that were not destroyed yet, because the rollout needs them. The same request
+    /// destroys them once the rollout is done.
     #[serde(default)]
     pub spared: Vec<UnitName>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]

@@ -39,6 +39,14 @@ impl How {
         );
         Ok(())
     }
+
+    /// Instances may be spared only if this command will be there to destroy them afterwards.
+    fn first_route(self, route: &str) -> String {
+        match self.no_block {
+            true => route.to_owned(),
+            false => format!("{route}?keepOneUp=true"),
+        }
+    }
 }
 
 #[derive(Debug, Args)]
@@ -118,25 +126,25 @@ pub fn apply(
         prune,
         dry_run: how.dry_run,
     };
-    let mut send = |dry_run| {
+    let mut send = |route: &str, dry_run| {
         request.dry_run = dry_run;
         client
-            .deploy("/apply", &request)
+            .deploy(route, &request)
             .context("Error applying the directory")
     };
     // A misnamed file, or a mistyped `Instances=`, looks like one that was removed.
     if prune && !force && !how.dry_run && !read.warnings.is_empty() {
-        let changes = send(true)?.changes;
+        let changes = send("/apply", true)?.changes;
         if let Some(Change { name, .. }) = changes.iter().find(|it| it.action == Action::Destroy) {
             bail!(
                 "Nothing was applied: {name} would be destroyed, perhaps for a mistake named above; correct that, or add --force"
             );
         }
     }
-    let deployed = send(how.dry_run)?;
+    let deployed = send(&how.first_route("/apply"), how.dry_run)?;
     let code = carry_out(client, &deployed, how)?;
     if code == ExitCode::SUCCESS && !deployed.spared.is_empty() && !how.dry_run && !how.no_block {
-        return carry_out(client, &send(false)?, how);
+        return carry_out(client, &send("/apply", false)?, how);
     }
     Ok(code)
 }
@@ -156,11 +164,22 @@ pub fn scale(
         count,
         dry_run: how.dry_run,
     };
-    carry_out(
-        client,
-        &client.deploy("/scale", &request).context("Error scaling")?,
-        how,
-    )
+    let send = |route: &str| client.deploy(route, &request).context("Error scaling");
+    let mut deployed = send(&how.first_route("/scale"))?;
+    if !deployed.spared.is_empty() && !how.dry_run {
+        // The count is wanted whatever becomes of the rollout, which another command began.
+        let first = carry_out(client, &deployed, how);
+        deployed = send("/scale")?;
+        let code = carry_out(client, &deployed, how)?;
+        return first.map(|first| {
+            if first == ExitCode::SUCCESS {
+                code
+            } else {
+                first
+            }
+        });
+    }
+    carry_out(client, &deployed, how)
 }
 
 pub fn rollback(client: &Client, Rollback { unit, to, how }: Rollback) -> Result<ExitCode> {

@@ -3,29 +3,34 @@
 use super::change;
 use super::context::Api;
 use crate::http::access::Caller;
+use crate::http::query::Query;
 use crate::http::reply::{self, Response, Result};
 use fleet_model::deploy::{Apply, Rollback, Scale};
 use fleet_planner::deploy::{self, Request};
 use fleet_protocol::command::{self, Context, Planned};
 
-pub fn apply(api: &Api, caller: &Caller, apply: Apply) -> Result<Response> {
-    run(api, caller, |context| command::apply(context, apply))
+pub fn apply(api: &Api, caller: &Caller, apply: Apply, query: &Query) -> Result<Response> {
+    run(api, caller, query, |context| command::apply(context, apply))
 }
 
-pub fn scale(api: &Api, caller: &Caller, scale: Scale) -> Result<Response> {
-    run(api, caller, |context| command::scale(context, scale))
+pub fn scale(api: &Api, caller: &Caller, scale: Scale, query: &Query) -> Result<Response> {
+    run(api, caller, query, |context| command::scale(context, scale))
 }
 
 pub fn rollback(api: &Api, caller: &Caller, rollback: Rollback) -> Result<Response> {
-    run(api, caller, |context| command::rollback(context, rollback))
+    run(api, caller, &Query::default(), |context| {
+        command::rollback(context, rollback)
+    })
 }
 
 fn run(
     api: &Api,
     caller: &Caller,
+    query: &Query,
     request: impl FnOnce(Context) -> command::Result<Request>,
 ) -> Result<Response> {
-    let request = change::prepare(&*api.shared.store, request)?;
+    let mut request = change::prepare(&*api.shared.store, request)?;
+    request.keep_one_up = query.is_true("keepOneUp");
     carry_out(api, caller, &request)
 }
 

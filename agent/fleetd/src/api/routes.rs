@@ -46,10 +46,10 @@ pub static ROUTES: &[Route] = &[
     route("POST", "apply", Write, Blocking(|api, mut call| {
         let apply = decode::plain(&call.body)?;
         call.body.clear();
-        deploy::apply(api, &call.caller, apply)
+        deploy::apply(api, &call.caller, apply, &call.query)
     })),
     route("POST", "scale", Write, Blocking(|api, call| {
-        deploy::scale(api, &call.caller, decode::plain(&call.body)?)
+        deploy::scale(api, &call.caller, decode::plain(&call.body)?, &call.query)
     })),
     route("POST", "rollback", Write, Blocking(|api, call| {
         deploy::rollback(api, &call.caller, decode::plain(&call.body)?)

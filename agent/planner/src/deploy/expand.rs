@@ -41,7 +41,12 @@ impl Want {
     }
 }
 
-pub(super) fn wants(stored: &Units, ask: &Ask) -> Result<(Wants, Vec<Warning>), String> {
+/// No count is lowered below `floor`, unless to 0.
+pub(super) fn wants(
+    stored: &Units,
+    ask: &Ask,
+    floor: u32,
+) -> Result<(Wants, Vec<Warning>), String> {
     let owner = match ask {
         Ask::Apply { owner, .. } => Some(owner.as_str()),
         Ask::Scale { template: name, .. } | Ask::Rollback { unit: name, .. } => {
@@ -51,6 +56,7 @@ pub(super) fn wants(stored: &Units, ask: &Ask) -> Result<(Wants, Vec<Warning>), 
     let mut expansion = Expansion {
         stored,
         owner,
+        floor,
         wants: Wants::new(),
         warnings: Vec::new(),
     };
@@ -66,6 +72,7 @@ struct Expansion<'a> {
     stored: &'a Units,
     /// The directory that the request acts for.
     owner: Option<&'a str>,
+    floor: u32,
     wants: Wants,
     warnings: Vec<Warning>,
 }
@@ -77,6 +84,14 @@ impl<'a> Expansion<'a> {
         owner.filter(|owner| Some(*owner) != self.owner)
     }
 
+    fn floored(&self, template: &UnitName, count: u32) -> u32 {
+        let before = self.stored.get(template).and_then(|unit| unit.book.count);
+        match count {
+            0 => 0,
+            _ => count.max(self.floor.min(before.unwrap_or(0))),
+        }
+    }
+
     fn pass_over(&mut self, name: &UnitName, other: &str, result: &str) {
         let message = format!("it belongs to the directory {other:?}, and so {result}");
         let warning = Warning::new(name.clone(), OTHER_DIRECTORY, &message);
@@ -84,7 +99,10 @@ impl<'a> Expansion<'a> {
     }
 
     fn apply(&mut self, sources: &BTreeMap<UnitName, Content>, prune: bool) -> Result<(), String> {
-        let counts = counts(sources);
+        let mut counts = counts(sources);
+        for (template, count) in &mut counts {
+            *count = self.floored(template, *count);
+        }
         for (template, content) in sources.iter().filter(|(name, _)| name.is_template()) {
             self.follow_template(template, content);
             if let Some(count) = counts.get(template) {
@@ -137,11 +155,11 @@ impl<'a> Expansion<'a> {
             let Some(unit) = stored.get(&member) else {
                 continue;
             };
-            let mut count = asked;
+            let mut count = self.floored(&member, asked);
             if let Some(other) = self.other_owner(unit) {
                 // What `scale` added it may take away, but not what the files ask for.
                 let least = stated_count(stored, &member, other).min(unit.book.count);
-                if let Some(least) = least.filter(|least| *least > asked) {
+                if let Some(least) = least.filter(|least| *least > count) {
                     self.pass_over(&member, other, &format!("keeps {least} instances"));
                     count = least;
                 }

@@ -51,13 +51,49 @@ pub struct Deployment {
     pub units: BTreeMap<UnitName, Option<Unit>>,
     /// The rollout that is under way afterwards.
     pub rollout: Option<Rollout>,
-    /// Units that are not pruned while the rollout lasts.
+    /// Units that are not destroyed while the rollout lasts.
     pub spared: Vec<UnitName>,
     pub warnings: Vec<Warning>,
 }
 
 pub fn deploy(stored: &Stored, ask: &Ask) -> Result<Deployment, String> {
-    let (wants, warnings) = expand::wants(&stored.units, ask)?;
+    deploy_above(stored, ask, 0)
+}
+
+/// The same, but a lower count spares enough instances for one to serve through the rollout.
+pub fn deploy_keeping_one_up(stored: &Stored, ask: &Ask) -> Result<Deployment, String> {
+    let asked = deploy(stored, ask)?;
+    let Some(floor) = least_to_keep_one_up(stored, &asked) else {
+        return Ok(asked);
+    };
+    let mut kept = deploy_above(stored, ask, floor)?;
+    let stays = |name: &&UnitName| matches!(kept.units.get(*name), Some(Some(_)));
+    let destroyed = asked.units.iter().filter(|(_, unit)| unit.is_none());
+    let spared = destroyed.map(|(name, _)| name).filter(stays).cloned();
+    kept.spared.extend(spared.collect::<Vec<_>>());
+    Ok(kept)
+}
+
+/// One more than the batch, if the rollout may take down all instances that a lower count leaves.
+fn least_to_keep_one_up(stored: &Stored, deployment: &Deployment) -> Option<u32> {
+    let rollout = deployment.rollout.as_ref()?;
+    let least = |(name, unit): (&UnitName, &Option<Unit>)| {
+        let unit = unit.as_ref()?;
+        let is_paced = unit.book.rolling.as_ref()?.paced;
+        let template = name.template()?;
+        let before = stored.units.get(&template)?.book.count?;
+        let count = deployment.units.get(&template)?.as_ref()?.book.count?;
+        if count >= before || !(is_paced && unit.is_in(&stored.rollout_name, rollout)) {
+            return None;
+        }
+        let batch = u32::try_from(Rules::of(name, &unit.file()).update.batch).ok()?;
+        (count <= batch).then(|| batch.saturating_add(1))
+    };
+    deployment.units.iter().filter_map(least).max()
+}
+
+fn deploy_above(stored: &Stored, ask: &Ask, floor: u32) -> Result<Deployment, String> {
+    let (wants, warnings) = expand::wants(&stored.units, ask, floor)?;
     let running = stored
         .rollout
         .as_ref()

@@ -1,6 +1,6 @@
 //! Checks an `apply`, `scale` or `rollback`, and says what must be read to decide it.
 
-use super::{Ask, Deployment, Stored, Versions, deploy, family};
+use super::{Ask, Deployment, Stored, Versions, deploy, deploy_keeping_one_up, family};
 use crate::change::Refusal;
 use fleet_model::deploy::{Apply, Rollback, Rollout, Scale, Stage};
 use fleet_model::{Content, Rules, Unit, UnitName, ValidContent, Warning, WayIn, limits};
@@ -18,6 +18,8 @@ pub struct Request {
     /// The rollout that it begins or joins.
     pub rollout: String,
     pub dry_run: bool,
+    /// See [`deploy_keeping_one_up`].
+    pub keep_one_up: bool,
     /// For the log.
     pub what: String,
     warnings: Vec<Warning>,
@@ -56,6 +58,7 @@ impl Request {
             names: sources.keys().cloned().collect(),
             rollout: owner.clone(),
             dry_run: apply.dry_run,
+            keep_one_up: false,
             what: format!("apply {owner}"),
             ask: Ask::Apply {
                 owner,
@@ -105,6 +108,7 @@ impl Request {
             names,
             rollout: rollout_of(&template, unit),
             dry_run: scale.dry_run,
+            keep_one_up: false,
             what: format!("scale {template} to {count}"),
             ask: Ask::Scale { template, count },
             warnings: Vec::new(),
@@ -124,6 +128,7 @@ impl Request {
             names: BTreeSet::from([unit.clone()]),
             rollout: rollout_of(&unit, &versions.unit),
             dry_run: rollback.dry_run,
+            keep_one_up: false,
             what: format!("roll {unit} back to version {version}"),
             ask: Ask::Rollback { unit, content },
             warnings: Vec::new(),
@@ -144,7 +149,11 @@ impl Request {
                 self.rollout
             )));
         }
-        let mut deployment = deploy(stored, &self.ask).map_err(Refusal::Conflict)?;
+        let deployment = match self.keep_one_up {
+            true => deploy_keeping_one_up(stored, &self.ask),
+            false => deploy(stored, &self.ask),
+        };
+        let mut deployment = deployment.map_err(Refusal::Conflict)?;
         // A template also goes to the instances that it already has.
         let units = deployment.units.values().flatten();
         let written = units.filter(|unit| unit.serial == stored.serial);

@@ -7,6 +7,8 @@ scenarios![
     #[main]
     one_instance_serves_through_a_rollback_in_mid_rollout,
     one_instance_serves_through_an_apply_in_mid_drain,
+    one_instance_serves_through_an_update_that_lowers_the_count_to_one,
+    one_instance_serves_through_a_scale_to_one_in_mid_rollout,
     a_change_of_metadata_moves_one_instance_at_a_time,
 ];
 
@@ -43,6 +45,50 @@ fn one_instance_serves_through_an_apply_in_mid_drain(lab: &Lab) {
 
     wait_serving(&cluster, 2, 2);
     assert_eq!(fewest_serving(&cluster, 2), 1, "{:#?}", notes(&cluster));
+}
+
+fn one_instance_serves_through_an_update_that_lowers_the_count_to_one(lab: &Lab) {
+    let cluster = cluster(lab, 1);
+    let [a] = cluster.hosts();
+    let helper = "[Service]\nExecStart=/bin/sleep infinity\n\
+                  [X-Fleet]\nMachineOf=web@%i.service\nReadySec=1\n";
+    a.put("site/web@.service", service(1, "Instances=3"))
+        .put("site/helper@.service", helper)
+        .run("fleetctl apply site");
+    wait_serving(&cluster, 3, 1);
+    let broken = "[Service]\nExecStart=/bin/false\n[X-Fleet]\nInstances=1\n";
+
+    a.put("site/web@.service", broken)
+        .fails("fleetctl apply site")
+        .says("keep     web@2.service");
+    wait_serving(&cluster, 2, 1);
+    a.put("site/web@.service", service(2, "Instances=1"))
+        .run("fleetctl apply site");
+
+    wait_serving(&cluster, 1, 2);
+    assert_eq!(a.active_units("web@*"), ["web@1.service"]);
+    assert_eq!(a.active_units("helper@*"), ["helper@1.service"]);
+    assert_eq!(fewest_serving(&cluster, 3), 1, "{:#?}", notes(&cluster));
+}
+
+fn one_instance_serves_through_a_scale_to_one_in_mid_rollout(lab: &Lab) {
+    let cluster = cluster(lab, 1);
+    let [a] = cluster.hosts();
+    a.put("site/web@.service", service(1, "Instances=3"));
+    a.run("fleetctl apply site");
+    wait_serving(&cluster, 3, 1);
+    a.put("site/web@.service", service(2, "Instances=3"));
+    a.run("touch slow-1-2; fleetctl apply --no-block site");
+    a.wait_property("web@1.service", "ActiveState", "activating");
+
+    let scale = a.spawn("fleetctl scale web@ 1");
+    wait_until("web@3 is gone", || !a.is_loaded("web@3.service"));
+    a.run("rm slow-1-2");
+
+    assert!(scale.wait().ok());
+    assert_eq!(a.active_units("web@*"), ["web@1.service"]);
+    wait_serving(&cluster, 1, 2);
+    assert_eq!(fewest_serving(&cluster, 3), 1, "{:#?}", notes(&cluster));
 }
 
 fn a_change_of_metadata_moves_one_instance_at_a_time(lab: &Lab) {
