@@ -78,9 +78,8 @@ fn fetch(client: &Client, typed: &str) -> Result<Explanation> {
     }
 }
 
-/// An absent machine's last status says nothing of the present.
 fn is_up(copy: &Copy) -> bool {
-    copy.present && ActiveState::of(&copy.active_state) == ActiveState::Active
+    ActiveState::of(&copy.active_state) == ActiveState::Active
 }
 
 fn is_troubled(copy: &Copy) -> bool {

@@ -12,6 +12,9 @@ scenarios![
     health_and_explain_show_a_destroyed_unit_until_it_has_stopped,
 ];
 
+const CRASH_LOOP: &str = "[Unit]\nStartLimitIntervalSec=0\n[Service]\nRestart=always\nRestartSec=10ms\n\
+         ExecStart=/bin/sh -c 'sleep 1.5; exit 1'\n";
+
 fn health_waits_for_a_start_and_names_one_that_never_ends(lab: &Lab) {
     let host = lab.host("a");
     let hangs = format!("{SLEEPER}ExecStartPre=/bin/sleep infinity\nTimeoutStartSec=infinity\n");
@@ -34,11 +37,7 @@ fn health_waits_for_a_start_and_names_one_that_never_ends(lab: &Lab) {
 
 fn health_sees_a_crash_loop_while_the_unit_is_up(lab: &Lab) {
     let host = lab.host("a");
-    host.put(
-        "loop.service",
-        "[Unit]\nStartLimitIntervalSec=0\n[Service]\nRestart=always\nRestartSec=10ms\n\
-         ExecStart=/bin/sh -c 'sleep 1.5; exit 1'\n",
-    );
+    host.put("loop.service", CRASH_LOOP);
     host.run("fleetctl start --no-block loop");
     wait_until("it has crashed twice", || {
         host.property("loop.service", "NRestarts")
@@ -54,11 +53,7 @@ fn health_sees_a_crash_loop_while_the_unit_is_up(lab: &Lab) {
 
 fn a_second_apply_reports_a_crash_loop_while_the_unit_is_up(lab: &Lab) {
     let host = lab.host("a");
-    host.put(
-        "site/loop.service",
-        "[Unit]\nStartLimitIntervalSec=0\n[Service]\nRestart=always\nRestartSec=10ms\n\
-         ExecStart=/bin/sh -c 'sleep 1.5; exit 1'\n",
-    );
+    host.put("site/loop.service", CRASH_LOOP);
     host.run("fleetctl apply --no-block site");
     host.wait_for("fleetctl explain loop -o json | grep -E '\"restarts\": *[2-9]'");
 

@@ -103,7 +103,6 @@ fn events_and_health_follow_the_loss_of_the_leader(lab: &Lab) {
     other
         .fails("fleetctl health")
         .says("is absent, and holds 1 unit");
-    // Its last status says that it is active.
     assert_eq!(other.fails("fleetctl status -o json db").code, 3);
 
     other
