@@ -177,6 +177,19 @@ fn a_machine_that_a_full_store_kept_out_has_time_to_join_though_nothing_was_writ
 }
 
 #[test]
+fn a_machine_whose_lease_lapsed_is_lost_to_a_leader_that_hears_of_it_after_a_full_store() {
+    holds(2, |script, seed| {
+        let m = seed as usize % 2;
+        script
+            .command(2_000, Start, ("solo", 5))
+            .fault(10_000, SlowWatch, 1 - m, 4_000)
+            .fault(11_000, LeaseRevoked, m, 0)
+            .fault(11_001, FullStore, 0, 2_990)
+            .command(14_001, Destroy, ("solo", 5))
+    });
+}
+
+#[test]
 fn a_unit_that_is_saved_only_after_the_store_was_emptied_is_kept() {
     holds(1, |script, seed| {
         script
