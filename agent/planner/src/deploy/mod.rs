@@ -8,7 +8,7 @@ mod request;
 pub use expand::family;
 pub use fleet_model::TRIGGER_DROP_IN;
 pub use history::Versions;
-pub use report::{foresee, report};
+pub use report::{copies_going_back, drop_needless_restarts, foresee, report};
 pub use request::{Request, RolloutEdit};
 
 use crate::change::new_record;

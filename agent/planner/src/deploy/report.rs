@@ -5,7 +5,7 @@ use crate::change::Changes;
 use crate::place::{self, Cluster};
 use fleet_model::api::{Explained, Goal, Receipt};
 use fleet_model::deploy::{Action, Change, Deployed, TextChange};
-use fleet_model::{State, Unit, UnitName};
+use fleet_model::{Assignment, MachineId, State, Unit, UnitName};
 use std::collections::{BTreeMap, BTreeSet};
 
 /// With `diff`, it has the texts that differ.
@@ -80,6 +80,41 @@ fn action(before: Option<&Unit>, after: Option<&Unit>, placed: bool) -> Option<A
         State::Launched if before.desired != State::Launched => Some(Action::Start),
         State::Loaded if before.desired != State::Loaded => Some(Action::Load),
         _ => (before != after).then_some(Action::Update),
+    }
+}
+
+/// The copies that get their old counters back. A rollout under way may not have reached them.
+pub fn copies_going_back(changed: &Changes) -> Vec<(MachineId, UnitName)> {
+    let mut copies = Vec::new();
+    for (name, unit) in changed {
+        if let (Some(before), Some(after)) = (&unit.before, unit.with_new_content())
+            && after.stop < after.serial
+            && after.version() != before.version()
+        {
+            copies.extend(unit.machines().into_iter().map(|id| (id, name.clone())));
+        }
+    }
+    copies
+}
+
+/// Takes "restart" back for the units whose every copy already runs what it is about to be given.
+pub fn drop_needless_restarts(
+    report: &mut Deployed,
+    changed: &Changes,
+    assigned: impl Fn(&MachineId, &UnitName) -> Option<Assignment>,
+) {
+    let run = |unit: &Unit| (unit.version(), unit.start, unit.stop);
+    let runs_on = |name: &UnitName| {
+        let unit = changed.get(name)?;
+        let (after, machines) = (unit.after.as_ref()?, unit.machines());
+        let is_same = |it: Assignment| it.withdrawn.is_none() && run(&it.unit) == run(after);
+        let has_it = |id| assigned(id, name).is_some_and(is_same);
+        Some(!machines.is_empty() && machines.iter().all(has_it))
+    };
+    for change in &mut report.changes {
+        if change.action == Action::Restart && runs_on(&change.name) == Some(true) {
+            change.action = Action::Update;
+        }
     }
 }
 

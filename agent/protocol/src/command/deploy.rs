@@ -96,7 +96,13 @@ pub fn deploy(context: Context, view: &View, request: &Request) -> Result<(Txn, 
     let (deployment, rollout) = request.decide(&stored)?;
     let changes = edit::changes(view, deployment.units.clone(), false)?;
     groups::check(&context, &changes)?;
-    let report = planner::report(&stored, &deployment, &changes, request.dry_run);
+    let mut report = planner::report(&stored, &deployment, &changes, request.dry_run);
+    let copies = planner::copies_going_back(&changes).into_iter();
+    let assignments = context.read(copies.map(|(id, name)| at(Key::Assignment(id, name))))?;
+    planner::drop_needless_restarts(&mut report, &changes, |id, name| {
+        let key = Key::Assignment(id.clone(), name.clone());
+        assignments.get(&key).ok().flatten()
+    });
     let mut txn = context.transaction(view, changes)?;
     let key = Key::Rollout(request.rollout.clone());
     txn.guards.push(view.unchanged(&key));

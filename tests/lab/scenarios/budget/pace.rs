@@ -6,6 +6,7 @@ use fleet_lab::{Lab, scenarios, wait_eq, wait_until};
 scenarios![
     #[main]
     one_instance_serves_through_a_rollback_in_mid_rollout,
+    a_rollback_in_mid_rollout_names_only_the_restarts_that_it_makes,
     one_instance_serves_through_an_apply_in_mid_drain,
     one_instance_serves_through_an_update_that_lowers_the_count_to_one,
     one_instance_serves_through_a_scale_to_one_in_mid_rollout,
@@ -26,6 +27,28 @@ fn one_instance_serves_through_a_rollback_in_mid_rollout(lab: &Lab) {
 
     wait_serving(&cluster, 2, 1);
     assert_eq!(fewest_serving(&cluster, 2), 1, "{:#?}", notes(&cluster));
+}
+
+fn a_rollback_in_mid_rollout_names_only_the_restarts_that_it_makes(lab: &Lab) {
+    let cluster = cluster(lab, 1);
+    let [a] = cluster.hosts();
+    a.put("site/web@.service", service(1, "Instances=3"));
+    a.run("fleetctl apply site");
+    wait_serving(&cluster, 3, 1);
+    let untouched = a.invocation_id("web@3.service");
+    a.put("site/web@.service", service(2, "Instances=3"));
+    a.run("touch slow-2-2; fleetctl apply --no-block site");
+    a.wait_property("web@2.service", "ActiveState", "activating");
+
+    for command in ["fleetctl rollback --dry-run web@", "fleetctl rollback web@"] {
+        a.run(command)
+            .says("restart  web@1.service")
+            .says("restart  web@2.service")
+            .says("update   web@3.service");
+    }
+
+    wait_serving(&cluster, 3, 1);
+    assert_eq!(a.invocation_id("web@3.service"), untouched);
 }
 
 fn one_instance_serves_through_an_apply_in_mid_drain(lab: &Lab) {

@@ -3,13 +3,14 @@
 use fleet_lab::{Cluster, Host, Lab, holds_for, scenarios, secs, wait_eq, wait_until};
 
 use super::evidence::{Run, active, never_twice, ran_on, runs_on, undisturbed, wait_running};
-use super::{cluster, cluster_on, engine, other_than, placed, service, short};
+use super::{cluster, cluster_on, engine, instances, other_than, placed, service, short};
 
 scenarios![
     #[main]
     a_drain_moves_one_instance_at_a_time_and_outlasts_a_reboot,
     a_drain_pauses_on_a_failure_and_outlives_its_client_and_leader,
     rebalance_and_set_metadata_do_what_their_dry_runs_say,
+    rebalance_keeps_a_spread_beside_a_machine_with_many_pinned_units,
     reservations_and_failures_choose_the_machine,
     a_machine_on_its_own_can_be_drained,
 ];
@@ -147,6 +148,26 @@ fn rebalance_and_set_metadata_do_what_their_dry_runs_say(lab: &Lab) {
     a.fails("fleetctl set-metadata a 'r ack=7'")
         .says("use letters");
     a.fails("fleetctl drain nobody").says("list-machines");
+}
+
+fn rebalance_keeps_a_spread_beside_a_machine_with_many_pinned_units(lab: &Lab) {
+    let cluster = cluster(lab, 3, "");
+    let [a, b, _] = cluster.hosts();
+    a.put("web@.service", placed("ReadySec=0"))
+        .put(
+            "pinned@.service",
+            placed(&format!("MachineID={}", b.machine_id())),
+        )
+        .run("fleetctl start web@1 web@2 web@3");
+    a.run(format!("fleetctl start {}", instances("pinned", 6)));
+    let before = wait_running(&cluster, "web@*", 3);
+    for host in &cluster.hosts {
+        assert_eq!(host.active_units("web@*").len(), 1);
+    }
+
+    a.run("fleetctl rebalance").says("No move");
+
+    undisturbed(&cluster, "web@*", &before, secs(1));
 }
 
 fn reservations_and_failures_choose_the_machine(lab: &Lab) {
