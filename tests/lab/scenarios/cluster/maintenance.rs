@@ -152,22 +152,38 @@ fn rebalance_and_set_metadata_do_what_their_dry_runs_say(lab: &Lab) {
 
 fn rebalance_keeps_a_spread_beside_a_machine_with_many_pinned_units(lab: &Lab) {
     let cluster = cluster(lab, 3, "");
-    let [a, b, _] = cluster.hosts();
-    a.put("web@.service", placed("ReadySec=0"))
-        .put(
-            "pinned@.service",
-            placed(&format!("MachineID={}", b.machine_id())),
-        )
-        .run("fleetctl start web@1 web@2 web@3");
-    a.run(format!("fleetctl start {}", instances("pinned", 6)));
-    let before = wait_running(&cluster, "web@*", 3);
-    for host in &cluster.hosts {
-        assert_eq!(host.active_units("web@*").len(), 1);
-    }
+    let [a, b, c] = cluster.hosts();
+    let gated = "ExecStartPre=/bin/sh -c 'while test -e /root/gate; do sleep 0.1; done'";
+    let pinned = placed(&format!("MachineID={}", a.machine_id()));
+    a.put("web@.service", service(gated))
+        .put("pinned@.service", pinned);
+    start_on(
+        &cluster,
+        a,
+        &format!("web@1 web@2 {}", instances("pinned", 6)),
+    );
+    let others = [b, c].map(|host| host.put("gate", ""));
+    let has_arrival = |host: &&Host| {
+        !host
+            .out("systemctl list-jobs --no-legend 'web@*'")
+            .is_empty()
+    };
 
+    let rebalance = a.spawn("fleetctl rebalance");
+    wait_until("the first move is half done", || {
+        others.iter().any(has_arrival)
+    });
+    a.run("fleetctl start --no-block web@3");
+    wait_until("web@3 is where the second would go", || {
+        others.iter().all(has_arrival)
+    });
+    others.iter().for_each(|host| drop(host.run("rm gate")));
+    let said = rebalance.wait();
+
+    wait_running(&cluster, "web@*", 3);
+    let spread = [a, b, c].map(|host| host.active_units("web@*").len());
+    assert_eq!(spread, [1, 1, 1], "{said}");
     a.run("fleetctl rebalance").says("No move");
-
-    undisturbed(&cluster, "web@*", &before, secs(1));
 }
 
 fn reservations_and_failures_choose_the_machine(lab: &Lab) {
