@@ -1,7 +1,7 @@
 //! `GET /health`: the cluster in a few numbers, and everything that needs attention.
 
 use super::context::{Api, Call};
-use crate::http::reply::{self, Response, Result};
+use crate::http::reply::{self, Failure, Response, Result};
 use crate::shared::Standing;
 use crate::store::StoreHealth;
 use fleet_model::why::Health;
@@ -20,7 +20,8 @@ pub async fn report(api: Arc<Api>, call: Call) -> Result<Response> {
     let may_wait = call.query.get("wait").is_none_or(|value| value != "false");
     let mut changes = api.cluster.changes();
     // With no store to read, asking each of its members would only delay the refusal.
-    api.view(asked_at, |_, _| Ok(())).await?;
+    let readable = api.view(asked_at, |_, _| Ok(())).await;
+    readable.map_err(|failure| with_advice(&api, failure))?;
     let store = api.store_health(asked_at).await?;
     let mut health = judge(&api, asked_at, &store).await?;
     let time_left = |health: &Health| {
@@ -40,6 +41,14 @@ pub async fn report(api: Arc<Api>, call: Call) -> Result<Response> {
         }
     }
     Ok(reply::json(&health))
+}
+
+fn with_advice(api: &Api, mut failure: Failure) -> Failure {
+    if failure.is_store_unreachable() && api.shared.config().etcd.is_some() {
+        failure.message += "; check that most members of etcd run, and that this machine reaches \
+                            them. Meanwhile only units with Failover=fenced stop";
+    }
+    failure
 }
 
 async fn judge(api: &Arc<Api>, asked_at: Instant, store: &StoreHealth) -> Result<Health> {

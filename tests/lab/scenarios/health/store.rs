@@ -35,6 +35,10 @@ fn health_names_an_etcd_member_that_is_down_or_stalled(lab: &Lab) {
     a.wait_for(&is_named);
     follower.resume_disk();
     a.wait_for("fleetctl health");
+
+    etcd.members().iter().for_each(|member| member.kill());
+    a.fails("fleetctl health")
+        .says("check that most members of etcd run");
 }
 
 fn every_command_says_that_etcd_is_full_and_none_hangs(lab: &Lab) {
