@@ -77,7 +77,7 @@ pub fn follow(client: &Client, name: &str, asked: Option<Serial>) -> Result<bool
             let blamed = now
                 .failure
                 .as_ref()
-                .map(|failure| failure.copy.unit == copy.unit);
+                .map(|failure| failure.copy.unit == copy.unit && was_tried(&failure.reason));
             match blamed {
                 None => updated.push(copy.clone()),
                 Some(false) if !updated.contains(copy) => continue,
@@ -127,6 +127,11 @@ pub fn follow(client: &Client, name: &str, asked: Option<Serial>) -> Result<bool
     }
 }
 
+/// A version that no machine takes has replaced nothing, and the journal is the old one's.
+fn was_tried(reason: &Reason) -> bool {
+    !matches!(reason, Reason::NoEligibleMachine { .. })
+}
+
 fn label(copy: &Copy) -> String {
     match &copy.machine {
         Some(machine) => format!("{} on {}", copy.unit, machines::id_label(machine, false)),
@@ -147,7 +152,7 @@ fn explain(
         "The new version failed: {}: {reason}",
         label(copy)
     ));
-    let Some(machine) = copy.machine.clone() else {
+    let Some(machine) = copy.machine.clone().filter(|_| was_tried(reason)) else {
         return;
     };
     let request = logs::Request {

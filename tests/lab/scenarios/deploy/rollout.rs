@@ -7,6 +7,7 @@ scenarios![
     a_rollout_goes_one_at_a_time_and_back_when_one_fails,
     a_rollout_outlives_its_client_and_its_leader,
     a_version_that_exits_cleanly_fails_its_rollout,
+    a_version_that_no_machine_takes_is_not_shown_with_the_old_journal,
     an_apply_that_is_taken_over_does_not_succeed,
     ten_versions_are_kept_and_can_be_gone_back_to,
 ];
@@ -159,6 +160,22 @@ fn a_version_that_exits_cleanly_fails_its_rollout(lab: &Lab) {
     );
     a.fails("fleetctl apply app").says("did not stay active");
     assert!(a.property("one.service", "ExecStart").contains("sleep"));
+}
+
+fn a_version_that_no_machine_takes_is_not_shown_with_the_old_journal(lab: &Lab) {
+    let a = lab.host("a");
+    let talker = "[Service]\nExecStart=/bin/sh -c 'echo $((6 * 7)) answers; exec sleep infinity'\n";
+    a.put("app/one.service", talker).run("fleetctl apply app");
+    a.wait_for("journalctl -u one | grep '42 answers'");
+
+    a.put(
+        "app/one.service",
+        format!("{talker}Nice=1\n[X-Fleet]\nMachineMetadata=role=db\n"),
+    );
+    let said = a.fails("fleetctl apply app").says("no machine is eligible");
+
+    assert!(!said.stderr.contains("42 answers"), "{said}");
+    assert!(!said.stdout.contains("Restoring"), "{said}");
 }
 
 fn an_apply_that_is_taken_over_does_not_succeed(lab: &Lab) {
