@@ -15,6 +15,7 @@ use fleet_model::UnitName;
 use fleet_planner::Time;
 use fleet_planner::converge::{History, Inquiry, Seen, Source, Start, Stop};
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 pub type Result<T> = std::result::Result<T, Fault>;
 
@@ -36,6 +37,11 @@ pub enum Signal {
         active: String,
         sub: String,
         job: u32,
+    },
+    /// The service has ended, and `Restart=` will run it again. It was active for that long.
+    AwaitsRestart {
+        unit: UnitName,
+        ran_for: Option<Duration>,
     },
     JobEnded {
         unit: UnitName,

@@ -2,12 +2,16 @@
 
 use super::bus::{self, Bus, MANAGER, PROPERTIES, SERVICE, UNIT};
 use super::{Result, Signal, Sink, template};
+use fleet_model::UnitName;
 use fleet_model::readiness::ActiveState;
 use fleet_planner::converge::{Event, LEASE_UNIT, Notice};
 use futures_util::StreamExt;
 use std::collections::HashMap;
+use std::time::Duration;
 use tokio::sync::{mpsc, oneshot};
 use zbus::{Message, MessageStream, ObjectPath, Variant};
+
+type Properties<'a> = HashMap<&'a str, Variant<'a>>;
 
 /// Asks the pump to say when it has passed on everything that has arrived.
 pub type Flusher = mpsc::UnboundedSender<oneshot::Sender<()>>;
@@ -41,7 +45,7 @@ async fn pump(
         tokio::select! {
             biased;
             message = messages.next() => match message {
-                Some(Ok(message)) => decode(&message).into_iter().for_each(|signal| sink(signal)),
+                Some(Ok(message)) => decode(&message).into_iter().flatten().for_each(|signal| sink(signal)),
                 _ if flushes.is_closed() => return,
                 _ => return sink(Signal::Lost),
             },
@@ -73,6 +77,9 @@ pub fn notices(signal: Signal) -> Vec<Notice> {
             Notice::Unit(unit.clone(), Event::Entered(ActiveState::of(&active))),
             Notice::Unit(unit, Event::Changed { active, sub, job }),
         ]),
+        Signal::AwaitsRestart { unit, ran_for } => {
+            notices.push(Notice::Unit(unit, Event::AwaitsRestart { ran_for }));
+        }
         Signal::JobEnded { unit, id, result } => {
             notices.push(Notice::Unit(unit, Event::JobEnded { id, result }));
         }
@@ -88,47 +95,62 @@ pub fn has_tripped(state: ActiveState) -> bool {
     matches!(state, ActiveState::Deactivating | ActiveState::Failed)
 }
 
-fn decode(message: &Message) -> Option<Signal> {
+fn decode(message: &Message) -> Option<Vec<Signal>> {
     let (header, body) = (message.header(), message.body());
     // The bus checks the sender of a broadcast against our rules. Any user can address us.
     if header.destination().is_some() {
         return None;
     }
-    match header.member()?.as_str() {
+    let signal = match header.member()?.as_str() {
         "JobRemoved" => {
             let (id, _, unit, result): (u32, ObjectPath, &str, String) = body.deserialize().ok()?;
-            Some(Signal::JobEnded {
-                unit: unit.parse().ok()?,
-                id,
-                result,
-            })
+            let unit = unit.parse().ok()?;
+            Signal::JobEnded { unit, id, result }
         }
         "PropertiesChanged" => {
             let unit = bus::unit_name(header.path()?.as_str())?.parse().ok()?;
-            let (_, changed, _): (&str, HashMap<&str, Variant>, Vec<&str>) =
-                body.deserialize().ok()?;
-            let text = |name| match changed.get(name) {
-                Some(Variant::Str(text)) => text.to_string(),
-                _ => String::new(),
-            };
-            let job = match changed.get("Job") {
-                Some(Variant::Structure(job)) => job.fields().first(),
-                _ => None,
-            };
-            Some(Signal::Changed {
-                unit,
-                active: text("ActiveState"),
-                sub: text("SubState"),
-                job: if let Some(Variant::U32(id)) = job {
-                    *id
-                } else {
-                    0
-                },
-            })
+            let (_, changed, _): (&str, Properties, Vec<&str>) = body.deserialize().ok()?;
+            return Some(changes(unit, &changed));
         }
-        "Reloading" => (!body.deserialize::<bool>().ok()?).then_some(Signal::Reloaded),
-        "JobNew" => Some(Signal::MayBeStopping),
-        "NameOwnerChanged" => Some(Signal::Lost),
+        "Reloading" if !body.deserialize::<bool>().ok()? => Signal::Reloaded,
+        "JobNew" => Signal::MayBeStopping,
+        "NameOwnerChanged" => Signal::Lost,
+        _ => return None,
+    };
+    Some(vec![signal])
+}
+
+fn changes(unit: UnitName, changed: &Properties) -> Vec<Signal> {
+    let text = |name| match changed.get(name) {
+        Some(Variant::Str(text)) => text.to_string(),
+        _ => String::new(),
+    };
+    let time = |name| match changed.get(name) {
+        Some(Variant::U64(micros @ 1..)) => Some(Duration::from_micros(*micros)),
         _ => None,
-    }
+    };
+    let job = match changed.get("Job") {
+        Some(Variant::Structure(job)) => job.fields().first(),
+        _ => None,
+    };
+    let job = match job {
+        Some(Variant::U32(id)) => *id,
+        _ => 0,
+    };
+    let (active, sub) = (text("ActiveState"), text("SubState"));
+    // With a short RestartSec=, the next run wipes these out before anyone could ask for them.
+    let restart = (sub == "auto-restart").then(|| {
+        let run = time("ActiveEnterTimestampMonotonic").zip(time("ActiveExitTimestampMonotonic"));
+        Signal::AwaitsRestart {
+            unit: unit.clone(),
+            ran_for: run.and_then(|(from, to)| to.checked_sub(from)),
+        }
+    });
+    let changed = Signal::Changed {
+        unit,
+        active,
+        sub,
+        job,
+    };
+    [changed].into_iter().chain(restart).collect()
 }

@@ -4,6 +4,7 @@ use super::files::Files;
 use super::node::{Event, Task};
 use super::observed::{History, JobKind, Ledger, Reached, Run, Seen, Source};
 use crate::Time;
+use fleet_model::readiness::ActiveState;
 use fleet_model::{Assignment, Reason};
 use std::sync::Arc;
 use std::time::Duration;
@@ -51,8 +52,10 @@ pub(super) struct Memo {
     pub reached: Reached,
     /// systemd's account of the last failure, which it drops as soon as the unit runs again.
     pub last_failure: Option<String>,
-    /// The count of restarts when the service last ended well, after a whole run.
-    pub ended_well_at: Option<u32>,
+    /// The state that systemd announced at the end of a run, until the next run is active.
+    pub ended_as: Option<ActiveState>,
+    /// The last run that `Restart=` followed was a whole one, and ended well.
+    pub ended_well: bool,
 }
 
 /// An action failed, and is not tried again before `until`.
@@ -131,13 +134,31 @@ impl Local {
         if !launched && seen.is_up() && !self.seen.as_ref().is_some_and(Seen::is_up) {
             self.memo.fenced_out = false;
         }
-        if seen.awaits_restart {
-            let whole = |held: &Arc<Files>| held.nature.was_whole_run(&seen);
-            let well = seen.failure.is_none() && self.held.as_ref().is_some_and(whole);
-            self.memo.ended_well_at = well.then_some(seen.restarts);
+        // An announcement is better evidence: the next run may begin between two questions.
+        if seen.awaits_restart && self.memo.ended_as.is_none() {
+            let run = seen.up_since.zip(seen.ended_at);
+            let ran_for = run.and_then(|(from, to)| to.checked_sub(from));
+            self.memo.ended_well = seen.failure.is_none() && self.is_whole_run(ran_for);
         }
         self.seen_is_brief = self.is_changing() && (seen.is_busy() || seen.has_failed());
         (self.seen, self.seen_is_current) = (Some(seen), true);
+    }
+
+    fn entered(&mut self, state: ActiveState) {
+        self.memo.reached = self.memo.reached.max(state.into());
+        match state {
+            ActiveState::Active => self.memo.ended_as = None,
+            ActiveState::Failed => self.memo.ended_as = Some(state),
+            // A service also passes through this state on its way from a failure to the next run.
+            ActiveState::Inactive => self.memo.ended_as = self.memo.ended_as.or(Some(state)),
+            _ => {}
+        }
+    }
+
+    /// Whether a run of that length was long enough to be ready.
+    fn is_whole_run(&self, ran_for: Option<Duration>) -> bool {
+        let both = ran_for.zip(self.held.as_ref());
+        both.is_some_and(|(time, held)| time >= held.nature.recovery_time())
     }
 
     pub fn is_fenced(&self) -> bool {
@@ -206,7 +227,13 @@ impl Local {
                     self.memo.quiet_since = now;
                 }
             }
-            Event::Entered(state) => self.memo.reached = self.memo.reached.max(state.into()),
+            Event::Entered(state) => self.entered(state),
+            Event::AwaitsRestart { ran_for } => {
+                let clean = self.memo.ended_as == Some(ActiveState::Inactive);
+                self.memo.ended_well = clean && self.is_whole_run(ran_for);
+                // The state may be the same again, but the count and the times are not.
+                self.seen_is_current = false;
+            }
             Event::JobEnded { id, result } => self.job_ended(id, result, now),
             Event::InstanceChanged => self.seen_is_current = false,
             Event::History(history) => self.memo.history = Some(history),
@@ -299,7 +326,7 @@ impl Local {
         // A start joins one that is under way, and systemd does not announce its state again.
         let joined = self.seen.as_ref().filter(|it| it.has_job(JobKind::Start));
         self.memo.reached = joined.map_or(Reached::Nothing, |seen| seen.state.into());
-        self.memo.last_failure = None;
+        (self.memo.last_failure, self.memo.ended_as) = (None, None);
         if !owed {
             self.succeeded(Task::Start);
             self.succeeded(Task::Stop);

@@ -1,6 +1,6 @@
 //! What a unit's text says about the life that it should lead.
 
-use super::observed::{Reached, Seen};
+use super::observed::Reached;
 use fleet_model::readiness::Role;
 use fleet_model::{Rules, UnitFile, UnitName};
 use std::time::Duration;
@@ -39,12 +39,6 @@ impl Nature {
     /// How long it must stay up after a failure to be ready again.
     pub fn recovery_time(&self) -> Duration {
         self.ready_time.max(SHORTEST_WHOLE_RUN)
-    }
-
-    /// Whether a service that awaits a restart had stayed up for long enough to be ready.
-    pub fn was_whole_run(&self, seen: &Seen) -> bool {
-        let run = seen.up_since.zip(seen.ended_at);
-        run.is_some_and(|(from, to)| to >= from + self.recovery_time())
     }
 
     /// Whether a start that ended well, and left the unit inactive, was stopped by a condition.

@@ -10,6 +10,7 @@ use fleet_model::readiness::ActiveState;
 use fleet_model::{Assignment, Reason, UnitName};
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
+use std::time::Duration;
 
 #[derive(Debug, Default)]
 pub struct Node {
@@ -50,6 +51,10 @@ pub enum Event {
     },
     /// systemd announced this state. It may have passed before the unit can be inspected.
     Entered(ActiveState),
+    /// systemd announced that `Restart=` will run it again. Its last run was active for that long.
+    AwaitsRestart {
+        ran_for: Option<Duration>,
+    },
     JobEnded {
         id: u32,
         result: String,

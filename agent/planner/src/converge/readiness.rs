@@ -126,7 +126,7 @@ impl Copy<'_> {
         let readiness = match seen.state {
             _ if seen.has_job(JobKind::Stop) => Readiness::Leaving,
             ActiveState::Active => return self.up(),
-            _ if seen.awaits_restart && self.ended_well() => Readiness::Done,
+            _ if seen.awaits_restart && self.local.memo.ended_well => Readiness::Done,
             _ if seen.awaits_restart => unhealthy(ENDS_EARLY, true),
             _ if !seen.is_busy() => self.at_rest(),
             state => self.recovering().unwrap_or(match state {
@@ -171,18 +171,12 @@ impl Copy<'_> {
     /// If this run follows one that went wrong, the verdict until it has proved itself.
     fn recovering(&self) -> Option<Readiness> {
         let last_failure = self.local.memo.last_failure.as_deref();
-        if self.seen.restarts > 0 && !self.ended_well() {
+        if self.seen.restarts > 0 && !self.local.memo.ended_well {
             return Some(unhealthy(last_failure.unwrap_or(ENDS_EARLY), true));
         }
         // A trigger runs a failing service again and again, with no restart to count.
         let detail = last_failure.filter(|_| !self.is_launched())?;
         Some(unhealthy(detail, false))
-    }
-
-    /// Whether the last run that ended was a whole one, and ended well.
-    fn ended_well(&self) -> bool {
-        let restarts = self.local.memo.ended_well_at;
-        restarts.is_some_and(|then| self.seen.restarts <= then.saturating_add(1))
     }
 
     fn fell_with_a_fenced_unit(&self) -> bool {

@@ -1,7 +1,7 @@
 //! What goes wrong with a machine is not held against a version or a unit.
 
 use super::{cluster, notes, service, wait_serving};
-use fleet_lab::{Lab, scenarios, wait_until};
+use fleet_lab::{Lab, Output, scenarios, wait_until};
 
 scenarios![
     a_reboot_in_mid_rollout_condemns_no_version,
@@ -10,6 +10,8 @@ scenarios![
     a_drain_does_not_blame_a_unit_whose_new_machine_lost_power,
     a_bad_version_that_was_applied_while_its_machine_was_away_goes_back,
     a_clean_restart_in_mid_rollout_condemns_no_version,
+    a_clean_restart_that_is_over_at_once_condemns_no_version,
+    a_crash_that_is_over_at_once_condemns_its_version,
     no_command_waits_for_ever_behind_a_stop_that_is_refused,
 ];
 
@@ -123,23 +125,40 @@ fn a_bad_version_that_was_applied_while_its_machine_was_away_goes_back(lab: &Lab
     b.wait_for("systemctl cat web@1 | grep bin/serve && systemctl is-active web@1");
 }
 
-fn a_clean_restart_in_mid_rollout_condemns_no_version(lab: &Lab) {
+/// Applies a version that ends with `exit` after each whole run, as a worker does that has a limit
+/// on its requests. The rollout cannot be done before `web@1` has run for the third time.
+fn apply_a_worker(lab: &Lab, exit: u8, restart_sec: &str) -> Output {
     let cluster = cluster(lab, 1);
     let [a] = cluster.hosts();
-    // It ends well after each whole run, as a worker does that has a limit on its requests.
-    let worker = service(2, "Instances=2")
-        .replace("/usr/local/bin/serve %N 2", "/bin/sleep 2\nRestart=always");
+    let run = format!(
+        "/bin/sh -c 'echo >>/root/runs-%i; sleep 2; exit {exit}'\nRestart=always\nRestartSec={restart_sec}"
+    );
+    let worker = service(2, "Instances=2").replace("/usr/local/bin/serve %N 2", &run);
     a.put("site/web@.service", service(1, "Instances=2"))
-        .run("fleetctl apply site; touch slow-2-2");
-    let applying = a
+        .run("fleetctl apply site; touch slow-2-2 runs-1");
+    let mut applying = a
         .put("site/web@.service", worker)
         .spawn("fleetctl apply site");
 
-    a.wait_property("web@1.service", "NRestarts", "2");
+    wait_until("the third run, or a verdict", || {
+        a.read("runs-1").len() >= 3 || !applying.is_running()
+    });
     a.run("rm slow-2-2");
+    applying.wait()
+}
 
-    let said = applying.wait();
-    assert!(said.ok(), "{said}");
+fn a_clean_restart_in_mid_rollout_condemns_no_version(lab: &Lab) {
+    apply_a_worker(lab, 0, "500ms").succeeded();
+}
+
+/// No agent is quick enough to find the unit waiting for its restart.
+fn a_clean_restart_that_is_over_at_once_condemns_no_version(lab: &Lab) {
+    apply_a_worker(lab, 0, "0").succeeded();
+}
+
+fn a_crash_that_is_over_at_once_condemns_its_version(lab: &Lab) {
+    let said = apply_a_worker(lab, 1, "0").failed();
+    said.says("The new version failed: web@1.service");
 }
 
 fn no_command_waits_for_ever_behind_a_stop_that_is_refused(lab: &Lab) {
