@@ -29,7 +29,8 @@ pub struct MachineState {
     pub(super) room: Room,
     /// Units whose assignments here cannot be read.
     pub(super) unread: BTreeSet<UnitName>,
-    copies: BTreeMap<UnitName, Assigned>,
+    /// Boxed, because half of a tree's slots stay empty.
+    copies: BTreeMap<UnitName, Box<Assigned>>,
     /// How each `Conflicts=` and `Replaces=` glob of a copy begins, sorted by unit.
     objections: Vec<(UnitName, Start)>,
 }
@@ -66,7 +67,7 @@ impl Assigned {
 
 impl MachineState {
     pub(super) fn replace(&mut self, name: &UnitName, new: Option<Assigned>) -> Option<Assigned> {
-        let old = self.copies.remove(name);
+        let old = self.copies.remove(name).map(|old| *old);
         if let Some(old) = &old {
             self.room.give_back(old);
             self.objections.retain(|(other, _)| other != name);
@@ -79,17 +80,17 @@ impl MachineState {
                     self.objections.insert(at, objection);
                 }
             }
-            self.copies.insert(name.clone(), new);
+            self.copies.insert(name.clone(), Box::new(new));
         }
         old
     }
 
     pub fn copy(&self, name: &UnitName) -> Option<&Assigned> {
-        self.copies.get(name)
+        self.copies.get(name).map(Box::as_ref)
     }
 
     pub fn copies(&self) -> impl Iterator<Item = (&UnitName, &Assigned)> {
-        self.copies.iter()
+        self.copies.iter().map(unboxed)
     }
 
     pub fn load(&self) -> usize {
@@ -254,7 +255,7 @@ impl MachineState {
             return Some(Rule::Peer { peer });
         }
         let mut stopping = None;
-        let everyone = (!rules.conflicts.is_empty()).then(|| self.copies.iter());
+        let everyone = (!rules.conflicts.is_empty()).then(|| self.copies());
         let everyone = everyone.into_iter().flatten();
         let shunned = everyone.filter(|(other, _)| rules.conflicts_with(other));
         for (other, copy) in shunned.chain(self.objectors(name, Rules::conflicts_with)) {
@@ -293,7 +294,7 @@ impl MachineState {
     /// Whether the unit's `Replaces=` would evict a unit from here.
     pub fn would_evict(&self, name: &UnitName, rules: &Rules) -> bool {
         !rules.replaces.is_empty()
-            && self.copies.iter().any(|(other, copy)| {
+            && self.copies().any(|(other, copy)| {
                 copy.is_live() && rules.replaces(other) && !copy.rules.replaces(name)
             })
     }
@@ -305,7 +306,7 @@ impl MachineState {
     ) -> impl Iterator<Item = (&'a UnitName, &'a Assigned)> {
         let prefix = literal_prefix(glob);
         let from = (Bound::Included(prefix), Bound::Unbounded);
-        let copies = self.copies.range::<str, _>(from);
+        let copies = self.copies.range::<str, _>(from).map(unboxed);
         copies
             .take_while(move |(name, _)| name.as_str().starts_with(prefix))
             .filter(|(name, _)| glob.matches(name.as_str()))
@@ -330,7 +331,13 @@ impl MachineState {
         self.objections
             .iter()
             .filter(|(_, start)| start.may_begin(name.label()))
-            .filter_map(|(other, _)| self.copies.get_key_value(other))
+            .filter_map(|(other, _)| self.copies.get_key_value(other).map(unboxed))
             .filter(move |(_, copy)| objects(&copy.rules, name))
     }
+}
+
+fn unboxed<'a, T: AsRef<Assigned>>(
+    (name, copy): (&'a UnitName, &'a T),
+) -> (&'a UnitName, &'a Assigned) {
+    (name, copy.as_ref())
 }
