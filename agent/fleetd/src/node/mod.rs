@@ -105,6 +105,8 @@ impl NodeLoop {
     pub fn run(mut self) {
         loop {
             let wake_at = self.driver.turn(&mut self.shell);
+            let report_at = self.shell.reports.pass_on(now());
+            let wake_at = wake_at.into_iter().chain(report_at).min();
             self.note_systemd_trouble();
             self.note_activity();
             let mut messages = std::mem::take(&mut self.shell.deferred);

@@ -1,12 +1,18 @@
 //! Passes each of the node's reports on: to the member, the journal and the status line.
 
 use super::{NodeReport, Output, under};
+use crate::inbox::now;
 use crate::log::{self, Topic};
 use crate::shared::Shared;
 use fleet_model::{Progress, Reason};
+use fleet_planner::Time;
 use fleet_planner::converge::Report;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::time::Duration;
+
+/// Most starts are over by then, and so cost the store no write for their first steps.
+const FIRST_STEPS_WAIT: Duration = Duration::from_secs(1);
 
 pub struct Reports {
     shared: Arc<Shared>,
@@ -15,6 +21,10 @@ pub struct Reports {
     runs: PathBuf,
     last: Arc<Report>,
     unfit: Option<Reason>,
+    /// The last report that the member was given.
+    passed_on: Arc<Report>,
+    /// A later one that waits for a better one, and until when.
+    waiting: Option<(NodeReport, Time)>,
 }
 
 impl Reports {
@@ -25,6 +35,8 @@ impl Reports {
             runs: under(root, fleet_model::run::DIRECTORY),
             last: Arc::default(),
             unfit: None,
+            passed_on: Arc::default(),
+            waiting: None,
         }
     }
 
@@ -39,11 +51,28 @@ impl Reports {
         self.shared.update(|local| {
             (local.units, local.machine.unfit) = (units.clone(), news.unfit.clone());
         });
+        let may_wait = news.unfit == self.unfit && news.report.only_begins_after(&self.passed_on);
         (self.last, self.unfit) = (news.report.clone(), news.unfit.clone());
-        (self.output)(Output::Report(news));
+        let until = match self.waiting.take() {
+            _ if !may_wait => Time::ZERO,
+            Some((_, until)) => until,
+            None => now() + FIRST_STEPS_WAIT,
+        };
+        self.waiting = Some((news, until));
+        self.pass_on(now());
     }
 
-    pub fn end(&self) {
+    /// Gives the member the report that is due, or else says when one will be.
+    pub fn pass_on(&mut self, now: Time) -> Option<Time> {
+        if let Some((news, _)) = self.waiting.take_if(|(_, until)| *until <= now) {
+            self.passed_on = news.report.clone();
+            (self.output)(Output::Report(news));
+        }
+        self.waiting.as_ref().map(|(_, until)| *until)
+    }
+
+    pub fn end(&mut self) {
+        self.pass_on(Time::MAX);
         (self.output)(Output::Stopped);
     }
 

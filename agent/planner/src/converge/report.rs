@@ -26,6 +26,22 @@ pub struct Report {
     pub shutting_down: bool,
 }
 
+impl Report {
+    /// Whether all its news is that new copies are being loaded or started. Nobody waits for that.
+    pub fn only_begins_after(&self, last: &Self) -> bool {
+        let begins = |status: &Status| {
+            let step = &status.progress;
+            matches!(step, Progress::Working(Step::Loading | Step::Starting))
+        };
+        let (known, new): (Vec<_>, Vec<_>) =
+            (self.units.iter()).partition(|(name, _)| last.units.contains_key(*name));
+        !new.is_empty()
+            && new.into_iter().all(|(_, status)| begins(status))
+            && known.into_iter().eq(&last.units)
+            && (&self.released, self.shutting_down) == (&last.released, last.shutting_down)
+    }
+}
+
 pub fn report(node: &Node, now: Time) -> Report {
     assess(node, now).0
 }

@@ -1,7 +1,7 @@
 use crate::rig::{Rig, ms};
 use fleet_model::readiness::Readiness;
-use fleet_model::{Reason, State, Status};
-use fleet_planner::converge::Notice;
+use fleet_model::{Progress, Reason, State, Status, Step, UnitName};
+use fleet_planner::converge::{Notice, Report};
 
 fn is_unhealthy(status: &Status) -> bool {
     matches!(status.readiness, Some(Readiness::Unhealthy(_)))
@@ -225,5 +225,42 @@ fn a_fenced_unit_comes_back_however_late_the_signals_are() {
         rig.pass(10_000);
         assert_eq!(rig.readiness("db"), Readiness::Ready);
         assert!(!rig.statuses("db").into_iter().any(is_unhealthy));
+    }
+}
+
+#[test]
+fn only_the_first_steps_of_new_copies_are_news_that_can_wait() {
+    let mut rig = Rig::default();
+    rig.launch("web", "");
+    rig.pass(10_000);
+    let last = Report::clone(&rig.last().report);
+    let [web, new] = ["web.service", "new.service"].map(|it| it.parse::<UnitName>().unwrap());
+    let with = |report: &Report, name: &UnitName, progress| {
+        let mut report = report.clone();
+        let status = last.units[&web].clone();
+        report
+            .units
+            .insert(name.clone(), Status { progress, ..status });
+        report
+    };
+    let starting = Progress::Working(Step::Starting);
+    let begun = with(&last, &new, starting.clone());
+    assert!(begun.only_begins_after(&last));
+
+    let changed = |change: &dyn Fn(&mut Report)| {
+        let mut report = begun.clone();
+        change(&mut report);
+        report
+    };
+    for urgent in [
+        last.clone(),
+        with(&last, &new, Progress::Settled),
+        with(&last, &new, Progress::Blocked(Reason::DependencyFailed)),
+        with(&begun, &web, starting),
+        changed(&|it| drop(it.units.remove(&web))),
+        changed(&|it| it.released.extend([web.clone()])),
+        changed(&|it| it.shutting_down = true),
+    ] {
+        assert!(!urgent.only_begins_after(&last), "{urgent:?}");
     }
 }
