@@ -6,7 +6,7 @@ use crate::lease::Contact;
 use crate::member::{self, Member};
 use crate::node::{self, NodeLoop, under};
 use crate::shared::Shared;
-use crate::store::Store;
+use crate::store::{self, Store};
 use crate::systemd::Systemd;
 use fleet_model::Machine;
 use fleet_protocol::lease::LeaseChange;
@@ -61,7 +61,8 @@ impl Agent {
             systemd,
             (node.clone(), node_inbox),
             from_node(member.clone()),
-        )?;
+        )?
+        .with_contact(contact.clone());
         let member_loop = Member::new(
             shared.clone(),
             under(root, MEMBERSHIP),
@@ -156,6 +157,12 @@ pub(crate) fn keep_lease(
 ) {
     loop {
         let renewal = contact.renew(store);
+        // Only a failure makes the member send the assignments again.
+        let is_current = contact.lease() == Some(renewal.lease);
+        if is_current && contact.was_missed() && renewal.answer.is_ok() {
+            let late = store::Error::Unavailable("the lease was renewed too late".into());
+            member.send(member::Message::Renewed(renewal.lease, Err(late)));
+        }
         if renewal.recovered {
             engine.send(engine::Message::Wake);
         }

@@ -7,6 +7,7 @@ use crate::shared::lock;
 use crate::store::{self, Lease, Store};
 use fleet_planner::Time;
 use fleet_protocol::lease::{self, LeaseChange};
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Condvar, Mutex, PoisonError};
 use std::time::Duration;
 
@@ -17,6 +18,8 @@ pub struct Contact {
     fence_grace: Option<Duration>,
     state: Mutex<lease::Contact>,
     changed: Condvar,
+    /// The node has found contact broken, and waits for the member to confirm its assignments.
+    missed: AtomicBool,
 }
 
 pub struct Renewal {
@@ -33,6 +36,7 @@ impl Contact {
             fence_grace,
             state: Mutex::new(lease::Contact::new(ttl)),
             changed: Condvar::new(),
+            missed: AtomicBool::new(false),
         })
     }
 
@@ -53,6 +57,18 @@ impl Contact {
         if let LeaseChange::Begin { .. } = change {
             self.changed.notify_all();
         }
+    }
+
+    /// Whether contact is broken. If it is, [`Contact::was_missed`] says so after the next renewal.
+    pub(crate) fn miss(&self) -> bool {
+        let state = lock(&self.state);
+        let broken = state.unbroken_since(now()).is_none();
+        self.missed.fetch_or(broken, Ordering::SeqCst);
+        broken
+    }
+
+    pub(crate) fn was_missed(&self) -> bool {
+        self.missed.swap(false, Ordering::SeqCst)
     }
 
     /// Waits until a renewal is due, and makes it.

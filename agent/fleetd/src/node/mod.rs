@@ -13,6 +13,7 @@ pub use disk::under;
 pub use fleet_planner::converge::NodeReport;
 
 use crate::inbox::{Inbox, Mailbox, now};
+use crate::lease::Contact;
 use crate::log::{self, Topic};
 use crate::shared::{Busy, Shared};
 use crate::systemd::{Signal, Systemd};
@@ -94,8 +95,14 @@ impl NodeLoop {
                 disk,
                 ledger,
                 arming: None,
+                contact: None,
             },
         })
+    }
+
+    pub(crate) fn with_contact(mut self, contact: Arc<Contact>) -> Self {
+        self.shell.contact = Some(contact);
+        self
     }
 
     pub fn holdings(&self) -> BTreeSet<UnitName> {

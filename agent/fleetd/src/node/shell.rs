@@ -6,6 +6,7 @@ use super::reports::Reports;
 use super::{Message, NodeReport};
 use crate::fleet1;
 use crate::inbox::{Inbox, Mailbox, now};
+use crate::lease::Contact;
 use crate::log::{self, Topic};
 use crate::shared::Shared;
 use crate::systemd::{self, Fault, Signal, Systemd};
@@ -34,6 +35,7 @@ pub struct RealShell {
     pub ledger: LedgerFiles,
     /// That of the last assignments.
     pub arming: Option<Box<dyn FnOnce() + Send>>,
+    pub contact: Option<Arc<Contact>>,
     pub reports: Reports,
 }
 
@@ -53,7 +55,15 @@ impl RealShell {
                 format_args!("{unit}: {kind} job {id}: {result}"),
             );
         }
-        systemd::notices(signal)
+        let notices = systemd::notices(signal);
+        // The member may still be waiting for the store. Until it gives up, the node would try to
+        // start the fenced units again and again.
+        if notices.iter().any(|it| matches!(it, Notice::FenceTripped))
+            && self.contact.as_ref().is_some_and(|contact| contact.miss())
+        {
+            self.deferred.push(Message::NoContact);
+        }
+        notices
     }
 
     fn queued(

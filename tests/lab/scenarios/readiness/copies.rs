@@ -175,8 +175,11 @@ fn a_shutdown_or_a_fence_condemns_nothing(lab: &Lab) {
         .run("fleetctl start web db; fleetctl start --no-block job");
     a.wait_property("job.service", "ActiveState", "activating");
 
+    // The job's first status is yet to be written, so the member will wait for an answer.
     a.cut();
     a.wait_property("db.service", "ActiveState", "failed");
+    a.wait_for("journalctl -u fleet | grep 'db.service: it is fenced'");
+    assert_eq!(a.journal(AGENT).matches("starting db.service").count(), 1);
     a.heal();
     a.wait_active("db.service");
     cluster.wait_readiness(a, "db.service", "ready");
