@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
-/// A burst of work is over once nothing has changed for this long.
-pub const CALM: Duration = Duration::from_secs(1);
+/// From a change to the trim after it. Later changes do not put it off: a busy agent is never calm.
+pub const TRIM_DELAY: Duration = Duration::from_secs(1);
 
 pub fn trim() {
     #[cfg(target_env = "gnu")]

@@ -100,7 +100,7 @@ async fn serve(config_path: Option<&Path>, sockets: &Sockets) -> Result<Ending, 
 
     let (store, watchdog) = (shared.store.describe(), sd_notify::watchdog_enabled());
     let (mut shown, mut ping_at) = (String::new(), Instant::now());
-    let mut stirred = false;
+    let mut trim_at: Option<Instant> = None;
     let mut floods = FloodGuard::default();
     let (ending, why) = loop {
         floods.follow(&shared);
@@ -114,10 +114,12 @@ async fn serve(config_path: Option<&Path>, sockets: &Sockets) -> Result<Ending, 
             break (Ending::Idle, "Idle; fleet.socket starts the agent again");
         }
         tokio::select! {
-            () = shared.changed.notified() => stirred = true,
+            () = shared.changed.notified() => {
+                trim_at.get_or_insert_with(|| Instant::now() + heap::TRIM_DELAY);
+            }
             () = floods.tick() => {}
-            () = sleep(heap::CALM), if stirred => {
-                stirred = false;
+            () = sleep_until(trim_at.unwrap_or_else(Instant::now)), if trim_at.is_some() => {
+                trim_at = None;
                 heap::trim();
             }
             () = sleep(idle_in.unwrap_or_default()), if idle_in.is_some() => {}
