@@ -12,7 +12,7 @@ const REQUIRING: [&str; 4] = ["Requires", "BindsTo", "BindTo", "Requisite"];
 pub struct Wiring {
     /// The units that it cannot start without, including the one that it triggers.
     pub requires: Vec<UnitName>,
-    /// The unit that a timer, socket or path unit starts: with `Accept=yes`, a template.
+    /// The unit that a timer, socket, path or automount unit starts: with `Accept=yes`, a template.
     pub triggers: Option<UnitName>,
     /// The units that it starts if they exist.
     pub wants: Vec<UnitName>,
@@ -22,6 +22,10 @@ pub struct Wiring {
     pub links: Vec<Link>,
     /// It is a service whose start job ends before the program has proved anything.
     pub is_daemon: bool,
+    /// The slice that it runs in, and the slices around that. It stops with each.
+    pub slices: Vec<UnitName>,
+    /// The units that `OnFailure=` and `OnSuccess=` start.
+    pub handlers: Vec<UnitName>,
 }
 
 impl Wiring {
@@ -31,6 +35,7 @@ impl Wiring {
         if name.is_template() {
             return Self {
                 is_daemon: unit.is_daemon(),
+                slices: unit.slices(),
                 ..Self::default()
             };
         }
@@ -42,6 +47,8 @@ impl Wiring {
             stops_with: sorted(unit.dependencies(&REQUIRING).chain(stopping)),
             links: sorted(unit.links()),
             is_daemon: unit.is_daemon(),
+            slices: unit.slices(),
+            handlers: sorted(unit.dependencies(&["OnFailure", "OnSuccess"])),
         }
     }
 }
@@ -80,6 +87,7 @@ impl Reader<'_> {
             "path" => self.file.values("Path", "Unit").next(),
             "socket" if accepts() => return self.resolve("%p@.service"),
             "socket" => self.file.values("Socket", "Service").last(),
+            "automount" => Some("%N.mount"),
             _ => return None,
         };
         self.dependency(
@@ -87,6 +95,32 @@ impl Reader<'_> {
                 .filter(|item| !item.is_empty())
                 .unwrap_or("%N.service"),
         )
+    }
+
+    /// Without `Slice=`, the instances of a template share a slice that is named after it.
+    fn slices(&self) -> Vec<UnitName> {
+        let section = match self.name.kind() {
+            "service" => "Service",
+            "socket" => "Socket",
+            "mount" => "Mount",
+            "swap" => "Swap",
+            "slice" => return slices_around(self.name.stem()),
+            _ => return Vec::new(),
+        };
+        let stated = self.list(section, "Slice").pop();
+        let of_template = || {
+            let prefix = self
+                .name
+                .prefix()
+                .replace('\\', r"\x5c")
+                .replace('-', r"\x2d");
+            let is_instance = self.name.is_template() || self.name.instance().is_some();
+            is_instance.then(|| format!("system-{prefix}.slice").parse().ok())?
+        };
+        let slice = stated.map_or_else(of_template, |item| self.resolve(item));
+        let slice = slice.filter(|it| it.kind() == "slice");
+        let around = slice.iter().flat_map(|it| slices_around(it.stem()));
+        sorted(around.chain(slice.clone()))
     }
 
     fn links(&self) -> impl Iterator<Item = Link> {
@@ -169,6 +203,12 @@ impl Reader<'_> {
         }
         expanded.parse().ok()
     }
+}
+
+/// `a-b-c.slice` lies in `a-b.slice`, and that in `a.slice`.
+fn slices_around(stem: &str) -> Vec<UnitName> {
+    let outer = stem.match_indices('-').filter_map(|(at, _)| stem.get(..at));
+    sorted(outer.filter_map(|stem| format!("{stem}.slice").parse().ok()))
 }
 
 fn boolean(word: &str) -> Option<bool> {

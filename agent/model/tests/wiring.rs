@@ -43,6 +43,11 @@ fn a_trigger_requires_its_unit_but_does_not_stop_with_it() {
             Some("b.service"),
         ),
         ("a.socket", "[Socket]\nAccept=yes", Some("a@.service")),
+        (
+            "srv.automount",
+            "[Automount]\nWhere=/srv",
+            Some("srv.mount"),
+        ),
         ("a@.timer", "[Timer]\nOnCalendar=daily", None),
     ] {
         let found = wiring(unit, text);
@@ -89,4 +94,39 @@ fn a_daemon_is_a_service_whose_start_proves_nothing() {
         );
     }
     assert!(!wiring("a.timer", "[Service]\nExecStart=/a").is_daemon);
+}
+
+#[test]
+fn a_unit_lies_in_its_slice_and_in_those_around_it() {
+    for (unit, text, slices) in [
+        ("a.service", "[Service]\nUser=a", &[][..]),
+        (
+            "a.service",
+            "[Service]\nSlice=x-%p.slice",
+            &["x-a.slice", "x.slice"],
+        ),
+        ("a.socket", "[Socket]\nSlice=x.slice\nSlice=", &[]),
+        (
+            "a-b@1.service",
+            "[Service]\nUser=a",
+            &[r"system-a\x2db.slice", "system.slice"],
+        ),
+        ("x-y.slice", "[Slice]\nTasksMax=1", &["x.slice"]),
+    ] {
+        let slices = Vec::from_iter(slices.iter().map(|it| name(it)));
+        assert_eq!(wiring(unit, text).slices, slices, "{unit}: {text}");
+    }
+}
+
+#[test]
+fn handlers_are_no_dependencies() {
+    let found = wiring(
+        "a.service",
+        "[Unit]\nOnFailure=alert@%n.service\nOnSuccess=b.service",
+    );
+    assert_eq!(
+        found.handlers,
+        ["alert@a.service.service", "b.service"].map(name)
+    );
+    assert_eq!((found.requires, found.wants), (vec![], vec![]));
 }
