@@ -9,6 +9,7 @@ pub mod deploy;
 mod glob;
 pub mod limits;
 pub mod lint;
+mod local_data;
 pub mod logs;
 mod machine;
 pub mod moves;
@@ -32,6 +33,7 @@ pub use content::{AGENT_DROP_IN, Content, DropIns, Extras, FileBytes, TRIGGER_DR
 pub use deploy::Rollout;
 pub use fleet_generator::{Link, NameError, Start, UnitName};
 pub use glob::Glob;
+pub use local_data::keeps_local_data;
 pub use machine::{Hold, HoldCause, HoldStage, Machine, MachineId, Metadata, Overrides, feature};
 pub use reason::{Cause, Exclusion, Reason, Rule, Step};
 pub use record::{Assignment, Plan, Progress, Serial, State, Status, Unit};
