@@ -36,7 +36,7 @@ pub use glob::Glob;
 pub use local_data::keeps_local_data;
 pub use machine::{Hold, HoldCause, HoldStage, Machine, MachineId, Metadata, Overrides, feature};
 pub use reason::{Cause, Exclusion, Reason, Rule, Step};
-pub use record::{Assignment, Plan, Progress, Serial, State, Status, Unit};
+pub use record::{Assignment, Finish, Plan, Progress, Serial, State, Status, Unit};
 pub use resources::{Resource, Resources};
 pub use rules::{
     Demands, Empty, Failover, KEYS, Key, KeyTable, MetadataRules, Peer, Repeated, Rules,

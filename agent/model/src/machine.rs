@@ -91,8 +91,10 @@ pub mod feature {
     pub const OPEN_RECORDS: &str = "open-records";
     /// As the leader, it finds a version to go back to that is stored apart from its unit.
     pub const LARGE_UNITS: &str = "large-units";
+    /// It lets a running job finish, and hands on a timer's last run.
+    pub const JOBS: &str = "jobs";
     /// Those of this release.
-    pub const ALL: [&str; 3] = [READINESS, OPEN_RECORDS, LARGE_UNITS];
+    pub const ALL: [&str; 4] = [READINESS, OPEN_RECORDS, LARGE_UNITS, JOBS];
 }
 
 /// What operators have set on a machine through the API. It outlives the machine's presence.

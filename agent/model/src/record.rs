@@ -196,6 +196,10 @@ pub struct Assignment {
     /// the machine deletes it to confirm that the stop is over.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub withdrawn: Option<Cause>,
+    /// The [`Status::last_run`] of a timer on the machine that had it before. This machine
+    /// raises systemd's stamp to it before it starts the timer.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub last_run: Option<u64>,
     #[serde(flatten)]
     pub unknown: crate::UnknownFields,
 }
@@ -249,6 +253,32 @@ pub struct Status {
     /// The machine's verdict on the copy, as of `serial`. Read it with [`Status::readiness`].
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub readiness: Option<crate::readiness::Readiness>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub finish: Option<Finish>,
+    /// Of a timer with `Persistent=true`: when it last fired, or else was first started, in
+    /// microseconds since the epoch.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub last_run: Option<u64>,
+}
+
+impl Status {
+    /// Whether the leader needs it even after the machine has given the assignment back.
+    pub fn outlives_its_copy(&self) -> bool {
+        self.last_run.is_some() || self.finish == Some(Finish::Cut)
+    }
+}
+
+/// What became of a job that was running when its unit was to be moved or replaced.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Finish {
+    /// The change waits for the job to end.
+    Waiting,
+    /// The machine stopped the job, because `FinishSec=` had run out. This stands until the
+    /// unit's next stop or replacement.
+    Cut,
+    #[serde(untagged)]
+    Other(crate::UnknownWord),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -11,9 +11,13 @@ fn name() -> UnitName {
 
 fn content(lines: &str) -> Content {
     let text = format!("[Service]\nExecStart=/bin/true\n\n[X-Fleet]\n{lines}\n");
+    let text = UnitText::stored(text);
     Content {
-        text: UnitText::stored(text),
-        extras: Extras::default(),
+        extras: Extras {
+            rules: KEYS.version_for(&text.file()),
+            ..Extras::default()
+        },
+        text,
     }
 }
 
@@ -132,7 +136,7 @@ fn the_first_rules_stay_as_released() {
 fn a_key_that_gains_a_meaning_changes_nothing_until_the_unit_is_sent_again() {
     for new in ["Global", "ReadySec"] {
         let line = example(KEYS.get(new).unwrap());
-        let mut rows = KEYS.0.to_vec();
+        let mut rows = Vec::from_iter(KEYS.under(RulesVersion::FIRST).copied());
         rows.sort_by_key(|key| key.name == new);
         rows.last_mut().unwrap().since = RulesVersion(2);
         let (older, newer) = (KeyTable(&rows[..rows.len() - 1]), KeyTable(&rows));

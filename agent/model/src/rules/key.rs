@@ -82,7 +82,7 @@ impl RulesVersion {
     /// That of a record which names none.
     pub const FIRST: Self = Self(1);
     /// The highest [`Key::since`] in [`KEYS`](super::KEYS).
-    pub const LATEST: Self = Self(1);
+    pub const LATEST: Self = Self(2);
 
     pub fn is_first(&self) -> bool {
         *self == Self::FIRST

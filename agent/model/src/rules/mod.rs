@@ -72,6 +72,8 @@ pub struct UpdateRules {
     pub batch: usize,
     /// How long a unit must stay active to count as ready.
     pub ready: Duration,
+    /// How long a move or a replacement waits for a running job.
+    pub finish: Duration,
     /// Paths within the directory, as written.
     pub files: Vec<String>,
 }
@@ -82,6 +84,7 @@ impl Default for UpdateRules {
             instances: None,
             batch: 1,
             ready: Duration::from_secs(5),
+            finish: Duration::from_secs(3600),
             files: Vec::new(),
         }
     }

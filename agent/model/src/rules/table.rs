@@ -7,6 +7,7 @@
 
 use super::key::{Empty, Key, KeyTable, Repeated, RulesVersion, Specifiers};
 use super::values;
+use crate::feature;
 
 /// What most rows have in common, and what a new key should keep: it behaves as in systemd.
 const USUAL: Key = Key {
@@ -206,6 +207,19 @@ pub static KEYS: KeyTable = KeyTable(&[
         help: "`fleetctl apply` ships this file of the directory, of up to 64 KiB. The service \
                finds it under its name in `$CREDENTIALS_DIRECTORY`. Only for services.",
         read: values::file,
+        ..USUAL
+    },
+    Key {
+        name: "FinishSec",
+        syntax: "TIME",
+        example: "10min",
+        default: Some("1h"),
+        restarts: false,
+        since: RulesVersion(2),
+        needs: Some(feature::JOBS),
+        help: "How long a move or an update waits for the job to end, if it is running, up to 30 \
+               days. The job is then stopped, and the cut is reported.",
+        read: values::finish_sec,
         ..USUAL
     },
 ]);

@@ -7,6 +7,7 @@ use std::time::Duration;
 
 const MOST_FAILURES: u32 = 1000;
 const LONGEST_READY: Duration = Duration::from_secs(3600);
+const LONGEST_FINISH: Duration = Duration::from_secs(30 * 24 * 3600);
 /// fleet 1.0's truth, which unlike systemd's lacks `y`.
 const TRUE: [&str; 5] = ["true", "yes", "1", "on", "t"];
 /// Any word that is not true counts as false, but only these are meant so.
@@ -145,6 +146,15 @@ pub fn ready_sec(draft: &mut Draft, item: &str) -> Read {
     Ok(())
 }
 
+pub fn finish_sec(draft: &mut Draft, item: &str) -> Read {
+    let Some(time) = time_span(item).filter(|time| *time <= LONGEST_FINISH) else {
+        let fix = "use a time of up to 30 days, such as 0, 10min or 1h 30min";
+        return bad_update("FinishSec", item, fix);
+    };
+    draft.rules.update.finish = time;
+    Ok(())
+}
+
 pub fn file(draft: &mut Draft, path: &str) -> Read {
     let (files, name) = (&mut draft.rules.update.files, UpdateRules::credential(path));
     let plain = |c: char| c.is_ascii_alphanumeric() || "-_.".contains(c);
@@ -162,7 +172,7 @@ pub fn file(draft: &mut Draft, path: &str) -> Read {
     }
 }
 
-/// systemd's time spans, from milliseconds to hours.
+/// systemd's time spans, from milliseconds to days.
 fn time_span(text: &str) -> Option<Duration> {
     let (mut rest, mut seconds) = (text.trim(), None);
     while !rest.is_empty() {
@@ -181,6 +191,7 @@ fn time_span(text: &str) -> Option<Duration> {
             "" | "s" | "sec" | "second" | "seconds" => 1.0,
             "m" | "min" | "minute" | "minutes" => 60.0,
             "h" | "hr" | "hour" | "hours" => 3600.0,
+            "d" | "day" | "days" => 86_400.0,
             _ => return None,
         };
         *seconds.get_or_insert(0.0) += number.parse::<f64>().ok()? * scale;

@@ -21,6 +21,9 @@ pub struct Report {
     /// Assignments to give back: withdrawn units that are gone, and at shutdown the movable
     /// groups that have stopped.
     pub released: BTreeSet<UnitName>,
+    /// The final status of each released unit that has something to hand on: a timer's last run,
+    /// or that its job was cut.
+    pub parting: BTreeMap<UnitName, Status>,
     /// A job, a retry or the end of a `ReadySec=` is outstanding.
     pub busy: bool,
     pub shutting_down: bool,
@@ -69,6 +72,10 @@ pub(super) fn assess(node: &Node, now: Time) -> (Report, Option<Time>) {
                 report
                     .released
                     .extend(local.assignment.as_ref().map(|_| name.clone()));
+                let last = status(local, Progress::Settled, Readiness::Stopped);
+                if local.assignment.is_some() && last.outlives_its_copy() {
+                    report.parting.insert(name.clone(), last);
+                }
                 continue;
             }
             Next::Rest(progress, wake_at) => (progress, wake_at),
@@ -152,5 +159,7 @@ fn status(local: &Local, progress: Progress, readiness: Readiness) -> Status {
         progress,
         restarts: seen.restarts,
         readiness: Some(readiness),
+        finish: None,
+        last_run: None,
     }
 }

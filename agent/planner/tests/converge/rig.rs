@@ -66,6 +66,7 @@ impl Rig {
             movable: true,
             fenced: false,
             withdrawn: None,
+            last_run: None,
             unknown: Default::default(),
         };
         change(&mut assignment);

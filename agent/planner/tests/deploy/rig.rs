@@ -200,6 +200,8 @@ impl Rig {
                 restarting: false,
             };
             let status = Status {
+                finish: None,
+                last_run: None,
                 serial: unit.serial,
                 hash: Some(unit.text.hash()),
                 current: unit.desired,

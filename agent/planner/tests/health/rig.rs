@@ -36,6 +36,8 @@ pub fn status(serial: u64, current: State, progress: Progress) -> Status {
         restarts: 0,
         progress,
         readiness: Some(Readiness::Ready),
+        finish: None,
+        last_run: None,
     }
 }
 
@@ -59,6 +61,7 @@ impl Rig {
             movable: true,
             fenced: false,
             withdrawn: None,
+            last_run: None,
             unknown: Default::default(),
         };
         let records = Records {

@@ -63,6 +63,8 @@ impl Rig {
             progress,
             restarts,
             readiness: None,
+            finish: None,
+            last_run: None,
         };
         self.cluster
             .set_status(&machine, &name(unit), Some(&status));

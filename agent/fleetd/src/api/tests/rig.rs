@@ -239,6 +239,7 @@ impl Rig {
             movable: true,
             fenced: false,
             withdrawn: None,
+            last_run: None,
             unknown: Default::default(),
         };
         self.write([
@@ -277,6 +278,8 @@ pub fn status(serial: u64, current: State, progress: Progress) -> Status {
         restarts: 0,
         progress,
         readiness: None,
+        finish: None,
+        last_run: None,
     }
 }
 

@@ -63,7 +63,7 @@ fn corpus() -> Vec<Case> {
         raw(one, SERVICE, drop_in("../up.conf", NICE), [Skips, Refuses("NAME.conf"), Refuses("NAME.conf"), Skips]),
         raw(one, SERVICE, drop_in("big.conf", &format!("[Unit]\nDescription={}\n", "x".repeat(limits::EXTRAS))), [Skips, Refuses("192 KiB"), Refuses("192 KiB"), Refuses("192 KiB")]),
         with(one, "File=key", json!({"files": {"key": "%%%"}}), [Skips, Refuses("base64"), Refuses("base64"), Skips]),
-        raw(one, SERVICE, json!({"rules": 2}), [Skips, Takes, Refuses("upgrade fleet-node"), Skips]),
+        raw(one, SERVICE, json!({"rules": 99}), [Skips, Takes, Refuses("upgrade fleet-node"), Skips]),
 
         case(one, "Golbal=true", warned("unknown-key", "key")),
         raw(one, "[X-fleet]\nGlobal=true\n", json!({}), warned("miscased-section", "section")),

@@ -17,6 +17,7 @@ impl Pass<'_> {
             movable: false,
             fenced: it.rules.failover == Failover::Fenced && !self.state.is_alone(),
             withdrawn: None,
+            last_run: None,
             unknown: Default::default(),
         });
         let (mut crowded, mut stopping_on) = (false, None);

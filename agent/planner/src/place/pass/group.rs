@@ -87,6 +87,7 @@ impl Group {
             movable: self.movable,
             fenced: self.fenced,
             withdrawn: None,
+            last_run: None,
             unknown: Default::default(),
         })
     }

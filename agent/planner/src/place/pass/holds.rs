@@ -45,6 +45,7 @@ impl Pass<'_> {
             movable: false,
             fenced: false,
             withdrawn: (!stays).then_some(Cause::NotInStore),
+            last_run: None,
             unknown: Default::default(),
         };
         self.assign(id, name, Some(assignment));

@@ -339,5 +339,7 @@ fn status(unit: &Unit, held: Option<&Unit>, progress: Progress, readiness: Readi
         progress,
         restarts: 0,
         readiness: Some(readiness),
+        finish: None,
+        last_run: None,
     }
 }
