@@ -32,9 +32,13 @@ pub struct DeployMetadata {
     /// An instance that takes its content, and so its history, from its template.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub derived: bool,
-    /// A job that `apply` loaded for a timer or a path unit. Removing that must not run the job.
+    /// A job that `apply` loaded for a timer, for a path unit or as a handler. Removing what
+    /// starts it must not run the job.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub triggered: bool,
+    /// Only in an assignment: see [`Assignment::is_companion`](crate::Assignment::is_companion).
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub companion: bool,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub rolling: Option<Box<Rolling>>,
     #[serde(flatten)]

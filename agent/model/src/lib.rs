@@ -12,6 +12,7 @@ pub mod lint;
 mod local_data;
 pub mod logs;
 mod machine;
+mod mounts;
 pub mod moves;
 pub mod readiness;
 mod reason;

@@ -93,8 +93,11 @@ pub mod feature {
     pub const LARGE_UNITS: &str = "large-units";
     /// It lets a running job finish, and hands on a timer's last run.
     pub const JOBS: &str = "jobs";
+    /// It knows companions, changes a slice or a target with no stop, and replaces a unit without
+    /// stopping what that is `RequiredBy=`.
+    pub const COMPANIONS: &str = "companions";
     /// Those of this release.
-    pub const ALL: [&str; 4] = [READINESS, OPEN_RECORDS, LARGE_UNITS, JOBS];
+    pub const ALL: [&str; 5] = [READINESS, OPEN_RECORDS, LARGE_UNITS, JOBS, COMPANIONS];
 }
 
 /// What operators have set on a machine through the API. It outlives the machine's presence.

@@ -24,6 +24,19 @@ pub struct MoveState {
     /// The copies that a rollout is changing. Only a global unit has more than one.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub updates: Vec<Update>,
+    /// The copies that a planned change of another unit takes down.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub falls: Vec<Fall>,
+    #[serde(flatten)]
+    pub unknown: crate::UnknownFields,
+}
+
+/// Lasts from the turn of the unit that a copy stops with until the copy is ready again.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Fall {
+    pub machine: MachineId,
+    /// The unit that is updated or moved.
+    pub with: UnitName,
     #[serde(flatten)]
     pub unknown: crate::UnknownFields,
 }
@@ -353,6 +366,10 @@ impl Stage {
                 Some(why) if why.is_final() => Self::stays(why),
                 _ => Self::Waiting,
             };
+        }
+        if plan.only_companion && !plan.leaving.contains(from) {
+            let to = plan.companions.iter().find(|id| *id != from).cloned();
+            return to.map_or(Self::Gone, |to| Self::Moved { to });
         }
         let (to, moving) = (plan.machines.first().cloned(), plan.moving());
         let lasting = plan.pending.clone().filter(|reason| !reason.is_transient());

@@ -485,6 +485,8 @@ pub enum Cause {
         count: u32,
     },
     Unknown,
+    /// It was the companion of units that have left.
+    Unused,
     #[serde(untagged)]
     Other(crate::UnknownValue),
 }
@@ -500,6 +502,7 @@ impl Display for Cause {
                 "{unit} reached MoveAfterFailures={count} on this machine"
             ),
             Self::Unloaded => write!(f, "it was unloaded"),
+            Self::Unused => write!(f, "no unit on this machine uses it any more"),
             Self::Replaced => write!(f, "its text was replaced"),
             Self::Ineligible { rule } => write!(f, "{rule} now excludes this machine"),
             Self::ReplacedBy { unit } => write!(f, "{unit} names it in Replaces="),

@@ -205,6 +205,11 @@ pub struct Assignment {
 }
 
 impl Assignment {
+    /// Whether the copy is there only for other units, as their slice or their handler.
+    pub fn is_companion(&self) -> bool {
+        self.unit.book.companion
+    }
+
     /// Whether a machine that is shutting down must let its lease lapse, rather than give it up:
     /// the engine takes the lease's end as proof of a stop, and counts `fence_grace` from it.
     pub fn needs_lease(&self) -> bool {
@@ -225,6 +230,12 @@ pub struct Plan {
     /// Machines that have yet to confirm a stop.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub leaving: Vec<MachineId>,
+    /// Other machines, which have it as a companion of their units, or have yet to give that up.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub companions: Vec<MachineId>,
+    /// It needs no machine of its own, and is only where its users are.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub only_companion: bool,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub pending: Option<Reason>,
     #[serde(skip_serializing_if = "Option::is_none")]

@@ -24,8 +24,13 @@ pub struct Wiring {
     pub is_daemon: bool,
     /// The slice that it runs in, and the slices around that. It stops with each.
     pub slices: Vec<UnitName>,
-    /// The units that `OnFailure=` and `OnSuccess=` start.
+    /// The units that `OnFailure=` and `OnSuccess=` start. Where only systemd could resolve the
+    /// instance, it is the template.
     pub handlers: Vec<UnitName>,
+    /// The mounts that would hold its paths. It stops with each that exists.
+    pub mounts: Vec<UnitName>,
+    /// The units that its own stop takes down, by `PropagatesStopTo=`.
+    pub stops: Vec<UnitName>,
 }
 
 impl Wiring {
@@ -48,8 +53,21 @@ impl Wiring {
             links: sorted(unit.links()),
             is_daemon: unit.is_daemon(),
             slices: unit.slices(),
-            handlers: sorted(unit.dependencies(&["OnFailure", "OnSuccess"])),
+            handlers: sorted(unit.handlers()),
+            mounts: crate::mounts::required_mounts(name, file),
+            stops: sorted(unit.dependencies(&["PropagatesStopTo"])),
         }
+    }
+
+    /// The same, but for a template that of any one of its instances.
+    pub fn of_instances(name: &UnitName, file: &UnitFile) -> Self {
+        let sample = name.is_template().then(|| name.with_instance("0:").ok());
+        Self::of(sample.flatten().as_ref().unwrap_or(name), file)
+    }
+
+    /// Whether a change to this unit is made by a reload, with no stop.
+    pub fn changes_in_place(name: &UnitName) -> bool {
+        matches!(name.kind(), "slice" | "target")
     }
 }
 
@@ -60,11 +78,26 @@ struct Reader<'a> {
 
 impl Reader<'_> {
     /// An empty assignment does not reset these lists.
-    fn dependencies(&self, keys: &[&str]) -> impl Iterator<Item = UnitName> {
+    fn items(&self, keys: &[&str]) -> impl Iterator<Item = &str> {
         keys.iter()
             .flat_map(|key| self.file.values("Unit", key))
             .flat_map(str::split_ascii_whitespace)
-            .filter_map(|item| self.dependency(item))
+    }
+
+    fn dependencies(&self, keys: &[&str]) -> impl Iterator<Item = UnitName> {
+        self.items(keys).filter_map(|item| self.dependency(item))
+    }
+
+    fn handlers(&self) -> impl Iterator<Item = UnitName> {
+        let template = |item: &str| {
+            let (prefix, kind) = (item.split_once('@')?.0, item.rsplit_once('.')?.1);
+            self.resolve(&format!("{prefix}@.{kind}"))
+        };
+        let items = self.items(&["OnFailure", "OnSuccess"]);
+        items.filter_map(move |item| match self.resolve(item) {
+            Some(_) => self.dependency(item),
+            None => template(item),
+        })
     }
 
     fn dependency(&self, item: &str) -> Option<UnitName> {
@@ -191,17 +224,22 @@ impl Reader<'_> {
                 expanded.push(c);
                 continue;
             }
-            expanded.push_str(match chars.next()? {
-                'i' => self.name.instance().unwrap_or_default(),
-                'n' => self.name.as_str(),
-                'N' => self.name.stem(),
-                'p' => self.name.prefix(),
-                'j' => self.name.prefix().rsplit('-').next()?,
-                // That includes `%%`, since no unit name has a percent sign.
-                _ => return None,
-            });
+            // `%%` is refused too, since no unit name has a percent sign.
+            expanded.push_str(part_of_name(self.name, chars.next()?)?);
         }
         expanded.parse().ok()
+    }
+}
+
+/// What the specifier stands for, if that is a piece of the unit's name.
+pub(crate) fn part_of_name(name: &UnitName, specifier: char) -> Option<&str> {
+    match specifier {
+        'i' => Some(name.instance().unwrap_or_default()),
+        'n' => Some(name.as_str()),
+        'N' => Some(name.stem()),
+        'p' => Some(name.prefix()),
+        'j' => name.prefix().rsplit('-').next(),
+        _ => None,
     }
 }
 
@@ -211,7 +249,7 @@ fn slices_around(stem: &str) -> Vec<UnitName> {
     sorted(outer.filter_map(|stem| format!("{stem}.slice").parse().ok()))
 }
 
-fn boolean(word: &str) -> Option<bool> {
+pub(crate) fn boolean(word: &str) -> Option<bool> {
     match word.to_ascii_lowercase().as_str() {
         "1" | "yes" | "y" | "true" | "t" | "on" => Some(true),
         "0" | "no" | "n" | "false" | "f" | "off" => Some(false),

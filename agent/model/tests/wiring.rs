@@ -130,3 +130,49 @@ fn handlers_are_no_dependencies() {
     );
     assert_eq!((found.requires, found.wants), (vec![], vec![]));
 }
+
+#[test]
+fn a_handler_whose_instance_only_systemd_knows_is_its_template() {
+    let found = wiring(
+        "web.service",
+        "[Unit]\nOnFailure=alert@%n.service page@%H.service %H.service\nOnSuccess=%n",
+    );
+    let handlers = ["alert@web.service.service", "page@.service"];
+    assert_eq!(found.handlers, handlers.map(name));
+}
+
+#[test]
+fn a_unit_needs_the_mounts_over_its_paths() {
+    for (unit, text, mounts) in [
+        (
+            "a.service",
+            "[Unit]\nRequiresMountsFor=/a//b/ \"/c d\"",
+            r"a-b a c\x20d",
+        ),
+        ("a@x-y.service", "[Service]\nWorkingDirectory=/%I", "x-y x"),
+        ("a@x-y.service", "[Service]\nRootDirectory=/%i", r"x\x2dy"),
+        ("a.service", "[Service]\nWorkingDirectory=/srv/a%H/b", "srv"),
+        ("a.service", "[Service]\nWorkingDirectory=-/srv", ""),
+        (
+            "a.service",
+            "[Service]\nStateDirectory=%N:b",
+            "var-lib-a var-lib var",
+        ),
+        ("a.service", "[Service]\nPrivateTmp=yes", "var-tmp var"),
+        (
+            "a.socket",
+            "[Socket]\nListenStream=80\nListenFIFO=%t/a",
+            "run-a run",
+        ),
+        ("a.path", "[Path]\nPathExists=/.in/.a", r"\x2ein-.a \x2ein"),
+        (
+            r"a\x2db-c.mount",
+            "[Mount]\nWhat=/d\nWhere=/a-b/c",
+            r"a\x2db d",
+        ),
+    ] {
+        let found = wiring(unit, text).mounts;
+        let stems: Vec<_> = found.iter().map(UnitName::stem).collect();
+        assert_eq!(stems.join(" "), mounts, "{text}");
+    }
+}
