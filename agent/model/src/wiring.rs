@@ -31,6 +31,10 @@ pub struct Wiring {
     pub mounts: Vec<UnitName>,
     /// The units that its own stop takes down, by `PropagatesStopTo=`.
     pub stops: Vec<UnitName>,
+    /// The units of `BindsTo=`. It stops when one of them ends, for whatever reason.
+    pub bound_to: Vec<UnitName>,
+    pub before: Vec<UnitName>,
+    pub after: Vec<UnitName>,
 }
 
 impl Wiring {
@@ -56,6 +60,9 @@ impl Wiring {
             handlers: sorted(unit.handlers()),
             mounts: crate::mounts::required_mounts(name, file),
             stops: sorted(unit.dependencies(&["PropagatesStopTo"])),
+            bound_to: sorted(unit.dependencies(&["BindsTo", "BindTo"])),
+            before: sorted(unit.dependencies(&["Before"])),
+            after: sorted(unit.dependencies(&["After"])),
         }
     }
 

@@ -21,6 +21,11 @@ fn dependencies_are_sorted_by_their_effect() {
         found.requires,
         ["a@1.service", "b@1.service", "web.service"].map(name)
     );
+    assert_eq!(found.bound_to, [name("web.service")]);
+    assert_eq!(
+        (&found.before, &found.after),
+        (&vec![], &vec![name("d.service")])
+    );
     assert_eq!(found.wants, ["my-web.target", "my-web@1.socket"].map(name));
     assert_eq!(
         found.stops_with,
