@@ -193,7 +193,7 @@ pub struct Import {
     /// Say what would be imported and skipped, and change nothing
     #[arg(long)]
     pub dry_run: bool,
-    /// Place the units afresh, as when the source's machines are gone
+    /// Place the units afresh, without their data, as when the source's machines are gone
     #[arg(long)]
     pub no_placement: bool,
     #[command(flatten)]

@@ -62,9 +62,19 @@ pub enum Command {
     ///
     /// A unit that does not run is started.
     Restart(Raise),
+    /// Run a job now, show its log, and exit with its result
+    ///
+    /// The job is a loaded oneshot or a timer's service. Its desired state stays as it is, so no
+    /// boot or move runs it again. A global job runs on all of its machines. A run that is under
+    /// way is followed, and not repeated. Interrupting fleetctl leaves the job running.
+    ///
+    /// The exit status is that of the job's program, 1 if the job failed in another way, or 255 if
+    /// it could not be run or followed.
+    Trigger(crate::trigger::Trigger),
     /// Stop units, and leave them on their machines
     ///
-    /// Returns when the last stop command has ended.
+    /// Returns when the last stop command has ended. It also stops a loaded unit that a dependency
+    /// or a trigger has started.
     Stop(Lower),
     /// Stop units, and take them off their machines
     Unload(Lower),
@@ -169,6 +179,8 @@ pub enum Command {
     /// machine, shows the holds.
     AcceptStore(AcceptStore),
     /// Remove all that the store keeps for a machine that is gone for good
+    ///
+    /// Units that were waiting for it start elsewhere, without the data on its disk.
     ForgetMachine {
         /// The machine's hostname, its id, or the start of that
         machine: String,

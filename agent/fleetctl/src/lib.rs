@@ -11,7 +11,9 @@ mod fd_forward;
 mod format;
 mod go_flags;
 mod holds;
+mod interrupt;
 mod list;
+mod log_line;
 mod machines;
 mod maintain;
 mod named;
@@ -21,6 +23,7 @@ mod retry;
 mod run;
 mod ssh;
 mod table;
+mod trigger;
 mod units;
 mod warnings;
 mod why;
@@ -119,6 +122,7 @@ fn run(
         Command::Events(args) => why::events(&client()?, &args)?,
         Command::Lint(args) => return why::lint(&args),
         Command::Run(args) => return Ok(run::run(client()?, &args)),
+        Command::Trigger(args) => return Ok(trigger::trigger(&client()?, &args)),
         Command::Status(args) if args.format.is_json() => {
             return why::status_as_json(&client()?, &args.units);
         }

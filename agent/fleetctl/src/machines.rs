@@ -1,6 +1,7 @@
 //! How machines are shown, and found from what a person typed.
 
 use crate::client::Client;
+use anyhow::{Context, anyhow};
 use fleet_model::{MachineId, api::Machine};
 use std::collections::BTreeSet;
 
@@ -34,6 +35,17 @@ pub fn find<'a>(typed: &str, machines: &'a [Machine]) -> Result<&'a MachineId, N
         Err(NoMatch::Unknown) => resolve(typed, machines.iter().map(|machine| &machine.id)),
         found => found,
     }
+}
+
+/// The present machine that `--machine` names.
+pub fn present(client: &Client, typed: &str) -> anyhow::Result<MachineId> {
+    let all = client
+        .machines()
+        .context("Error retrieving list of machines")?;
+    let found = find(typed, &all).map_err(|error| {
+        anyhow!("Cannot run on {typed:?}: {error}; see `fleetctl list-machines --fields machine,hostname`")
+    });
+    found.cloned()
 }
 
 pub fn called<'a>(

@@ -1,13 +1,14 @@
 //! `run`: one command, once, as a unit that is destroyed afterwards.
 
 use crate::client::{self, Client};
+use crate::interrupt::{self, killed_by};
 use crate::retry::Patience;
 use crate::{machines, out};
 use anyhow::{Context, Result, anyhow, bail};
 use fleet_model::api::{Change, Goal, Verb, Verdict};
 use fleet_model::run::{self, End};
-use fleet_model::{MachineId, UnitName, UnitOption};
-use nix::sys::signal::{SigSet, Signal};
+use fleet_model::{Reason, UnitName, UnitOption};
+use nix::sys::signal::Signal;
 use std::ffi::OsString;
 use std::hash::{BuildHasher, RandomState};
 use std::io::{self, ErrorKind, Write};
@@ -16,7 +17,7 @@ use std::sync::{Arc, mpsc};
 use std::time::{Duration, Instant};
 
 /// As with ssh, the exit code for a failure that is not the command's.
-const TROUBLE: u8 = 255;
+pub const TROUBLE: u8 = 255;
 /// Short, so that a machine that has died is soon noticed.
 const WAIT_MS: u64 = 5000;
 /// Between requests that bring nothing, which a busy machine answers without waiting.
@@ -44,7 +45,7 @@ fn attempt(client: Arc<Client>, args: &Run) -> Result<u8> {
     let machine = args
         .machine
         .as_deref()
-        .map(|typed| present(&client, typed))
+        .map(|typed| machines::present(&client, typed))
         .transpose()?;
     let words: Vec<&[u8]> = args
         .command
@@ -79,47 +80,14 @@ fn attempt(client: Arc<Client>, args: &Run) -> Result<u8> {
     end
 }
 
-fn present(client: &Client, typed: &str) -> Result<MachineId> {
-    let all = client
-        .machines()
-        .context("Error retrieving list of machines")?;
-    let found = machines::find(typed, &all).map_err(|error| {
-        anyhow!("Cannot run on {typed:?}: {error}; see `fleetctl list-machines --fields machine,hostname`")
-    });
-    found.cloned()
-}
-
-/// The first signal ends the command, and the second the wait for that.
+/// The first signal ends the command, and a later one the wait for that.
 fn catch_signals(name: UnitName, sender: mpsc::Sender<Result<u8>>) -> Result<()> {
-    let mut signals = SigSet::from_iter([Signal::SIGINT, Signal::SIGTERM]);
-    if !ignores_hangup() {
-        signals.add(Signal::SIGHUP);
-    }
-    signals.thread_block()?;
-    std::thread::spawn(move || {
-        if let Ok(signal) = signals.wait() {
-            let _ = sender.send(Ok(killed_by(signal as u8)));
-        }
-        if let Ok(signal) = signals.wait() {
-            out::warn(format_args!(
-                "run `fleetctl destroy {name}` to be sure that it is gone"
-            ));
-            std::process::exit(killed_by(signal as u8).into());
-        }
-    });
-    Ok(())
-}
-
-/// As under nohup. A signal that is blocked is delivered even if it is ignored.
-fn ignores_hangup() -> bool {
-    let status = std::fs::read_to_string("/proc/self/status").unwrap_or_default();
-    let mask = status.lines().find_map(|line| line.strip_prefix("SigIgn:"));
-    mask.and_then(|mask| u64::from_str_radix(mask.trim(), 16).ok())
-        .is_some_and(|mask| mask & 1 == 1)
-}
-
-fn killed_by(signal: u8) -> u8 {
-    signal.saturating_add(128)
+    let leave = move || {
+        out::warn(format_args!(
+            "run `fleetctl destroy {name}` to be sure that it is gone"
+        ));
+    };
+    interrupt::catch(move |code| drop(sender.send(Ok(code))), leave)
 }
 
 fn change(
@@ -162,17 +130,29 @@ fn final_verdict(client: &Client, goal: &Goal) -> Result<Verdict> {
 
 /// Passes the output on, byte for byte, and returns the exit code.
 fn relay(client: &Client, goal: Goal) -> Result<u8> {
-    let machine = match final_verdict(client, &goal)? {
+    let (machine, lost) = match final_verdict(client, &goal)? {
         Verdict::Reached { mut machines, .. } => {
-            machines.pop().context("The command's machine is lost")?
+            let machine = machines.pop().context("The command's machine is lost")?;
+            let lost = format!(
+                "The command on {} ended with no exit status: the machine rebooted, its disk is \
+                 full, or the unit was destroyed. It is not run again",
+                machines::label(&machine, false)
+            );
+            (machine.id, lost)
         }
-        Verdict::Blocked { why } => bail!("Cannot run the command: {}", why.message),
+        Verdict::Blocked { why } => {
+            let refusal = format!("Cannot run the command: {}", why.message);
+            match (why.reason, why.machine) {
+                // It may have run, and been killed for its output. Only its machine knows.
+                (Reason::Failed { .. }, Some(machine)) => (machine, refusal),
+                _ => bail!(refusal),
+            }
+        }
         _ => bail!("Someone else stopped or destroyed {}", goal.name),
     };
-    let label = machines::label(&machine, false);
     let mut request = run::Request {
         unit: goal.name,
-        machine: machine.id,
+        machine,
         stdout: 0,
         stderr: 0,
         wait_ms: Some(WAIT_MS),
@@ -210,10 +190,7 @@ fn relay(client: &Client, goal: Goal) -> Result<u8> {
                  output to a file on the machine",
                 run::OUTPUT_BYTES >> 20
             ),
-            (_, Some(End::Lost)) => bail!(
-                "The command on {label} ended with no exit status: the machine rebooted, its disk is \
-                 full, or the unit was destroyed. It is not run again"
-            ),
+            (_, Some(End::Lost)) => bail!(lost),
         }
     }
 }

@@ -22,6 +22,7 @@ mod rules;
 pub mod run;
 mod sparse;
 pub mod store_health;
+pub mod trigger;
 mod unit_file;
 mod unknown;
 mod valid;

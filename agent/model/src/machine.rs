@@ -96,8 +96,17 @@ pub mod feature {
     /// It knows companions, changes a slice or a target with no stop, and replaces a unit without
     /// stopping what that is `RequiredBy=`.
     pub const COMPANIONS: &str = "companions";
+    /// It runs a job when `fleetctl trigger` asks.
+    pub const TRIGGER: &str = "trigger";
     /// Those of this release.
-    pub const ALL: [&str; 5] = [READINESS, OPEN_RECORDS, LARGE_UNITS, JOBS, COMPANIONS];
+    pub const ALL: [&str; 6] = [
+        READINESS,
+        OPEN_RECORDS,
+        LARGE_UNITS,
+        JOBS,
+        COMPANIONS,
+        TRIGGER,
+    ];
 }
 
 /// What operators have set on a machine through the API. It outlives the machine's presence.

@@ -147,7 +147,7 @@ impl Reason {
                     .all(|it| matches!(it.rule, Rule::MachineId { .. })) =>
             {
                 format!(
-                    "MachineID= takes an id from `fleetctl list-machines`, not a hostname; bring that machine back, or correct it and {edit}"
+                    "MachineID= takes an id from `fleetctl list-machines`, not a hostname; bring that machine back, or correct it and {edit}. Its data does not follow it to another machine"
                 )
             }
             Self::NoEligibleMachine { excluded }
@@ -181,11 +181,13 @@ impl Reason {
                 "wait: it goes ahead by itself".into()
             }
             Self::MachineAway { .. } => format!(
-                "bring the machine back, or run `fleetctl unload {unit}` and start it afresh"
+                "bring the machine back, or run `fleetctl unload {unit}` and start it afresh, \
+                 elsewhere and without the data on that machine"
             ),
             Self::MachineOnHold { machine } => format!(
                 "put back what the store lacks, then run `fleetctl accept-store {0}`; if the \
-                 machine is gone for good, run `fleetctl forget-machine {0}`",
+                 machine is gone for good, run `fleetctl forget-machine {0}`, and the unit starts \
+                 elsewhere without its data",
                 machine.short()
             ),
             Self::NameTaken { .. } => {

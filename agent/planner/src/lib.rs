@@ -7,7 +7,9 @@ mod compat;
 pub mod converge;
 pub mod deploy;
 pub mod health;
+pub mod parts;
 pub mod place;
+pub mod trigger;
 pub mod trust;
 pub mod verdict;
 

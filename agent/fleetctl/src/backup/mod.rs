@@ -47,7 +47,7 @@ pub fn export(client: &Client, file: Option<&Path>) -> Result<()> {
         false => "the export lacks what the agent cannot read",
         true => {
             "machines are on hold, so the export may lack units that they run; see `fleetctl \
-             accept-store`, or `fleetctl forget-machine` for one that is gone"
+             accept-store`, or `fleetctl forget-machine` for one that is gone with its data"
         }
     };
     match file.filter(|file| *file != Path::new("-")) {

@@ -54,12 +54,12 @@ pub fn print(source: &Source, answer: Option<Imported>, dry_run: bool) -> bool {
             Placement::Reported => format!("Machine {machine} keeps what it runs"),
             Placement::Awaited => format!(
                 "Machine {machine} keeps {units} once it joins; if it never will, run `fleetctl \
-                 forget-machine {}`",
+                 forget-machine {}`, and they start elsewhere without their data",
                 id.short()
             ),
             Placement::Dropped => format!(
                 "Skipped the placement of {units} on {machine}: the machine is lost, so they are \
-                 placed afresh"
+                 placed afresh, without their data"
             ),
         });
     }

@@ -85,6 +85,10 @@ impl Client {
         })
     }
 
+    pub fn endpoint(&self) -> &impl std::fmt::Display {
+        &self.endpoint
+    }
+
     /// Why an answer so far came from the agent's own machine alone.
     pub fn stale(&self) -> Option<&str> {
         self.stale.get().map(String::as_str)

@@ -18,6 +18,11 @@ impl Client {
         self.read("/drain", Some(&json(&api::Machines { machines })?), 0)
     }
 
+    pub fn preview_drain(&self, machines: Vec<MachineId>) -> Result<Forecast> {
+        let body = json(&api::Machines { machines })?;
+        self.read("/preview-drain", Some(&body), WHOLE_CLUSTER)
+    }
+
     pub fn undrain(&self, machines: Vec<MachineId>) -> Result<()> {
         self.post_machines("/undrain", machines)
     }

@@ -3,7 +3,7 @@
 use super::error::Error;
 use super::http::{Client, HEARTBEAT, Result, encode, json};
 use anyhow::bail;
-use fleet_model::{MachineId, UnitName, api, backup};
+use fleet_model::{MachineId, UnitName, api, backup, trigger};
 use std::collections::BTreeMap;
 use std::time::Duration;
 
@@ -71,6 +71,11 @@ impl Client {
         }
         crate::warnings::show_new(&accepted.warnings);
         Ok(accepted.receipts)
+    }
+
+    /// Never sent twice either.
+    pub fn trigger(&self, request: &trigger::Request) -> Result<trigger::Triggered> {
+        self.decode(self.send("/trigger", Some(&json(request)?), self.timeout)?)
     }
 
     /// The updates on `goals`, with a `None` for each heartbeat. Silence is an error after

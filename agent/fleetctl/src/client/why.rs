@@ -4,7 +4,7 @@ use super::error::Error;
 use super::http::{Client, HEARTBEAT, Result, encode, json};
 use fleet_model::logs::{self, Logs};
 use fleet_model::why::{Event, Events, Explanation, Health, SETTLING};
-use fleet_model::{UnitName, run};
+use fleet_model::{UnitName, run, trigger};
 use serde::{Serialize, de::DeserializeOwned};
 use std::io::{BufRead, BufReader};
 use std::time::Duration;
@@ -17,6 +17,10 @@ impl Client {
 
     pub fn output(&self, request: &run::Request) -> Result<run::Output> {
         self.ask("/output", request, request.wait_ms)
+    }
+
+    pub fn trigger_news(&self, request: &trigger::Follow) -> Result<trigger::News> {
+        self.ask("/trigger-news", request, request.wait_ms)
     }
 
     pub fn explain(&self, name: &UnitName) -> Result<Explanation> {

@@ -8,18 +8,24 @@ use crate::format::{self, Format};
 use crate::out;
 use anyhow::{Context, Result, ensure};
 use clap::Args;
-use fleet_model::moves::{Follow, Origin, PlannedMove, SetMetadata, Shift};
+use fleet_model::moves::{Follow, Forecast, Origin, PlannedMove, SetMetadata, Shift};
 use fleet_model::{MachineId, limits};
 use names::Names;
 
 #[derive(Debug, Args)]
+#[command(mut_arg("output", |arg| arg.requires_if("json", "dry_run")))]
 pub struct Drain {
     /// Hostnames, machine ids, or the starts of ids
     #[arg(value_name = "MACHINE", required = true)]
     machines: Vec<String>,
+    /// Show what would move, and change nothing
+    #[arg(long)]
+    dry_run: bool,
     /// Return once the drain is stored
     #[arg(long)]
     no_block: bool,
+    #[command(flatten)]
+    format: Format,
 }
 
 #[derive(Debug, Args)]
@@ -90,6 +96,14 @@ fn find_all(
 pub fn drain(client: &Client, args: &Drain) -> Result<()> {
     let names = Names::read(client)?;
     let (ids, _) = find_all(client, &names, &args.machines)?;
+    if args.dry_run {
+        let forecast = client.preview_drain(ids).context("Error draining")?;
+        if args.format.is_json() {
+            return format::json(&forecast);
+        }
+        show(forecast, &names, true);
+        return Ok(());
+    }
     let follow = client.drain(ids).context("Error draining")?;
     let machines = names.list(&follow.machines);
     if args.no_block {
@@ -205,10 +219,16 @@ pub fn set_metadata(client: &Client, args: &Metadata) -> Result<()> {
             "Set the metadata of {}",
             names.of(&request.machine)
         ));
-    } else if forecast.shifts.is_empty() {
+    }
+    show(forecast, &names, args.dry_run);
+    Ok(())
+}
+
+fn show(forecast: Forecast, names: &Names, dry_run: bool) {
+    if dry_run && forecast.shifts.is_empty() {
         out::line("No unit would move");
     }
-    let will = if args.dry_run { "would" } else { "will" };
+    let will = if dry_run { "would" } else { "will" };
     for Shift {
         name,
         from,
@@ -227,5 +247,4 @@ pub fn set_metadata(client: &Client, args: &Metadata) -> Result<()> {
             then.unwrap_or_default()
         ));
     }
-    Ok(())
 }

@@ -2,14 +2,12 @@
 //! It also reads a single unit's when ssh fails.
 
 use crate::client::{self, Client};
-use crate::format::{self, Tone, timestamp};
 use crate::retry::Patience;
-use crate::{args, out};
+use crate::{args, log_line, out};
 use anyhow::{Context, Result, ensure};
 use fleet_model::logs::{self, Line, Logs, Request};
 use fleet_model::why::NamedMachine;
 use fleet_model::{MachineId, UnitName};
-use serde_json::json;
 use std::collections::BTreeMap;
 use std::process::ExitCode;
 use std::sync::mpsc::{self, RecvTimeoutError, Sender};
@@ -70,8 +68,9 @@ pub fn merged(client: &Client, name: &UnitName, args: &args::Journal) -> Result<
         all.sort_by_key(|(_, line)| line.time_us);
         let skipped = all.len().saturating_sub(last);
         let mut shown = all.drain(..).skip(skipped);
-        shown
-            .try_for_each(|(machine, line)| print(machine, &line, name.is_template(), &args.output))
+        shown.try_for_each(|(machine, line)| {
+            log_line::print(machine, &line, name.is_template(), &args.output)
+        })
     };
 
     let (mut all, mut cursors, mut whole) = (Vec::new(), Vec::new(), true);
@@ -213,40 +212,4 @@ fn follow<'a>(
             }
         }
     }
-}
-
-fn print(machine: &NamedMachine, line: &Line, with_unit: bool, mode: &str) -> Result<()> {
-    if mode == "json" {
-        // journalctl's own names and types, so that one program reads both.
-        return format::json_line(&json!({
-            "__REALTIME_TIMESTAMP": line.time_us.to_string(),
-            "_MACHINE_ID": machine.id,
-            "_HOSTNAME": machine.hostname,
-            "_PID": line.pid.map(|pid| pid.to_string()),
-            "UNIT": line.unit,
-            "SYSLOG_IDENTIFIER": line.identifier,
-            "PRIORITY": line.priority.map(|level| level.to_string()),
-            "MESSAGE": line.message,
-        }));
-    }
-    let time = timestamp(
-        Duration::from_micros(line.time_us),
-        mode.ends_with("precise"),
-    );
-    let place = Some(machine.hostname.as_str()).filter(|name| !name.is_empty());
-    let place = place.unwrap_or(machine.id.short());
-    let (head, text) = match mode {
-        "cat" => (String::new(), line.message.clone()),
-        _ if with_unit => (format!("{time} {place} {} ", line.unit), line.to_string()),
-        _ => (format!("{time} {place} "), line.to_string()),
-    };
-    let tone = match line.priority {
-        Some(..=3) => Tone::Bad,
-        Some(4) => Tone::Warning,
-        _ => Tone::Plain,
-    };
-    for piece in text.replace('\t', "        ").split('\n') {
-        format::line(&head, tone, piece, "");
-    }
-    Ok(())
 }

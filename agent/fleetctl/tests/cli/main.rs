@@ -9,4 +9,5 @@ mod listing;
 mod maintenance;
 mod mock;
 mod remote;
+mod run;
 mod usage;

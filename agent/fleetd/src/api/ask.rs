@@ -26,6 +26,10 @@ pub async fn output(api: Arc<Api>, call: Call) -> Result<Response> {
     answer(&api, call.body, Question::Output).await
 }
 
+pub async fn trigger_news(api: Arc<Api>, call: Call) -> Result<Response> {
+    answer(&api, call.body, Question::TriggerNews).await
+}
+
 async fn answer<T: DeserializeOwned + 'static>(
     api: &Arc<Api>,
     body: Body,
@@ -36,12 +40,7 @@ async fn answer<T: DeserializeOwned + 'static>(
         let message = format!("the body exceeds this route's limit of {limit} KiB");
         return Err(Failure::new(StatusCode::PAYLOAD_TOO_LARGE, message));
     }
-    let slot = ASKING.try_acquire().map_err(|_| {
-        let message =
-            format!("the agent is at its limit of {AT_ONCE} requests for logs; try again");
-        Failure::new(StatusCode::TOO_MANY_REQUESTS, message)
-    })?;
-    let (shared, (sender, answered)) = (api.shared.clone(), oneshot::channel());
+    let shared = api.shared.clone();
     let work = move || {
         let question = question(json::decode(&body, 2 * logs::UNITS)?);
         drop(body);
@@ -51,6 +50,20 @@ async fn answer<T: DeserializeOwned + 'static>(
         }
         Ok(reply::json(&ask::ask(&shared, &question)?))
     };
+    on_thread(api, Box::new(work)).await
+}
+
+/// Runs what waits on other machines.
+pub async fn on_thread(
+    api: &Api,
+    work: Box<dyn FnOnce() -> Result<Response> + Send>,
+) -> Result<Response> {
+    let slot = ASKING.try_acquire().map_err(|_| {
+        let message =
+            format!("the agent is at its limit of {AT_ONCE} requests for logs; try again");
+        Failure::new(StatusCode::TOO_MANY_REQUESTS, message)
+    })?;
+    let (sender, answered) = oneshot::channel();
     let thread = std::thread::Builder::new().name("ask".into());
     let spawned = thread.spawn(move || {
         let _held = slot;

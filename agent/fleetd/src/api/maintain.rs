@@ -3,6 +3,7 @@
 
 use super::context::{Api, Call};
 use super::decode::{self, Patch};
+use super::local_data::{self, Mover};
 use super::machines;
 use super::set_aside::SetAside;
 use super::view::{ReadView, View, at, keys_under, under};
@@ -11,7 +12,9 @@ use crate::http::access::Caller;
 use crate::http::reply::{self, Failure, Response, Result};
 use crate::schema::{self, Key, OVERRIDES};
 use crate::store::Txn;
-use fleet_model::moves::{Follow, Forecast, Origin, Rebalance, Rebalancing, SetMetadata};
+use fleet_model::moves::{
+    Follow, Forecast, Origin, PlannedMove, Rebalance, Rebalancing, SetMetadata, Shift,
+};
 use fleet_model::{MachineId, Overrides, api, limits};
 use fleet_planner::place;
 use hyper::StatusCode;
@@ -31,7 +34,26 @@ pub fn drained(api: &Api, _: Call) -> Result<Response> {
 
 pub fn drain(api: &Api, call: Call) -> Result<Response> {
     let follow = set_drained(api, &call.caller, decode::machines(&call.body)?, true)?;
-    Ok(reply::json(&follow))
+    let (store, answer) = (&*api.shared.store, reply::json(&follow));
+    Ok(local_data::warn(
+        store,
+        answer,
+        Mover::Maintenance,
+        follow.units,
+    ))
+}
+
+pub fn preview_drain(api: &Api, call: Call) -> Result<Response> {
+    let ids = some(decode::machines(&call.body)?)?;
+    let forecast = forecast(api, &ids, |overrides| overrides.drained = true)?;
+    Ok(with_shifts(api, &forecast, Mover::Maintenance))
+}
+
+fn some(ids: BTreeSet<MachineId>) -> Result<BTreeSet<MachineId>> {
+    match ids.is_empty() {
+        true => Err(Failure::bad("name at least one machine in \"machines\"")),
+        false => Ok(ids),
+    }
 }
 
 pub fn undrain(api: &Api, call: Call) -> Result<Response> {
@@ -46,9 +68,7 @@ fn set_drained(
     ids: BTreeSet<MachineId>,
     drained: bool,
 ) -> Result<Follow> {
-    if ids.is_empty() {
-        return Err(Failure::bad("name at least one machine in \"machines\""));
-    }
+    let ids = some(ids)?;
     let key = |id: &MachineId| Key::Overrides(id.clone());
     let ranges = |id| {
         [
@@ -103,7 +123,29 @@ fn require_known(view: &View, id: &MachineId) -> Result<()> {
 }
 
 pub fn preview_rebalance(api: &Api, _: Call) -> Result<Response> {
-    Ok(reply::json(&rebalancing(api)?))
+    Ok(with_moves(api, &rebalancing(api)?))
+}
+
+fn with_moves(api: &Api, plan: &Rebalancing) -> Response {
+    let origin = |PlannedMove { name, from, .. }| Origin { name, from };
+    let copies = plan.transfers.iter().cloned().map(origin);
+    local_data::warn(
+        &*api.shared.store,
+        reply::json(plan),
+        Mover::Maintenance,
+        copies,
+    )
+}
+
+fn with_shifts(api: &Api, forecast: &Forecast, mover: Mover) -> Response {
+    // A global unit that leaves a machine goes to no other.
+    let moves = |it: &&Shift| !it.to.is_empty() || it.pending.is_some();
+    let origin = |it: &Shift| {
+        let (name, from) = (it.name.clone(), it.from.first()?.clone());
+        Some(Origin { name, from })
+    };
+    let copies = forecast.shifts.iter().filter(moves).filter_map(origin);
+    local_data::warn(&*api.shared.store, reply::json(forecast), mover, copies)
 }
 
 /// The rebalance that is under way, or else the one that would begin now.
@@ -133,7 +175,7 @@ fn running(view: &View) -> Result<Option<Rebalancing>> {
 pub fn rebalance(api: &Api, Call { caller, .. }: Call) -> Result<Response> {
     let wanted = rebalancing(api)?;
     if wanted.running || wanted.transfers.is_empty() {
-        return Ok(reply::json(&wanted));
+        return Ok(with_moves(api, &wanted));
     }
     let stored = batch::write(&*api.shared.store, vec![at(Key::Rebalance)], |listing| {
         let view = View::from(listing);
@@ -153,32 +195,48 @@ pub fn rebalance(api: &Api, Call { caller, .. }: Call) -> Result<Response> {
             stored.transfers.len()
         ))
         .send();
-    Ok(reply::json(&stored))
+    Ok(with_moves(api, &stored))
 }
 
 pub fn preview_metadata(api: &Api, call: Call) -> Result<Response> {
-    Ok(reply::json(&forecast(api, &decode::metadata(&call.body)?)?))
+    let forecast = metadata_forecast(api, &decode::metadata(&call.body)?)?;
+    Ok(with_shifts(api, &forecast, Mover::Metadata))
 }
 
-fn forecast(api: &Api, SetMetadata { machine, metadata }: &SetMetadata) -> Result<Forecast> {
-    let key = Key::Overrides(machine.clone());
-    let ranges = [
-        at(key.clone()),
-        at(Key::Machine(machine.clone())),
-        at(Key::Receipt(machine.clone())),
-    ];
-    let view = View::read(&*api.shared.store, ranges)?;
-    require_known(&view, machine)?;
-    let mut overrides: Overrides = view.get(&key)?.unwrap_or_default();
-    overrides.metadata.extend(metadata.clone());
-    let cluster = crate::preview::cluster(&api.shared)?;
-    let shifts = place::forecast(cluster, |cluster| cluster.set_overrides(machine, overrides));
+fn metadata_forecast(api: &Api, request: &SetMetadata) -> Result<Forecast> {
+    forecast(api, &[request.machine.clone()].into(), |overrides| {
+        overrides.metadata.extend(request.metadata.clone());
+    })
+}
+
+/// What would move if these machines had their overrides changed so.
+fn forecast(
+    api: &Api,
+    ids: &BTreeSet<MachineId>,
+    change: impl Fn(&mut Overrides),
+) -> Result<Forecast> {
+    let keys =
+        |id: &MachineId| [Key::Overrides, Key::Machine, Key::Receipt].map(|it| it(id.clone()));
+    let view = View::read(&*api.shared.store, ids.iter().flat_map(keys).map(at))?;
+    let mut changed = Vec::new();
+    for id in ids {
+        require_known(&view, id)?;
+        let mut overrides: Overrides = view.get(&Key::Overrides(id.clone()))?.unwrap_or_default();
+        change(&mut overrides);
+        changed.push((id, overrides));
+    }
+    let shifts = place::forecast(crate::preview::cluster(&api.shared)?, |cluster| {
+        for (id, overrides) in changed {
+            cluster.set_overrides(id, overrides);
+        }
+    });
     Ok(Forecast { shifts })
 }
 
 pub fn set_metadata(api: &Api, call: Call) -> Result<Response> {
     let request = decode::metadata(&call.body)?;
-    let forecast = forecast(api, &request)?;
+    // The assignments go once the change is stored.
+    let answer = with_shifts(api, &metadata_forecast(api, &request)?, Mover::Metadata);
     let patch = |(key, value)| Patch {
         machine: request.machine.clone(),
         key,
@@ -186,5 +244,5 @@ pub fn set_metadata(api: &Api, call: Call) -> Result<Response> {
     };
     let patches: Vec<Patch> = request.metadata.into_iter().map(patch).collect();
     machines::store_patches(api, &call.caller, &patches)?;
-    Ok(reply::json(&forecast))
+    Ok(answer)
 }

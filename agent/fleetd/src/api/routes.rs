@@ -5,7 +5,7 @@ use super::router::Needs::{self, Read, Write};
 use super::router::Route;
 use super::{
     about, ask, backup, decode, deploy, events, explain, follow, health, history, machines,
-    maintain, read, reasons, rollouts, wait, write,
+    maintain, read, reasons, rollouts, trigger, wait, write,
 };
 
 const fn route(method: &'static str, path: &'static str, needs: Needs, handler: Handler) -> Route {
@@ -41,6 +41,8 @@ pub static ROUTES: &[Route] = &[
         write::batch(api, &call.caller, &edits)
     })),
     route("POST", "wait", Read, Async(|api, call| Box::pin(wait::begin(api, call)))),
+    route("POST", "trigger", Write, Async(|api, call| Box::pin(trigger::begin(api, call)))),
+    route("POST", "trigger-news", Write, Async(|api, call| Box::pin(ask::trigger_news(api, call)))),
 
     // Deployments.
     route("POST", "apply", Write, Blocking(|api, mut call| {
@@ -72,6 +74,7 @@ pub static ROUTES: &[Route] = &[
     route("POST", "forget-machines", Write, Blocking(machines::forget)),
     route("GET", "drain", Read, Blocking(maintain::drained)),
     route("POST", "drain", Write, Blocking(maintain::drain)),
+    route("POST", "preview-drain", Read, Blocking(maintain::preview_drain)),
     route("POST", "undrain", Write, Blocking(maintain::undrain)),
     route("GET", "rebalance", Read, Blocking(maintain::preview_rebalance)),
     route("POST", "rebalance", Write, Blocking(maintain::rebalance)),

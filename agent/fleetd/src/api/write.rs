@@ -1,11 +1,11 @@
 //! The routes that write units.
 
 use super::context::Api;
-use super::{change, read};
+use super::{change, parts, read};
 use crate::http::access::Caller;
 use crate::http::reply::{self, Response, Result};
-use fleet_model::State;
 use fleet_model::api::{Accepted, Verb};
+use fleet_model::{State, Warning};
 use fleet_planner::change::{Ask, Edit};
 use fleet_protocol::command;
 use hyper::StatusCode;
@@ -54,7 +54,10 @@ pub fn delete(api: &Api, caller: &Caller, name: &str) -> Result<Response> {
 }
 
 pub fn batch(api: &Api, caller: &Caller, edits: &[Edit]) -> Result<Response> {
-    Ok(reply::json(&store(api, caller, edits)?))
+    let unreached = parts::unreached(&*api.shared.store, edits)?;
+    let mut accepted = store(api, caller, edits)?;
+    Warning::gather(&mut accepted.warnings, unreached);
+    Ok(reply::json(&accepted))
 }
 
 fn store(api: &Api, caller: &Caller, edits: &[Edit]) -> Result<Accepted> {

@@ -20,10 +20,21 @@ const FIELDS: &str = "--output-fields=MESSAGE,PRIORITY,SYSLOG_IDENTIFIER,_COMM,_
                       _SYSTEMD_UNIT,UNIT,OBJECT_SYSTEMD_UNIT,COREDUMP_UNIT";
 
 pub fn read(request: &Request, wait: Duration) -> Result<Logs, String> {
+    read_since(request, None, wait, &|| false)
+}
+
+/// Without a cursor, leaves out what came before `since_us`. Stops waiting once `is_over`.
+pub fn read_since(
+    request: &Request,
+    since_us: Option<u64>,
+    wait: Duration,
+    is_over: &dyn Fn() -> bool,
+) -> Result<Logs, String> {
     let failed = |error: std::io::Error| format!("cannot run journalctl: {error}");
     let forward = request.after.is_some() || request.wait_ms.is_some();
     let following = !wait.is_zero();
     let mut child = command(request, forward, following)
+        .args(since_us.filter(|_| request.after.is_none()).map(since))
         .spawn()
         .map_err(failed)?;
     let gathered = (child
@@ -31,7 +42,7 @@ pub fn read(request: &Request, wait: Duration) -> Result<Logs, String> {
         .take()
         .ok_or(std::io::ErrorKind::BrokenPipe.into()))
     .and_then(entries)
-    .map(|entries| gather(&entries, request, following.then_some(wait)));
+    .map(|entries| gather(&entries, request, following.then_some(wait), is_over));
     if !matches!(gathered, Ok((_, true))) {
         let _ = child.kill();
     }
@@ -51,12 +62,23 @@ pub fn read(request: &Request, wait: Duration) -> Result<Logs, String> {
     Ok(logs)
 }
 
-fn command(request: &Request, forward: bool, following: bool) -> Command {
+pub fn journalctl() -> Command {
     let mut command = Command::new("journalctl");
     // The agent's own variables would let the child speak for it to systemd.
     command.env_clear();
     command.envs(std::env::var_os("PATH").map(|path| ("PATH", path)));
-    command.args(["--quiet", "--no-pager", "--all", "--output=json", FIELDS]);
+    command.args(["--quiet", "--no-pager"]);
+    command
+}
+
+/// The option for entries from this time on, in microseconds since 1970.
+pub fn since(us: u64) -> String {
+    format!("--since=@{}.{:06}", us / 1_000_000, us % 1_000_000)
+}
+
+fn command(request: &Request, forward: bool, following: bool) -> Command {
+    let mut command = journalctl();
+    command.args(["--all", "--output=json", FIELDS]);
     let units = request.also.iter().chain([&request.unit]);
     command.args(units.map(|name| format!("--unit={name}")));
     let until = |ms: u64| format!("--until=@{}.{:03}", ms / 1000, ms % 1000);
@@ -95,13 +117,17 @@ fn gather(
     entries: &Receiver<(Line, String)>,
     request: &Request,
     wait: Option<Duration>,
+    is_over: &dyn Fn() -> bool,
 ) -> (Logs, bool) {
     let forward = request.after.is_some() || request.wait_ms.is_some();
     let mut deadline = Instant::now() + wait.unwrap_or(SEARCH_TIME);
     let (mut logs, mut bytes) = (Logs::default(), 0);
     while logs.lines.len() < request.lines && !logs.truncated {
-        match entries.recv_timeout(deadline.saturating_duration_since(Instant::now())) {
+        let left = deadline.saturating_duration_since(Instant::now());
+        match entries.recv_timeout(left.min(GATHER)) {
             Err(RecvTimeoutError::Disconnected) => return (logs, true),
+            Err(RecvTimeoutError::Timeout) if wait.is_some() && is_over() => break,
+            Err(RecvTimeoutError::Timeout) if left > GATHER => {}
             Err(RecvTimeoutError::Timeout) if wait.is_some() => break,
             Err(RecvTimeoutError::Timeout) => logs.truncated = true,
             Ok((_, cursor)) if request.after.as_ref() == Some(&cursor) => {}
@@ -189,7 +215,7 @@ mod tests {
             sender.send((line, n.to_string())).unwrap();
         }
         let request = Request::last("a.service".parse().unwrap(), "m".parse().unwrap(), 200);
-        let (logs, whole) = gather(&receiver, &request, None);
+        let (logs, whole) = gather(&receiver, &request, None, &|| false);
         assert!(logs.truncated && !whole && !logs.lines.is_empty());
         assert!(encode(&logs.lines).len() <= ANSWER_BYTES + 1);
         assert_eq!(logs.cursor.as_deref(), Some("0"));

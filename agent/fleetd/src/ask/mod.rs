@@ -7,14 +7,17 @@
 mod flood;
 mod journal;
 mod output;
+mod trigger;
 
 pub use flood::FloodGuard;
 pub use output::sweep;
+pub use trigger::Start as TriggerStart;
 
 use crate::log::{self, Topic};
 use crate::schema::{self, Key, decode, encode};
 use crate::shared::Shared;
 use crate::store::{self, Guard, Lease, Notice, Op, Range, Txn};
+use fleet_model::trigger::Follow;
 use fleet_model::{MachineId, logs, run};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -31,12 +34,15 @@ const AT_ONCE: usize = 32;
 
 static READING_LOGS: Semaphore = Semaphore::const_new(AT_ONCE);
 static AWAITING_OUTPUT: Semaphore = Semaphore::const_new(AT_ONCE);
+static FOLLOWING_JOBS: Semaphore = Semaphore::const_new(AT_ONCE);
 
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Question {
     Logs(logs::Request),
     Output(run::Request),
+    Trigger(TriggerStart),
+    TriggerNews(Follow),
 }
 
 type Answer = Result<Value, String>;
@@ -58,6 +64,8 @@ impl Question {
         match self {
             Self::Logs(request) => &request.machine,
             Self::Output(request) => &request.machine,
+            Self::Trigger(request) => &request.machine,
+            Self::TriggerNews(request) => &request.machine,
         }
     }
 
@@ -65,6 +73,8 @@ impl Question {
         let wait_ms = match self {
             Self::Logs(request) => request.wait_ms,
             Self::Output(request) => request.wait_ms,
+            Self::Trigger(_) => None,
+            Self::TriggerNews(request) => request.wait_ms,
         };
         Duration::from_millis(wait_ms.unwrap_or(0).min(logs::WAIT_MS))
     }
@@ -77,6 +87,8 @@ impl Question {
                 "only a unit named {}* has output; ask for its logs",
                 run::PREFIX
             )),
+            Self::Trigger(_) => Ok(()),
+            Self::TriggerNews(request) => request.check(),
         }
     }
 
@@ -92,6 +104,12 @@ impl Question {
                 let slot = AWAITING_OUTPUT.try_acquire();
                 let wait = slot.as_ref().map_or(Duration::ZERO, |_| self.wait());
                 serde_json::to_value(output::read(shared, request, wait)?)
+            }
+            Self::Trigger(request) => serde_json::to_value(trigger::start(shared, request)?),
+            Self::TriggerNews(request) => {
+                let slot = FOLLOWING_JOBS.try_acquire();
+                let wait = slot.as_ref().map_or(Duration::ZERO, |_| self.wait());
+                serde_json::to_value(trigger::follow(shared, request, wait)?)
             }
         };
         answer.map_err(|error| error.to_string())

@@ -9,5 +9,6 @@ mod limits;
 mod reads;
 mod rig;
 mod routes;
+mod trigger;
 mod validation;
 mod waits;
