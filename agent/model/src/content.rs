@@ -148,7 +148,7 @@ impl Extras {
             drop_ins,
             files: self.files.clone(),
             instance_drop_ins: BTreeMap::new(),
-            rules: self.rules,
+            rules: self.rules.with_backslashes_of(instance),
             unknown: self.unknown.clone(),
         }
     }

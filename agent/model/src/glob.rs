@@ -1,22 +1,29 @@
 //! Patterns over unit names, with the syntax of Go's `path.Match`, which fleet 1.0 used.
 
-use crate::{Start, UnitName};
+use crate::{RulesVersion, Start, UnitName};
 use std::{fmt, iter::Peekable, ops::RangeInclusive, str::Chars, sync::Arc};
 
 const SPECIAL: [char; 4] = ['*', '?', '[', '\\'];
 
 /// A pattern of `*`, `?`, `[a-z]`, `[^a-z]` and `\` escapes. A malformed one matches nothing.
+///
+/// Before a letter or a digit, where it has nothing to escape, a `\` also matches itself. So
+/// `a\x2db` matches that name, as well as the `ax2db` that Go makes of it.
 #[derive(Clone)]
 pub struct Glob {
     text: Arc<str>,
     tokens: Option<Arc<[Token]>>,
     start: Start,
+    /// Some backslash matches itself. Under the first rules none does, in the same text.
+    keeps_backslash: bool,
 }
 
 enum Token {
     Star,
     Any,
     Char(char),
+    /// Takes a backslash, if one comes next.
+    Backslash,
     Class {
         negated: bool,
         ranges: Box<[RangeInclusive<char>]>,
@@ -25,10 +32,17 @@ enum Token {
 
 impl Glob {
     pub fn new(pattern: &str) -> Self {
+        Self::under(RulesVersion::LATEST, pattern)
+    }
+
+    /// The pattern as a unit that was stored under these rules means it.
+    pub fn under(rules: RulesVersion, pattern: &str) -> Self {
+        let tokens = compile(pattern, rules >= RulesVersion::ESCAPED_NAMES);
         Self {
+            keeps_backslash: (tokens.iter().flatten()).any(|it| matches!(it, Token::Backslash)),
             start: Start::of(pattern.split(SPECIAL).next().unwrap_or_default()),
             text: pattern.into(),
-            tokens: compile(pattern).map(Arc::from),
+            tokens: tokens.map(Arc::from),
         }
     }
 
@@ -70,6 +84,12 @@ impl Glob {
                     star = Some((after, rest.clone()));
                     tokens = after;
                 }
+                Some((Token::Backslash, after)) => {
+                    if let Some(more) = rest.as_str().strip_prefix('\\') {
+                        rest = more.chars();
+                    }
+                    tokens = after;
+                }
                 Some((token, after)) if rest.next().is_some_and(|c| token.accepts(c)) => {
                     tokens = after;
                 }
@@ -93,15 +113,19 @@ impl Token {
         match self {
             Self::Star | Self::Any => c != '/',
             Self::Char(wanted) => c == *wanted,
+            Self::Backslash => c == '\\',
             Self::Class { negated, ranges } => ranges.iter().any(|r| r.contains(&c)) != *negated,
         }
     }
 }
 
-fn compile(pattern: &str) -> Option<Vec<Token>> {
+fn compile(pattern: &str, escaped_names: bool) -> Option<Vec<Token>> {
     let mut chars = pattern.chars().peekable();
     let mut tokens = Vec::new();
     while let Some(c) = chars.next() {
+        if c == '\\' && escaped_names && chars.peek().is_some_and(char::is_ascii_alphanumeric) {
+            tokens.push(Token::Backslash);
+        }
         tokens.push(match c {
             '*' if matches!(tokens.last(), Some(Token::Star)) => continue,
             '*' => Token::Star,
@@ -139,7 +163,7 @@ fn class(chars: &mut Peekable<Chars>) -> Option<Token> {
 
 impl PartialEq for Glob {
     fn eq(&self, other: &Self) -> bool {
-        self.text == other.text
+        self.cmp(other).is_eq()
     }
 }
 
@@ -153,7 +177,7 @@ impl PartialOrd for Glob {
 
 impl Ord for Glob {
     fn cmp(&self, other: &Self) -> std::cmp::Ordering {
-        self.text.cmp(&other.text)
+        (&self.text, self.keeps_backslash).cmp(&(&other.text, other.keeps_backslash))
     }
 }
 

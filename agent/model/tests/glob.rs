@@ -22,7 +22,27 @@ fn the_syntax_is_that_of_go() {
         (r"[\]\-]", "-", true),
         ("[*]", "a", false),
         (r"a\*", "a*", true),
-        (r"a\x2d", r"a\x2d", false),
+        (r"a\\x2d", r"a\x2d", true),
+        (r"a\x2d", "ax2d", true),
+        (r"a\.b", r"a\.b", false),
+    ] {
+        assert_eq!(
+            Glob::new(pattern).matches(name),
+            matches,
+            "{pattern} on {name}"
+        );
+    }
+}
+
+#[test]
+fn an_escape_of_systemd_matches_itself() {
+    for (pattern, name, matches) in [
+        (r"a\x2db", r"a\x2db", true),
+        (r"*\x2d*", r"a\x2fb\x2dc", true),
+        (r"a\x2?b", r"a\x2fb", true),
+        (r"a\x2db", "a-b", false),
+        (r"a\x2db", r"a\\x2db", false),
+        (r"a\\x2d", "ax2d", false),
     ] {
         assert_eq!(
             Glob::new(pattern).matches(name),
@@ -54,10 +74,15 @@ fn naive(pieces: &[&str], name: &str) -> bool {
         return name.is_empty();
     };
     let accepted = match piece {
+        r"\a" => {
+            return [r"\a", "a"]
+                .iter()
+                .any(|it| name.strip_prefix(it).is_some_and(|name| naive(rest, name)));
+        }
         "*" => return (0..=name.len()).any(|taken| naive(rest, &name[taken..])),
-        "?" => "abc*",
+        "?" => r"abc*\",
         "[a-b]" => "ab",
-        "[^a]" => "bc*",
+        "[^a]" => r"bc*\",
         "\\*" => "*",
         literal => literal,
     };
@@ -74,8 +99,8 @@ proptest! {
 
     #[test]
     fn it_agrees_with_the_naive_matcher(
-        pieces in vec(select(&["*", "*", "?", "a", "b", "[a-b]", "[^a]", "\\*"][..]), 0..6),
-        name in "[abc*]{0,7}",
+        pieces in vec(select(&["*", "*", "?", "a", "b", "[a-b]", "[^a]", "\\*", r"\a"][..]), 0..6),
+        name in r"[abc*\\]{0,7}",
     ) {
         prop_assert_eq!(Glob::new(&pieces.concat()).matches(&name), naive(&pieces, &name));
     }

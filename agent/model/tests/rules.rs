@@ -1,6 +1,6 @@
 //! `[X-Fleet]`: what each key means, and which combinations are refused.
 
-use fleet_model::{Failover, Glob, Peer, Rules, UnitFile, UnitName};
+use fleet_model::{Content, Failover, Glob, Peer, Rules, UnitFile, UnitName};
 
 fn file(lines: &str) -> UnitFile {
     UnitFile::parse(format!("[X-Fleet]\n{lines}").as_bytes()).unwrap()
@@ -210,5 +210,35 @@ fn rules_that_would_be_slow_to_check_are_refused() {
     }
     for lines in [words(9000), peers + &words(1000)] {
         assert_eq!(check(&lines), Err(fleet_model::RulesError::TooIntricate));
+    }
+}
+
+#[test]
+fn an_escaped_name_works_in_every_rule_once_the_unit_is_sent() {
+    let (own, other) = (
+        r"spare@eu\x2dwest.service",
+        name(r"main@eu\x2dwest.service"),
+    );
+    let holds = |unit: &str, content: &Content| {
+        let rules = Rules::of(&name(unit), &content.file());
+        let follows = rules.peers.iter().any(|peer| peer.matches(&other));
+        follows || rules.conflicts_with(&other) || rules.replaces(&other)
+    };
+    for (unit, line) in [
+        (own, "Conflicts=main@%i.service"),
+        (own, "Replaces=main@%i.service"),
+        (own, "MachineOf=m*@%i.service"),
+        ("a.service", r"X-Conflicts=main@eu\x2dwest.service"),
+        ("a.service", r"MachineOf=*@eu\x2d*"),
+    ] {
+        let (text, extras) = (file(line).text(), Default::default());
+        let stored = Content { text, extras };
+        // An upgrade alone must move nothing.
+        assert!(!holds(unit, &stored), "{line}");
+        let sent = stored.clone().checked(&name(unit)).unwrap();
+        assert!(holds(unit, &sent), "{line}");
+        assert_eq!(sent.version(), stored.version());
+        let extras = stored.extras.for_instance(r"eu\x2dwest");
+        assert!(holds(own, &Content { extras, ..stored }), "{line}");
     }
 }

@@ -32,6 +32,13 @@ fn plainly(mut pattern: &str, name: &str) -> bool {
             _ if first.starts_with('[') => Glob::new(first).matches(&c.to_string()),
             _ => first.strip_prefix('\\').unwrap_or(first) == c.to_string(),
         };
+        // Before a letter or a digit, a backslash may also match itself.
+        if matches!(first.as_bytes(), [b'\\', c] if c.is_ascii_alphanumeric()) {
+            let past = reached.iter().filter(|&&at| name.get(at) == Some(&'\\'));
+            reached.extend(Vec::from_iter(past.map(|at| at + 1)));
+            reached.sort_unstable();
+            reached.dedup();
+        }
         reached = if first == "*" {
             let earliest = reached.first().copied().unwrap_or(usize::MAX);
             (earliest..=name.len()).collect()

@@ -166,7 +166,8 @@ impl Decider<'_> {
             _ => State::Launched,
         };
         // The same text may have been stored before one of its keys had a meaning.
-        let may_gain_meaning = !KEYS.version_for(&local.file).is_first();
+        let may_gain_meaning = KEYS.used_in(&local.file).next().is_some()
+            && !KEYS.version_of(name, &local.file).is_first();
         if local.file.text() == stored && !may_gain_meaning {
             self.decision.lines.push(format!(
                 "Found same Unit({name}) in Registry, nothing to do"

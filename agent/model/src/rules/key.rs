@@ -2,7 +2,7 @@
 
 use super::RulesError;
 use super::section::{Draft, SECTION};
-use crate::UnitFile;
+use crate::{UnitFile, UnitName};
 use serde::{Deserialize, Serialize};
 use std::fmt;
 
@@ -69,6 +69,11 @@ impl Key {
     pub fn spellings(&self) -> impl Iterator<Item = &'static str> + use<> {
         std::iter::once(self.name).chain(self.aliases.iter().copied())
     }
+
+    /// Whether its items are names of units, or globs over them.
+    pub fn names_units(&self) -> bool {
+        matches!(self.syntax, "UNIT" | "GLOB")
+    }
 }
 
 /// Counts the releases that gave keys a meaning.
@@ -81,11 +86,21 @@ pub struct RulesVersion(pub u32);
 impl RulesVersion {
     /// That of a record which names none.
     pub const FIRST: Self = Self(1);
+    /// From here on, the backslash of `\x2d` in a glob matches itself.
+    pub const ESCAPED_NAMES: Self = Self(2);
     /// The highest [`Key::since`] in [`KEYS`](super::KEYS).
     pub const LATEST: Self = Self(2);
 
     pub fn is_first(&self) -> bool {
         *self == Self::FIRST
+    }
+
+    /// Raised, if need be, so that `text` means itself in a glob.
+    pub(crate) fn with_backslashes_of(self, text: &str) -> Self {
+        match text.contains('\\') {
+            true => self.max(Self::ESCAPED_NAMES),
+            false => self,
+        }
     }
 
     /// The number for a record's optional field.
@@ -140,8 +155,19 @@ impl<'a> KeyTable<'a> {
     /// The lowest version that gives all of the file's keys their meaning. A unit records this one
     /// and not the latest, so that sending the same text to a newer release changes no record.
     pub fn version_for(self, file: &UnitFile) -> RulesVersion {
-        let versions = self.written_in(file).map(|key| key.since);
+        let versions = file.section(SECTION).filter_map(|(name, value)| {
+            let key = self.get(name)?;
+            Some(match key.names_units() {
+                true => key.since.with_backslashes_of(value),
+                false => key.since,
+            })
+        });
         versions.max().unwrap_or_default()
+    }
+
+    /// The same for a unit, whose name a specifier can bring into a glob.
+    pub fn version_of(self, name: &UnitName, file: &UnitFile) -> RulesVersion {
+        self.version_for(file).with_backslashes_of(name.as_str())
     }
 
     /// The name of each line of the file that has no meaning.

@@ -1,6 +1,6 @@
 //! Reads `[X-Fleet]` by a table of keys, splitting and expanding values as fleet 1.0 did.
 
-use super::key::{Empty, Key, KeyTable, Repeated, Specifiers};
+use super::key::{Empty, Key, KeyTable, Repeated, RulesVersion, Specifiers};
 use super::{Failover, MetadataRules, Rules, RulesError};
 use crate::{UnitFile, UnitName};
 
@@ -10,6 +10,8 @@ pub const SECTION: &str = "X-Fleet";
 #[derive(Debug, Default)]
 pub struct Draft {
     pub rules: Rules,
+    /// The rules that the section is read under.
+    pub version: RulesVersion,
     /// As stated. Its default depends on other keys.
     pub failover: Option<Failover>,
     /// The items of one metadata key are alternatives, so they are read together.
@@ -28,7 +30,10 @@ pub struct Section<'a> {
 
 impl Section<'_> {
     pub fn read(&self) -> Draft {
-        let mut draft = Draft::default();
+        let mut draft = Draft {
+            version: self.file.rules_version(),
+            ..Draft::default()
+        };
         let lines: Vec<(&str, &str)> = self.file.section(SECTION).collect();
         if lines.is_empty() {
             return draft;

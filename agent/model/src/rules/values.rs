@@ -22,13 +22,16 @@ pub fn machine_id(draft: &mut Draft, item: &str) -> Read {
 
 pub fn machine_of(draft: &mut Draft, item: &str) -> Read {
     let peer = item.parse();
-    let peer = peer.map_or_else(|_| Peer::Matching(Glob::new(item)), Peer::Unit);
+    let peer = peer.map_or_else(
+        |_| Peer::Matching(Glob::under(draft.version, item)),
+        Peer::Unit,
+    );
     draft.rules.peers.push(peer);
     Ok(())
 }
 
 pub fn conflicts(draft: &mut Draft, item: &str) -> Read {
-    let globs = item.split_whitespace().map(Glob::new);
+    let globs = (item.split_whitespace()).map(|it| Glob::under(draft.version, it));
     draft.rules.conflicts.extend(globs);
     Ok(())
 }
@@ -57,7 +60,7 @@ fn is_one_of(words: &[&str], item: &str) -> bool {
 }
 
 pub fn replaces(draft: &mut Draft, item: &str) -> Read {
-    draft.rules.replaces.push(Glob::new(item));
+    draft.rules.replaces.push(Glob::under(draft.version, item));
     Ok(())
 }
 

@@ -152,7 +152,7 @@ impl<'a> Inspection<'a> {
         if self.way != WayIn::Import {
             let drop_ins = extras.instance_drop_ins.values().flatten();
             let versions = drop_ins.map(|(_, text)| self.keys.version_for(&text.file()));
-            extras.rules = versions.fold(self.keys.version_for(file), Ord::max);
+            extras.rules = versions.fold(self.keys.version_of(self.name, file), Ord::max);
         } else if extras.rules > latest {
             let message = format!(
                 "it was stored under version {} of the [X-Fleet] rules, and this release knows \
