@@ -4,9 +4,11 @@
 mod features;
 pub mod groups;
 pub mod import;
+mod instances;
 mod verbs;
 
 pub use features::{Need, check_features, needs};
+pub use instances::templates_to_read;
 pub use verbs::{Ask, Decision, Edit, Records, Text, decide};
 
 use fleet_model::{Content, MachineId, Peer, Plan, Rules, Serial, State, Unit, UnitFile, UnitName};

@@ -1,5 +1,6 @@
 //! What `submit`, `load`, `start`, `restart`, `stop`, `unload`, `destroy` and a `PUT` mean.
 
+use super::instances::{Copier, template_to_copy};
 use super::{Changed, Changes, Refusal, Ties, has_new_content};
 use fleet_model::api::{Goal, Receipt, Verb};
 use fleet_model::{
@@ -68,7 +69,7 @@ impl Text {
 #[derive(Debug, Default)]
 pub struct Records {
     pub revision: u64,
-    /// The units that the edits name, and the template of each that comes with a text.
+    /// The units that the edits name, and the template of each that comes with a text or is new.
     pub units: BTreeMap<UnitName, Unit>,
     pub plans: BTreeMap<UnitName, Plan>,
 }
@@ -84,8 +85,20 @@ pub struct Decision {
 /// Takes the edits in order. If one is refused, all are.
 pub fn decide(records: &Records, edits: &[Edit]) -> Result<Decision, Refusal> {
     let mut decision = Decision::default();
+    let mut copier = Copier::default();
     for edit in edits {
         let name = &edit.name;
+        let now = |name: &UnitName| match decision.units.get(name) {
+            Some(unit) => unit.after.as_ref(),
+            None => records.units.get(name),
+        };
+        let source = template_to_copy(edit).filter(|_| now(name).is_none());
+        let source = source.and_then(|template| now(&template)).cloned();
+        let copied = source
+            .as_ref()
+            .map(|it| copier.with_text(edit, it))
+            .transpose()?;
+        let edit = copied.as_ref().unwrap_or(edit);
         let unit = decision.units.entry(name.clone()).or_insert_with(|| {
             let plan = records.plans.get(name).cloned().unwrap_or_default();
             Changed::unchanged(name, records.units.get(name).cloned(), plan)
@@ -96,6 +109,7 @@ pub fn decide(records: &Records, edits: &[Edit]) -> Result<Decision, Refusal> {
         let old = unit.after.take();
         if let Some(desired) = desired_state(edit, old.as_ref())? {
             let template = name.template().and_then(|it| records.units.get(&it));
+            let template = source.as_ref().or(template);
             let content = new_content(edit, old.as_ref(), template, &mut decision.warnings)?;
             unit.after = next_record(edit.ask, old.as_ref(), content, desired, serial);
         }

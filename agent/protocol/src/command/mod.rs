@@ -51,7 +51,12 @@ pub fn change_ranges(edits: &[Edit]) -> Vec<Range> {
 
 /// `PUT`, `DELETE` and `/batch`: submit, load, start, restart, stop, unload and destroy.
 pub fn change(context: Context, view: &View, edits: &[Edit]) -> Result<(Txn, Accepted)> {
-    let decision = change::decide(&records(view)?, edits)?;
+    let mut records = records(view)?;
+    // Read only now, so that a template that cannot be read holds up none of its instances.
+    let templates = change::templates_to_read(edits, &records.units).into_iter();
+    let templates = context.read(templates.map(Key::Unit).map(at))?;
+    records.units.extend(edit::units_in(&templates)?);
+    let decision = change::decide(&records, edits)?;
     groups::check(&context, &decision.units)?;
     let txn = context.transaction(view, decision.units)?;
     let (receipts, warnings) = (decision.receipts, decision.warnings);

@@ -78,6 +78,51 @@ fn start_asks_again_and_only_restart_asks_for_a_stop() {
 }
 
 #[test]
+fn an_instance_without_a_text_is_made_from_its_template() {
+    let rig = Rig::new();
+    let job = json!({"text": "[Service]\nExecStart=/bin/true\n", "extras": {
+        "instanceDropIns": {"2": {"a.conf": "[Service]\nNice=2\n"}}
+    }});
+    let apply =
+        json!({"name": "app", "units": {"job@.service": job}, "prune": false, "dryRun": false});
+    rig.ask("POST /apply", apply).ok();
+
+    rig.put("job@1.service", "launched", &[]).is(201);
+    assert_eq!(rig.change("load", "job@2.service", &[])["created"], true);
+    let [template, one, two] = ["", "1", "2"].map(|it| rig.unit(&format!("job@{it}.service")));
+    assert_eq!((&one.text, one.desired), (&template.text, State::Launched));
+    assert_eq!((two.extras.drop_ins.len(), two.desired), (1, State::Loaded));
+    for verb in ["stop", "unload", "destroy"] {
+        assert_eq!(rig.change(verb, "job@3.service", &[])["state"], Value::Null);
+    }
+    (rig.put("other@1.service", "launched", &[])).fails(409, "does not exist");
+
+    // Each change sees those before it, and an instance that exists keeps its text.
+    let batch = |changes: &[Value]| rig.ask("POST /batch", json!({"changes": changes}));
+    let bare = |verb, instance| change(verb, &format!("job@{instance}.service"), &[]);
+    batch(&[bare("destroy", "1"), bare("start", "1")]).ok();
+    let newer = change("submit", "job@.service", SLEEP);
+    batch(&[newer, bare("start", "1"), bare("start", "3")]).ok();
+    assert_eq!(rig.unit("job@1.service").text, template.text);
+    assert_eq!(
+        rig.unit("job@3.service").text,
+        rig.unit("job@.service").text
+    );
+    batch(&[bare("destroy", ""), bare("start", "4")]).fails(409, "job@4.service does not");
+}
+
+#[test]
+fn instances_from_a_template_are_checked_and_bounded() {
+    let rig = Rig::new();
+    rig.change("submit", "cpu@.service", &["X-Fleet ReserveCPU=%i"]);
+    (rig.put("cpu@many.service", "loaded", &[])).fails(400, "ReserveCPU");
+    let long = format!("Unit Description={}", "x".repeat(250_000));
+    rig.change("submit", "big@.service", &[&long]);
+    let batch = many("submit", "big@", 100, &[]);
+    rig.ask("POST /batch", batch).fails(400, "in parts");
+}
+
+#[test]
 fn one_bad_change_refuses_the_batch_and_is_named() {
     let rig = Rig::new();
     for (bad, status, words) in [
