@@ -1,25 +1,39 @@
 use fleet_model::lint::{self, Source};
+use fleet_model::{Content, UnitFile};
 
 const SLEEP: &str = "[Service]\nExecStart=/bin/sleep 1\n";
 
-/// Each finding as `file:line check`.
-fn found(files: &[(&str, &str)]) -> Vec<String> {
+fn sources(files: &[(&str, &str)]) -> Vec<Source> {
     let source = |(file, text): &(&str, &str)| Source {
         file: file.to_string(),
         unit: file.split(".d/").next().unwrap().parse().unwrap(),
         is_drop_in: file.ends_with(".conf"),
         bytes: text.as_bytes().to_vec(),
     };
-    let findings = lint::check(&Vec::from_iter(files.iter().map(source)));
-    let brief = |finding: &lint::Finding| {
-        format!(
-            "{}:{} {}",
-            finding.file,
-            finding.line.unwrap_or(0),
-            finding.check
-        )
+    files.iter().map(source).collect()
+}
+
+/// Each finding as `file:line check`.
+fn brief(findings: Vec<lint::Finding>) -> Vec<String> {
+    let one = |it: lint::Finding| format!("{}:{} {}", it.file, it.line.unwrap_or(0), it.check);
+    findings.into_iter().map(one).collect()
+}
+
+fn found(files: &[(&str, &str)]) -> Vec<String> {
+    brief(lint::check(&sources(files)))
+}
+
+fn noted(files: &[(&str, &str)]) -> Vec<String> {
+    let sources = sources(files);
+    let content = |it: &Source| {
+        let text = UnitFile::parse(&it.bytes).unwrap().text();
+        let extras = Default::default();
+        (it.unit.clone(), Content { text, extras })
     };
-    findings.iter().map(brief).collect()
+    brief(lint::unit_notes(
+        &sources.iter().map(content).collect(),
+        &sources,
+    ))
 }
 
 #[test]
@@ -95,4 +109,126 @@ fn a_required_fleet_unit_must_be_tied_to_the_same_machine() {
     }
     let timer = ("job.timer", "[Unit]\nRequires=job.service\n");
     assert_eq!(found(&[timer, ("job.service", SLEEP)]), [""; 0]);
+}
+
+#[test]
+fn a_line_that_is_not_what_it_seems_draws_a_note() {
+    for (text, expected) in [
+        ("# One\n.include /etc/a.inc\n[Unit]\nA=b\n", "a:2 dropped"),
+        ("Service]\n[Unit]\nA=b\n", "a:1 dropped"),
+        ("[X-Fleet]\nMachineMetadata=zone=a\u{a0}\n", "a:2 invisible"),
+        ("[X-Fleet]\nMachineID=\u{200b}ab\n", "a:2 invisible"),
+        ("[X-Fleet]\nSpread=a\\\n\u{202e}b\n", "a:3 invisible"),
+        ("[X-Fleet]\nMachineMetadata=zone=a # east\n", "a:2 comment"),
+        ("[X-Fleet]\nMachineOf=\"a.service\"\t;b\n", "a:2 comment"),
+        ("[X-Fleet]\nMachineMetadata=\"a=b #1\" \"c=d#2\"\n", ""),
+        ("[X-Fleet]\nMachineMetadata=city=Zu\u{308}rich-東京\n", ""),
+        ("[X-Fleet]\nConflicts=a* \\\n# b\u{a0}\n c*\n", ""),
+        ("\n; One\n[Unit]\nDescription=No. #1\u{a0}\n", ""),
+    ] {
+        for text in [
+            text.to_owned(),
+            format!("\u{feff}{}", text.replace('\n', "\r\n")),
+        ] {
+            let notes = brief(lint::line_notes("a", text.as_bytes()));
+            assert_eq!(notes.concat(), expected, "{text:?}");
+        }
+    }
+}
+
+#[test]
+fn local_data_draws_a_note_unless_something_keeps_the_unit_in_place() {
+    let db = |rules: &str| format!("{SLEEP}StateDirectory=db\n[X-Fleet]\n{rules}\n");
+    for (rules, other, moves) in [
+        ("", ("b.service", SLEEP), true),
+        ("Failover=fenced", ("b.service", SLEEP), true),
+        (
+            "MachineOf=b.service",
+            ("b.service", "[X-Fleet]\nGlobal=true"),
+            true,
+        ),
+        ("Failover=no", ("b.service", SLEEP), false),
+        ("MachineID=abc", ("b.service", SLEEP), false),
+        ("Global=true", ("b.service", SLEEP), false),
+        (
+            "MachineOf=b.service",
+            ("b.service", "[X-Fleet]\nFailover=no"),
+            false,
+        ),
+        ("", ("db.timer", "[X-Fleet]\nMachineID=abc"), false),
+        ("", ("db.timer", "[X-Fleet]\nGlobal=true"), false),
+    ] {
+        let notes = noted(&[("db.service", &db(rules)), other]).concat();
+        let expected = if moves { "db.service:3 local-data" } else { "" };
+        assert_eq!(notes, expected, "{rules} {other:?}");
+    }
+    let each = ("db@.service", &*db(""));
+    assert_eq!(noted(&[each]), ["db@.service:3 local-data"]);
+    let socket = ("db.socket", "[Socket]\nAccept=yes\n[X-Fleet]\nFailover=no");
+    assert_eq!(noted(&[each, socket]), [""; 0]);
+}
+
+#[test]
+fn a_part_that_may_be_away_from_its_target_draws_a_note() {
+    for (of_part, of_target, apart) in [
+        ("", "", true),
+        ("Global=true", "", true),
+        ("MachineID=a", "MachineID=b", true),
+        ("Instances=2", "MachineOf=web@1.service", true),
+        ("Instances=1", "MachineOf=web@1.service", false),
+        ("MachineOf=shop.target", "", false),
+        ("MachineID=a", "MachineID=a", false),
+        ("", "Global=true", false),
+    ] {
+        let part = format!("[Unit]\nPartOf=shop.target own.target\n[X-Fleet]\n{of_part}");
+        let target = format!("[X-Fleet]\n{of_target}");
+        let notes = noted(&[("web@.service", &part), ("shop.target", &target)]);
+        let expected = if apart { "web@.service:2 part-of" } else { "" };
+        assert_eq!(notes.concat(), expected, "{of_part} {of_target}");
+    }
+}
+
+#[test]
+fn instances_that_stop_together_draw_a_note() {
+    let required = "[Install]\nRequiredBy=shop.target";
+    for (of_web, of_target, together) in [
+        (&*format!("PartOf=shop.target\n{required}"), "", true),
+        (
+            "BindsTo=shop.target",
+            "Requires=web@a.service web@b.service",
+            true,
+        ),
+        (
+            required,
+            "PropagatesStopTo=web@1.service web@2.service",
+            true,
+        ),
+        ("Requires=web@1.service", "", true),
+        (required, "", false),
+        (
+            "PartOf=shop.target\n[Install]\nWantedBy=shop.target",
+            "",
+            false,
+        ),
+        (
+            "PartOf=shop@%i.target\n[Install]\nRequiredBy=shop@.target",
+            "",
+            false,
+        ),
+        (
+            &format!("PartOf=shop.target\n{required}\n[X-Fleet]\nInstances=2\nUpdateBatch=2"),
+            "",
+            false,
+        ),
+    ] {
+        let web = format!("[Unit]\n{of_web}");
+        let target = format!("[Unit]\n{of_target}\n[X-Fleet]\nGlobal=true");
+        let notes = noted(&[("web@.service", &web), ("shop.target", &target)]);
+        let checks = Vec::from_iter(notes.iter().filter_map(|it| it.split(' ').nth(1)));
+        assert_eq!(
+            checks.concat(),
+            if together { "stops-together" } else { "" },
+            "{web}{target}"
+        );
+    }
 }

@@ -1,8 +1,13 @@
 //! Reads local unit files.
 
+use crate::client::Units;
+use crate::deploy::directory::link::{self, Meaning};
 use crate::units::Argument;
 use anyhow::{Result, anyhow, ensure};
-use fleet_model::{UnitFile, limits};
+use fleet_model::lint::{self, Finding};
+use fleet_model::{UnitFile, UnitName, limits};
+use std::cell::RefCell;
+use std::collections::BTreeSet;
 use std::fs::{self, File};
 use std::io::{ErrorKind, Read};
 use std::path::{Path, PathBuf};
@@ -10,8 +15,8 @@ use std::path::{Path, PathBuf};
 /// Comments do not count towards the limit on a unit's text, so a file may be larger than that.
 const LARGEST_FILE: usize = 16 * limits::UNIT_TEXT;
 
-/// The parsed file; `None` if there is none.
-pub fn read(path: &Path) -> Result<Option<UnitFile>> {
+/// `None` if there is no such file.
+pub fn bytes(path: &Path) -> Result<Option<Vec<u8>>> {
     let file = match File::open(path) {
         Ok(file) => file,
         Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) => {
@@ -26,12 +31,57 @@ pub fn read(path: &Path) -> Result<Option<UnitFile>> {
         "the file is too large: a unit's text is limited to {} KiB",
         limits::UNIT_TEXT / 1024
     );
-    UnitFile::parse(&bytes)
-        .map(Some)
-        .map_err(|error| match error.line {
+    Ok(Some(bytes))
+}
+
+/// Reads unit files, and remembers the lines that it drops from them.
+#[derive(Default)]
+pub struct Reader {
+    dropped: RefCell<BTreeSet<Finding>>,
+}
+
+impl Reader {
+    /// The parsed file; `None` if there is none.
+    pub fn read(&self, path: &Path) -> Result<Option<UnitFile>> {
+        ensure!(
+            !link::is_mask(path),
+            "it is masked by a link to /dev/null; remove the link, or leave the unit out"
+        );
+        let Some(bytes) = bytes(path)? else {
+            return Ok(None);
+        };
+        let file = UnitFile::parse(&bytes).map_err(|error| match error.line {
             Some(line) => anyhow!("{}:{line}: {error}", path.display()),
             None => error.into(),
-        })
+        })?;
+        let dropped = lint::dropped_lines(&path.display().to_string(), &bytes);
+        self.dropped.borrow_mut().extend(dropped);
+        Ok(Some(file))
+    }
+
+    pub fn warnings(self) -> impl Iterator<Item = String> {
+        let dropped = self.dropped.into_inner().into_iter();
+        dropped.map(|it| format!("WARNING: {}: {}", it.place(), it.message))
+    }
+}
+
+/// The unit that the argument is an alias of, by a link among the local files. A unit of the
+/// cluster keeps its name, whatever the files say.
+pub fn aliased(argument: &Argument, cluster: &Units) -> Option<UnitName> {
+    let name = Some(&argument.name).filter(|name| !cluster.contains_key(*name))?;
+    let has_file = argument.path_of(name).symlink_metadata().is_ok();
+    let file = name
+        .template()
+        .filter(|_| !has_file)
+        .unwrap_or_else(|| name.clone());
+    match (
+        link::meaning(&argument.path_of(&file), &file),
+        name.instance(),
+    ) {
+        (Meaning::Alias(own), Some(instance)) => own.with_instance(instance).ok(),
+        (Meaning::Alias(own), None) => Some(own),
+        _ => None,
+    }
 }
 
 /// The directories of drop-ins that lie beside the unit's file or its template's.

@@ -7,7 +7,7 @@ mod progress;
 mod report;
 mod wait;
 
-pub use local::read as read_unit_file;
+pub use local::bytes as read_unit_bytes;
 pub use progress::Progress;
 pub use report::place;
 
@@ -76,7 +76,11 @@ fn prepare(client: &Client, verb: Verb, create: &Create) -> Result<decide::Decis
             refuse_directory(typed)?;
         }
     }
-    let mut decision = decide::decide(verb, create.replace, &arguments, &cluster, &local::read)?;
+    let (arguments, cluster) = follow_aliases(client, arguments, cluster)?;
+    let reader = local::Reader::default();
+    let read = |path: &Path| reader.read(path);
+    let mut decision = decide::decide(verb, create.replace, &arguments, &cluster, &read)?;
+    decision.warnings.extend(reader.warnings());
     // A unit that keeps the cluster's text also keeps the drop-ins that it was applied with.
     let with_text = decision.changes.iter().filter(|it| it.options.is_some());
     let with_text: BTreeSet<_> = with_text.map(|change| &change.name).collect();
@@ -89,6 +93,26 @@ fn prepare(client: &Client, verb: Verb, create: &Create) -> Result<decide::Decis
         )
     }));
     Ok(decision)
+}
+
+/// Puts in each alias's place the unit that it stands for, and adds what the cluster has of that.
+fn follow_aliases(
+    client: &Client,
+    mut arguments: Vec<Argument>,
+    mut cluster: Units,
+) -> Result<(Vec<Argument>, Units)> {
+    let mut more = Vec::new();
+    for argument in &mut arguments {
+        if let Some(own) = local::aliased(argument, &cluster) {
+            out::note(format_args!("{} is an alias of {own}", argument.name));
+            argument.name = own;
+            more.extend(argument.sources());
+        }
+    }
+    if !more.is_empty() {
+        cluster.extend(lookup(client, more)?);
+    }
+    Ok((arguments, cluster))
 }
 
 fn refuse_directory(typed: &str) -> Result<()> {
@@ -124,8 +148,23 @@ pub fn lower(client: &Client, verb: Verb, lower: &Lower) -> Result<ExitCode> {
         arguments.iter().flat_map(Argument::readings).collect(),
     )
     .with_context(failed)?;
+    let settle = |argument: Argument| argument.settle(&cluster, Path::is_symlink);
+    let arguments = Vec::from_iter(arguments.into_iter().map(settle));
+    let (arguments, cluster) = match verb {
+        Verb::Destroy => (arguments, cluster),
+        _ => follow_aliases(client, arguments, cluster).with_context(failed)?,
+    };
+    // Whoever destroys an alias may mean a second copy that has gone already.
+    for argument in arguments.iter().filter(|_| verb == Verb::Destroy) {
+        if let Some(own) = local::aliased(argument, &cluster) {
+            let alias = &argument.name;
+            out::warn(format_args!(
+                "{alias} is an alias of {own}; to destroy that, name it"
+            ));
+        }
+    }
     let mut seen = BTreeSet::new();
-    let names = arguments.iter().map(|argument| argument.name_in(&cluster));
+    let names = arguments.into_iter().map(|argument| argument.name);
     let changes = names.filter(|name| seen.insert(name.clone()));
     let changes = changes
         .map(|name| Change {

@@ -1,6 +1,7 @@
 //! `apply`, `scale`, `rollback` and `history`.
 
-mod directory;
+pub mod directory;
+mod review;
 mod rollout;
 mod show;
 
@@ -60,6 +61,9 @@ pub struct Apply {
     /// Let --prune destroy units although the directory has none, or draws warnings
     #[arg(long, requires = "prune")]
     force: bool,
+    /// Apply nothing if there is a warning, a note, or any other finding of `lint`
+    #[arg(long)]
+    strict: bool,
     /// The name that owns the units [default: the directory's]
     #[arg(long)]
     name: Option<String>,
@@ -94,19 +98,13 @@ pub fn apply(
         directory,
         prune,
         force,
+        strict,
         name,
         how,
     }: Apply,
 ) -> Result<ExitCode> {
     how.check()?;
-    let read = directory::read(&directory).map_err(|error| match error.downcast() {
-        Ok(directory::Invalid(lines)) => {
-            lines.iter().for_each(out::note);
-            anyhow::anyhow!("Nothing was applied; correct the files named above")
-        }
-        Err(other) => other,
-    })?;
-    read.warnings.iter().for_each(out::warn);
+    let read = review::read(&directory, strict)?;
     let shown = directory.display();
     ensure!(
         force || !read.units.is_empty(),
@@ -120,6 +118,9 @@ pub fn apply(
         .or_else(|| Some(directory.canonicalize().ok()?.file_name()?.to_owned()));
     let name = name.or_else(|| own?.into_string().ok());
     let name = name.with_context(|| format!("{shown} has no usable name; give one with --name"))?;
+    if !prune {
+        review::warn_of_taken_aliases(client, &read).context("Error applying the directory")?;
+    }
     let mut request = deploy::Apply {
         name,
         units: read.units,
@@ -133,7 +134,7 @@ pub fn apply(
             .context("Error applying the directory")
     };
     // A misnamed file, or a mistyped `Instances=`, looks like one that was removed.
-    if prune && !force && !how.dry_run && !read.warnings.is_empty() {
+    if prune && !force && !how.dry_run && !read.report.warnings.is_empty() {
         let changes = send("/apply", true)?.changes;
         if let Some(Change { name, .. }) = changes.iter().find(|it| it.action == Action::Destroy) {
             bail!(

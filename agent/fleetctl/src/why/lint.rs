@@ -1,98 +1,199 @@
-//! `lint`: finds the files, and leaves the judging to the model.
+//! `lint`: leaves the judging to the model and to the code of `apply`.
 
+mod files;
+
+use crate::deploy::directory::{self, Aliases, Directory, link};
 use crate::format::{self, Format, Tone};
 use crate::units::shared_drop_in_stems;
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
+use files::{Asked, cannot_read, files_in, find, is_drop_in, misnamed, read, unit_of};
 use fleet_model::lint::{self, Finding, Source};
-use fleet_model::{UnitName, limits};
+use fleet_model::{deploy, limits};
+use serde::Serialize;
 use std::collections::{BTreeMap, BTreeSet};
-use std::fs::{self, File};
-use std::io::Read;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
-
-/// Comments do not count towards a unit's limit, so a file may be somewhat larger.
-const FILE_BYTES: usize = 16 * limits::UNIT_TEXT;
 
 #[derive(Debug, clap::Args)]
 pub struct Lint {
     /// Unit files, drop-ins, or directories of them
     #[arg(value_name = "PATH", required = true, value_hint = clap::ValueHint::AnyPath)]
     paths: Vec<PathBuf>,
+    /// Exit with 1 on a note too
+    #[arg(long)]
+    strict: bool,
     #[command(flatten)]
     format: Format,
 }
 
+/// A finding, and whether it is only a note.
+#[derive(PartialEq, Eq, PartialOrd, Ord, Serialize)]
+struct Line {
+    #[serde(flatten)]
+    finding: Finding,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    note: bool,
+}
+
 pub fn lint(args: &Lint) -> Result<ExitCode> {
-    // Each directory of units, with the files in it that were asked about.
-    let mut asked: BTreeMap<PathBuf, BTreeSet<PathBuf>> = BTreeMap::new();
-    let mut findings: Vec<Finding> = Vec::new();
+    let (mut asked, mut lines) = (BTreeMap::new(), Vec::new());
     for path in &args.paths {
-        let mut files = Vec::new();
-        if fs::metadata(path)
-            .with_context(|| cannot_read(path))?
-            .is_dir()
-        {
-            walk(path, &mut files)?;
-        } else {
-            files.extend(name_in(path).map(|_| path.clone()));
-        }
-        ensure!(
-            !files.is_empty(),
-            "Found no unit file at {}; give files such as web.service or web.service.d/10-port.conf, or their directory",
-            path.display()
-        );
-        for file in files {
-            if let Some(finding) = misnamed(&file) {
-                findings.push(finding);
-                continue;
-            }
-            let depth = if is_drop_in(&file) { 2 } else { 1 };
-            let directory = file.ancestors().nth(depth).unwrap_or(Path::new(""));
-            asked.entry(directory.to_owned()).or_default().insert(file);
-        }
+        lines.extend(find(path, &mut asked)?.into_iter().map(fault));
     }
-    for (directory, files) in &asked {
-        findings.extend(judge(directory, files)?);
+    for (path, what) in &asked {
+        // Whatever lies below a directory of units, that directory can be applied.
+        let has_units = |it: &Asked| it.whole && it.files.iter().any(|file| !is_drop_in(file));
+        let mut above = path.ancestors().skip(1).filter_map(|it| asked.get(it));
+        lines.extend(judge(path, what, !what.named && above.any(has_units))?);
     }
     if args.format.is_json() {
-        format::json(&findings)?;
+        format::json(&lines)?;
     } else {
-        for Finding {
-            file,
-            line,
-            check,
-            message,
-        } in &findings
-        {
-            let line: String = line.iter().map(|line| format!(":{line}")).collect();
+        for Line { finding, note } in &lines {
+            let Finding { check, message, .. } = finding;
+            let note = if *note { " note:" } else { "" };
             format::line(
                 "",
                 Tone::Strong,
-                format_args!("{file}{line}:"),
-                format_args!(" {message} [{check}]"),
+                format_args!("{}:", finding.place()),
+                format_args!("{note} {message} [{check}]"),
             );
         }
     }
-    Ok(crate::out::exit_code(findings.is_empty()))
+    let passes = |line: &Line| line.note && !args.strict;
+    Ok(crate::out::exit_code(lines.iter().all(passes)))
+}
+
+/// What `lint` fails a directory for that `apply` has read without a refusal.
+pub fn mistakes_in(path: &Path, read: &Directory) -> Result<Vec<Finding>> {
+    mistakes(path, &files_in(path), Some(read))
+}
+
+fn fault(finding: Finding) -> Line {
+    let note = false;
+    Line { finding, note }
+}
+
+fn note(finding: Finding) -> Line {
+    let note = true;
+    Line { finding, note }
+}
+
+/// In a subfolder that `apply` ignores, what only `apply` would refuse is a note.
+fn judge(path: &Path, asked: &Asked, is_ignored: bool) -> Result<Vec<Line>> {
+    let read = (!directory::holds_dependencies(path)).then(|| directory::read(path).ok());
+    let read = read
+        .flatten()
+        .map(|read| match asked.whole && !asked.files.is_empty() {
+            true => read.with_subfolders(path),
+            false => read,
+        });
+    let files = with_aliased(path, &asked.files, read.as_ref());
+    let mistakes = mistakes(path, &files, read.as_ref())?;
+    let mut lines = Vec::new();
+    if let Some(mut read) = read {
+        let units = BTreeSet::from_iter(files.iter().filter(|it| !is_drop_in(it)));
+        let is_asked = |it: &Finding| {
+            let file = Path::new(&it.file);
+            let unit = unit_of(file).map(|unit| path.join(unit));
+            asked.whole || files.contains(file) || unit.is_some_and(|it| units.contains(&it))
+        };
+        if asked.whole && read.report.refusals.is_empty() {
+            lines.extend(without_units(path, &read).filter(|_| asked.named));
+            (read.report.refusals).extend(refused_by_any_cluster(path, &read));
+        }
+        let report = read.report;
+        let is_news = |it: &Finding| {
+            let is_misnamed = it.check == "name" && misnamed(Path::new(&it.file)).is_some();
+            !is_misnamed && !mistakes.iter().any(|known| says_the_same(known, it))
+        };
+        let refusals = report.refusals.into_iter().filter(is_news);
+        lines.extend(refusals.map(if is_ignored { note } else { fault }));
+        lines.extend(report.ignored.into_iter().chain(report.notes).map(note));
+        lines.retain(|line| is_asked(&line.finding));
+    }
+    lines.extend(mistakes.into_iter().map(fault));
+    lines.sort();
+    Ok(lines)
+}
+
+fn says_the_same(known: &Finding, refusal: &Finding) -> bool {
+    Path::new(&known.file) == Path::new(&refusal.file)
+        && (known.message == refusal.message || known.check == "empty")
+}
+
+/// Only a note for a directory of directories, which `lint` takes though `apply` does not.
+fn without_units(path: &Path, read: &Directory) -> Option<Line> {
+    let message = "it has no unit of its own, so apply would refuse it; apply a directory that \
+                   holds unit files";
+    let line = Line {
+        finding: Finding::new(path.display(), None, "no-units", message.into()),
+        note: read.masked.is_empty(),
+    };
+    read.units.is_empty().then_some(line)
+}
+
+/// What the agent refuses only once it has the whole directory.
+fn refused_by_any_cluster(path: &Path, read: &Directory) -> Option<Finding> {
+    let request = deploy::Apply {
+        name: "lint".into(),
+        units: read.units.clone(),
+        prune: false,
+        dry_run: true,
+    };
+    let why = match serde_json::to_vec(&request).ok()?.len() > limits::REQUEST_BODY {
+        true => format!(
+            "as one request its units exceed the limit of {} MiB; use several directories",
+            limits::REQUEST_BODY >> 20
+        ),
+        false => fleet_planner::deploy::check_alone(request)
+            .err()?
+            .to_string(),
+    };
+    Some(Finding::new(path.display(), None, "rules", why))
+}
+
+/// To ask about an alias is to ask about the file of its unit.
+fn with_aliased(
+    path: &Path,
+    files: &BTreeSet<PathBuf>,
+    read: Option<&Directory>,
+) -> BTreeSet<PathBuf> {
+    let aliased = files
+        .iter()
+        .filter(|it| !is_drop_in(it))
+        .filter_map(|file| {
+            let own = read?.aliases.links.get(&unit_of(file)?)?;
+            let names = [own.clone()].into_iter().chain(own.template());
+            names.map(|name| path.join(name)).find(|it| it.exists())
+        });
+    aliased.chain(files.iter().cloned()).collect()
 }
 
 /// The directory's other files are read too, since they say which units are fleet's.
-fn judge(directory: &Path, asked: &BTreeSet<PathBuf>) -> Result<Vec<Finding>> {
+fn mistakes(
+    directory: &Path,
+    asked: &BTreeSet<PathBuf>,
+    as_applied: Option<&Directory>,
+) -> Result<Vec<Finding>> {
+    let none = Aliases::default();
+    let aliases = as_applied.map_or(&none, |it| &it.aliases);
+    let refusals = as_applied.iter().flat_map(|it| &it.report.refusals);
+    let refused = BTreeSet::from_iter(refusals.map(|it| Path::new(&it.file)));
     let mut files = asked.clone();
-    for path in entries(directory).unwrap_or_default() {
-        match path.extension().is_some_and(|extension| extension == "d") {
-            true => files.extend(entries(&path).unwrap_or_default()),
-            false => drop(files.insert(path)),
-        }
-    }
+    files.extend(files_in(directory));
     let units: BTreeSet<_> = asked
         .iter()
         .filter(|path| !is_drop_in(path))
         .filter_map(|path| unit_of(path))
         .collect();
     let (mut sources, mut reported) = (Vec::new(), BTreeSet::new());
-    let own = Vec::from_iter(files.iter().filter_map(|path| Some((path, unit_of(path)?))));
+    let own = Vec::from_iter(files.iter().filter_map(|path| {
+        let name = unit_of(path)?;
+        let unit = aliases.unit(&name);
+        let is_file = unit == name && !link::is_mask(path);
+        (is_drop_in(path) || is_file).then_some((path, unit))
+    }));
     // A shared drop-in is judged as part of each unit, whose own drop-ins come later and win.
     let mut shared = Vec::new();
     for (_, unit) in own.iter().filter(|(path, _)| !is_drop_in(path)) {
@@ -110,8 +211,12 @@ fn judge(directory: &Path, asked: &BTreeSet<PathBuf>) -> Result<Vec<Finding>> {
     for (path, unit) in shared.into_iter().chain(own) {
         let wanted = asked.contains(path) || units.contains(&unit);
         let bytes = match read(path) {
-            Err(_) if !wanted => continue,
+            Err(_) if !wanted || refused.contains(path.as_path()) => continue,
             bytes => bytes.with_context(|| cannot_read(path))?,
+        };
+        let bytes = match str::from_utf8(&bytes) {
+            Ok(text) if !aliases.links.is_empty() => aliases.rename_words(text).into(),
+            _ => bytes,
         };
         let file = path.display().to_string();
         reported.extend(wanted.then(|| file.clone()));
@@ -125,83 +230,4 @@ fn judge(directory: &Path, asked: &BTreeSet<PathBuf>) -> Result<Vec<Finding>> {
     let mut findings = lint::check(&sources);
     findings.retain(|finding| reported.contains(&finding.file));
     Ok(findings)
-}
-
-/// Follows no link to a directory but that of drop-ins, so that it cannot go round in a circle.
-fn walk(directory: &Path, files: &mut Vec<PathBuf>) -> Result<()> {
-    for path in entries(directory).with_context(|| cannot_read(directory))? {
-        if !path.is_dir() {
-            files.extend(name_in(&path).is_some().then_some(path));
-        } else if !path.is_symlink() {
-            walk(&path, files)?;
-        } else if path.extension().is_some_and(|extension| extension == "d") {
-            let inside = entries(&path).with_context(|| cannot_read(&path))?;
-            files.extend(
-                inside
-                    .into_iter()
-                    .filter(|path| is_drop_in(path) && unit_of(path).is_some()),
-            );
-        }
-    }
-    Ok(())
-}
-
-/// Without hidden ones.
-fn entries(directory: &Path) -> std::io::Result<Vec<PathBuf>> {
-    let mut paths = Vec::new();
-    for entry in fs::read_dir(Path::new(".").join(directory))? {
-        let name = entry?.file_name();
-        paths.extend((!name.as_encoded_bytes().starts_with(b".")).then(|| directory.join(name)));
-    }
-    Ok(paths)
-}
-
-fn is_drop_in(path: &Path) -> bool {
-    path.extension()
-        .is_some_and(|extension| extension == "conf")
-}
-
-/// The unit that a file is, or is a drop-in of.
-fn unit_of(path: &Path) -> Option<UnitName> {
-    name_in(path)?.parse().ok()
-}
-
-fn misnamed(path: &Path) -> Option<Finding> {
-    let name = name_in(path)?;
-    let error = name.parse::<UnitName>().err()?;
-    Some(Finding {
-        file: path.display().to_string(),
-        line: None,
-        check: "name",
-        message: format!("{name:?} cannot be a unit's name: {error}"),
-    })
-}
-
-/// The part of the path that is meant as a unit's name, valid or not.
-fn name_in(path: &Path) -> Option<&str> {
-    let name = match is_drop_in(path) {
-        true => path.parent()?.file_name()?.to_str()?.strip_suffix(".d")?,
-        false => path.file_name()?.to_str()?,
-    };
-    let (_, kind) = name.rsplit_once('.')?;
-    lint::KINDS.contains(&kind).then_some(name)
-}
-
-fn read(path: &Path) -> Result<Vec<u8>> {
-    // Opening a FIFO would wait for ever.
-    ensure!(fs::metadata(path)?.is_file(), "it is not a regular file");
-    let mut bytes = Vec::new();
-    File::open(path)?
-        .take(FILE_BYTES as u64 + 1)
-        .read_to_end(&mut bytes)?;
-    ensure!(
-        bytes.len() <= FILE_BYTES,
-        "it is far over the limit on a unit's text, {} KiB",
-        limits::UNIT_TEXT >> 10
-    );
-    Ok(bytes)
-}
-
-fn cannot_read(path: &Path) -> String {
-    format!("Cannot read {}", path.display())
 }

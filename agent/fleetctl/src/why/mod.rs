@@ -10,4 +10,4 @@ pub use events::{Events, events};
 pub use explain::{Explain, explain, status_as_json};
 pub use health::{Health, health};
 pub use journal::{can_merge, merged};
-pub use lint::{Lint, lint};
+pub use lint::{Lint, lint, mistakes_in};

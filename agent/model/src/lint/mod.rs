@@ -1,12 +1,21 @@
 //! Mistakes in unit files that systemd and fleet accept in silence, or refuse only later.
+//!
+//! [`check`] finds those that fail `lint`. A *note* is about files that work, and fails nothing
+//! unless the user asks for that.
 
 mod file;
+mod layout;
+mod lines;
+mod notes;
 mod units;
 
+pub use lines::{dropped_lines, line_notes};
+pub use notes::unit_notes;
 pub use units::KINDS;
 
 use crate::UnitName;
 use serde::Serialize;
+use std::fmt::Display;
 
 /// A unit file or a drop-in.
 pub struct Source {
@@ -41,11 +50,30 @@ pub fn check(sources: &[Source]) -> Vec<Finding> {
 
 impl Source {
     fn finding(&self, line: Option<usize>, check: &'static str, message: String) -> Finding {
-        Finding {
-            file: self.file.clone(),
+        Finding::new(&self.file, line, check, message)
+    }
+}
+
+impl Finding {
+    pub fn new(
+        file: impl Display,
+        line: Option<usize>,
+        check: &'static str,
+        message: String,
+    ) -> Self {
+        Self {
+            file: file.to_string(),
             line,
             check,
             message,
+        }
+    }
+
+    /// `FILE` or `FILE:LINE`.
+    pub fn place(&self) -> String {
+        match self.line {
+            Some(line) => format!("{}:{line}", self.file),
+            None => self.file.clone(),
         }
     }
 }

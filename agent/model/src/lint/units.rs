@@ -105,7 +105,7 @@ fn concrete(name: &UnitName) -> UnitName {
 }
 
 /// The name as a template would write it.
-fn shown(other: &UnitName, written: &UnitName) -> String {
+pub(super) fn shown(other: &UnitName, written: &UnitName) -> String {
     match written.is_template() && other.instance() == Some(INSTANCE) {
         true => format!("{}@%i.{}", other.prefix(), other.kind()),
         false => other.to_string(),

@@ -4,6 +4,9 @@ use super::syntax::SECTION_MAX;
 use crate::limits;
 use std::fmt;
 
+pub const INCLUDE_ADVICE: &str =
+    "systemd no longer reads .include; copy that file's settings into this one, or into a drop-in";
+
 /// Displays as the cause and the fix. The caller puts the file and the line in front.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{fault}")]
@@ -35,6 +38,8 @@ pub(super) enum Fault {
         "{0} has no \"=\"; write Name=Value, or end the line before it in a backslash, with no blank after that, to continue it"
     )]
     NoAssignment(Excerpt),
+    #[error("{INCLUDE_ADVICE}")]
+    Include,
     #[error(
         "the value of {0} has a raw newline or carriage return; send one option for each line, or put a backslash before each newline"
     )]

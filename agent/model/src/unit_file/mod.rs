@@ -4,6 +4,7 @@ mod error;
 mod syntax;
 mod text;
 
+pub(crate) use error::INCLUDE_ADVICE;
 pub use error::ParseError;
 pub use text::{Hash, UnitText};
 
@@ -51,6 +52,11 @@ impl UnitFile {
         bytes: &[u8],
     ) -> impl Iterator<Item = (usize, Result<UnitOption, ParseError>)> {
         syntax::located(bytes)
+    }
+
+    /// Each line before the first section that is no comment, with its number. None is stored.
+    pub(crate) fn preamble(bytes: &[u8]) -> impl Iterator<Item = (usize, String)> {
+        syntax::preamble(bytes)
     }
 
     /// The line of a setting that is passed over for want of a section, and what to say of it.

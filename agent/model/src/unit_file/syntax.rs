@@ -48,12 +48,16 @@ pub(super) fn located(
     )
 }
 
-/// The line of the first assignment that comes before any section.
-pub(super) fn stray(bytes: &[u8]) -> Option<usize> {
+/// What comes before any section, by line.
+pub(super) fn preamble(bytes: &[u8]) -> impl Iterator<Item = (usize, String)> {
     statements(bytes)
         .take_while(|it| !it.text.trim_start_matches(BLANKS).starts_with('['))
-        .find(|it| assignment("Unit", &it.text).is_ok())
-        .map(|it| it.line)
+        .map(|it| (it.line, it.text))
+}
+
+/// The line of the first assignment that comes before any section.
+pub(super) fn stray(bytes: &[u8]) -> Option<usize> {
+    preamble(bytes).find_map(|(line, text)| assignment("Unit", &text).is_ok().then_some(line))
 }
 
 fn header(text: &str) -> Result<&str, Fault> {
@@ -67,7 +71,10 @@ fn header(text: &str) -> Result<&str, Fault> {
 fn assignment(section: &str, text: &str) -> Result<UnitOption, Fault> {
     let (name, value) = text
         .split_once('=')
-        .ok_or_else(|| Fault::NoAssignment(text.into()))?;
+        .ok_or_else(|| match text.starts_with(".include") {
+            true => Fault::Include,
+            false => Fault::NoAssignment(text.into()),
+        })?;
     let name = name.trim_matches(BLANKS);
     check_name(name)?;
     if section.is_empty() {

@@ -1,10 +1,12 @@
 //! What `apply`, `scale` and `rollback` do to the units' records.
 
+mod alone;
 mod expand;
 mod history;
 mod report;
 mod request;
 
+pub use alone::check_alone;
 pub use expand::family;
 pub use fleet_model::TRIGGER_DROP_IN;
 pub use history::Versions;

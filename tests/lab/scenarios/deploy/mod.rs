@@ -1,6 +1,7 @@
 //! `apply`, rollouts, and the tutorial.
 
 mod apply;
+mod names;
 mod rollout;
 mod tutorial;
 

@@ -1,5 +1,6 @@
 //! One validator for every way in, whose directory a unit belongs to, and units at the limits.
 
+mod lint;
 mod ownership;
 mod size;
 mod ways_in;

@@ -1,0 +1,192 @@
+//! Sorts the entries of a directory into units, drop-ins, aliases, masks and the rest.
+
+use super::aliases::Aliases;
+use super::link::{self, Meaning};
+use super::report::Report;
+use crate::change::read_unit_bytes;
+use anyhow::{Context, Result};
+use fleet_model::lint::{self, Finding, KINDS, Source};
+use fleet_model::{DropIns, UnitFile, UnitName, UnitText};
+use std::collections::{BTreeMap, BTreeSet};
+use std::fs;
+use std::path::{Path, PathBuf};
+
+#[derive(Default)]
+pub struct Listing {
+    pub texts: BTreeMap<UnitName, UnitText>,
+    /// The files that `texts` were read from.
+    pub sources: Vec<Source>,
+    /// By the name of their directory, without its `.d`.
+    pub drop_ins: BTreeMap<String, DropIns>,
+    pub aliases: Aliases,
+    pub masked: BTreeSet<UnitName>,
+    pub report: Report,
+}
+
+impl Listing {
+    pub fn read(directory: &Path) -> Result<Self> {
+        let mut listing = Self::default();
+        for (name, path) in entries(directory)? {
+            let (stem, kind) = name.rsplit_once('.').unwrap_or_default();
+            if KINDS.contains(&kind) {
+                listing.add_unit(&name, &path);
+            } else if kind == "d" && has_type(stem) {
+                listing.add_drop_ins(stem, &path);
+            } else if let Some(advice) = near_miss(&name, &path) {
+                listing.report.ignore(&path, &advice);
+            }
+        }
+        // `a@x -> b@` names `b@x`, which needs no file of its own.
+        for alias in Vec::from_iter(listing.aliases.links.keys().cloned()) {
+            let own = listing.aliases.unit(&alias);
+            let is_alias = listing.aliases.links.contains_key(&own);
+            if !is_alias && !listing.aliases.files.contains(&own) && !listing.masked.contains(&own)
+            {
+                listing.add_file(own, &directory.join(&alias));
+            }
+        }
+        listing.move_drop_ins_of_aliases();
+        Ok(listing)
+    }
+
+    fn add_unit(&mut self, name: &str, path: &Path) {
+        let name: UnitName = match name.parse() {
+            Ok(name) => name,
+            Err(error) => return self.report.refuse(path, None, "name", error),
+        };
+        match link::meaning(path, &name) {
+            Meaning::Mask => drop(self.masked.insert(name)),
+            Meaning::Alias(own) => drop(self.aliases.links.insert(name, own)),
+            Meaning::File => self.add_file(name, path),
+            Meaning::Copy(other) => {
+                let message = format!(
+                    "it links to {other}, but systemd does not let it be an alias of that, so it \
+                     is a unit of its own with the same text; if that is meant, copy the file"
+                );
+                let note = Finding::new(path.display(), None, "link", message);
+                self.report.notes.push(note);
+                self.add_file(name, path);
+            }
+        }
+    }
+
+    fn add_file(&mut self, name: UnitName, path: &Path) {
+        self.aliases.files.insert(name.clone());
+        if let Some((text, bytes)) = self.text(path) {
+            self.sources.push(Source {
+                file: path.display().to_string(),
+                unit: name.clone(),
+                is_drop_in: false,
+                bytes,
+            });
+            self.texts.insert(name, text);
+        }
+    }
+
+    fn add_drop_ins(&mut self, stem: &str, directory: &Path) {
+        let entries = match entries(directory) {
+            Ok(entries) => entries,
+            Err(error) => return self.report.refuse(directory, None, "file", error),
+        };
+        let mut drop_ins = DropIns::new();
+        for (name, path) in entries {
+            let bare = name.strip_suffix(".txt").unwrap_or(&name);
+            if name.ends_with(".conf") {
+                // An empty drop-in hides those of its name, the machine's own too.
+                let text = match link::is_mask(&path) {
+                    true => Some(UnitText::stored("")),
+                    false => self.text(&path).map(|(text, _)| text),
+                };
+                drop_ins.extend(text.map(|text| (name, text)));
+            } else if bare.to_lowercase().ends_with(".conf") || !name.contains('.') {
+                self.report.ignore(&path, "a drop-in's name ends in .conf");
+            }
+        }
+        self.drop_ins.insert(stem.to_owned(), drop_ins);
+    }
+
+    /// An alias's drop-ins are the unit's, whose own ones of the same name win.
+    fn move_drop_ins_of_aliases(&mut self) {
+        let names = self.drop_ins.keys().filter_map(|stem| stem.parse().ok());
+        for name in Vec::<UnitName>::from_iter(names) {
+            let own = self.aliases.unit(&name);
+            if own != name
+                && let Some(mut moved) = self.drop_ins.remove(name.as_str())
+            {
+                moved.extend(self.drop_ins.remove(own.as_str()).unwrap_or_default());
+                self.drop_ins.insert(own.to_string(), moved);
+            }
+        }
+    }
+
+    /// `None` if the file is refused.
+    fn text(&mut self, path: &Path) -> Option<(UnitText, Vec<u8>)> {
+        let report = &mut self.report;
+        // Opening a FIFO would wait for ever.
+        let bytes = path.is_file().then(|| read_unit_bytes(path).transpose());
+        let bytes = (bytes.flatten())
+            .context("it is not a file, or is a link that leads to none")
+            .flatten()
+            .map_err(|error| report.refuse(path, None, "file", error))
+            .ok()?;
+        let shown = path.display().to_string();
+        report.notes.extend(lint::line_notes(&shown, &bytes));
+        let file = UnitFile::parse(&bytes)
+            .map_err(|error| report.refuse(path, error.line, "syntax", error))
+            .ok()?;
+        if let Some((line, message)) = UnitFile::stray_setting(&bytes) {
+            report.refuse(path, Some(line), "section", message);
+            return None;
+        }
+        Some((file.text(), bytes))
+    }
+}
+
+fn has_type(name: &str) -> bool {
+    let kind = name.rsplit('.').next();
+    kind.is_some_and(|kind| KINDS.contains(&kind))
+}
+
+/// Whether it is named like `multi-user.target.wants`.
+pub fn holds_dependencies(path: &Path) -> bool {
+    let name = path.file_name().unwrap_or_default().to_string_lossy();
+    let (stem, kind) = name.rsplit_once('.').unwrap_or_default();
+    matches!(kind, "wants" | "requires" | "upholds") && has_type(stem)
+}
+
+/// What to do about an entry that is ignored, if it looks as if it were meant to count.
+fn near_miss(name: &str, path: &Path) -> Option<String> {
+    if holds_dependencies(path) {
+        return Some("use Wants= or Requires= in the unit, or [Install]".into());
+    }
+    match name.strip_suffix(".d") {
+        Some(stem) if path.with_extension("service").is_file() => Some(format!(
+            "if it holds drop-ins, rename it to {stem}.service.d"
+        )),
+        _ => meant_for(name).map(|meant| format!("if it is a unit, rename it to {meant}")),
+    }
+}
+
+/// The unit name behind a suffix with capitals or swapped letters, or an editor's added `.txt`.
+fn meant_for(file: &str) -> Option<String> {
+    let letters = |word: &str| {
+        let mut letters = word.trim_end().to_ascii_lowercase().into_bytes();
+        letters.sort_unstable();
+        letters
+    };
+    let (stem, suffix) = file.strip_suffix(".txt").unwrap_or(file).rsplit_once('.')?;
+    let kind = KINDS.iter().find(|kind| letters(kind) == letters(suffix))?;
+    Some(format!("{stem}.{kind}"))
+}
+
+/// By name, without hidden files. An empty path is the working directory.
+pub fn entries(directory: &Path) -> Result<BTreeMap<String, PathBuf>> {
+    let listing = fs::read_dir(Path::new(".").join(directory))
+        .and_then(Iterator::collect::<std::io::Result<Vec<_>>>)
+        .with_context(|| format!("cannot read the directory {}", directory.display()))?;
+    let named = listing.iter().map(|entry| {
+        let name = entry.file_name();
+        (name.to_string_lossy().into_owned(), directory.join(name))
+    });
+    Ok(named.filter(|(name, _)| !name.starts_with('.')).collect())
+}

@@ -1,0 +1,113 @@
+//! Notes on whole units that are valid, but will not behave in a cluster as on one machine.
+
+use super::layout::{Layout, Member};
+use super::units::shown;
+use super::{Finding, Source};
+use crate::{Content, UnitFile, UnitName, keeps_local_data};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+
+/// For each unit, those that systemd stops along with it.
+type Stops = BTreeMap<UnitName, Vec<UnitName>>;
+
+/// `units` is what `apply` would send, and `files` are their own files, which the notes point to.
+pub fn unit_notes(units: &BTreeMap<UnitName, Content>, files: &[Source]) -> Vec<Finding> {
+    let layout = Layout::of(units);
+    let files = BTreeMap::from_iter(files.iter().map(|source| (&source.unit, source)));
+    let (mut notes, mut said) = (Vec::new(), BTreeSet::new());
+    // The instances of a template would each repeat a note.
+    let mut note = |unit: &Member, keys: &[&str], check, message| {
+        if let Some(source) = files.get(&unit.written)
+            && said.insert((unit.written.clone(), check))
+        {
+            notes.push(source.finding(line_of(source, keys), check, message));
+        }
+    };
+    let stops = stops(&layout);
+    for (name, unit) in &layout.units {
+        if keeps_local_data(name, &unit.file) && layout.is_movable(unit) {
+            note(unit, &["StateDirectory"], "local-data", local_data(unit));
+        }
+        let wholes = unit.named_by(name, "PartOf");
+        if let Some(whole) = wholes.iter().find(|it| layout.may_be_apart(unit, it)) {
+            note(unit, &["PartOf"], "part-of", part_of(unit, whole));
+        }
+        let update = &unit.rules.update;
+        let is_paced = (update.instances).is_none_or(|count| count as usize > update.batch);
+        if is_paced && let Some(chain) = chain_to_sibling(&stops, name) {
+            let keys = ["RequiredBy", "PartOf", "BindsTo", "Requires"];
+            note(unit, &keys, "stops-together", stop_together(&chain));
+        }
+    }
+    notes
+}
+
+fn line_of(source: &Source, keys: &[&str]) -> Option<usize> {
+    keys.iter().find_map(|key| {
+        let mut options = UnitFile::located(&source.bytes);
+        options.find_map(|(line, option)| (option.ok()?.name == *key).then_some(line))
+    })
+}
+
+fn local_data(unit: &Member) -> String {
+    let instead = match unit.rules.demands.move_after_failures {
+        Some(_) => " in place of MoveAfterFailures=",
+        None => "",
+    };
+    format!(
+        "StateDirectory= keeps data on one machine, and after a failover, a drain or a rebalance \
+         the unit starts on another with an empty folder; to keep it with its data, add \
+         Failover=no to [X-Fleet]{instead}"
+    )
+}
+
+fn part_of(unit: &Member, whole: &UnitName) -> String {
+    let whole = shown(whole, &unit.written);
+    let tie = match unit.rules.global || unit.rules.machine_id.is_some() {
+        true => String::new(),
+        false => format!(", or add MachineOf={whole} here"),
+    };
+    format!(
+        "PartOf={whole} works only within one machine, and this unit may be on another than \
+         {whole}, where no stop or restart of that reaches it; give {whole} Global=true{tie}"
+    )
+}
+
+fn stop_together(chain: &[&UnitName]) -> String {
+    let chain = Vec::from_iter(chain.iter().map(|name| name.as_str())).join(", then ");
+    format!(
+        "instances on one machine stop together, and so cannot roll one at a time: a stop takes \
+         down {chain}; use WantedBy= or Wants= in place of RequiredBy=, Requires= or BindsTo= \
+         between them"
+    )
+}
+
+fn stops(layout: &Layout) -> Stops {
+    let mut stops = Stops::new();
+    for (name, unit) in &layout.units {
+        let own = stops.entry(name.clone()).or_default();
+        own.extend(unit.stops(name));
+        for cause in &unit.wiring.stops_with {
+            stops.entry(cause.clone()).or_default().push(name.clone());
+        }
+    }
+    stops
+}
+
+/// The shortest way by which the instance's stop reaches another instance of its template.
+fn chain_to_sibling<'a>(stops: &'a Stops, first: &'a UnitName) -> Option<Vec<&'a UnitName>> {
+    let template = Some(first.template()?);
+    let (mut causes, mut open) = (BTreeMap::new(), VecDeque::from([first]));
+    while let Some(at) = open.pop_front() {
+        if at != first && at.template() == template {
+            let back = std::iter::successors(Some(at), |it| causes.get(it).copied());
+            return Some(Vec::from_iter(back).into_iter().rev().collect());
+        }
+        for next in stops.get(at).into_iter().flatten() {
+            if next != first && !causes.contains_key(next) {
+                causes.insert(next, at);
+                open.push_back(next);
+            }
+        }
+    }
+    None
+}
