@@ -54,6 +54,7 @@ impl Disk {
                 credentials::sweep(root, loaded.entries.iter());
             }
         }
+        credentials::mend(root, &loaded.entries);
         Ok((disk, loaded.entries))
     }
 
@@ -73,7 +74,8 @@ impl Disk {
 
     pub fn write_credentials(&mut self, entry: &Entry) -> io::Result<()> {
         let size = entry.files.values().map(|file| file.len()).sum();
-        credentials::write(&self.root, entry).inspect_err(|_| self.unwritten = Some(size))
+        let written = credentials::write(&self.root, entry).map(drop);
+        written.inspect_err(|_| self.unwritten = Some(size))
     }
 
     pub fn remove_credentials(&self, name: &UnitName) {
