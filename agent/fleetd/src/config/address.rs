@@ -1,12 +1,24 @@
 //! The address that a machine publishes when `public_ip` is not set.
 
-use std::net::Ipv4Addr;
+use nix::libc;
+use std::net::{Ipv4Addr, Ipv6Addr};
 
-/// The first global unicast IPv4 address of the default route's interface.
+/// A global unicast address of the default route's interface: IPv4 if there is one, or else IPv6.
 pub fn default_ip() -> Option<String> {
+    default_ipv4().or_else(|| {
+        let ip = default_ipv6(&table("ipv6_route")?, &table("if_inet6")?);
+        ip.map(|ip| ip.to_string())
+    })
+}
+
+fn table(name: &str) -> Option<String> {
     // Not /proc/net, which `ProcSubset=pid` hides.
-    let routes = std::fs::read("/proc/self/net/route").ok()?;
-    let routes = String::from_utf8_lossy(&routes);
+    let bytes = std::fs::read(format!("/proc/self/net/{name}")).ok()?;
+    Some(String::from_utf8_lossy(&bytes).into_owned())
+}
+
+fn default_ipv4() -> Option<String> {
+    let routes = table("route")?;
     let interface = default_interface(&routes)?;
     nix::ifaddrs::getifaddrs()
         .ok()?
@@ -34,9 +46,46 @@ fn default_interface(routes: &str) -> Option<&str> {
         .map(|(_, interface)| interface)
 }
 
+/// Of several addresses it takes the lowest, which is a public one before a unique local one.
+fn default_ipv6(routes: &str, addresses: &str) -> Option<Ipv6Addr> {
+    /// Such an address is about to go, or does not work yet.
+    const UNSTABLE: u32 = libc::IFA_F_TEMPORARY
+        | libc::IFA_F_DEPRECATED
+        | libc::IFA_F_TENTATIVE
+        | libc::IFA_F_DADFAILED;
+    const GLOBAL: &str = "00";
+    let hex = |field| u32::from_str_radix(field, 16).ok();
+
+    let defaults = routes.lines().filter_map(|line| {
+        match line.split_whitespace().collect::<Vec<_>>()[..] {
+            // A route that leads nowhere is listed under `lo`.
+            [_, "00", _, _, _, metric, _, _, _, interface] if interface != "lo" => {
+                Some((hex(metric)?, interface))
+            }
+            _ => None,
+        }
+    });
+    let (_, default) = defaults.min()?;
+    let stable =
+        addresses.lines().filter_map(
+            |line| match line.split_whitespace().collect::<Vec<_>>()[..] {
+                [ip, _, _, GLOBAL, flags, interface]
+                    if interface == default && hex(flags)? & UNSTABLE == 0 =>
+                {
+                    u128::from_str_radix(ip, 16).ok()
+                }
+                _ => None,
+            },
+        );
+    stable.min().map(Ipv6Addr::from)
+}
+
 /// Private addresses count.
 fn is_global_unicast(ip: Ipv4Addr) -> bool {
-    !(ip.is_unspecified()
+    // An IPv6-only machine has one of these for its own translator (RFC 7335).
+    let is_translated = matches!(ip.octets(), [192, 0, 0, 0..8]);
+    !(is_translated
+        || ip.is_unspecified()
         || ip.is_loopback()
         || ip.is_link_local()
         || ip.is_multicast()
@@ -61,9 +110,40 @@ mod tests {
     }
 
     #[test]
+    fn the_ipv6_address_is_a_lasting_one_on_the_default_route() {
+        let any = "0".repeat(32);
+        let route = |length, metric, interface| {
+            format!(
+                "{any} {length} {any} 00 {any} {metric} 00000001 00000000 00000003 {interface}\n"
+            )
+        };
+        let routes = [
+            route("40", "00000001", "br0"),
+            route("00", "00000002", "lo"),
+            route("00", "00000400", "wlan0"),
+            route("00", "000000ff", "eth0"),
+        ];
+        let addresses = "\
+            20010db8000000000000000000000001 03 40 00 80 wlan0\n\
+            20010db8000000000000000000000002 02 40 00 01 eth0\n\
+            20010db8000000000000000000000003 02 40 00 a0 eth0\n\
+            20010db8000000000000000000000004 02 40 00 c0 eth0\n\
+            fe800000000000000000000000000001 02 40 20 80 eth0\n";
+        assert_eq!(default_ipv6(&routes.concat(), addresses), None);
+        let addresses = format!(
+            "{addresses}fd000000000000000000000000000001 02 40 00 80 eth0\n\
+             20010db8000000000000000000000005 02 40 00 00 eth0\n"
+        );
+        let found = default_ipv6(&routes.concat(), &addresses);
+        assert_eq!(found, "2001:db8::5".parse().ok());
+        assert_eq!(default_ipv6(&routes[..2].concat(), &addresses), None);
+    }
+
+    #[test]
     fn private_addresses_count_and_local_ones_do_not() {
         assert!(is_global_unicast(Ipv4Addr::new(10, 0, 0, 2)));
         assert!(!is_global_unicast(Ipv4Addr::new(169, 254, 0, 2)));
         assert!(!is_global_unicast(Ipv4Addr::LOCALHOST));
+        assert!(!is_global_unicast(Ipv4Addr::new(192, 0, 0, 1)));
     }
 }
