@@ -3,18 +3,22 @@
 //! The agent records what the machine holds in the [`snapshot`]; [`materialize`] turns that record
 //! into unit files, at boot and on every reload.
 
+mod boot_view;
 mod durable;
 mod entry;
 mod label;
 mod materialize;
+mod mounts;
 mod name;
 pub mod snapshot;
 mod systemd;
 
+pub use boot_view::BootView;
 pub use durable::write_atomically;
 pub use entry::{Entry, Link, check_drop_in_name};
 pub use label::{Label, Start};
 pub use materialize::{Problem, add_entry, materialize};
+pub use mounts::{Location, fstab_mounts_late};
 pub use name::{NameError, UnitName};
 pub use snapshot::{Damage, Decoded};
 pub use systemd::{BOOT_TARGET, LATE_DIR, MachineUnits, is_boot_target};

@@ -1,7 +1,7 @@
 //! `fleet-generator`, which systemd runs at boot and on every reload. It always exits 0: nothing
 //! that goes wrong here is a reason to trouble the boot.
 
-use fleet_generator::{materialize, snapshot};
+use fleet_generator::{BootView, LATE_DIR, materialize, snapshot};
 use std::env;
 use std::ffi::OsString;
 use std::fmt::Display;
@@ -46,6 +46,12 @@ fn main() {
 fn generate(root: &Path, out_dir: &Path, log: fn(&dyn Display)) {
     if in_initrd(root) {
         return;
+    }
+    // A run by hand sees the mounts of a machine that is up.
+    if out_dir == Path::new(LATE_DIR)
+        && let Err(error) = BootView::record()
+    {
+        log(&format_args!("cannot note this boot's mounts: {error}"));
     }
     let snapshot = snapshot::load(root);
     if let Some(damage) = &snapshot.damage {

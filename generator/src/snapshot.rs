@@ -24,9 +24,10 @@ pub const FILE: &str = "units";
 const FORMAT: u32 = 1;
 const MAGIC: &str = "fleet-snapshot";
 const HEADER_SEED: u32 = 0;
-const USUAL_DIRECTORY: &str = "var/lib/fleet/snapshot";
+/// Relative to the root, as is the next.
+pub const USUAL_DIRECTORY: &str = "var/lib/fleet/snapshot";
 /// For machines that mount `/var` after the generators have run.
-const EARLY_DIRECTORY: &str = "etc/fleet/snapshot";
+pub const EARLY_DIRECTORY: &str = "etc/fleet/snapshot";
 
 /// All that could be read from a snapshot, and what was wrong with the rest.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]

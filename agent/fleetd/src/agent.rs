@@ -112,6 +112,10 @@ impl Agent {
         self.member.send(member::Message::Reconfigured);
     }
 
+    pub fn renamed(&self, hostname: String) {
+        self.member.send(member::Message::Renamed(hostname));
+    }
+
     /// Publishes a last report. Nothing depends on that, so a caller may stop waiting.
     pub async fn stop(self) {
         self.engine.send(engine::Message::Stop);

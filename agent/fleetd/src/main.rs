@@ -41,7 +41,8 @@ fn main() -> ExitCode {
         Some("help") => print(USAGE),
         Some("version") => print(concat!("fleetd version ", env!("CARGO_PKG_VERSION"))),
         Some("check-config") => daemon::check_settings(config.as_deref()).map_err(Into::into),
-        // fleet.service runs this one.
+        // fleet.service runs these two.
+        Some("move-snapshot") => daemon::move_snapshot(),
         Some("reload") => daemon::request_reload(),
         Some("install") => setup::install(),
         Some("uninstall") => setup::uninstall(),

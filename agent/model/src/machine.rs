@@ -81,6 +81,9 @@ pub struct Machine {
     /// It has only just joined. Its statuses are from before, and so perhaps from another boot.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub unreported: bool,
+    /// Why its generator would find no snapshot at the next boot, if it would not.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub boot_trouble: Option<String>,
 }
 
 /// The names in [`Machine::features`].

@@ -158,6 +158,8 @@ pub enum ProblemKind {
     Unknown,
     Stopping,
     Starting,
+    /// A machine's next boot would need the agent.
+    Boot,
     #[serde(other)]
     Other,
 }

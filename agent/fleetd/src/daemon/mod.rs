@@ -1,11 +1,14 @@
 //! The agent as a service: start-up, notifications, signals, and the exit when idle.
 
 mod heap;
+mod hostname;
+mod late_var;
 mod reload;
 mod sockets;
 mod start;
 mod status;
 
+pub use late_var::move_snapshot;
 pub use reload::{check as check_settings, request as request_reload};
 pub use start::{Failure, configuration};
 
@@ -15,6 +18,7 @@ use crate::ask::FloodGuard;
 use crate::log::{self, Topic};
 use crate::shared::Shared;
 use crate::systemd::Manager;
+use hostname::HostnameWatch;
 use sd_notify::NotifyState;
 use sockets::Sockets;
 use std::io::Write;
@@ -86,6 +90,7 @@ async fn serve(config_path: Option<&Path>, sockets: &Sockets) -> Result<Ending, 
     let config = configuration(config_path)?;
     log::set_verbose(config.verbosity > 0);
     let _lock = start::sole_agent()?;
+    let mut hostname = HostnameWatch::new();
     let (id, machine) = start::identity()?;
     let systemd = Manager::new(
         tokio::runtime::Handle::current(),
@@ -118,6 +123,7 @@ async fn serve(config_path: Option<&Path>, sockets: &Sockets) -> Result<Ending, 
                 trim_at.get_or_insert_with(|| Instant::now() + heap::TRIM_DELAY);
             }
             () = floods.tick() => {}
+            name = hostname.changed() => agent.renamed(name),
             () = sleep_until(trim_at.unwrap_or_else(Instant::now)), if trim_at.is_some() => {
                 trim_at = None;
                 heap::trim();

@@ -1,5 +1,6 @@
 //! What the agent finds out and opens before it can work.
 
+use super::{hostname, late_var};
 use crate::config::{Config, Loaded};
 use crate::fleet1;
 use crate::log::{self, Topic};
@@ -94,14 +95,16 @@ pub fn identity() -> Result<(MachineId, Machine), Failure> {
         Failure::Settings("/etc/machine-id has no id; run systemd-machine-id-setup".into())
     })?;
     let machine = Machine {
-        hostname: nix::unistd::gethostname()
-            .unwrap_or_default()
-            .to_string_lossy()
-            .into_owned(),
+        hostname: hostname::current(),
         version: env!("CARGO_PKG_VERSION").into(),
         boot_id: boot_id()?,
+        boot_trouble: late_var::boot_trouble(),
         ..Machine::default()
     };
+    if let Some(trouble) = &machine.boot_trouble {
+        let message = format_args!("a boot would start no unit without the agent: {trouble}");
+        log::warning(Topic::Agent, message).send();
+    }
     Ok((id, machine))
 }
 

@@ -50,6 +50,7 @@ struct MemberShell {
     mailbox: Mailbox<Message>,
     output: Box<dyn Fn(Output) + Send>,
     machine: Machine,
+    started_at: Time,
     described_at: Time,
     watches: Vec<Watch>,
     /// The blocks that were left for root alone, at the last look.
@@ -79,6 +80,7 @@ impl Member {
                 mailbox,
                 output: Box::new(output),
                 machine,
+                started_at: now(),
                 described_at: Time::ZERO,
                 watches: Vec::new(),
                 last_reserve: None,
@@ -143,7 +145,15 @@ impl Shell<Message, Action> for MemberShell {
         if messages.iter().any(|it| matches!(it, Message::Renewed(..))) {
             self.look_at_disk();
         }
-        let lasts = match self.machine.ip.is_empty() {
+        for message in messages.iter() {
+            if let Message::Renamed(hostname) = message {
+                self.machine.hostname.clone_from(hostname);
+                self.shared.local().machine.hostname.clone_from(hostname);
+            }
+        }
+        // At boot, a machine with both kinds of address may get its IPv6 one first.
+        let may_get_ipv4 = self.machine.ip.contains(':') && now() < self.started_at + ADDRESS_LASTS;
+        let lasts = match self.machine.ip.is_empty() || may_get_ipv4 {
             true => ADDRESS_WANTED,
             false => ADDRESS_LASTS,
         };

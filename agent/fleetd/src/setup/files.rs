@@ -8,6 +8,10 @@ pub const PROGRAMS: &str = "/opt/fleet-node/bin";
 pub const GENERATOR: &str = "/etc/systemd/system-generators/fleet-generator";
 pub const UNITS: &str = "/etc/systemd/system";
 pub const BOOT_LINK: &str = "/etc/systemd/system/multi-user.target.wants/fleet-units.target";
+pub const SOFT_REBOOT_LINK: &str =
+    "/etc/systemd/system/soft-reboot.target.wants/fleet-soft-reboot.service";
+/// Not the packages' name, since they may be installed and removed beside it.
+pub const NEEDRESTART: &str = "/etc/needrestart/conf.d/fleetd-install.conf";
 pub const SYSUSERS: &str = "/etc/sysusers.d/fleet-node.conf";
 
 const MARK: &str = "# Written by `fleetd install`. Change it with a drop-in.\n";
@@ -21,6 +25,7 @@ macro_rules! shipped {
 const SHIPPED: &[(&str, &str)] = &shipped![
     "fleet-handover.service",
     "fleet-lease.service",
+    "fleet-soft-reboot.service",
     "fleet-units.target",
     "fleet.service",
     "fleet.socket"

@@ -1,6 +1,7 @@
 //! `fleetd install` and `uninstall`, which do what the packages do on a machine that takes none.
 
 use super::files::{self, BOOT_LINK, GENERATOR, HOME, PROGRAMS, SYSUSERS, UNITS};
+use super::files::{NEEDRESTART, SOFT_REBOOT_LINK};
 use super::{PACKAGE, SERVICE, SOCKET, fleet1_is_here, remove, run, say, script};
 use super::{put_back, require_root_and_systemd, set_aside, systemctl, write};
 use crate::config::DEFAULT_PATH;
@@ -12,6 +13,7 @@ use std::path::Path;
 
 const CONFIG: &str = include_str!("../../../../packaging/fleet.conf");
 const GROUP: &str = include_str!("../../../../packaging/fleet.sysusers");
+const EXEMPTION: &str = include_str!("../../../../packaging/needrestart.conf");
 const PLACE_SNAPSHOT: &str = include_str!("../../../../packaging/libexec/place-snapshot");
 const STOP_UNITS: &str = include_str!("../../../../packaging/libexec/stop-units");
 /// Gets links to these two, for sudo and for `fleetctl --tunnel`.
@@ -47,13 +49,14 @@ pub fn install() -> Result<()> {
         }
         write(&path, text.as_bytes(), 0o644)?;
     }
+    write(Path::new(NEEDRESTART), EXEMPTION.as_bytes(), 0o644)?;
+    want(SOFT_REBOOT_LINK)?;
     link_programs();
     if first {
         let placed = script("place-snapshot", PLACE_SNAPSHOT)?;
         ensure!(placed, "cannot create /etc/fleet/snapshot");
         systemctl(&["enable", "--force", SOCKET, SERVICE])?;
-        symlink(Path::new(UNITS).join("fleet-units.target"), BOOT_LINK)
-            .with_context(|| format!("cannot create {BOOT_LINK}"))?;
+        want(BOOT_LINK)?;
     }
     systemctl(&["daemon-reload"])?;
 
@@ -66,6 +69,18 @@ pub fn install() -> Result<()> {
         systemctl(&["try-restart", SERVICE])?;
     }
     Ok(())
+}
+
+/// Creates a link in a `.wants` directory to the unit of the same name.
+fn want(link: &str) -> Result<()> {
+    let link = Path::new(link);
+    if link.is_symlink() {
+        return Ok(());
+    }
+    let unit = Path::new(UNITS).join(link.file_name().unwrap_or_default());
+    fs::create_dir_all(link.with_file_name(""))
+        .and_then(|()| symlink(unit, link))
+        .with_context(|| format!("cannot create {}", link.display()))
 }
 
 /// The program of this name from the folder that this one is in.
@@ -127,8 +142,19 @@ pub fn uninstall() -> Result<()> {
         }
         remove(Path::new("/run/fleet.sock"))?;
     }
-    for path in [BOOT_LINK, GENERATOR, SYSUSERS] {
+    for path in [
+        BOOT_LINK,
+        SOFT_REBOOT_LINK,
+        GENERATOR,
+        SYSUSERS,
+        NEEDRESTART,
+    ] {
         remove(Path::new(path))?;
+    }
+    // These go only if they are empty.
+    let folders = Path::new(NEEDRESTART).ancestors().skip(1).take(2);
+    for folder in folders.chain(Path::new(SOFT_REBOOT_LINK).parent()) {
+        let _ = fs::remove_dir(folder);
     }
     units.into_iter().try_for_each(|path| remove(path))?;
     if fleet1 {

@@ -17,6 +17,8 @@ pub fn problems(records: &Records) -> Vec<Problem> {
     let unreported =
         (records.machines.iter()).filter_map(|(id, it)| Some((id, unreported(records, id, it)?)));
     let found = held.chain(absent(records)).chain(unfit).chain(unreported);
+    let boots = (records.machines.iter()).filter_map(|(id, machine)| Some((id, boot(machine)?)));
+    let found = found.chain(boots);
     let problems = found.map(|(id, finding)| finding.of_machine(records, id));
     no_engine(records).into_iter().chain(problems).collect()
 }
@@ -31,6 +33,14 @@ fn unreported(records: &Records, id: &MachineId, machine: &Machine) -> Option<Fi
     };
     let advice = "ask again; if it lasts, see `journalctl -u fleet` there";
     Some(Finding::new(Kind::Starting, what, advice))
+}
+
+fn boot(machine: &Machine) -> Option<Finding> {
+    let cause = machine.boot_trouble.as_ref()?;
+    let what = format!("would boot without its units until its agent runs: {cause}");
+    let advice = "make /etc/fleet/snapshot a writable directory on its root file system, and run \
+                  `systemctl restart fleet` there";
+    Some(Finding::new(Kind::Boot, what, advice))
 }
 
 fn no_engine(records: &Records) -> Option<Problem> {

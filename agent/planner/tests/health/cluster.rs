@@ -187,3 +187,11 @@ fn waiting_is_worthwhile_only_if_nothing_else_is_wrong() {
     rig.observer.store.full = Some("full".into());
     assert_eq!(patience(&rig.health()), Duration::ZERO);
 }
+
+#[test]
+fn a_snapshot_that_a_boot_cannot_read_is_a_problem() {
+    let mut rig = Rig::new();
+    let machine = rig.records.machines.get_mut(&id("m1")).unwrap();
+    machine.boot_trouble = Some("/var is late".into());
+    rig.has_only(Kind::Boot, "/var is late; make /etc/fleet/snapshot");
+}

@@ -51,6 +51,8 @@ pub enum Message {
     /// The machine's address, metadata or capacity has changed.
     Described(Machine),
     Stop,
+    /// The machine has this new hostname.
+    Renamed(String),
 }
 
 pub enum Action {
@@ -256,6 +258,7 @@ impl Member {
                 self.machine.metadata = machine.metadata;
                 self.machine.capacity = machine.capacity;
             }
+            Message::Renamed(hostname) => self.machine.hostname = hostname,
             Message::Store(..) | Message::Renewed(..) | Message::Reconfigured | Message::Stop => {}
         }
         Ok(())
