@@ -8,7 +8,8 @@ Name:           fleet-node
 Version:        2.0.0
 Release:        1%{?dist}
 Summary:        Run systemd units across a cluster of machines
-License:        Apache-2.0
+# fleet-node is under Apache-2.0, and the rest is for the linked crates. packaging/notices checks it.
+License:        Apache-2.0 AND BSD-3-Clause AND ISC AND MIT AND Zlib
 Group:          System Environment/Daemons
 Packager:       Fleetnode maintainers <maintainers@users.noreply.fleetnode.example>
 Source0:        %{name}-%{version}.tar.gz
@@ -16,11 +17,13 @@ Source0:        %{name}-%{version}.tar.gz
 %if 0%{?compile}
 BuildRequires:  cargo >= 1.90
 BuildRequires:  gcc
+BuildRequires:  jq
 BuildRequires:  protobuf-compiler
 BuildRequires:  protobuf-devel
 %endif
 BuildRequires:  systemd-rpm-macros
 Requires:       dbus
+Requires:       findutils
 Requires:       systemd >= 252
 Requires(post): systemd
 Requires(preun): systemd
@@ -41,16 +44,17 @@ One machine needs nothing else. Several machines share an etcd.
 %build
 %if 0%{?compile}
 cargo build --release --locked --target-dir target -p fleetd -p fleetctl -p fleet-generator
+packaging/notices >THIRD-PARTY-NOTICES
 %endif
 
 %install
 packaging/stage %{binaries} %{buildroot} %{_systemd_util_dir} %{_datadir}/zsh/site-functions
 gzip -9n %{buildroot}%{_mandir}/man?/*
-install -D -m 644 packaging/rpm/fleet-node.preset %{buildroot}%{_presetdir}/80-fleet-node.preset
 
 %post
 # The socket needs its group now, before any file trigger has run.
 systemd-sysusers %{_sysusersdir}/fleet-node.conf
+# The presets of the distribution and the administrator decide; a package may bring none of its own.
 %systemd_post fleet.socket fleet.service
 if [ "$1" -eq 1 ]; then
     /usr/libexec/fleet-node/place-snapshot || :
@@ -98,17 +102,20 @@ if [ "$1" -eq 0 ] && [ -d /run/systemd/system ]; then
 fi
 
 %files
-%license LICENSE
+%license LICENSE THIRD-PARTY-NOTICES
 %doc %{_datadir}/doc/fleet-node
 %dir %{_sysconfdir}/fleet
 %config(noreplace) %{_sysconfdir}/fleet/fleet.conf
+%dir %{_sysconfdir}/needrestart
+%dir %{_sysconfdir}/needrestart/conf.d
+%config(noreplace) %{_sysconfdir}/needrestart/conf.d/fleet-node.conf
 %{_bindir}/fleetctl
 %{_bindir}/fleetd
 /usr/libexec/fleet-node
 %{_systemdgeneratordir}/fleet-generator
 %{_unitdir}/fleet*
 %{_unitdir}/multi-user.target.wants/fleet-units.target
-%{_presetdir}/80-fleet-node.preset
+%{_unitdir}/soft-reboot.target.wants
 %{_sysusersdir}/fleet-node.conf
 %{_mandir}/man?/*
 %{_datadir}/bash-completion/completions/fleetctl
