@@ -17,6 +17,11 @@ scenarios![
     a_separate_var_puts_the_snapshot_in_etc,
     #[rpm]
     the_rpm_runs_upgrades_and_removes,
+    #[rpm]
+    the_rpm_leaves_enabling_to_the_presets,
+    the_deb_has_the_notices_of_the_linked_crates,
+    #[long]
+    needrestart_restarts_no_fenced_unit,
 ];
 
 const EXAMPLES: &str = "/usr/share/doc/fleet-node/examples";
@@ -189,4 +194,63 @@ fn the_rpm_runs_upgrades_and_removes(lab: &Lab) {
 
     host.run(format!("{rpm_command} -e fleet-node"));
     assert_removed_cleanly(&host);
+}
+
+fn the_rpm_leaves_enabling_to_the_presets(lab: &Lab) {
+    let host = lab.boot("a", &lab.image().with(&["rpm"]));
+    // Fedora's last word on every unit that its own presets do not name.
+    let preset = "/usr/lib/systemd/system-preset/99-default-disable.preset";
+    host.put(preset, "disable *\n")
+        .upload(rpm(), "fleet-node.rpm")
+        .run("rpm --force-debian --nodeps -i fleet-node.rpm");
+
+    let enabled = host.out("systemctl is-enabled fleet.socket fleet.service");
+    assert_eq!(enabled, "disabled\ndisabled");
+    assert_eq!(host.active_units("fleet*"), [""; 0]);
+    assert_has_notices(
+        &host,
+        "cat /usr/share/licenses/fleet-node*/THIRD-PARTY-NOTICES",
+    );
+
+    host.run("systemctl enable --now fleet.socket fleet.service");
+    start_careful(&host);
+}
+
+fn the_deb_has_the_notices_of_the_linked_crates(lab: &Lab) {
+    let host = lab.host("a");
+    assert_has_notices(
+        &host,
+        "zcat /usr/share/doc/fleet-node/THIRD-PARTY-NOTICES.gz",
+    );
+}
+
+/// A crate that can panic leaves the paths of its source in the program, which names it whatever
+/// cargo has told the packaging.
+#[track_caller]
+fn assert_has_notices(host: &Host, print: &str) {
+    let notices = host.run(print).stdout;
+    let linked = host.out(
+        "grep -ahoP '/registry/src/[^/]+/\\K[\\w-]+-[0-9]+\\.[0-9]+\\.[^/]+' /usr/bin/fleet* | sort -u",
+    );
+    assert!(linked.contains("tokio-"), "{linked}");
+    let headings = notices.replace(' ', "-");
+    let lacks = |it: &&str| !headings.contains(&format!("\n{it}-("));
+    assert_eq!(Vec::from_iter(linked.lines().filter(lacks)), [""; 0]);
+    assert!(notices.contains("Permission is hereby granted"));
+}
+
+fn needrestart_restarts_no_fenced_unit(lab: &Lab) {
+    lab.add_packages(&["needrestart"]);
+    let cluster = lab.cluster(1);
+    let [a] = cluster.hosts();
+    let fenced = format!("{CAREFUL}[X-Fleet]\nFailover=fenced\n");
+    a.put("careful.service", fenced)
+        .run("fleetctl start careful");
+    let run = a.invocation_id("careful.service");
+    a.install_fleet();
+
+    a.run("needrestart -l -r a").says("fleet-lease.service");
+
+    assert_eq!(a.invocation_id("careful.service"), run);
+    assert!(a.is_active("careful.service") && !a.exists("/var/stops"));
 }

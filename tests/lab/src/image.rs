@@ -95,6 +95,11 @@ impl Image {
         self.layer("extra", &script, None)
     }
 
+    /// With a kernel and all else that a [`Vm`](crate::Vm) needs to boot.
+    pub fn with_kernel(&self) -> Self {
+        self.layer("kernel", include_str!("scripts/kernel.sh"), None)
+    }
+
     /// With the .deb under test installed, as in a prepared machine image.
     pub fn with_fleet(&self) -> Self {
         self.with_package(&crate::package())

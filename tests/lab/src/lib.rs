@@ -1,6 +1,6 @@
 //! Test hosts with a real systemd as PID 1, a switch between them, and a real etcd.
 //!
-//! Everything lives in namespaces, so the lab needs root but no VM or container engine. Like
+//! Everything lives in namespaces, so the lab needs root, and qemu only for a [`Vm`]. Like
 //! `assert!`, its functions panic when they cannot do their job, and blame the caller's line.
 
 mod cluster;
@@ -14,6 +14,7 @@ mod process;
 mod quickstart;
 pub mod runner;
 mod scratch;
+mod vm;
 mod wait;
 
 pub use cluster::{AGENT_TTL, Cluster};
@@ -25,6 +26,7 @@ pub use nix::sys::signal::Signal;
 pub use pki::Pki;
 pub use process::{Job, Output, quote};
 pub use quickstart::quickstart;
+pub use vm::{SecondDisk, Vm};
 pub use wait::{PATIENCE, holds_for, secs, wait_eq, wait_until, wait_within};
 
 /// `expect` for the lab's own plumbing, with the error shown as text.

@@ -6,11 +6,16 @@ mod commands;
 mod crashes;
 mod dependencies;
 mod disk;
+mod files;
+mod identity;
 mod input;
 mod kinds;
+mod late_var;
 mod namesakes;
 mod pending;
+mod real_boot;
 mod requests;
+mod soft_reboot;
 mod stops;
 
 use fleet_lab::{Host, Lab, quote, wait_eq, wait_until};

@@ -110,6 +110,11 @@ impl Host {
         &self.0.machine_id
     }
 
+    /// Tells a script where its files are; see [`Image::mount_for`].
+    pub(crate) fn mount_for(&self, command: &mut Command) {
+        self.0.image.mount_for(command, &self.0.disk);
+    }
+
     pub fn is_on(&self) -> bool {
         lock(&self.0.power)
             .as_mut()
@@ -148,7 +153,7 @@ impl Host {
             "-c",
             include_str!("../scripts/init.sh"),
         ]);
-        self.0.image.mount_for(&mut command, &self.0.disk);
+        self.mount_for(&mut command);
         command.env("NAME", self.name());
         let mut parent = Job::start(format!("booting {}", self.name()), &mut command, b"");
 
