@@ -156,6 +156,9 @@ pub struct Receipt {
     /// The text was stored or replaced.
     pub created: bool,
     pub global: bool,
+    /// Only for a stop: by its last report, some machine was running the unit.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub was_running: bool,
 }
 
 /// A write whose effect can be awaited.

@@ -143,6 +143,14 @@ impl Unit {
         next
     }
 
+    /// The unit with a stop asked for wherever it is running. A dependency or a trigger may have
+    /// started one that is only loaded.
+    pub fn stopped(&self, serial: Serial) -> Self {
+        let mut next = self.clone();
+        (next.serial, next.stop) = (serial, serial);
+        next
+    }
+
     /// Its options, the drop-ins' included.
     pub fn file(&self) -> UnitFile {
         self.extras.file_over(&self.text)

@@ -18,7 +18,9 @@ pub fn word(verb: Verb) -> &'static str {
 
 /// A unit for which the command asked nothing new gets no line, as in fleet 1.0.
 pub fn is_news(verb: Verb, receipt: &Receipt) -> bool {
-    verb == Verb::Restart || receipt.created || receipt.previous != receipt.goal.state
+    let stops_loaded = receipt.was_running && receipt.previous == Some(State::Loaded);
+    let changes = receipt.created || receipt.previous != receipt.goal.state;
+    verb == Verb::Restart || changes || stops_loaded
 }
 
 /// The line for a change that has just been stored.

@@ -26,6 +26,7 @@ mod reserve;
 mod rollouts;
 mod router;
 mod routes;
+mod running;
 mod set_aside;
 mod stream_budget;
 #[cfg(test)]

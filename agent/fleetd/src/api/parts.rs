@@ -1,14 +1,14 @@
 //! Warns of the machines where a target's parts run on after its stop.
 
+use super::running;
 use super::view::{ReadView, View, at, under};
-use crate::schema::{self, Key, STATUS, UNITS};
+use crate::schema::{Key, UNITS};
 use crate::store::{self, Store};
 use fleet_model::api::Verb;
 use fleet_model::why::NamedMachine;
-use fleet_model::{Machine, MachineId, Status, Unit, UnitName, Warning, Wiring};
+use fleet_model::{Machine, MachineId, Unit, Warning, Wiring};
 use fleet_planner::change::{Ask, Edit};
 use fleet_planner::parts::{self, Names, Parts};
-use std::collections::{BTreeMap, BTreeSet};
 
 /// For edits that have yet to be stored. No index has a target's parts, so this reads every unit,
 /// but only if a target is stopped.
@@ -28,7 +28,7 @@ pub fn unreached(store: &dyn Store, edits: &[Edit]) -> store::Result<Vec<Warning
             parts.add(&name, Wiring::of(&name, &unit.file()).stops_with);
         }
     }
-    let running = running(store, parts.closure(stopped.iter().copied()))?;
+    let running = running::by_machine(store, parts.closure(stopped.iter().copied()))?;
     let presence = |id: &MachineId| Key::Machine(id.clone());
     let present = View::read(store, running.keys().map(presence).map(at))?;
     let mut warnings = Vec::new();
@@ -42,24 +42,4 @@ pub fn unreached(store: &dyn Store, edits: &[Edit]) -> store::Result<Vec<Warning
         Warning::gather(&mut warnings, left.into_iter().map(warning));
     }
     Ok(warnings)
-}
-
-/// By each machine's last report. One that is absent may only be cut off.
-fn running(
-    store: &dyn Store,
-    names: Names,
-) -> store::Result<BTreeMap<MachineId, BTreeSet<UnitName>>> {
-    let view = View::read(
-        store,
-        names.into_iter().map(schema::status_prefix).map(under),
-    )?;
-    let mut running: BTreeMap<_, BTreeSet<_>> = BTreeMap::new();
-    for key in view.keys(STATUS) {
-        if let (Ok(Some(status)), Key::Status(name, id)) = (view.get::<Status>(&key), key)
-            && status.is_running()
-        {
-            running.entry(id).or_default().insert(name);
-        }
-    }
-    Ok(running)
 }

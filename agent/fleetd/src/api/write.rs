@@ -1,7 +1,7 @@
 //! The routes that write units.
 
 use super::context::Api;
-use super::{change, parts, read};
+use super::{change, parts, read, running};
 use crate::http::access::Caller;
 use crate::http::reply::{self, Response, Result};
 use fleet_model::api::{Accepted, Verb};
@@ -55,7 +55,11 @@ pub fn delete(api: &Api, caller: &Caller, name: &str) -> Result<Response> {
 
 pub fn batch(api: &Api, caller: &Caller, edits: &[Edit]) -> Result<Response> {
     let unreached = parts::unreached(&*api.shared.store, edits)?;
+    let running = running::before_stop(&*api.shared.store, edits)?;
     let mut accepted = store(api, caller, edits)?;
+    for receipt in accepted.receipts.iter_mut().filter(|it| it.goal.stop) {
+        receipt.was_running = running.contains(&receipt.goal.name);
+    }
     Warning::gather(&mut accepted.warnings, unreached);
     Ok(reply::json(&accepted))
 }

@@ -111,7 +111,7 @@ pub fn decide(records: &Records, edits: &[Edit]) -> Result<Decision, Refusal> {
             let template = name.template().and_then(|it| records.units.get(&it));
             let template = source.as_ref().or(template);
             let content = new_content(edit, old.as_ref(), template, &mut decision.warnings)?;
-            unit.after = next_record(edit.ask, old.as_ref(), content, desired, serial);
+            unit.after = next_record(edit, old.as_ref(), content, desired, serial);
         }
         if let (Some(text), Some(after)) = (&edit.text, &unit.after) {
             unit.ties = match after.extras.drop_ins.is_empty() {
@@ -130,6 +130,7 @@ pub fn decide(records: &Records, edits: &[Edit]) -> Result<Decision, Refusal> {
             previous: old.as_ref().map(|unit| unit.desired),
             created: has_new_content(old.as_ref(), unit.after.as_ref()),
             global: unit.ties.global,
+            was_running: false,
         });
     }
     Ok(decision)
@@ -212,7 +213,7 @@ fn new_content(
 }
 
 fn next_record(
-    ask: Ask,
+    edit: &Edit,
     old: Option<&Unit>,
     content: Option<Content>,
     desired: State,
@@ -227,7 +228,10 @@ fn next_record(
         }
         (None, content) => super::new_record(content?, desired, serial),
     };
-    Some(match ask {
+    let may_run = desired == State::Loaded && !edit.name.is_template();
+    Some(match edit.ask {
+        // Whatever its status says, which may be a moment behind.
+        Ask::Verb(Verb::Stop) if may_run => next.stopped(serial),
         Ask::Verb(Verb::Start) => next.started(serial),
         Ask::Verb(Verb::Restart) => next.restarted(serial),
         _ => next,

@@ -63,6 +63,7 @@ pub fn report(stored: &Stored, deployment: &Deployment, changed: &Changes, diff:
             previous: before.map(|before| before.desired),
             created: unit.with_new_content().is_some() && !paced,
             global: unit.ties.global,
+            was_running: false,
         });
     }
     report

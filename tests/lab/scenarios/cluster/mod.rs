@@ -8,6 +8,7 @@ mod maintenance;
 mod membership;
 mod outages;
 mod placement;
+mod reach;
 
 use fleet_lab::{Cluster, Etcd, Host, Lab};
 

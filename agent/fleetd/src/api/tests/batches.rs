@@ -78,6 +78,22 @@ fn start_asks_again_and_only_restart_asks_for_a_stop() {
 }
 
 #[test]
+fn stop_asks_again_for_a_unit_that_is_only_loaded() {
+    let rig = Rig::new();
+    let stops = |verb| {
+        rig.change(verb, "a.service", SLEEP);
+        let unit = rig.unit("a.service");
+        unit.stop == unit.serial && unit.stop > unit.start
+    };
+    let verbs = ["submit", "stop", "load", "stop"];
+    assert_eq!(verbs.map(stops), [false, false, false, true]);
+    let first = rig.unit("a.service").stop;
+    let receipt = rig.change("stop", "a.service", &[]);
+    assert!(rig.unit("a.service").stop > first);
+    assert_eq!(receipt["wasRunning"], Value::Null);
+}
+
+#[test]
 fn an_instance_without_a_text_is_made_from_its_template() {
     let rig = Rig::new();
     let job = json!({"text": "[Service]\nExecStart=/bin/true\n", "extras": {
