@@ -1,6 +1,7 @@
 //! Decides what `submit`, `load`, `start` and `restart` send: where each unit's text comes from,
 //! and what to say about it. Local files come in through a function; nothing else is read.
 
+use super::jobs;
 use crate::client::Units;
 use crate::units::{self, Argument};
 use crate::warnings::is_found_in_files;
@@ -19,6 +20,8 @@ pub struct Decision {
     pub warnings: Vec<String>,
     /// Templates that were asked to load or start, and are only submitted.
     pub templates: Vec<UnitName>,
+    /// For stderr, once the changes are stored.
+    pub afterword: Option<String>,
 }
 
 /// Reads a local unit file; `None` if there is none.
@@ -52,6 +55,7 @@ pub fn decide(
         .decision
         .warnings
         .retain(|warning| said.insert(warning.clone()));
+    decider.decision.afterword = jobs::note(&decider.decision.changes, cluster);
     Ok(decider.decision)
 }
 

@@ -2,6 +2,7 @@
 //! stream.
 
 mod decide;
+mod jobs;
 mod local;
 mod progress;
 mod report;
@@ -44,6 +45,7 @@ pub fn raise(client: &Client, verb: Verb, create: &Create, block: Block) -> Resu
     for receipt in receipts.iter().filter(|receipt| receipt.created) {
         out::line(format_args!("Unit {} inactive", receipt.goal.name));
     }
+    decision.afterword.iter().for_each(out::note);
     for template in &decision.templates {
         out::note(format_args!(
             "{failed}: cannot activate template \"{template}\"; it is submitted and stays \

@@ -47,6 +47,22 @@ fn a_fresh_start_is_three_requests_and_two_lines() {
 }
 
 #[test]
+fn the_start_of_a_job_points_to_trigger_on_stderr() {
+    for (words, more, points) in [
+        ("start --no-block a", "", true),
+        ("start --no-block a", "RemainAfterExit=on", false),
+        ("load --no-block a", "", false),
+    ] {
+        let stored = accepted(&[receipt("a.service", "-", "launched")]);
+        let agent = Agent::new([found(&[]), stored]);
+        let text = format!("[Service]\nType=oneshot\nExecStart=/bin/true\n{more}");
+        let ran = agent.file("a.service", text).run(words);
+        let pointed = ran.err.contains("`fleetctl trigger a.service`");
+        assert_eq!((ran.code, pointed), (0, points), "{words} {more}: {ran:?}");
+    }
+}
+
+#[test]
 fn one_bad_file_means_that_nothing_is_sent() {
     let agent = Agent::new([found(&[])]);
     agent

@@ -22,6 +22,21 @@ fn help_and_version_need_no_agent() {
 }
 
 #[test]
+fn a_new_command_takes_no_abbreviation_of_release_2_0_0() {
+    let shortest = "ap=apply ac=accept-store c=cat d=destroy dr=drain ev=events expl=explain \
+                    expo=export fo=forget-machine h=help hea=health hi=history i=import \
+                    j=journal lin=lint list-m=list-machines list-unit-=list-unit-files lo=load \
+                    r=restart reb=rebalance ro=rollback ru=run sc=scale se=set-metadata ss=ssh \
+                    star=start stat=status sto=stop su=submit u=unload und=undrain vers=version";
+    let agent = Agent::new([]);
+    let help = |word: &str| agent.run(&format!("{word} --help"));
+    for (short, name) in shortest.split(' ').filter_map(|it| it.split_once('=')) {
+        let (found, meant) = (help(short), help(name));
+        assert_eq!((found.code, found.out), (meant.code, meant.out), "{short}");
+    }
+}
+
+#[test]
 fn mistakes_exit_non_zero() {
     let agent = Agent::new([]);
     for (words, code, message) in [

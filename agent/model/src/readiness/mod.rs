@@ -4,8 +4,8 @@ mod older_machine;
 mod role;
 mod states;
 
-pub use role::Role;
-pub use states::{ActiveState, LoadState};
+pub use role::{Role, remains_after_exit};
+pub use states::{ActiveState, LoadState, SubState};
 
 use crate::{Reason, Status, Unit};
 use serde::{Deserialize, Serialize};

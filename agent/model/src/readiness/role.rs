@@ -1,6 +1,6 @@
 //! What a unit is for, which decides what being ready means.
 
-use crate::{UnitFile, UnitName, run};
+use crate::{UnitFile, UnitName, run, wiring};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Role {
@@ -20,6 +20,12 @@ impl Role {
             _ => Self::Lasting,
         }
     }
+}
+
+/// Whether the service stays active when its programs have ended.
+pub fn remains_after_exit(file: &UnitFile) -> bool {
+    let values = file.values("Service", "RemainAfterExit");
+    values.filter_map(wiring::boolean).last() == Some(true)
 }
 
 /// A oneshot, which a service with neither a type nor a program is too, or a one-off command.

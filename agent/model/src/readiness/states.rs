@@ -35,6 +35,28 @@ impl ActiveState {
     }
 }
 
+/// A service's `SubState`, where it says more than its [`ActiveState`].
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum SubState {
+    /// It has ended, and `Restart=` will run it again.
+    AwaitsRestart,
+    /// It has ended, and `RemainAfterExit=` keeps it active.
+    Exited,
+    #[default]
+    Other,
+}
+
+impl SubState {
+    pub fn of(word: &str) -> Self {
+        match word {
+            "exited" => Self::Exited,
+            // systemd 254 has four of these.
+            _ if word.contains("auto-restart") => Self::AwaitsRestart,
+            _ => Self::Other,
+        }
+    }
+}
+
 /// systemd's `LoadState`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum LoadState {

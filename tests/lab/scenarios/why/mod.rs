@@ -1,9 +1,10 @@
-//! Seeing why: `explain`, `health`, `events`, `journal`, `lint`, JSON, and one-off commands.
+//! Seeing why: `explain`, `health`, `events`, `journal`, `lint`, JSON, and one-off commands and jobs.
 //! No host here runs an ssh server.
 
 mod cluster;
 mod machine;
 mod run;
+mod trigger;
 
 use fleet_lab::Host;
 use serde_json::Value;

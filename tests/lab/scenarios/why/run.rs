@@ -7,6 +7,7 @@ scenarios![
     run_passes_arguments_output_and_exit_code_and_leaves_nothing,
     run_does_not_begin_again_after_a_power_cut,
     run_bears_a_crowd_and_a_client_that_does_not_read,
+    run_under_timeout_takes_its_command_with_it,
 ];
 
 const FOREVER: &str = "sh -c 'echo ran >>/root/runs; echo begun; exec sleep infinity'";
@@ -113,4 +114,16 @@ fn run_bears_a_crowd_and_a_client_that_does_not_read(lab: &Lab) {
     host.run("kill -CONT $(cat /root/client)");
     job.wait().says("over the limit of 64 MiB");
     is_clean(&host);
+}
+
+/// timeout(1) passes a signal on twice: to its child, and then to its process group.
+fn run_under_timeout_takes_its_command_with_it(lab: &Lab) {
+    let host = lab.host("a");
+    for _ in 0..5 {
+        let mut job = host.spawn(format!("exec timeout 1h fleetctl run -- {FOREVER}"));
+        wait_until("it has begun", || job.stdout() == "begun\n");
+        job.signal(Signal::SIGTERM);
+        assert_eq!(job.wait().stderr, "");
+        is_clean(&host);
+    }
 }

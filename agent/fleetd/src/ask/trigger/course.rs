@@ -1,6 +1,6 @@
 //! Works out how one run of a job ends, from what systemd says about it. No I/O.
 
-use fleet_model::readiness::ActiveState;
+use fleet_model::readiness::{ActiveState, SubState};
 use fleet_model::trigger::End;
 use nix::libc::{CLD_DUMPED, CLD_EXITED, CLD_KILLED};
 use nix::sys::signal::Signal;
@@ -9,7 +9,7 @@ use nix::sys::signal::Signal;
 #[derive(Clone, Debug, Default)]
 pub struct Service {
     pub state: ActiveState,
-    pub sub: String,
+    pub sub: SubState,
     /// 0 if it has none.
     pub job: u32,
     pub main_pid: u32,
@@ -29,12 +29,12 @@ pub struct Exit {
 impl Service {
     /// Whether a run is under way. The pause before a `Restart=` lies between two.
     pub fn is_running(&self) -> bool {
-        self.state.is_running() && !self.remains() && !self.sub.contains("auto-restart")
+        self.state.is_running() && self.sub == SubState::Other
     }
 
     /// It has ended, and `RemainAfterExit=` keeps it active.
     pub fn remains(&self) -> bool {
-        self.sub == "exited"
+        self.sub == SubState::Exited
     }
 }
 
@@ -142,7 +142,7 @@ mod tests {
     fn service(active: &str, sub: &str, result: &str) -> Service {
         Service {
             state: ActiveState::of(active),
-            sub: sub.into(),
+            sub: SubState::of(sub),
             exit: Exit {
                 result: result.into(),
                 ..Exit::default()

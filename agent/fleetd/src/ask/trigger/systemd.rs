@@ -4,7 +4,7 @@ use super::course::{Course, Service};
 use super::logged;
 use crate::inbox::wall_clock;
 use fleet_model::UnitName;
-use fleet_model::readiness::ActiveState;
+use fleet_model::readiness::{ActiveState, SubState};
 use fleet_model::trigger::{End, Run};
 use futures_util::StreamExt;
 use serde::Serialize;
@@ -232,7 +232,7 @@ fn update(service: &mut Service, properties: &Properties) {
     for (name, value) in properties {
         match (*name, value) {
             ("ActiveState", Variant::Str(word)) => service.state = ActiveState::of(word.as_str()),
-            ("SubState", Variant::Str(word)) => service.sub = word.to_string(),
+            ("SubState", Variant::Str(word)) => service.sub = SubState::of(word.as_str()),
             ("MainPID", Variant::U32(pid)) => service.main_pid = *pid,
             ("InactiveExitTimestamp", Variant::U64(at)) => service.began_us = *at,
             ("Result", Variant::Str(word)) => service.exit.result = word.to_string(),
