@@ -85,10 +85,14 @@ fn an_escaped_name_works_in_rules_and_commands(lab: &Lab) {
     a.put("app/spare@.service", with("Conflicts=main@%i.service"));
     a.run(r"fleetctl apply app; fleetctl start 'main@eu\x2dwest' 'side@eu\x2dwest'");
     assert!(a.is_active(r"side@eu\x2dwest.service"));
+    // The first apply adopts the instances that were started by hand.
+    let run = a.invocation_id(r"main@eu\x2dwest.service");
+    a.run("fleetctl apply app");
+    assert_eq!(a.out("fleetctl apply app"), "Nothing to change");
+    assert_eq!(a.invocation_id(r"main@eu\x2dwest.service"), run);
 
     a.fails(r"fleetctl start 'spare@eu\x2dwest'")
         .says("Conflicts");
-    assert_eq!(a.out("fleetctl apply app"), "Nothing to change");
     assert!(!a.is_active(r"spare@eu\x2dwest.service"));
     a.wait_for(r"fleetctl journal 'main@eu\x2dwest' | grep 'in eu-west'");
     a.wait_for("fleetctl journal main@ | grep 'in eu-west'");

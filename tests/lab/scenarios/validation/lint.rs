@@ -1,7 +1,7 @@
 //! `lint` and `apply` agree about a directory, and notes stop nothing unless asked to.
 
 use super::sleeper;
-use fleet_lab::{Lab, scenarios};
+use fleet_lab::{Lab, quote, scenarios};
 
 scenarios![
     lint_finds_all_that_apply_refuses,
@@ -21,10 +21,7 @@ const REFUSED: [(&str, &str); 25] = [
     ("mkdir b.service", "not a file"),
     ("mkfifo b.service", "not a file"),
     ("ln -s gone.service b.service", "not a file"),
-    (
-        "ln -s b.service c.service; ln -s c.service b.service",
-        "not a file",
-    ),
+    ("ln -s b.service b.service", "not a file"),
     ("ln -sf /dev/null a.service", "no unit"),
     ("touch a.service.d", "cannot read the directory"),
     (
@@ -116,7 +113,8 @@ const NOTED: [(&str, &str, &str); 8] = [
 
 fn directory(spoil: &str) -> String {
     let unit = r#"unit() { f=$1; shift; printf '%s\n' [Service] 'ExecStart=/bin/sleep infinity' [X-Fleet] "$@" >"$f"; }"#;
-    format!("{unit}; rm -rf app; mkdir app; cd app; unit a.service; {spoil}")
+    let script = format!("{unit}; rm -rf app; mkdir app; cd app; unit a.service; {spoil}");
+    format!("bash -ec {}", quote(&script))
 }
 
 fn lint_finds_all_that_apply_refuses(lab: &Lab) {

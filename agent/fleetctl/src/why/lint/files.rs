@@ -118,10 +118,11 @@ pub fn misnamed(path: &Path) -> Option<Finding> {
 }
 
 /// The part of the path that is meant as a unit's name, valid or not.
-fn name_in(path: &Path) -> Option<&str> {
+fn name_in(path: &Path) -> Option<String> {
+    let last = |path: &Path| Some(path.file_name()?.to_string_lossy().into_owned());
     let name = match is_drop_in(path) {
-        true => path.parent()?.file_name()?.to_str()?.strip_suffix(".d")?,
-        false => path.file_name()?.to_str()?,
+        true => last(path.parent()?)?.strip_suffix(".d")?.to_owned(),
+        false => last(path)?,
     };
     let (_, kind) = name.rsplit_once('.')?;
     lint::KINDS.contains(&kind).then_some(name)
