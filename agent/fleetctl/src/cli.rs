@@ -74,7 +74,7 @@ pub enum Command {
     /// Stop units, and leave them on their machines
     ///
     /// Returns when the last stop command has ended. It also stops a loaded unit that a dependency
-    /// or a trigger has started.
+    /// or a trigger has started. For a target, it names the machines where PartOf= units run on.
     Stop(Lower),
     /// Stop units, and take them off their machines
     Unload(Lower),
@@ -116,6 +116,8 @@ pub enum Command {
     ///
     /// Units that have changed are updated one instance at a time, each ready before the next. If
     /// one fails, they all go back. One invalid file means that nothing is applied.
+    ///
+    /// A link to a unit beside it is an alias, and a link to /dev/null masks a unit or a drop-in.
     Apply(crate::deploy::Apply),
     /// Change how many numbered instances of a template run, sidekicks included
     Scale(crate::deploy::Scale),
@@ -141,6 +143,9 @@ pub enum Command {
     /// List recent placements, moves, failures, machines and rollouts, each with its cause
     Events(crate::why::Events),
     /// Check unit files for mistakes, with no cluster
+    ///
+    /// Finds all in a directory that apply would refuse, and exits with 1. A note is about files
+    /// that work, such as a movable unit with StateDirectory=, and fails only with --strict.
     Lint(crate::why::Lint),
     /// Run a command once on a machine, as root, and return its output and exit code
     ///
@@ -161,12 +166,15 @@ pub enum Command {
     /// One instance of a template moves at a time, and is ready before the next leaves. Global and
     /// pinned units stay. The cluster does the work, and the machine stays drained across reboots.
     /// Fails if a unit has nowhere to go, or is not ready at its new place.
+    ///
+    /// No move takes files along, so it names the units that leave a StateDirectory= behind.
     Drain(crate::maintain::Drain),
     /// Let a drained machine take units again
     Undrain(crate::maintain::Undrain),
     /// Even the number of units on the machines, with the fewest moves
     ///
     /// Moves are paced as in a drain, and never bring a template's instances closer together.
+    /// It names the units that leave a StateDirectory= behind; Failover=no keeps one in place.
     Rebalance(crate::maintain::Rebalance),
     /// Set or remove a machine's metadata, over that of its fleet.conf
     ///

@@ -30,7 +30,8 @@ pub fn machines(
     if let (None, Some(other)) = (&api.shared.config().etcd, machines.iter().find(elsewhere)) {
         return Err(Failure::conflict(format!(
             "the source has units on machine {}, and this agent has no etcd, so that machine can \
-             never join; set etcd_servers in fleet.conf, or give --no-placement to run them here",
+             never join; set etcd_servers in fleet.conf, or give --no-placement to run them here, \
+             without their data",
             other.id
         )));
     }

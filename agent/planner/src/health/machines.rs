@@ -61,8 +61,10 @@ fn absent(records: &Records) -> impl Iterator<Item = (&MachineId, Finding)> {
     counts.into_iter().map(|(id, count)| {
         let units = if count == 1 { "unit" } else { "units" };
         let what = format!("is absent, and holds {count} {units}");
-        let advice =
-            format!("bring it back, or if it is gone for good run `fleetctl forget-machine {id}`");
+        let advice = format!(
+            "bring it back, or if it is gone for good run `fleetctl forget-machine {id}`, and its \
+             units start elsewhere without their data"
+        );
         (id, Finding::new(Kind::Absent, what, advice))
     })
 }
