@@ -73,7 +73,13 @@ impl<'a> Remote<'a> {
             bail!("One unit file must be provided.");
         };
         let (name, unit) = self.unit(typed)?;
-        if (name.is_template() || unit.as_ref().is_some_and(units::is_global))
+        // A handler is loaded on the machine of each of its users.
+        let has_several = |unit: &Unit| {
+            let states = || self.client.states(Some(&unit.name));
+            units::is_global(unit)
+                || (unit.desired_state == State::Loaded && states().is_ok_and(|it| it.len() > 1))
+        };
+        if (name.is_template() || unit.as_ref().is_some_and(has_several))
             && let Some(code) = why::merged(self.client, &name, journal)?
         {
             return Ok(code);

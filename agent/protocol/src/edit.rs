@@ -32,7 +32,8 @@ pub fn stored(view: &View, rollout: &str) -> Result<Stored> {
     for key in view.keys(PLANS) {
         if let (Some(plan), Key::Plan(name)) = (view.get::<Plan>(&key)?, key) {
             serial = serial.max(plan.serial);
-            placed.extend((!plan.machines.is_empty() || plan.moving().is_some()).then_some(name));
+            let has_machine = !plan.machines.is_empty() || !plan.companions.is_empty();
+            placed.extend((has_machine || plan.moving().is_some()).then_some(name));
         }
     }
     let (rollout_name, rollout) = (

@@ -103,7 +103,13 @@ fn read_named(store: &dyn Store, names: &[UnitName]) -> Result<View> {
 
 /// The machine whose status gives the current state of a unit that is not global.
 fn reporter(plan: &Plan) -> Option<&MachineId> {
-    plan.machines.first().or(plan.leaving.first())
+    shown_machine(plan).or(plan.leaving.first())
+}
+
+/// Old clients know one machine for a unit, so any will do for one that is only a companion.
+fn shown_machine(plan: &Plan) -> Option<&MachineId> {
+    let companion = plan.companions.first().filter(|_| plan.only_companion);
+    plan.machines.first().or(companion)
 }
 
 fn shown(
@@ -128,7 +134,7 @@ fn shown(
         units.push(api::Unit {
             current_state: placed.then(|| current_state(&unit, status)),
             desired_state: unit.desired,
-            machine_id: plan.machines.first().filter(|_| placed).cloned(),
+            machine_id: shown_machine(&plan).filter(|_| placed).cloned(),
             name,
             options: file.options().to_vec(),
         });

@@ -152,6 +152,16 @@ impl Rules {
         keys.into_iter().map(String::from).collect()
     }
 
+    /// Whether they say nothing about where the unit runs, or how it moves.
+    pub fn allow_any_machine(&self) -> bool {
+        let update = self.update.clone();
+        *self
+            == Self {
+                update,
+                ..Self::default()
+            }
+    }
+
     /// Whether `MachineID=` allows this machine. Without one, any machine will do.
     pub fn names_machine(&self, id: &MachineId) -> bool {
         self.machine_id

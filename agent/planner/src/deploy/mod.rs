@@ -178,6 +178,9 @@ fn still_needed(
             requires,
             wants,
             stops_with,
+            slices,
+            handlers,
+            mounts,
             ..
         } = Wiring::of(&name, &file);
         let peers = Rules::of(&name, &file)
@@ -187,7 +190,7 @@ fn still_needed(
                 Peer::Unit(peer) => Some(peer),
                 Peer::Matching(_) => None,
             });
-        let needed = [requires, wants, stops_with]
+        let needed = [requires, wants, stops_with, slices, handlers, mounts]
             .into_iter()
             .flatten()
             .chain(peers);

@@ -5,7 +5,7 @@ use crate::change::Changes;
 use crate::place::{self, Cluster};
 use fleet_model::api::{Explained, Goal, Receipt};
 use fleet_model::deploy::{Action, Change, Deployed, TextChange};
-use fleet_model::{Assignment, MachineId, State, Unit, UnitName};
+use fleet_model::{Assignment, MachineId, State, Unit, UnitName, Wiring};
 use std::collections::{BTreeMap, BTreeSet};
 
 /// With `diff`, it has the texts that differ.
@@ -22,7 +22,8 @@ pub fn report(stored: &Stored, deployment: &Deployment, changed: &Changes, diff:
     };
     for (name, unit) in changed {
         let (before, after) = (stored.units.get(name), unit.after.as_ref());
-        if let Some(action) = action(before, after, stored.placed.contains(name)) {
+        let restarts = stored.placed.contains(name) && !Wiring::changes_in_place(name);
+        if let Some(action) = action(before, after, restarts) {
             let own_file = after.is_some_and(|after| !after.book.derived);
             report.changes.push(Change {
                 name: name.clone(),
@@ -69,7 +70,7 @@ pub fn report(stored: &Stored, deployment: &Deployment, changed: &Changes, diff:
     report
 }
 
-fn action(before: Option<&Unit>, after: Option<&Unit>, placed: bool) -> Option<Action> {
+fn action(before: Option<&Unit>, after: Option<&Unit>, restarts: bool) -> Option<Action> {
     let (before, after) = match (before, after) {
         (None, None) => return None,
         (None, Some(_)) => return Some(Action::Create),
@@ -77,7 +78,7 @@ fn action(before: Option<&Unit>, after: Option<&Unit>, placed: bool) -> Option<A
         (Some(before), Some(after)) => (before, after),
     };
     match after.desired {
-        _ if placed && before.version() != after.version() => Some(Action::Restart),
+        _ if restarts && before.version() != after.version() => Some(Action::Restart),
         State::Launched if before.desired != State::Launched => Some(Action::Start),
         State::Loaded if before.desired != State::Loaded => Some(Action::Load),
         _ => (before != after).then_some(Action::Update),
@@ -175,7 +176,7 @@ pub fn foresee(
     place::foresee(&mut cluster);
     for change in &mut report.changes {
         let plan = cluster.plan(&change.name).cloned().unwrap_or_default();
-        change.machines = plan.machines;
+        change.machines = [plan.machines, plan.companions].concat();
         change.pending = plan
             .pending
             .map(|reason| Explained::new(&change.name, reason, None));

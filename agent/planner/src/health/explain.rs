@@ -19,7 +19,11 @@ pub fn explain(records: &Records, name: &UnitName, verdicts: Vec<Verdict>) -> Op
     let unit = records.units.get(name);
     let plans = (covered.iter()).filter_map(|unit| Some((*unit, records.plans.get(*unit)?)));
     let copies = plans.flat_map(|(unit, plan)| {
-        let machines = plan.machines.iter().chain(&plan.leaving);
+        let machines = plan
+            .machines
+            .iter()
+            .chain(&plan.leaving)
+            .chain(&plan.companions);
         machines.map(move |id| copy(records, unit, plan, id))
     });
     (!covered.is_empty()).then(|| Explanation {

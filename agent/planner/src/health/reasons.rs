@@ -17,7 +17,12 @@ pub fn awaits_engine(unit: &Unit, plan: Option<&Plan>) -> bool {
 /// Whether a machine on hold would keep its copy of the unit once the store is accepted.
 pub fn wants_copy(name: &UnitName, unit: &Unit, plan: &Plan, on: &MachineId) -> bool {
     let is_elsewhere = !plan.machines.is_empty() && !plan.machines.contains(on);
-    unit.desired != State::Inactive && (!is_elsewhere || is_global(name, unit))
+    // These go wherever their users are, and run nothing by themselves.
+    let may_accompany =
+        name.is_template() || (name.kind() == "slice" && unit.desired != State::Inactive);
+    may_accompany
+        || plan.companions.contains(on)
+        || (unit.desired != State::Inactive && (!is_elsewhere || is_global(name, unit)))
 }
 
 /// Whether a copy that is blocked for this reason cannot leave its machine.

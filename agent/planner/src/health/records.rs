@@ -69,7 +69,8 @@ impl Records {
     /// The unit as this assignment has it. The operator's record is preferred while it is the
     /// same write, since it also says whether a trigger starts the unit.
     pub fn assigned<'a>(&'a self, name: &UnitName, assignment: &'a Assignment) -> &'a Unit {
-        let wanted = self.units.get(name);
+        // A companion copy may be wanted in another state than its record is.
+        let wanted = self.units.get(name).filter(|_| !assignment.is_companion());
         let same = wanted.filter(|unit| unit.serial == assignment.unit.serial);
         same.unwrap_or(&assignment.unit)
     }

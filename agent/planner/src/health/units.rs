@@ -42,7 +42,10 @@ pub fn is_active(records: &Records, name: &UnitName) -> bool {
         .plans
         .get(name)
         .into_iter()
-        .flat_map(|plan| &plan.machines);
+        .flat_map(|plan| match plan.only_companion {
+            true => &plan.companions,
+            false => &plan.machines,
+        });
     let mut present = machines.filter(|id| records.is_present(id)).peekable();
     let is_up = |id| records.status(name, id).is_some_and(Status::is_up);
     present.peek().is_some() && present.all(is_up)
@@ -116,7 +119,7 @@ fn of_stuck_move(stay: &Stay, from: &MachineId, is_drained: bool) -> Option<Find
 /// One decision may span transactions, so the plan alone does not show that it is stored.
 fn is_unanswered(records: &Records, name: &UnitName, unit: &Unit, plan: Option<&Plan>) -> bool {
     let is_unassigned = |plan: &Plan| match &plan.machines[..] {
-        [] => !is_global(name, unit),
+        [] => !plan.only_companion && !is_global(name, unit),
         machines => machines
             .iter()
             .any(|id| records.assignment(name, id).is_none()),
@@ -136,6 +139,7 @@ fn of_copy(
     let leaves = match records.units.get(name) {
         _ if assignment.withdrawn.is_some() => assignment.withdrawn.as_ref(),
         None => Some(&Cause::Destroyed),
+        Some(_) if name.is_template() && assignment.is_companion() => None,
         Some(unit) => (unit.desired == State::Inactive).then_some(&Cause::Unloaded),
     };
     if let Some(cause) = leaves {
@@ -161,6 +165,7 @@ fn of_postponed_start(
     let unit = records.units.get(name)?;
     let is_postponed = unit.desired == State::Launched
         && assignment.unit.desired != State::Launched
+        && !assignment.is_companion()
         && !awaits_engine(unit, records.plans.get(name));
     is_postponed.then(|| {
         Finding::new(

@@ -52,6 +52,10 @@ impl Topic {
 pub struct Agenda {
     units: Queue<UnitName>,
     rollouts: Queue<String>,
+    /// The machines whose companions are due.
+    companions: BTreeSet<MachineId>,
+    /// Those that keep a companion until something happens to their other copies.
+    watched: BTreeSet<MachineId>,
     /// A thousand machines may change between two passes, and their waiters are woken once.
     machines_changed: bool,
     work: u64,
@@ -97,6 +101,14 @@ impl Agenda {
         self.rollouts.wait(name, topics);
     }
 
+    /// Says whether any news of the machine's copies makes its companions due.
+    pub fn watch_machine(&mut self, id: &MachineId, watched: bool) {
+        match watched {
+            true => self.watched.insert(id.clone()),
+            false => self.watched.remove(id),
+        };
+    }
+
     /// Makes due all that waits for what has happened by now.
     pub fn gather(&mut self, state: &mut State) {
         self.take_events(state);
@@ -111,6 +123,14 @@ impl Agenda {
 
     pub fn has_due_units(&self) -> bool {
         !self.units.due.is_empty()
+    }
+
+    pub fn has_due_companions(&self) -> bool {
+        !self.companions.is_empty()
+    }
+
+    pub fn take_companions(&mut self) -> BTreeSet<MachineId> {
+        std::mem::take(&mut self.companions)
     }
 
     pub fn has_due_rollouts(&self) -> bool {
@@ -173,6 +193,7 @@ impl Agenda {
                     self.wake(state, &name);
                 }
                 self.progressed(state, &name);
+                self.wake_if_watched(&machine);
             }
             Event::Named(name) => {
                 self.wake(state, &name);
@@ -183,6 +204,7 @@ impl Agenda {
                 self.machines_changed = true;
             }
             Event::Absence(id) => self.wake_copies(state, &id),
+            Event::Companions(id) => drop(self.companions.insert(id)),
             Event::MoveFailure => self.raise(&Topic::FailedMoves),
             Event::Settled => self.machines_changed = true,
             Event::Rollout(name) if state.rollout(&name).is_some() => self.wake_rollout(name),
@@ -228,9 +250,19 @@ impl Agenda {
         for footprint in before.iter().chain(&after) {
             self.footprint_changed(&footprint.rules);
         }
+        self.wake_if_watched(id);
         let Some(machine) = state.machine(id) else {
             return;
         };
+        // A companion may have kept its machine for this follower alone.
+        for peer in before.iter().flat_map(|it| &it.rules.peers) {
+            let peers: Vec<&UnitName> = match peer {
+                Peer::Unit(peer) => vec![peer],
+                Peer::Matching(glob) => machine.matching(glob).map(|it| it.0).collect(),
+            };
+            let peers = peers.into_iter().filter(|it| state.is_only_companion(it));
+            peers.for_each(|peer| self.wake(state, peer));
+        }
         match after.filter(|after| after.live) {
             Some(Footprint { rules, .. }) => {
                 let evicted = rules.replaces.iter().flat_map(|it| machine.matching(it));
@@ -256,6 +288,14 @@ impl Agenda {
             self.units.due.insert(name.clone());
             self.progressed(state, name);
         }
+        for (name, _) in state.machine(id).into_iter().flat_map(|it| it.companions()) {
+            self.progressed(state, name);
+        }
+        self.companions.insert(id.clone());
+    }
+
+    fn wake_if_watched(&mut self, id: &MachineId) {
+        self.companions.extend(self.watched.get(id).cloned());
     }
 
     fn progressed(&mut self, state: &State, name: &UnitName) {
@@ -303,6 +343,7 @@ impl Agenda {
 fn is_watched(state: &State, name: &UnitName, id: &MachineId) -> bool {
     state.moving(name).is_some()
         || state.update_of(id, name).is_some()
+        || !state.falls(name).is_empty()
         || state.rules(name).demands.move_after_failures.is_some()
         || state.machine(id).is_some_and(|it| it.unfit().is_some())
 }

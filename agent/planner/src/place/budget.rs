@@ -2,9 +2,11 @@
 //! of planned changes.
 //!
 //! Every update, rollback and planned move asks here first. The change then leaves a [`Move`] or
-//! an [`Update`] in the unit's plan, which lasts until the copy is ready again. The count is made
+//! an [`Update`] in the unit's plan, which lasts until the copy is ready again, and a [`Fall`] in
+//! that of each unit that stops with it. The count is made
 //! from those records and from readiness, so a new leader arrives at the same one.
 //!
+//! [`Fall`]: fleet_model::moves::Fall
 //! [`Move`]: fleet_model::moves::Move
 //! [`Update`]: fleet_model::moves::Update
 
@@ -15,13 +17,16 @@ use fleet_model::deploy::{Blocked, Copy};
 use fleet_model::readiness::Role;
 use fleet_model::{MachineId, Reason, UnitName};
 use foldhash::HashMap;
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
 /// The copies that one change takes down together.
 pub type Change = [(UnitName, MachineId)];
 
 /// What counts as one: a unit with its sidekicks, or a global unit on one machine.
 pub type Instance = (UnitName, Option<MachineId>);
+
+/// Each instance with its part of a change.
+type Instances = BTreeMap<Instance, Vec<(UnitName, MachineId)>>;
 
 #[derive(Debug, Default)]
 pub struct DisruptionBudget {
@@ -85,25 +90,29 @@ impl DisruptionBudget {
         }
         for (template, instances) in by_template(state, change) {
             let count = self.count(state, &template);
-            let costs = |instance: &&Instance| {
+            let costs = |(instance, change): &(&Instance, &Vec<_>)| {
                 let is_charged = count.unready.get(*instance) == Some(&Unready::Charged);
                 (!is_charged || may_serve(state, instance, change))
                     && !is_down(state, instance, change)
             };
-            let costly: Vec<&Instance> = instances.iter().filter(costs).collect();
-            let Some((lead, _)) = costly.first() else {
+            let costly: Vec<_> = instances.iter().filter(costs).collect();
+            let Some(((lead, _), _)) = costly.first() else {
                 continue;
             };
             let batch = state.unit(lead).map_or(1, |it| it.rules.update.batch);
-            // A group that has more instances than the batch still has to move whole.
+            // More instances than the batch may have to move or to fall together. They then go alone.
             let fits = |others: usize| others == 0 || others + instances.len() <= batch;
             // Instances that are all starting would otherwise wait for each other.
-            let serves = (costly.iter())
-                .any(|it| !count.unready.contains_key(*it) || may_serve(state, it, change));
+            let serves = (costly.iter()).any(|(it, change)| {
+                !count.unready.contains_key(*it) || may_serve(state, it, change)
+            });
             if fits(count.others(&instances, serves)) && !state.is_settling() {
                 continue;
             }
-            let stuck = count.stuck.iter().filter(|it| !instances.contains(it.0));
+            let stuck = count
+                .stuck
+                .iter()
+                .filter(|it| !instances.contains_key(it.0));
             let behind = stuck.clone().next().filter(|_| !fits(stuck.count()));
             let time = count.changes_at.map(Topic::Time);
             return Err(Refusal {
@@ -120,7 +129,7 @@ impl DisruptionBudget {
     pub fn charge(&mut self, state: &State, change: &Change) {
         for (template, instances) in by_template(state, change) {
             let count = self.count(state, &template);
-            for instance in instances {
+            for instance in instances.into_keys() {
                 count.note(instance, Unready::Charged);
             }
         }
@@ -153,13 +162,24 @@ pub fn instance_of(state: &State, name: &UnitName, id: Option<&MachineId>) -> In
 
 /// The instances that the change takes down, under each template whose budget they count in. A
 /// sidekick may take its lead down with it. A unit that has no other instance needs no budget.
-fn by_template(state: &State, change: &Change) -> BTreeMap<UnitName, BTreeSet<Instance>> {
-    let mut templates: BTreeMap<UnitName, BTreeSet<Instance>> = BTreeMap::new();
+fn by_template(state: &State, change: &Change) -> BTreeMap<UnitName, Instances> {
+    let mut templates: BTreeMap<UnitName, Instances> = BTreeMap::new();
     for (name, id) in change {
         let has_others = |lead: &&UnitName| lead.instance().is_some() || state.is_global(lead);
         for lead in state.leads(name).filter(has_others) {
             let instances = templates.entry(template_or_self(lead)).or_default();
-            instances.insert(instance_of(state, name, Some(id)));
+            instances
+                .entry(instance_of(state, name, Some(id)))
+                .or_default();
+        }
+    }
+    for (name, id) in change {
+        let instance = instance_of(state, name, Some(id));
+        for copies in templates
+            .values_mut()
+            .filter_map(|it| it.get_mut(&instance))
+        {
+            copies.push((name.clone(), id.clone()));
         }
     }
     templates
@@ -211,6 +231,17 @@ impl Count {
                 _ => None,
             };
             self.put(state, name, Some(&update.machine), Unready::Charged, stuck);
+        }
+        for fall in state.falls(name) {
+            let Some(condition) = state.fall_condition(name, fall) else {
+                continue;
+            };
+            self.expect_change(&condition);
+            let stuck = match condition {
+                Condition::Stranded(reason) | Condition::Failed(reason) => Some(reason),
+                _ => None,
+            };
+            self.put(state, name, Some(&fall.machine), Unready::Charged, stuck);
         }
         if let Some(id) = state.holder(name)
             && state.machine(id).is_some_and(|it| it.is_ahead_of_store())
@@ -308,9 +339,9 @@ impl Count {
     }
 
     /// How many instances besides `these` are not ready.
-    fn others(&self, these: &BTreeSet<Instance>, with_starting: bool) -> usize {
+    fn others(&self, these: &Instances, with_starting: bool) -> usize {
         let counts = |unready: &&Unready| with_starting || **unready != Unready::Starting;
-        let own = these.iter().filter_map(|it| self.unready.get(it));
+        let own = these.keys().filter_map(|it| self.unready.get(it));
         let left_out = if with_starting { 0 } else { self.starting };
         self.unready.len() - left_out - own.filter(counts).count()
     }

@@ -141,7 +141,7 @@ impl Cluster {
     }
 
     pub(super) fn has_work(&self) -> bool {
-        self.agenda.has_due_units()
+        self.agenda.has_due_units() || self.agenda.has_due_companions()
     }
 
     pub(super) fn state(&self) -> &State {

@@ -19,7 +19,8 @@ pub fn foresee(cluster: &mut Cluster) {
         cluster.pass(clock, DisruptionBudget::unlimited());
         let mut leaving = Vec::new();
         for (id, machine) in cluster.state().machines() {
-            let withdrawn = machine.copies().filter(|(_, copy)| !copy.is_live());
+            let withdrawn = machine.copies().chain(machine.companions());
+            let withdrawn = withdrawn.filter(|(_, copy)| !copy.is_live());
             leaving.extend(withdrawn.map(|(name, _)| (id.clone(), name.clone())));
         }
         if leaving.is_empty() && !cluster.has_work() {
@@ -41,7 +42,9 @@ pub fn forecast(mut cluster: Cluster, change: impl FnOnce(&mut Cluster)) -> Vec<
     let difference = |(name, before): (UnitName, Vec<MachineId>)| {
         let Plan {
             machines, pending, ..
-        } = cluster.plan(&name).filter(|plan| plan.machines != before)?;
+        } = cluster
+            .plan(&name)
+            .filter(|plan| plan.machines != before && !plan.only_companion)?;
         let pending = pending.clone().filter(|_| machines.is_empty());
         Some(Shift {
             from: without(&before, machines),

@@ -103,6 +103,7 @@ impl Balance {
                 && state.wanted(name).is_some_and(|spec| !spec.rules.global)
                 && state.moving(name).is_none()
                 && !state.is_aside(name)
+                && !state.is_only_companion(name)
                 && state.aside_relative(name).is_none()
                 && !self.stuck.contains(name)
                 && !globs.iter().any(|glob| glob.matches(name))

@@ -20,7 +20,7 @@ impl Cluster {
             return Vec::new();
         };
         let verdicts = self.state().present().map(|(id, machine)| {
-            let has_it = machine.copy(name).is_some_and(|copy| copy.is_live());
+            let has_it = machine.any_copy(name).is_some_and(|copy| copy.is_live());
             let refusal = machine.refusal(id, name, &spec.rules, &[]);
             Verdict {
                 machine: id.clone(),

@@ -25,9 +25,12 @@ pub struct Facts {
 
 impl Facts {
     pub fn set_plan(&mut self, plan: Option<Plan>) {
-        let named = plan
-            .iter()
-            .flat_map(|plan| plan.machines.iter().chain(&plan.leaving));
+        let named = plan.iter().flat_map(|plan| {
+            plan.machines
+                .iter()
+                .chain(&plan.leaving)
+                .chain(&plan.companions)
+        });
         self.seen.extend(named.cloned());
         self.plan = plan;
     }
@@ -118,7 +121,13 @@ impl Case<'_> {
             let held = self.on_hold(id);
             held.unwrap_or_else(|| self.unless_unreadable(id, self.awaiting_engine()))
         });
-        let leaving = plan.leaving.iter().map(|id| self.leaving(id));
+        // A template is loaded beside its users for as long as it exists.
+        let accompanies = self.goal.name.is_template() && self.facts.unit.is_some();
+        if accompanies && plan.machines.is_empty() && plan.leaving.is_empty() {
+            return self.reached(&[], &[]);
+        }
+        let leaving = plan.leaving.iter().chain(&plan.companions);
+        let leaving = leaving.map(|id| self.leaving(id));
         first(staying.chain(leaving)).unwrap_or_else(|| self.awaiting_engine())
     }
 
@@ -156,11 +165,12 @@ impl Case<'_> {
             let each = |verdict, id| self.unless_unreadable(id, verdict);
             return machines.fold(self.awaiting_engine(), each);
         };
-        if self.goal.stop && plan.machines.is_empty() {
+        if self.goal.stop && plan.machines.is_empty() && plan.companions.is_empty() {
             return first(plan.leaving.iter().map(|id| self.leaving(id)))
                 .unwrap_or_else(|| self.reached(&[], &self.facts.seen));
         }
-        if let Some(reason) = &plan.pending {
+        let is_stopped_at_home = self.goal.stop && plan.machines.is_empty();
+        if let Some(reason) = plan.pending.as_ref().filter(|_| !is_stopped_at_home) {
             return match self.because(reason, None) {
                 // It is the engine that would notice the cause passing.
                 Verdict::Waiting { .. } if self.cluster.obstacles.no_engine => {
@@ -172,18 +182,29 @@ impl Case<'_> {
                 },
             };
         }
-        if plan.machines.is_empty() && !unit.global {
+        if plan.machines.is_empty() && !(unit.global || plan.only_companion || is_stopped_at_home) {
             return self.awaiting_engine();
         }
-        let open = plan.machines.iter().filter_map(|id| {
+        let all = [&plan.machines[..], &plan.companions].concat();
+        let open = all.iter().filter_map(|id| {
             if self.is_present(id) {
                 let open = self.on_hold(id).or_else(|| self.progress(id));
                 open.map(|verdict| self.unless_stuck(id, verdict))
             } else {
-                (!unit.global).then(|| self.silent(id))
+                (!unit.global && plan.machines.contains(id)).then(|| self.silent(id))
             }
         });
-        first(open).unwrap_or_else(|| self.reached(&plan.machines, &plan.machines))
+        let leaving = plan.leaving.iter().filter(|_| is_stopped_at_home);
+        first(open.chain(leaving.map(|id| self.leaving(id))))
+            .unwrap_or_else(|| self.reached(&all, &all))
+    }
+
+    /// Whether the goal asks for no more than that the unit is loaded on this machine.
+    fn is_only_loaded(&self, id: &MachineId) -> bool {
+        let plan = self.facts.plan.as_ref();
+        let is_handler =
+            self.goal.name.kind() != "slice" && plan.is_some_and(|it| it.companions.contains(id));
+        is_handler || self.goal.state == Some(State::Loaded)
     }
 
     /// What keeps a present machine from the goal, if anything does.
@@ -211,9 +232,7 @@ impl Case<'_> {
             },
             Progress::Other(_) => Some(waiting(None)),
             Progress::Working(step) => Some(waiting(Some(*step))),
-            Progress::Blocked(Reason::Failed { .. }) if self.goal.state == Some(State::Loaded) => {
-                None
-            }
+            Progress::Blocked(Reason::Failed { .. }) if self.is_only_loaded(id) => None,
             // fleet does not stop a unit that another file hides, so it may still be running.
             Progress::Blocked(reason @ Reason::Shadowed { .. }) => {
                 Some(self.because(reason, Some(id)))

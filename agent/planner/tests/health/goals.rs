@@ -278,3 +278,28 @@ fn an_unreadable_record_is_not_taken_for_an_absent_one() {
     .with(unreadable("status/a.service/m1", Some("m1")))
     .is("blocked Unreadable");
 }
+
+#[test]
+fn a_wait_covers_the_machines_that_have_the_unit_as_a_companion() {
+    let beside = |case: &mut Case| {
+        let plan = case.1.plan.as_mut().unwrap();
+        (plan.companions, plan.only_companion) = (vec![id("m2")], plan.machines.is_empty());
+    };
+    let answered = |state, machines| asked(state).plan(SERIAL, machines, &[]);
+    answered(Some(Loaded), &[])
+        .with(beside)
+        .is("waiting")
+        .status("m2", SERIAL, Progress::Settled)
+        .is("reached on m2");
+    // A handler's last run elsewhere says nothing about its start.
+    answered(Some(Launched), &["m1"])
+        .with(beside)
+        .status("m1", SERIAL, Progress::Settled)
+        .is("waiting")
+        .status("m2", SERIAL, failed())
+        .is("reached on m1 on m2");
+    answered(None, &[])
+        .with(beside)
+        .status("m2", SERIAL, Progress::Working(Step::Stopping))
+        .is("stopping");
+}

@@ -2,9 +2,11 @@
 
 mod aside;
 mod budget;
+mod companions;
 mod cost;
 mod demands;
 mod drain;
+mod falls;
 mod groups;
 mod holds;
 mod loss;

@@ -9,8 +9,17 @@ use proptest::prelude::*;
 use proptest::sample::{select, subsequence};
 
 const MACHINES: [&str; 3] = ["m1", "m2", "m3"];
-const UNITS: [&str; 7] = ["a", "b", "c", "db@1", "db@2", "db@3", "web@1"];
-const RULES: [&str; 16] = [
+const UNITS: [&str; 8] = ["a", "b", "c", "db@1", "db@2", "db@3", "web@1", "s.slice"];
+const SETTINGS: [&str; 6] = [
+    "[Service]\nSlice=s.slice\n",
+    "[Unit]\nOnFailure=b.service\n",
+    "[Unit]\nOnSuccess=web@%p.service c.service\n",
+    "[Unit]\nRequires=a.service\nX-FallsWith=a.service\n",
+    "[Unit]\nPartOf=web@1.service\nX-FallsWith=web@1.service\n",
+    "[Install]\nRequiredBy=a.service\n",
+];
+const RULES: [&str; 17] = [
+    "MachineOf=s.slice",
     "MachineOf=a.service",
     "MachineOf=b.service",
     "MachineOf=db@*",
@@ -39,13 +48,20 @@ enum Step {
     Rebalance,
     Break(&'static str, Fault),
     Mend(&'static str),
+    Older(&'static str, bool),
 }
 
 /// A unit's text, which the API would accept for any of the units.
 fn text(more: &'static str) -> impl Strategy<Value = String> {
     let programs = select(&["v1", "v2", "v3", "bad"][..]);
-    let parts = (programs, subsequence(&RULES[..], 0..3));
-    let texts = parts.prop_map(move |(it, rules)| service(it, &(rules.join("\n") + more)));
+    let parts = (
+        programs,
+        subsequence(&RULES[..], 0..3),
+        subsequence(&SETTINGS[..], 0..3),
+    );
+    let texts = parts.prop_map(move |(it, rules, settings)| {
+        settings.concat() + &service(it, &(rules.join("\n") + more))
+    });
     texts.prop_filter("valid rules", |text| {
         let file = crate::world::content(text).file();
         fleet_model::Rules::validate(&name("db@1"), &file).is_ok()
@@ -67,6 +83,7 @@ fn step() -> impl Strategy<Value = Step> {
         1 => Just(Step::Rebalance),
         2 => (machine(), fault).prop_map(|(a, b)| Step::Break(a, b)),
         3 => machine().prop_map(Step::Mend),
+        1 => (machine(), any::<bool>()).prop_map(|(a, b)| Step::Older(a, b)),
     ]
 }
 
@@ -84,6 +101,7 @@ fn take(world: &mut World, step: Step) {
         Step::Rebalance => world.rebalance(),
         Step::Break(machine, fault) => world.break_machine(machine, fault),
         Step::Mend(machine) => world.mend(machine),
+        Step::Older(machine, is_older) => world.set_older(machine, is_older),
     }
 }
 

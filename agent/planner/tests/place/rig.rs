@@ -15,7 +15,8 @@ pub const GRACE: Duration = Duration::from_secs(10);
 pub const NOWHERE: [&str; 0] = [];
 
 pub fn name(unit: &str) -> UnitName {
-    format!("{unit}.service").parse().unwrap()
+    let suffix = if unit.contains('.') { "" } else { ".service" };
+    format!("{unit}{suffix}").parse().unwrap()
 }
 
 pub fn id(machine: &str) -> MachineId {

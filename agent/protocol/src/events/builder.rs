@@ -168,7 +168,7 @@ impl EventBuilder {
         for id in before
             .machines
             .iter()
-            .filter(|id| !after.machines.contains(id))
+            .filter(|id| !after.machines.contains(id) && !after.only_companion)
         {
             if !assignments.iter().any(|(edited, _)| edited == id) {
                 self.moving.insert(
@@ -194,7 +194,9 @@ impl EventBuilder {
                             &cause,
                         );
                     }
-                    self.moving.insert(name.clone(), (id.clone(), cause));
+                    if !before.companions.contains(id) {
+                        self.moving.insert(name.clone(), (id.clone(), cause));
+                    }
                 }
                 (
                     true,
@@ -211,7 +213,7 @@ impl EventBuilder {
                         format!("{name} leaves {machine}"),
                         &words,
                     );
-                    if !matches!(cause, Cause::Destroyed | Cause::Unloaded)
+                    if !matches!(cause, Cause::Destroyed | Cause::Unloaded | Cause::Unused)
                         && after.machines.is_empty()
                     {
                         self.moving.insert(
@@ -226,6 +228,7 @@ impl EventBuilder {
                 (false, Some(assignment)) if assignment.withdrawn.is_none() => {
                     let asked = before.serial != after.serial;
                     let cause = match (&before.pending, assignment.unit.desired) {
+                        _ if assignment.is_companion() => "a unit there uses it".into(),
                         (_, State::Launched) if asked => "it was started".into(),
                         _ if asked => "it was loaded".into(),
                         (Some(reason), _) => format!("it no longer waits ({reason})"),

@@ -8,7 +8,7 @@ use super::Pass;
 use super::group::{Group, Unsuited};
 use crate::place::agenda::Topic;
 use crate::place::rebalance::keeps_spread;
-use crate::place::state::{Condition, Fit, literal_peers, template_or_self};
+use crate::place::state::{Condition, Fit, Stop, literal_peers, template_or_self};
 use fleet_model::deploy::Stage;
 use fleet_model::moves::{Motive, Move, Stay, is_own_failure};
 use fleet_model::{Cause, Exclusion, Failover, MachineId, Reason, Rule, UnitName};
@@ -221,7 +221,11 @@ impl Pass<'_> {
         {
             return Err(Stay::Queued);
         }
-        if let Err(refusal) = self.budget.check(self.state, &copies(names, from)) {
+        let change = copies(names, from);
+        if motive == Motive::Drain && self.lets_dependents_go_first(&change, from) {
+            return Err(Stay::Queued);
+        }
+        if let Err(refusal) = self.check_budget(&change, Stop::Move) {
             self.awaited.extend(refusal.topics);
             return Err(refusal.behind.map_or(Stay::Queued, |blocked| {
                 let (unit, reason) = (blocked.copy.unit, blocked.reason);
@@ -270,7 +274,7 @@ impl Pass<'_> {
         to: Option<&MachineId>,
         motive: Motive,
     ) {
-        self.budget.charge(self.state, &copies(names, from));
+        self.charge_budget(&copies(names, from), Stop::Move);
         for name in names {
             let failed = matches!(self.state.condition(from, name), Condition::Failed(_));
             self.amend(name, |state| {

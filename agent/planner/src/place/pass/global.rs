@@ -83,6 +83,7 @@ impl Pass<'_> {
         };
         let waits = self.conclude(name, pending);
         self.review_updates(name);
+        self.review_falls(name);
         let mut topics = std::mem::take(&mut self.awaited);
         topics.extend(waits.then_some(Topic::Machines));
         if waits || crowded {

@@ -129,6 +129,7 @@ impl Pass<'_> {
             let reason = reason.or_else(|| self.standstill(name, &group));
             let waits = self.conclude(name, reason) || cornered.as_ref() == Some(name);
             self.review_updates(name);
+            self.review_falls(name);
             let mut topics = std::mem::take(&mut self.awaited);
             topics.extend(waits.then_some(Topic::Machines));
             if waits || cornered.is_some() {
@@ -143,7 +144,9 @@ impl Pass<'_> {
             self.agenda.wait(name, topics);
         }
         // One that has left its machine has the new version, and so other rules.
-        if self.rules_in_rollouts(&members) != rules {
+        // And a companion that has left its machine needs no other.
+        let is_done = self.state.is_only_companion(name) && !self.state.keeps_home(name);
+        if is_done || self.rules_in_rollouts(&members) != rules {
             self.agenda.wake(self.state, name);
         }
         members

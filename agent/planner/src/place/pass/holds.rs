@@ -14,7 +14,7 @@ impl Pass<'_> {
                 .state
                 .machine(&id)
                 .into_iter()
-                .flat_map(|it| it.copies());
+                .flat_map(|it| it.copies().chain(it.companions()));
             let stale = copies.filter(|(name, _)| is_complete && !hold.units.contains(*name));
             for name in stale.map(|(name, _)| name.clone()).collect::<Vec<_>>() {
                 self.assign(&id, &name, None);
@@ -40,6 +40,11 @@ impl Pass<'_> {
         // A tombstone, rather than nothing, so that a later start waits for this stop.
         let stays = state.wanted(name).is_some()
             && (spec.rules.global || state.copies(name).next().is_none());
+        let is_slice_in_use =
+            state.is_used(name) && state.may_accompany(name) && name.kind() == "slice";
+        if state.may_be_shared(name) || (is_slice_in_use && !stays) {
+            return self.assign_companion(id, name);
+        }
         let assignment = Assignment {
             unit: spec.unit.for_machine(),
             movable: false,

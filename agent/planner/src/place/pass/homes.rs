@@ -45,6 +45,12 @@ impl Pass<'_> {
             } else if stays {
                 self.assign(&lost, &name, Some(old));
             }
+            // The machine may come back, with users that could not move.
+            if self.state.assignment(&lost, &name).is_none()
+                && self.state.stays_for_users(&lost, &name)
+            {
+                self.assign_companion(&lost, &name);
+            }
         }
         attempt.unwrap_or_else(|reasons| reasons)
     }
@@ -139,10 +145,14 @@ impl Pass<'_> {
         }
         let alone = std::slice::from_ref(name);
         let others = group.order.iter().filter(|member| *member != name);
-        let mut homes = others.filter_map(|member| self.state.home(member));
+        let homes = others.filter_map(|member| self.state.home(member));
+        // A companion whose last user has gone stays where it is.
+        let had = self.state.companion_copies(name).map(|(id, _, _)| id);
+        let mut homes = homes.chain(had.filter(|_| !self.state.is_used(name)));
         if let Some(id) = homes.find(|id| self.state.fit(id, alone).is_some()) {
             return Ok(id.clone());
         }
+        drop(homes);
         self.state.choose(alone, &[]).ok_or_else(|| {
             let is_absent = |peer: &&Peer| match peer {
                 Peer::Matching(glob) => self.state.matching(glob).all(|other| other == name),

@@ -111,7 +111,17 @@ impl Pass<'_> {
         self.journal.replaced.push((place, id.clone(), old));
     }
 
+    /// A companion copy is not withdrawn in this way: it goes by its users.
     pub(super) fn withdraw(&mut self, id: &MachineId, name: &UnitName, cause: Cause) {
+        let copy = self.state.machine(id).and_then(|it| it.copy(name));
+        match copy.is_some_and(|copy| copy.is_live()) {
+            true if self.state.stays_for_users(id, name) => self.assign_companion(id, name),
+            true => self.leave_tombstone(id, name, cause),
+            false => {}
+        }
+    }
+
+    pub(super) fn leave_tombstone(&mut self, id: &MachineId, name: &UnitName, cause: Cause) {
         let old = self.state.assignment(id, name);
         let Some(mut tombstone) = old.filter(|old| old.withdrawn.is_none()).cloned() else {
             return;
@@ -169,8 +179,12 @@ impl Pass<'_> {
             list.reserve_exact(usize::from(list.is_empty()));
             list.push(id.clone());
         }
+        let companions = self.state.companion_copies(name);
+        plan.companions = companions.map(|(id, _, _)| id.clone()).collect();
+        plan.only_companion = plan.machines.is_empty() && self.state.is_only_companion(name);
         let waits = plan.pending.is_some() || matches!(plan.stays(), Some(Stay::Nowhere { .. }));
-        let plan = (wanted.is_some() || !plan.leaving.is_empty()).then_some(plan);
+        let has_copies = !plan.leaving.is_empty() || !plan.companions.is_empty();
+        let plan = (wanted.is_some() || has_copies).then_some(plan);
         if old != plan.as_ref() {
             self.replace_plan(name, plan);
         }

@@ -1,9 +1,11 @@
 //! One pass: it decides about what is due, in rounds, until its decisions make nothing more due.
 
 mod arrivals;
+mod companions;
 mod departures;
 mod evictions;
 mod failures;
+mod falls;
 mod global;
 mod group;
 mod holds;
@@ -83,7 +85,7 @@ impl<'a> Pass<'a> {
     /// Says whether anything was due. A rollout is judged only while all units are settled.
     fn round(&mut self) -> bool {
         self.agenda.gather(self.state);
-        if self.agenda.has_due_units() {
+        if self.agenda.has_due_units() || self.agenda.has_due_companions() {
             let mut due = self.agenda.take_units();
             // Other units may need a global one beside them.
             let globals = due.intersection(self.state.globals());
@@ -95,6 +97,10 @@ impl<'a> Pass<'a> {
                 for member in self.settle(&name).iter().filter(|it| **it != name) {
                     due.remove(member);
                 }
+            }
+            self.agenda.take_events(self.state);
+            for id in self.agenda.take_companions() {
+                self.settle_companions(&id);
             }
         } else if self.agenda.has_due_rollouts() {
             for name in self.agenda.take_rollouts() {
@@ -114,6 +120,9 @@ impl<'a> Pass<'a> {
         match self.state.wanted(name) {
             _ if self.state.is_aside(name) => self.agenda.wait(name, Vec::new()),
             Some(spec) if spec.rules.global => self.settle_global(name),
+            Some(_) if self.state.is_only_companion(name) && !self.state.keeps_home(name) => {
+                self.settle_only_companion(name)
+            }
             Some(_) => members = self.settle_group(name),
             None => self.settle_unwanted(name),
         }

@@ -8,7 +8,7 @@ use super::Pass;
 use super::survey::{Standing, Survey};
 use crate::place::agenda::Topic;
 use crate::place::budget::{Change, Instance, is_down};
-use crate::place::state::{MachineState, template_or_self};
+use crate::place::state::{MachineState, Stop, template_or_self};
 use fleet_model::deploy::{Blocked, Copy, Failure, Rollout, Stage};
 use fleet_model::{MachineId, Reason, UnitName};
 use std::collections::BTreeSet;
@@ -41,7 +41,9 @@ impl Pass<'_> {
         let survey = Survey::of(self.state, &old, &members);
         let templates: BTreeSet<_> = members.iter().map(template_or_self).collect();
         let leads = survey.instances.keys().map(|it| template_or_self(&it.0));
-        let templates: BTreeSet<_> = leads.chain(templates).collect();
+        let fallen = members.iter().flat_map(|it| self.state.fallen_with(it));
+        let fallen = fallen.map(|(name, _)| template_or_self(name));
+        let templates: BTreeSet<_> = leads.chain(fallen).chain(templates).collect();
         self.awaited
             .extend(templates.into_iter().map(Topic::Template));
         self.awaited.extend(survey.changes_at.map(Topic::Time));
@@ -130,7 +132,7 @@ impl Pass<'_> {
         if let Some(blocked) = change.iter().find_map(|it| self.needs_closed_machine(it)) {
             return Some(blocked);
         }
-        if let Err(refusal) = self.budget.check(self.state, change) {
+        if let Err(refusal) = self.check_budget(change, Stop::Update) {
             self.awaited.extend(refusal.topics);
             return refusal.behind.map(|blocked| *blocked);
         }

@@ -98,7 +98,21 @@ impl Survey {
                 };
                 survey.note(&case, Some(id), finding);
             }
-            let is_homeless = state.home(name).is_none();
+            // A companion copy needs no turn, and gets the version whenever its machine can act.
+            for (id, machine, copy) in state.companion_copies(name) {
+                if copy.is_live() && machine.can_act() {
+                    let finding = case.up_to_date(Some(id), state.condition(id, name));
+                    survey.note(&case, Some(id), finding);
+                }
+            }
+            for (other, fall) in state.fallen_with(name) {
+                if let Some(Condition::Starting(at) | Condition::Away(at)) =
+                    state.fall_condition(other, fall)
+                {
+                    survey.note(&case, Some(&fall.machine), Finding::Changing(at));
+                }
+            }
+            let is_homeless = state.home(name).is_none() && !state.is_only_companion(name);
             for update in state.updates(name) {
                 let here = state.assignment(&update.machine, name);
                 let has_left = here.is_none_or(|it| it.withdrawn.is_some());

@@ -3,7 +3,7 @@
 use super::Pass;
 use crate::place::agenda::Topic;
 use crate::place::budget::{Change, Instance, instance_of};
-use crate::place::state::{Condition, template_or_self};
+use crate::place::state::{Condition, Stop, template_or_self};
 use fleet_model::moves::Update;
 use fleet_model::{Cause, MachineId, UnitName};
 use std::collections::BTreeMap;
@@ -11,7 +11,7 @@ use std::collections::BTreeMap;
 impl Pass<'_> {
     /// Gives the copies their turn. They get the new version when their units are next settled.
     pub(super) fn begin_updates(&mut self, change: &Change) {
-        self.budget.charge(self.state, change);
+        self.charge_budget(change, Stop::Update);
         self.admitted.extend(change.iter().cloned());
         for (name, id) in change {
             if self.state.update_of(id, name).is_some() {
@@ -74,7 +74,7 @@ impl Pass<'_> {
             }
         }
         for change in changes.values() {
-            match self.budget.check(self.state, change) {
+            match self.check_budget(change, Stop::Update) {
                 Ok(()) => self.begin_updates(change),
                 Err(refusal) => self.awaited.extend(refusal.topics),
             }

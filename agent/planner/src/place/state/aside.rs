@@ -32,6 +32,7 @@ impl State {
         } else if let Some(known) = self.aside.units.remove(name) {
             self.forget(name, known);
         }
+        self.review_machines_of(name);
         self.events.push(Event::MoveFailure);
         self.events.push(Event::Unit {
             name: name.clone(),

@@ -51,7 +51,7 @@ impl Condition {
 impl State {
     pub fn condition(&self, id: &MachineId, name: &UnitName) -> Condition {
         let machine = self.machine(id);
-        let copy = machine.and_then(|machine| machine.copy(name));
+        let copy = machine.and_then(|machine| machine.any_copy(name));
         let Some((machine, copy)) = machine.zip(copy.filter(|copy| copy.is_live())) else {
             return Condition::Away(None);
         };
@@ -209,6 +209,7 @@ impl State {
             };
         };
         let lead = self.lead(name);
+        let is_beside_lead = self.machine(id)?.copy(lead).is_some_and(|it| it.is_live());
         Some(match self.condition(id, name) {
             Condition::Stranded(_) if self.machine(id)?.is_lost() => {
                 self.while_it_may_reboot(id)?
@@ -218,9 +219,7 @@ impl State {
             {
                 Condition::restarted()
             }
-            own if own.is_good() && update.with_lead && self.home(lead) == Some(id) => {
-                self.condition(id, lead)
-            }
+            own if own.is_good() && update.with_lead && is_beside_lead => self.condition(id, lead),
             own => own,
         })
     }

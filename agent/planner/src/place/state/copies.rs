@@ -1,7 +1,7 @@
 //! Assignments: which machines have a copy of which unit.
 
 use super::machine::Assigned;
-use super::units::rules_of;
+use super::units::Spec;
 use super::{Event, MachineState, State};
 use fleet_model::{Assignment, MachineId, UnitName};
 use foldhash::HashMap;
@@ -23,9 +23,24 @@ impl State {
         new: Option<Assignment>,
     ) -> Option<Assignment> {
         let new = new.map(|assignment| self.read_assignment(name, assignment));
-        let after = new.as_ref().map(Assigned::footprint);
+        let is_companion = |it: Option<&Assigned>| it.is_some_and(Assigned::is_companion);
+        let (after, accompanies) = (
+            new.as_ref().and_then(Assigned::footprint),
+            is_companion(new.as_ref()),
+        );
+        let uses = new.as_ref().map(Assigned::as_user);
         let old = self.machines.entry(id).replace(name, new);
-        let before = old.as_ref().map(Assigned::footprint);
+        let before = old.as_ref().and_then(Assigned::footprint);
+        if accompanies || is_companion(old.as_ref()) {
+            self.index_companion_copy(id, name, accompanies);
+        } else if self.is_used_on(id, name) {
+            self.events.push(Event::Companions(id.clone()));
+        }
+        let used = old.as_ref().map(Assigned::as_user);
+        if used != uses {
+            uses.inspect(|it| self.index_user(id, it, true));
+            used.inspect(|it| self.index_user(id, it, false));
+        }
         if before.is_some() != after.is_some() {
             self.copies.list(id, name, after.is_some());
         }
@@ -51,22 +66,31 @@ impl State {
     /// An assignment of the unit's present version shares its text and its rules.
     fn read_assignment(&self, name: &UnitName, mut assignment: Assignment) -> Assigned {
         let same = self.unit(name);
-        let rules = match same.filter(|spec| spec.unit.has_content_of(&assignment.unit)) {
-            Some(spec) => {
-                assignment.unit.text = spec.unit.text.clone();
-                assignment.unit.extras = spec.unit.extras.clone();
-                spec.rules.clone()
-            }
-            None => rules_of(name, &assignment.unit),
-        };
-        Assigned { assignment, rules }
+        let (rules, relations) =
+            match same.filter(|spec| spec.unit.has_content_of(&assignment.unit)) {
+                Some(spec) => {
+                    assignment.unit.text = spec.unit.text.clone();
+                    assignment.unit.extras = spec.unit.extras.clone();
+                    (spec.rules.clone(), spec.relations.clone())
+                }
+                None => {
+                    let spec = Spec::read(name, assignment.unit.clone());
+                    (spec.rules, spec.relations)
+                }
+            };
+        Assigned {
+            assignment,
+            rules,
+            relations,
+        }
     }
 
+    /// It may be that of a companion copy.
     pub fn assignment(&self, id: &MachineId, name: &UnitName) -> Option<&Assignment> {
-        Some(&self.machine(id)?.copy(name)?.assignment)
+        Some(&self.machine(id)?.any_copy(name)?.assignment)
     }
 
-    /// The unit's copies in order of machine, the withdrawn ones too.
+    /// The unit's copies in order of machine, with the withdrawn ones and without companion copies.
     pub fn copies<'a>(
         &'a self,
         name: &UnitName,

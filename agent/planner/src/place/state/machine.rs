@@ -1,11 +1,13 @@
 //! One machine as the engine sees it, and whether a unit suits it.
 
+use super::companions::User;
+use super::relations::Relations;
 use super::room::Room;
 use super::{Footprint, literal_peers, literal_prefix};
 use crate::Time;
 use fleet_model::{
     Assignment, Glob, Hold, HoldCause, HoldStage, Machine, MachineId, Metadata, Overrides, Peer,
-    Reason, Rule, Rules, Start, UnitName,
+    Reason, Rule, Rules, Start, UnitName, feature,
 };
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Bound;
@@ -31,6 +33,10 @@ pub struct MachineState {
     pub(super) unread: BTreeSet<UnitName>,
     /// Boxed, because half of a tree's slots stay empty.
     copies: BTreeMap<UnitName, Box<Assigned>>,
+    /// The copies that are here only for other units. They are not among `copies`.
+    companions: BTreeMap<UnitName, Box<Assigned>>,
+    /// For each name, the copies that say that they stop with it.
+    dependents: BTreeMap<UnitName, BTreeSet<UnitName>>,
     /// How each `Conflicts=` and `Replaces=` glob of a copy begins, sorted by unit.
     objections: Vec<(UnitName, Start)>,
 }
@@ -40,6 +46,7 @@ pub struct MachineState {
 pub struct Assigned {
     pub assignment: Assignment,
     pub rules: Arc<Rules>,
+    pub relations: Arc<Relations>,
 }
 
 /// How far the silence of an absent machine has gone.
@@ -57,23 +64,53 @@ impl Assigned {
         self.assignment.withdrawn.is_none()
     }
 
-    pub(super) fn footprint(&self) -> Footprint {
-        Footprint {
+    pub fn is_companion(&self) -> bool {
+        self.assignment.is_companion()
+    }
+
+    pub(super) fn as_user(&self) -> (Arc<Relations>, User) {
+        let user = match self.is_companion() {
+            true => User::Companion,
+            false => User::Ordinary,
+        };
+        (self.relations.clone(), user)
+    }
+
+    pub(super) fn footprint(&self) -> Option<Footprint> {
+        (!self.is_companion()).then(|| Footprint {
             rules: self.rules.clone(),
             live: self.is_live(),
-        }
+        })
     }
 }
 
 impl MachineState {
-    pub(super) fn replace(&mut self, name: &UnitName, new: Option<Assigned>) -> Option<Assigned> {
+    pub(super) fn replace(
+        &mut self,
+        name: &UnitName,
+        mut new: Option<Assigned>,
+    ) -> Option<Assigned> {
         let old = self.copies.remove(name).map(|old| *old);
         if let Some(old) = &old {
             self.room.give_back(old);
             self.objections.retain(|(other, _)| other != name);
+            for other in &old.relations.stops_with {
+                let dependents = self.dependents.get_mut(other);
+                if dependents.is_some_and(|set| set.remove(name) && set.is_empty()) {
+                    self.dependents.remove(other);
+                }
+            }
+        }
+        let old = old.or_else(|| self.companions.remove(name).map(|old| *old));
+        if let Some(new) = new.take_if(|new| new.is_companion()) {
+            self.companions.insert(name.clone(), Box::new(new));
         }
         if let Some(new) = new {
             self.room.take(&new);
+            for other in &new.relations.stops_with {
+                let dependents = self.dependents.entry(other.clone()).or_default();
+                dependents.insert(name.clone());
+            }
             for glob in new.rules.conflicts.iter().chain(&new.rules.replaces) {
                 let objection = (name.clone(), glob.start());
                 if let Err(at) = self.objections.binary_search(&objection) {
@@ -91,6 +128,47 @@ impl MachineState {
 
     pub fn copies(&self) -> impl Iterator<Item = (&UnitName, &Assigned)> {
         self.copies.iter().map(unboxed)
+    }
+
+    pub fn companion(&self, name: &UnitName) -> Option<&Assigned> {
+        self.companions.get(name).map(Box::as_ref)
+    }
+
+    pub fn companions(&self) -> impl Iterator<Item = (&UnitName, &Assigned)> {
+        self.companions.iter().map(unboxed)
+    }
+
+    pub fn any_copy(&self, name: &UnitName) -> Option<&Assigned> {
+        self.copy(name).or_else(|| self.companion(name))
+    }
+
+    pub fn has_assignments(&self) -> bool {
+        !self.copies.is_empty() || !self.companions.is_empty()
+    }
+
+    pub fn has_unread(&self) -> bool {
+        !self.unread.is_empty()
+    }
+
+    /// Whether it is present, and has [`feature::COMPANIONS`].
+    pub fn knows_companions(&self) -> bool {
+        let presence = self.presence.as_ref();
+        presence.is_some_and(|it| it.features.contains(feature::COMPANIONS))
+    }
+
+    /// The units that a stop of this one takes down at first hand.
+    pub(super) fn stopping_with(&self, name: &UnitName, with_links: bool) -> Vec<&UnitName> {
+        let mut all = Vec::from_iter(self.dependents.get(name).into_iter().flatten());
+        if let Some(Assigned { relations, .. }) = self.any_copy(name) {
+            all.extend(&relations.stops);
+            all.extend(relations.required_by.iter().filter(|_| with_links));
+        }
+        // Every instance has a slice, and few slices ever stop, so they have no index.
+        if name.kind() == "slice" {
+            let inside = (self.copies()).filter(|(_, it)| it.relations.companions.contains(name));
+            all.extend(inside.map(|(other, _)| other));
+        }
+        all
     }
 
     pub fn load(&self) -> usize {

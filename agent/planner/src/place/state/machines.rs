@@ -98,7 +98,7 @@ impl State {
     }
 
     pub fn absent_with_copies(&self) -> impl Iterator<Item = &MachineId> {
-        let has_copies = |it: &MachineState| it.copies().next().is_some();
+        let has_copies = MachineState::has_assignments;
         (self.machines.absent.iter()).filter(move |id| self.machine(id).is_some_and(has_copies))
     }
 
@@ -113,7 +113,10 @@ impl State {
         }
         (machine.absence, machine.absent_since) = (Absence::Silent, None);
         let (was_present, place) = (machine.is_present(), (machine.load, id.clone()));
+        let is_older = |it: &MachineState| it.is_present() && !it.knows_companions();
+        let was_older = is_older(machine);
         machine.presence = presence;
+        let is_older = is_older(machine);
         if machine.is_present() {
             self.machines.by_load.insert(place);
             self.machines.absent.remove(id);
@@ -123,6 +126,9 @@ impl State {
         } else {
             self.machines.by_load.remove(&place);
             self.machines.absent.insert(id.clone());
+        }
+        if is_older != was_older {
+            self.count_older_machine(is_older);
         }
         self.machine_changed(id);
     }
@@ -212,7 +218,7 @@ impl State {
         let is_held = |other: &MachineId| !self.machines.accepted.contains(other);
         let is_shared = |name: &UnitName| {
             let mut holders = self.machines.holders.get(name).into_iter().flatten();
-            holders.any(is_held) && !self.is_global(name)
+            holders.any(is_held) && !self.is_global(name) && !self.may_be_shared(name)
         };
         let hold = self
             .machine(id)
@@ -290,7 +296,7 @@ impl State {
                 continue;
             };
             let since = *machine.absent_since.get_or_insert(now);
-            if machine.copies().next().is_none() {
+            if !machine.has_assignments() {
                 continue;
             }
             // etcd can end a lease just after a renewal, and the machine's fence then has the

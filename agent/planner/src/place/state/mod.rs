@@ -5,12 +5,15 @@
 
 mod aside;
 mod choose;
+mod companions;
 mod condition;
 mod copies;
+mod falls;
 mod machine;
 mod machines;
 mod moves;
 mod ranking;
+mod relations;
 mod reports;
 mod rollouts;
 mod room;
@@ -18,6 +21,7 @@ mod units;
 
 pub use choose::Fit;
 pub use condition::Condition;
+pub use falls::Stop;
 pub use machine::MachineState;
 pub use units::{literal_peers, literal_prefix, template_or_self};
 
@@ -25,6 +29,7 @@ use super::Settings;
 use crate::Time;
 use fleet_model::{MachineId, Plan, Rules, UnitName};
 use foldhash::HashMap;
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 // Hash maps are only looked into, never walked where the order could show.
@@ -37,6 +42,9 @@ pub struct State {
     plans: HashMap<UnitName, Plan>,
     machines: machines::Machines,
     copies: copies::Copies,
+    companions: companions::Companions,
+    /// For each unit, those whose plans say that they fall with it.
+    fallen: HashMap<UnitName, BTreeSet<UnitName>>,
     reports: reports::Reports,
     moves: moves::Moves,
     rollouts: rollouts::Rollouts,
@@ -83,6 +91,8 @@ pub enum Event {
     /// Machines have had their time to report after a restore.
     Settled,
     Rollout(String),
+    /// A machine may need other companions than it has.
+    Companions(MachineId),
 }
 
 /// How a copy bears on the other units of its machine.
@@ -102,6 +112,8 @@ impl State {
             plans: Default::default(),
             machines: Default::default(),
             copies: Default::default(),
+            companions: Default::default(),
+            fallen: Default::default(),
             reports: Default::default(),
             moves: Default::default(),
             rollouts: Default::default(),
@@ -133,6 +145,7 @@ impl State {
         let old_moves = old.as_ref().and_then(|old| old.travel.as_deref());
         if has_moves || old_moves.is_some() {
             self.index_moves(name, old_moves);
+            self.index_falls(name, old_moves);
         }
         self.index_aside(name);
         self.events.push(Event::Progress(name.clone()));
@@ -141,7 +154,10 @@ impl State {
 
     /// Whether any record of the unit is left.
     pub fn knows(&self, name: &UnitName) -> bool {
-        self.unit(name).is_some() || self.plan(name).is_some() || self.copies(name).next().is_some()
+        self.unit(name).is_some()
+            || self.plan(name).is_some()
+            || self.copies(name).next().is_some()
+            || self.companion_copies(name).next().is_some()
     }
 
     /// The events that have not been taken yet, oldest first.

@@ -201,6 +201,16 @@ impl State {
         self.last_report(id, name).filter(|it| it.serial >= serial)
     }
 
+    /// Whether the machine may still run another version than the one that it is assigned.
+    pub fn may_run_older(&self, id: &MachineId, name: &UnitName) -> bool {
+        let is_behind = |report: &Report| {
+            report.run == Run::NotStarted
+                || matches!(report.reading, Reading::Read(Said::Hindered(_)))
+        };
+        self.last_report(id, name).is_some_and(|it| it.is_running)
+            && self.report(id, name).is_none_or(is_behind)
+    }
+
     /// Since when the report has stood, if it is the leader who counts `ReadySec=`.
     pub(super) fn up_since(&self, id: &MachineId, name: &UnitName) -> Option<Time> {
         self.reports.since.get(&(name.clone(), id.clone())).copied()

@@ -3,7 +3,7 @@
 //! The units' records get the new version at once. A copy keeps its old one until its plan has an
 //! [`Update`] for it, which lasts until the copy is ready again.
 
-use super::units::{Spec, no_rules, rules_of};
+use super::units::{Spec, no_rules};
 use super::{Condition, Event, State, template_or_self};
 use fleet_model::deploy::{Rolling, Rollout, Stage};
 use fleet_model::moves::Update;
@@ -50,6 +50,7 @@ impl State {
         for member in members.cloned().unwrap_or_default() {
             self.keep_version(&member);
             self.renew_booking(&member);
+            self.review_machines_of(&member);
             self.events.push(Event::Named(member));
         }
     }
@@ -170,8 +171,12 @@ impl State {
             if let Some(new) = self.unit(name).filter(|new| needs_turn(&unit, &new.unit)) {
                 unit.serial = unit.serial.min(new.unit.serial.saturating_sub(1));
             }
-            let rules = copy.rules.clone();
-            Spec { unit, rules }
+            let (rules, relations) = (copy.rules.clone(), copy.relations.clone());
+            Spec {
+                unit,
+                rules,
+                relations,
+            }
         });
         let is_known = self.rollouts.kept.contains_key(name);
         let kept = had.or_else(|| self.previous_version(name).filter(|_| !is_known));
@@ -193,8 +198,7 @@ impl State {
             stop: previous.stop,
             ..new.for_machine()
         };
-        let rules = rules_of(name, &unit);
-        Some(Spec { unit, rules })
+        Some(Spec::read(name, unit))
     }
 
     /// The version that the unit would get on a new machine.

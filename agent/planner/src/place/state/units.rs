@@ -1,5 +1,6 @@
 //! The units that are wanted, and how they are tied to each other.
 
+use super::relations::Relations;
 use super::{Event, State};
 use fleet_model::{Glob, Peer, Rules, State as Desired, Unit, UnitName, limits};
 use foldhash::HashMap;
@@ -17,6 +18,8 @@ pub(super) struct Units {
     replacers: BTreeSet<UnitName>,
     /// For each name, the units that have it in `MachineOf=`.
     followers: HashMap<UnitName, BTreeSet<UnitName>>,
+    /// For each name, the global units that trigger it.
+    global_triggers: HashMap<UnitName, BTreeSet<UnitName>>,
 }
 
 /// A version of a unit, with its rules read.
@@ -24,6 +27,43 @@ pub(super) struct Units {
 pub struct Spec {
     pub unit: Unit,
     pub rules: Arc<Rules>,
+    pub relations: Arc<Relations>,
+}
+
+impl Spec {
+    /// The many units without rules share one copy of them, and so with relations.
+    pub(super) fn read(name: &UnitName, unit: Unit) -> Self {
+        static UNRELATED: LazyLock<Arc<Relations>> = LazyLock::new(Arc::default);
+        let file = unit.file();
+        Self {
+            rules: shared(Rules::of(name, &file), no_rules()),
+            relations: shared(Relations::of(name, &file), &UNRELATED),
+            unit,
+        }
+    }
+
+    /// The same content under another record.
+    fn with_unit(&self, unit: Unit) -> Self {
+        Self {
+            unit,
+            rules: self.rules.clone(),
+            relations: self.relations.clone(),
+        }
+    }
+
+    fn global_trigger_of(&self) -> Option<&UnitName> {
+        self.relations
+            .triggers
+            .as_ref()
+            .filter(|_| self.rules.global)
+    }
+}
+
+fn shared<T: PartialEq>(value: T, usual: &Arc<T>) -> Arc<T> {
+    match value == **usual {
+        true => usual.clone(),
+        false => Arc::new(value),
+    }
 }
 
 impl State {
@@ -32,20 +72,27 @@ impl State {
         self.index_rollout(name, old.as_ref().map(|old| &old.unit), unit.as_ref());
         match unit {
             Some(unit) => {
-                let rules = match old.as_ref().filter(|old| old.unit.has_content_of(&unit)) {
-                    Some(old) => old.rules.clone(),
-                    None => rules_of(name, &unit),
+                let mut spec = match old.as_ref().filter(|old| old.unit.has_content_of(&unit)) {
+                    Some(old) => old.with_unit(unit),
+                    None => Spec::read(name, unit),
                 };
+                // The instances of a template mostly have the same relations.
+                let before = self.units.names.range::<UnitName, _>(..name).next_back();
+                let sibling = before.and_then(|other| self.unit(other));
+                if let Some(sibling) = sibling.filter(|it| it.relations == spec.relations) {
+                    spec.relations = sibling.relations.clone();
+                }
                 if old.is_none() {
                     self.units.names.insert(name.clone());
                 }
-                self.units.insert(name, Spec { unit, rules });
+                self.units.insert(name, spec);
             }
             None => drop(self.units.names.remove(name)),
         }
         self.keep_version(name);
         self.renew_booking(name);
         self.index_aside(name);
+        self.index_companion_record(name, old.as_ref());
         self.events.push(Event::Unit {
             name: name.clone(),
             former: old.map(|old| old.rules),
@@ -56,8 +103,8 @@ impl State {
         self.units.specs.get(name)
     }
 
-    /// The unit, if it should be on some machine. Of templates, only that of a socket with
-    /// `Accept=yes` ever is.
+    /// The unit, if it should be on some machine. Of templates, only a handler or that of a socket
+    /// with `Accept=yes` ever is.
     pub fn wanted(&self, name: &UnitName) -> Option<&Spec> {
         self.unit(name)
             .filter(|spec| spec.unit.desired != Desired::Inactive)
@@ -136,13 +183,16 @@ impl State {
     }
 
     /// The unit, the peer that it is a sidekick of, that one's, and so on. A sidekick has its
-    /// peer's instance name.
+    /// peer's instance name. A trigger that shares its machines with its unit counts as one.
     pub fn leads<'a>(&'a self, name: &'a UnitName) -> impl Iterator<Item = &'a UnitName> {
         let next = |name: &&'a UnitName| {
-            self.peers(name).find(|peer| {
-                peer.instance() == name.instance()
+            let spec = self.unit(name)?;
+            let peer = literal_peers(&spec.rules).find(|peer| {
+                (peer.instance() == name.instance()
+                    || spec.relations.triggers.as_ref() == Some(peer))
                     && self.wanted(peer).is_some_and(|spec| !spec.rules.global)
-            })
+            });
+            peer.or_else(|| spec.global_trigger_of().filter(|it| self.is_global(it)))
         };
         std::iter::successors(Some(name), next).take(limits::GROUP)
     }
@@ -156,7 +206,8 @@ impl State {
     pub fn with_sidekicks<'a>(&'a self, name: &'a UnitName) -> Vec<&'a UnitName> {
         let (mut all, mut done) = (vec![name], 0);
         while let Some(&lead) = all.get(done) {
-            for follower in self.followers(lead) {
+            let triggers = self.units.global_triggers.get(lead).into_iter().flatten();
+            for follower in self.followers(lead).chain(triggers) {
                 if self.leads(follower).nth(1) == Some(lead)
                     && self.wanted(follower).is_some()
                     && !all.contains(&follower)
@@ -179,6 +230,10 @@ impl Units {
         if spec.rules.global && spec.unit.desired != Desired::Inactive {
             self.globals.insert(name.clone());
         }
+        if let Some(triggered) = spec.global_trigger_of() {
+            let triggers = self.global_triggers.entry(triggered.clone()).or_default();
+            triggers.insert(name.clone());
+        }
         if !spec.rules.replaces.is_empty() {
             self.replacers.insert(name.clone());
         }
@@ -193,17 +248,15 @@ impl Units {
                 self.followers.remove(peer);
             }
         }
+        if let Some(triggered) = spec.global_trigger_of() {
+            let triggers = self.global_triggers.get_mut(triggered);
+            if triggers.is_some_and(|set| set.remove(name) && set.is_empty()) {
+                self.global_triggers.remove(triggered);
+            }
+        }
         self.globals.remove(name);
         self.replacers.remove(name);
         Some(spec)
-    }
-}
-
-/// The many units without rules share one copy.
-pub(super) fn rules_of(name: &UnitName, unit: &Unit) -> Arc<Rules> {
-    match Rules::of(name, &unit.file()) {
-        rules if rules == **no_rules() => no_rules().clone(),
-        rules => Arc::new(rules),
     }
 }
 

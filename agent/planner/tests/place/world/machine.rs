@@ -5,7 +5,7 @@ use crate::rig::id;
 use fleet_model::readiness::Readiness;
 use fleet_model::{
     Assignment, Cause, Hold, HoldCause, HoldStage, Machine, MachineId, Progress, Reason, State,
-    Status, Step, Unit, UnitName,
+    Status, Step, Unit, UnitName, feature,
 };
 use std::collections::BTreeMap;
 
@@ -31,6 +31,7 @@ pub struct Host {
     /// With the second at which it began.
     fault: Option<(Fault, u64)>,
     copies: BTreeMap<UnitName, Copy>,
+    is_older: bool,
 }
 
 struct Copy {
@@ -70,6 +71,12 @@ impl Host {
 impl World {
     fn host(&mut self, id: &MachineId) -> &mut Host {
         self.hosts.get_mut(id).unwrap()
+    }
+
+    /// An older machine only says that it is.
+    pub fn set_older(&mut self, machine: &str, is_older: bool) {
+        self.host(&id(machine)).is_older = is_older;
+        self.publish(&id(machine));
     }
 
     /// Does nothing to a machine that has a fault already.
@@ -140,6 +147,11 @@ impl World {
             Some((Fault::PowerCut | Fault::Partition, _) | (Fault::Reboot, 2..)) => None,
             _ => Some(Machine {
                 metadata: [("role".into(), "web".into())].into(),
+                features: (feature::ALL
+                    .iter()
+                    .filter(|_| !self.hosts[id].is_older)
+                    .map(|it| it.to_string()))
+                .collect(),
                 leaving: matches!(fault, Some((Fault::Reboot, _))),
                 unfit: self
                     .trouble(id)
@@ -265,6 +277,7 @@ impl World {
                 if is_planned && !is_down_already && !is_broken {
                     self.stopped(id, name, held);
                 }
+                self.take_down_dependents(id, name);
                 Phase::Stopping
             }
             _ if withdrawn.is_some() => return self.give_back(id, name),
@@ -272,6 +285,7 @@ impl World {
                 phase
             }
             _ if unit.desired != State::Launched => Phase::Loaded,
+            _ if self.awaits_dependency(id, unit) => Phase::Loaded,
             _ => self.start(id, name, unit),
         };
         let held = held.filter(|_| phase == Phase::Stopping);
@@ -284,6 +298,23 @@ impl World {
         );
         let copy = Copy { unit: held, phase };
         self.host(id).copies.insert(name.clone(), copy);
+    }
+
+    fn take_down_dependents(&mut self, id: &MachineId, root: &UnitName) {
+        let up = self.hosts[id].up();
+        let falling = up.filter(|(_, unit)| falls_with(unit).as_ref() == Some(root));
+        let falling: Vec<_> = falling
+            .map(|(name, unit)| (name.clone(), unit.clone()))
+            .collect();
+        for (name, unit) in falling {
+            self.stopped(id, &name, &unit);
+            self.host(id).copies.get_mut(&name).unwrap().phase = Phase::Loaded;
+        }
+    }
+
+    fn awaits_dependency(&self, id: &MachineId, unit: &Unit) -> bool {
+        let root = falls_with(unit).and_then(|root| self.hosts[id].copies.get(&root));
+        root.is_some_and(|root| root.phase == Phase::Stopping)
     }
 
     fn is_down(&self, id: &MachineId, name: &UnitName) -> bool {
@@ -322,6 +353,12 @@ impl World {
             ),
         }
     }
+}
+
+/// A test says itself what systemd would stop a unit with, in a key that the planner does not read.
+fn falls_with(unit: &Unit) -> Option<UnitName> {
+    let file = unit.file();
+    file.values("Unit", "X-FallsWith").next()?.parse().ok()
 }
 
 fn status(unit: &Unit, held: Option<&Unit>, progress: Progress, readiness: Readiness) -> Status {
