@@ -2,6 +2,7 @@
 
 mod budget;
 mod cluster;
+mod companions;
 mod compat;
 mod deploy;
 mod etcd;

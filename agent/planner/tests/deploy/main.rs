@@ -1,5 +1,6 @@
 //! `deploy` and the rollouts of `place`, together, as the API and the engine drive them.
 
+mod handlers;
 mod ownership;
 mod rig;
 

@@ -4,10 +4,13 @@
 //! one that owns the unit it names, if any does. It changes no unit of another directory, except
 //! that a follower there grows and shrinks with its leader, down to the number that it asks for.
 
+mod handlers;
+
 use super::Ask;
 use fleet_model::{
     Content, Peer, Rules, State, TRIGGER_DROP_IN, Unit, UnitName, UnitText, Warning, Wiring,
 };
+use handlers::load_handlers;
 use std::collections::{BTreeMap, BTreeSet};
 
 /// The rule under which a request passes over what another directory owns.
@@ -146,7 +149,9 @@ impl<'a> Expansion<'a> {
                 (want.state, want.triggered) = (None, true);
             }
         }
-        tie_triggers(&mut self.wants)
+        tie_triggers(&mut self.wants)?;
+        load_handlers(&mut self.wants);
+        Ok(())
     }
 
     fn scale(&mut self, template: &UnitName, asked: u32) -> Result<(), String> {
@@ -172,6 +177,7 @@ impl<'a> Expansion<'a> {
             self.wants.insert(member, Some(want));
         }
         tie_triggers(&mut self.wants)?;
+        load_handlers(&mut self.wants);
         // An instance that stays is left as it is, and so is another directory's template.
         for (name, unit) in stored {
             let is_foreign = self.other_owner(unit).is_some();
@@ -363,11 +369,11 @@ fn counts(sources: &BTreeMap<UnitName, Content>) -> BTreeMap<UnitName, u32> {
     counts
 }
 
-/// A trigger is started and its service only loaded, and the two share their machines.
+/// A trigger is started and its service or mount only loaded, and the two share their machines.
 fn tie_triggers(wants: &mut Wants) -> Result<(), String> {
     let triggers = wants
         .iter()
-        .filter(|(name, _)| matches!(name.kind(), "timer" | "socket" | "path"));
+        .filter(|(name, _)| matches!(name.kind(), "timer" | "socket" | "path" | "automount"));
     let pairs: Vec<(UnitName, UnitName)> = triggers
         .filter_map(|(name, want)| {
             Some((
@@ -410,7 +416,7 @@ fn tie_triggers(wants: &mut Wants) -> Result<(), String> {
         }
         if let Some(Some(want)) = wants.get_mut(&service) {
             want.state = want.state.map(|_| State::Loaded);
-            want.triggered |= trigger.kind() != "socket";
+            want.triggered |= matches!(trigger.kind(), "timer" | "path");
         }
     }
     Ok(())

@@ -1,0 +1,65 @@
+//! The units of a directory that are there only for `OnFailure=` and `OnSuccess=` to start.
+
+use super::Wants;
+use fleet_model::readiness::Role;
+use fleet_model::{Link, Rules, State, UnitName, Wiring};
+use std::collections::{BTreeMap, BTreeSet};
+
+/// Loads each template that is a handler, and only loads each oneshot that is nothing else.
+pub(super) fn load_handlers(wants: &mut Wants) {
+    let files = wants
+        .iter()
+        .filter_map(|(name, want)| Some((name, want.as_ref()?.content.file())));
+    let units: BTreeMap<UnitName, (Wiring, Role)> = files
+        .map(|(name, file)| {
+            (
+                name.clone(),
+                (Wiring::of_instances(name, &file), Role::of(name, &file)),
+            )
+        })
+        .collect();
+    let wirings = || units.values().map(|(wiring, _)| wiring);
+    let stored_as = |handler: &UnitName| {
+        let mut names = [handler.clone()].into_iter().chain(handler.template());
+        names.find_map(|name| Some(units.get_key_value(&name)?.0))
+    };
+    let named: BTreeSet<&UnitName> = wirings()
+        .flat_map(|it| &it.handlers)
+        .filter_map(stored_as)
+        .collect();
+    if named.is_empty() {
+        return;
+    }
+    let pulled_in: BTreeSet<&UnitName> = wirings()
+        .flat_map(|it| it.requires.iter().chain(&it.wants))
+        .collect();
+    let is_only_handler = |name: &UnitName, (wiring, role): &(Wiring, Role)| {
+        let is_linked = wiring.links.iter().any(|it| !matches!(it, Link::Alias(_)));
+        let is_idle_job = *role == Role::Job && !is_linked && !pulled_in.contains(name);
+        named.contains(name) && (name.is_template() || is_idle_job)
+    };
+    // Jobs that only name each other would never run, so they count from the other units on.
+    let others = units
+        .iter()
+        .filter(|(name, unit)| !is_only_handler(name, unit));
+    let mut open: Vec<&Wiring> = others.map(|(_, (wiring, _))| wiring).collect();
+    let mut handlers = BTreeSet::new();
+    while let Some(wiring) = open.pop() {
+        let found = wiring.handlers.iter().filter_map(stored_as);
+        for (name, unit) in found.filter_map(|name| units.get_key_value(name)) {
+            if is_only_handler(name, unit) && handlers.insert(name) {
+                open.push(&unit.0);
+            }
+        }
+    }
+    for name in handlers {
+        // A template goes to its users in any state. Loading it lets `apply` wait for that, but would
+        // also have it look for a machine by rules that are meant for its instances.
+        if let Some(Some(want)) = wants.get_mut(name)
+            && (!name.is_template() || Rules::of(name, &want.content.file()).allow_any_machine())
+        {
+            want.state = want.state.map(|_| State::Loaded);
+            want.triggered |= !name.is_template();
+        }
+    }
+}
