@@ -204,6 +204,9 @@ pub enum Verdict {
         machines: Vec<Machine>,
         /// Machines that are lost, and so could not confirm their part.
         unconfirmed: Vec<MachineId>,
+        /// Machines that cut a running job short to replace the unit.
+        #[serde(default, skip_serializing_if = "Vec::is_empty")]
+        cut: Vec<MachineId>,
     },
     /// Waiting will not help. What was asked for stays in force.
     Blocked { why: Explained },

@@ -120,6 +120,12 @@ pub struct Rollout {
     /// Why it can go no further without help. It goes on by itself once that is mended.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub blocked: Option<Blocked>,
+    /// The first few whose change waits for a running job.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub awaiting_job: Vec<Copy>,
+    /// The first few whose change has cut a running job short.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub cut: Vec<Copy>,
     #[serde(flatten)]
     pub unknown: crate::UnknownFields,
 }
@@ -194,6 +200,8 @@ impl Rollout {
             failure: None,
             held: None,
             blocked: None,
+            awaiting_job: Vec::new(),
+            cut: Vec::new(),
             unknown: Default::default(),
         }
     }

@@ -2,7 +2,7 @@
 //! store records of them, and what goes over HTTP.
 
 use crate::api::Explained;
-use crate::{MachineId, Plan, Reason, Rule, Serial, UnitName};
+use crate::{Finish, MachineId, Plan, Reason, Rule, Serial, UnitName};
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
 use std::fmt::{self, Display, Formatter};
@@ -307,6 +307,13 @@ pub struct Follow {
     pub machines: Vec<MachineId>,
     /// Units to report on even if they have moved already, with the machines that they were on.
     pub units: Vec<Origin>,
+    /// The service that asks, and its machine. If that is a job, the stream does not wait for the
+    /// moves that wait for it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub caller: Option<Origin>,
+    /// The units whose stop would take the caller down.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub needs: Vec<UnitName>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -324,6 +331,9 @@ pub enum News {
         origin: Origin,
         #[serde(flatten)]
         stage: Stage,
+        /// The move waits for a running job, or has cut one short.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        finish: Option<Finish>,
     },
     /// The last line: nothing more moves without someone's help.
     Rest,
@@ -368,8 +378,11 @@ impl Stage {
             };
         }
         if plan.only_companion && !plan.leaving.contains(from) {
-            let to = plan.companions.iter().find(|id| *id != from).cloned();
-            return to.map_or(Self::Gone, |to| Self::Moved { to });
+            // It goes by its users, and may stay with one that cannot leave.
+            return match plan.companions.first().cloned() {
+                Some(to) if !plan.companions.contains(from) => Self::Moved { to },
+                _ => Self::Gone,
+            };
         }
         let (to, moving) = (plan.machines.first().cloned(), plan.moving());
         let lasting = plan.pending.clone().filter(|reason| !reason.is_transient());

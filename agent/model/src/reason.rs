@@ -105,6 +105,8 @@ pub enum Reason {
     RolloutStalled {
         rollout: String,
     },
+    /// It is never stored: a status says this with [`crate::Finish::Waiting`].
+    AwaitingJob,
     /// What an agent of release 2.0.0 makes of a reason that it does not know.
     Unknown,
     #[serde(untagged)]
@@ -116,6 +118,7 @@ impl Reason {
     pub fn is_transient(&self) -> bool {
         match self {
             Self::AwaitingStop { .. } | Self::MachineSilent { .. } | Self::StoreSettling => true,
+            Self::AwaitingJob => true,
             Self::NoEligibleMachine { excluded } => excluded
                 .iter()
                 .any(|exclusion| exclusion.rule.is_transient()),
@@ -180,6 +183,9 @@ impl Reason {
             Self::AwaitingStop { .. } | Self::MachineSilent { .. } | Self::StoreSettling => {
                 "wait: it goes ahead by itself".into()
             }
+            Self::AwaitingJob => "wait: it goes ahead when the job ends or its FinishSec= runs \
+                 out; `systemctl stop` on its machine ends the job now"
+                .into(),
             Self::MachineAway { .. } => format!(
                 "bring the machine back, or run `fleetctl unload {unit}` and start it afresh, \
                  elsewhere and without the data on that machine"
@@ -330,6 +336,7 @@ impl Display for Reason {
                     "it waits for its turn in the rollout of {rollout}, which needs help"
                 )
             }
+            Self::AwaitingJob => write!(f, "it waits for a running job to finish"),
             Self::StoreFull { error } => f.write_str(error),
             Self::Unreadable { key } => write!(f, "the store's record {key} cannot be read"),
             Self::Unconfirmed => {

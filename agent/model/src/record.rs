@@ -283,7 +283,31 @@ pub struct Status {
 impl Status {
     /// Whether the leader needs it even after the machine has given the assignment back.
     pub fn outlives_its_copy(&self) -> bool {
-        self.last_run.is_some() || self.finish == Some(Finish::Cut)
+        self.last_run.is_some() || self.was_cut()
+    }
+
+    /// Whether a move or a replacement waits for a running job.
+    pub fn awaits_job(&self) -> bool {
+        self.finish == Some(Finish::Waiting)
+    }
+
+    pub fn was_cut(&self) -> bool {
+        self.finish == Some(Finish::Cut)
+    }
+
+    pub fn is_stopping(&self) -> bool {
+        matches!(
+            self.progress,
+            Progress::Working(Step::Stopping | Step::Removing)
+        )
+    }
+
+    /// What keeps the machine from doing as it was asked, if anything does.
+    pub fn reason(&self) -> Option<&Reason> {
+        match &self.progress {
+            Progress::Blocked(reason) => Some(reason),
+            _ => self.awaits_job().then_some(&Reason::AwaitingJob),
+        }
     }
 }
 

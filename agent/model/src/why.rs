@@ -200,6 +200,8 @@ pub enum EventKind {
     /// It failed, and systemd restarts it.
     Crashed,
     Failed,
+    /// A move or an update stopped a running job, because `FinishSec=` had run out.
+    JobCut,
     MachineJoined,
     MachineLeft,
     MachineHeld,

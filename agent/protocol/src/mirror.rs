@@ -41,10 +41,12 @@ enum Owner {
 impl Mirror {
     /// What to read, in the order to apply it.
     pub fn ranges() -> Vec<Range> {
-        use schema::{COMMITS, MACHINES, NODES, OVERRIDES, PLANS, ROLLOUTS, STATUS, UNITS};
+        use schema::{
+            COMMITS, MACHINES, NODES, OVERRIDES, PARTINGS, PLANS, ROLLOUTS, STATUS, UNITS,
+        };
         // Units before assignments, so that the two share their texts.
         let prefixes = [
-            MACHINES, OVERRIDES, UNITS, NODES, PLANS, STATUS, ROLLOUTS, COMMITS,
+            MACHINES, OVERRIDES, UNITS, NODES, PLANS, STATUS, PARTINGS, ROLLOUTS, COMMITS,
         ];
         let mut ranges = Vec::from(prefixes.map(|prefix| Range::Prefix(prefix.to_owned())));
         ranges.push(Range::Key(Key::Rebalance.to_string()));
@@ -115,6 +117,7 @@ impl Mirror {
             }
             Record::Plan(name, plan) => cluster.set_plan(&name, plan),
             Record::Status(name, id, status) => cluster.set_status(&id, &name, status.as_ref()),
+            Record::Parting(name, parting) => cluster.set_parting(&name, parting),
             Record::Machine(id, machine) => {
                 match machine {
                     Some(_) => self.present.insert(id.clone()),
@@ -176,6 +179,7 @@ impl Mirror {
                 return self.cluster.set_plan(&name, Some(plan));
             }
             Some(Key::Status(name, id)) => return self.cluster.set_status(&id, &name, None),
+            Some(Key::Parting(name)) => return self.cluster.set_parting(&name, None),
             Some(Key::Rebalance) => return self.cluster.set_rebalance(None),
             _ => return,
         };

@@ -4,7 +4,7 @@ use crate::schema::{Key, Receipt, decode};
 use crate::store;
 use fleet_model::moves::Rebalance;
 use fleet_model::{
-    Assignment, Hold, Machine, MachineId, Overrides, Plan, Rollout, Status, Unit, UnitName,
+    Assignment, Hold, Machine, MachineId, Overrides, Parting, Plan, Rollout, Status, Unit, UnitName,
 };
 use serde::de::DeserializeOwned;
 
@@ -15,6 +15,7 @@ pub enum Record {
     Assignment(MachineId, UnitName, Option<Assignment>),
     Plan(UnitName, Option<Plan>),
     Status(UnitName, MachineId, Option<Status>),
+    Parting(UnitName, Option<Parting>),
     Machine(MachineId, Option<Machine>),
     Overrides(MachineId, Option<Overrides>),
     Receipt(MachineId, Option<Receipt>),
@@ -38,6 +39,7 @@ impl Record {
             Some(Key::Assignment(id, name)) => Self::Assignment(id, name, read(key, value)?),
             Some(Key::Plan(name)) => Self::Plan(name, read(key, value)?),
             Some(Key::Status(name, id)) => Self::Status(name, id, read(key, value)?),
+            Some(Key::Parting(name)) => Self::Parting(name, read(key, value)?),
             Some(Key::Machine(id)) => Self::Machine(id, read(key, value)?),
             Some(Key::Overrides(id)) => Self::Overrides(id, read(key, value)?),
             Some(Key::Receipt(id)) => Self::Receipt(id, read(key, value)?),

@@ -4,7 +4,7 @@ use crate::mirror::Mirror;
 use crate::schema::{EVENTS, Key, Meta, Receipt};
 use crate::store::Range;
 use fleet_model::moves::Rebalance;
-use fleet_model::{MachineId, UnitName};
+use fleet_model::{MachineId, Parting, UnitName};
 use fleet_planner::health::{Records, Unreadable};
 use serde::de::DeserializeOwned;
 use std::collections::BTreeMap;
@@ -72,6 +72,7 @@ fn decode_into(records: &mut Records, key: Key, value: Option<&[u8]>) -> serde_j
         // Of these it matters only that they can be read.
         Key::Meta => decode::<Meta>(value).map(drop),
         Key::Rebalance => decode::<Rebalance>(value).map(drop),
+        Key::Parting(_) => decode::<Parting>(value).map(drop),
         Key::Receipt(_) => decode::<Receipt>(value).map(drop),
         _ => Ok(()),
     }

@@ -15,6 +15,7 @@
 //! | `rebalance` | `Rebalance` | the API; the engine deletes it |
 //! | `plans/NAME` | `Plan` | the engine |
 //! | `status/NAME/MACHINE` | `Status` | the machine |
+//! | `partings/NAME` | `Parting`, what outlasts a status | whoever deletes an assignment; the engine deletes it after its unit |
 //! | `machines/MACHINE` | `Machine`, leased | the machine |
 //! | `overrides/MACHINE` | `Overrides` | the API |
 //! | `node/MACHINE/units/NAME` | `Assignment` | the engine; the machine deletes it |
@@ -42,6 +43,7 @@ pub const ROLLOUTS: &str = "rollouts/";
 pub const EVENTS: &str = "events/";
 pub const PLANS: &str = "plans/";
 pub const STATUS: &str = "status/";
+pub const PARTINGS: &str = "partings/";
 pub const MACHINES: &str = "machines/";
 pub const OVERRIDES: &str = "overrides/";
 pub const NODES: &str = "node/";
@@ -76,6 +78,7 @@ pub enum Key {
     Rollout(String),
     Plan(UnitName),
     Status(UnitName, MachineId),
+    Parting(UnitName),
     Machine(MachineId),
     Overrides(MachineId),
     Assignment(MachineId, UnitName),
@@ -107,6 +110,7 @@ impl Key {
             ["rollouts", name] => Self::Rollout(name.to_owned()),
             ["plans", name] => Self::Plan(name.parse().ok()?),
             ["status", name, id] => Self::Status(name.parse().ok()?, id.parse().ok()?),
+            ["partings", name] => Self::Parting(name.parse().ok()?),
             ["machines", id] => Self::Machine(id.parse().ok()?),
             ["overrides", id] => Self::Overrides(id.parse().ok()?),
             ["node", id, "units", name] => Self::Assignment(id.parse().ok()?, name.parse().ok()?),
@@ -140,6 +144,7 @@ impl fmt::Display for Key {
             Self::Rollout(name) => write!(f, "{ROLLOUTS}{name}"),
             Self::Plan(name) => write!(f, "{PLANS}{name}"),
             Self::Status(name, id) => write!(f, "{STATUS}{name}/{id}"),
+            Self::Parting(name) => write!(f, "{PARTINGS}{name}"),
             Self::Machine(id) => write!(f, "{MACHINES}{id}"),
             Self::Overrides(id) => write!(f, "{OVERRIDES}{id}"),
             Self::Assignment(id, name) => write!(f, "{NODES}{id}/units/{name}"),

@@ -3,11 +3,12 @@
 
 use super::{progress::Progress, report};
 use crate::client::{self, Client};
-use crate::out;
+use crate::own_unit::OwnUnit;
 use crate::retry::Outage;
+use crate::{jobs, machines, out};
 use anyhow::{Result, anyhow, bail};
-use fleet_model::UnitName;
-use fleet_model::api::{Receipt, Update, Verb, Verdict};
+use fleet_model::api::{Explained, Receipt, Update, Verb, Verdict};
+use fleet_model::{Reason, UnitName};
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
@@ -52,6 +53,11 @@ pub fn wait(
         waiter.progress.refresh();
     }
     waiter.finish()
+}
+
+fn waits_for_this_job(name: &UnitName, why: &Explained) -> bool {
+    why.reason == Reason::AwaitingJob
+        && OwnUnit::get().is_some_and(|own| own.stops_with(name, why.machine.as_ref()))
 }
 
 struct Waiter<'a> {
@@ -101,6 +107,11 @@ impl Waiter<'_> {
             return;
         };
         let complaint = match verdict {
+            Verdict::Waiting { why: Some(why), .. } if waits_for_this_job(&name, &why) => {
+                let copy = format!("{name}{}", report::place(&why));
+                self.progress.above(|| jobs::say_left_for_later(&copy));
+                None
+            }
             Verdict::Waiting { step, why } => {
                 let doing = why
                     .map(|why| why.message)
@@ -112,6 +123,7 @@ impl Waiter<'_> {
             Verdict::Reached {
                 machines,
                 unconfirmed,
+                cut,
             } => {
                 self.progress.above(|| {
                     report::reached(self.verb, receipt, &machines)
@@ -119,6 +131,10 @@ impl Waiter<'_> {
                         .for_each(out::line);
                     for machine in &unconfirmed {
                         out::warn(report::unconfirmed(self.verb, &name, machine));
+                    }
+                    for machine in cut.iter().filter(|_| receipt.created) {
+                        let machine = machines::id_label(machine, false);
+                        jobs::say_cut(&format!("{name} on {machine}"));
                     }
                 });
                 None

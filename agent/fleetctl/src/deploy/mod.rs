@@ -1,6 +1,7 @@
 //! `apply`, `scale`, `rollback` and `history`.
 
 pub mod directory;
+mod own_job;
 mod review;
 mod rollout;
 mod show;
@@ -10,12 +11,13 @@ pub use show::history;
 use crate::args::Block;
 use crate::client::Client;
 use crate::format::{self, Format};
+use crate::own_unit::OwnUnit;
 use crate::{change, named, out};
 use anyhow::{Context, Result, bail, ensure};
 use clap::{Args, ValueHint};
-use fleet_model::State;
 use fleet_model::api::{Receipt, Verb};
 use fleet_model::deploy::{self, Action, Change, Deployed};
+use fleet_model::{State, UnitName};
 use std::path::PathBuf;
 use std::process::ExitCode;
 
@@ -47,6 +49,25 @@ impl How {
             true => route.to_owned(),
             false => format!("{route}?keepOneUp=true"),
         }
+    }
+}
+
+/// How the wait for a change has ended.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum End {
+    Done,
+    /// The rest waits for the job in which this command runs.
+    Early,
+    Failed,
+}
+
+impl End {
+    fn of(success: bool) -> Self {
+        if success { Self::Done } else { Self::Failed }
+    }
+
+    fn code(self) -> ExitCode {
+        out::exit_code(self != Self::Failed)
     }
 }
 
@@ -143,11 +164,11 @@ pub fn apply(
         }
     }
     let deployed = send(&how.first_route("/apply"), how.dry_run)?;
-    let code = carry_out(client, &deployed, how)?;
-    if code == ExitCode::SUCCESS && !deployed.spared.is_empty() && !how.dry_run && !how.no_block {
-        return carry_out(client, &send("/apply", false)?, how);
+    let end = carry_out(client, &deployed, how)?;
+    if end == End::Done && !deployed.spared.is_empty() && !how.dry_run && !how.no_block {
+        return carry_out(client, &send("/apply", false)?, how).map(End::code);
     }
-    Ok(code)
+    Ok(end.code())
 }
 
 pub fn scale(
@@ -171,16 +192,10 @@ pub fn scale(
         // The count is wanted whatever becomes of the rollout, which another command began.
         let first = carry_out(client, &deployed, how);
         deployed = send("/scale")?;
-        let code = carry_out(client, &deployed, how)?;
-        return first.map(|first| {
-            if first == ExitCode::SUCCESS {
-                code
-            } else {
-                first
-            }
-        });
+        let second = carry_out(client, &deployed, how)?;
+        return Ok(out::exit_code(![first?, second].contains(&End::Failed)));
     }
-    carry_out(client, &deployed, how)
+    carry_out(client, &deployed, how).map(End::code)
 }
 
 pub fn rollback(client: &Client, Rollback { unit, to, how }: Rollback) -> Result<ExitCode> {
@@ -197,21 +212,24 @@ pub fn rollback(client: &Client, Rollback { unit, to, how }: Rollback) -> Result
             .context("Error rolling back")?,
         how,
     )
+    .map(End::code)
 }
 
-fn carry_out(client: &Client, deployed: &Deployed, how: How) -> Result<ExitCode> {
+fn carry_out(client: &Client, deployed: &Deployed, how: How) -> Result<End> {
     match how.format.is_json() {
         true => format::json(deployed)?,
         false => show::changes(client, deployed, how.dry_run)?,
     }
     if how.dry_run || how.no_block {
-        return Ok(ExitCode::SUCCESS);
+        return Ok(End::Done);
     }
     if let Some(name) = &deployed.rollout
-        && !rollout::follow(client, name, deployed.asked)?
+        && let end @ (End::Early | End::Failed) = rollout::follow(client, name, deployed.asked)?
     {
-        return Ok(ExitCode::FAILURE);
+        return Ok(end);
     }
+    // The start of a job lasts as long as the job.
+    let is_own = |name: &UnitName| OwnUnit::get().is_some_and(|own| own.name == *name);
     let mut success = true;
     for (verb, state) in [
         (Verb::Destroy, None),
@@ -221,12 +239,13 @@ fn carry_out(client: &Client, deployed: &Deployed, how: How) -> Result<ExitCode>
         let receipts = deployed
             .receipts
             .iter()
-            .filter(|receipt| receipt.goal.state == state);
+            .filter(|receipt| receipt.goal.state == state)
+            .filter(|receipt| verb != Verb::Start || !is_own(&receipt.goal.name));
         let receipts: Vec<Receipt> = receipts.cloned().collect();
         if let Err(error) = change::follow(client, verb, &receipts, Block::default()) {
             out::note(format_args!("Error: {error:#}"));
             success = false;
         }
     }
-    Ok(out::exit_code(success))
+    Ok(End::of(success))
 }

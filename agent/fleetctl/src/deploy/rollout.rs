@@ -1,8 +1,10 @@
 //! Follows a rollout to its end. The cluster runs it, so leaving changes nothing.
 
+use super::{End, own_job};
 use crate::client::Client;
+use crate::own_unit::OwnUnit;
 use crate::retry::Outage;
-use crate::{machines, out};
+use crate::{jobs, machines, out};
 use anyhow::{Result, bail};
 use fleet_model::deploy::{Blocked, Copy, Failure, Rollout, Stage};
 use fleet_model::{Reason, Serial, logs};
@@ -11,8 +13,7 @@ use std::time::Instant;
 const LOG_LINES: usize = 20;
 const SILENCES_WITHOUT_ENGINE: usize = 1;
 
-/// Whether it succeeded.
-pub fn follow(client: &Client, name: &str, asked: Option<Serial>) -> Result<bool> {
+pub fn follow(client: &Client, name: &str, asked: Option<Serial>) -> Result<End> {
     let (mut revision, mut outage, mut shown) = (None, Outage::default(), None::<Rollout>);
     let (mut silences, mut updated) = (0, Vec::new());
     loop {
@@ -90,6 +91,7 @@ pub fn follow(client: &Client, name: &str, asked: Option<Serial>) -> Result<bool
                 now.total
             ));
         }
+        say_jobs(&now, shown.as_ref());
         if let Some(machine) = now.stalled_by() {
             let id = machine.short();
             bail!(
@@ -104,7 +106,11 @@ pub fn follow(client: &Client, name: &str, asked: Option<Serial>) -> Result<bool
             out::note(format_args!("{task} waits for {}: {reason}", label(copy)));
             out::note("  It goes on by itself once the cause is gone.");
             out::note(format_args!("  What to do: {}", reason.advice(&copy.unit)));
-            return Ok(false);
+            return Ok(End::Failed);
+        }
+        if OwnUnit::get().is_some_and(|own| own_job::holds_up(own, &now)) {
+            (now.current.iter()).for_each(|copy| jobs::say_left_for_later(&label(copy)));
+            return Ok(now.failure.map_or(End::Early, |_| End::Failed));
         }
         match now.stage {
             Stage::Done => out::line(format_args!(
@@ -123,7 +129,20 @@ pub fn follow(client: &Client, name: &str, asked: Option<Serial>) -> Result<bool
                 continue;
             }
         }
-        return Ok(now.stage == Stage::Done);
+        return Ok(End::of(now.stage == Stage::Done));
+    }
+}
+
+fn say_jobs(now: &Rollout, shown: Option<&Rollout>) {
+    for copy in &now.awaiting_job {
+        if shown.is_none_or(|shown| !shown.awaiting_job.contains(copy)) {
+            jobs::say_waiting(&label(copy));
+        }
+    }
+    for copy in &now.cut {
+        if shown.is_none_or(|shown| !shown.cut.contains(copy)) {
+            jobs::say_cut(&label(copy));
+        }
     }
 }
 

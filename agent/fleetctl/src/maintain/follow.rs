@@ -3,11 +3,12 @@
 use super::names::Names;
 use crate::change::Progress;
 use crate::client::{self, Client};
-use crate::out;
+use crate::own_unit::OwnUnit;
 use crate::retry::Outage;
+use crate::{jobs, out};
 use anyhow::{Result, bail};
-use fleet_model::Reason;
 use fleet_model::moves::{Follow, News, Origin, Stage, Stay};
+use fleet_model::{Finish, Reason};
 use std::collections::BTreeMap;
 use std::time::Instant;
 
@@ -21,13 +22,30 @@ pub struct Outcome {
     pub unready: usize,
     /// One of those has failed, and does not just lack a machine that works.
     pub paused: bool,
+    /// Units that wait for the job in which this command runs.
+    pub later: usize,
+}
+
+impl Outcome {
+    /// What to add to the word that all has moved.
+    pub fn exception(&self) -> &'static str {
+        match self.later {
+            0 => "",
+            _ => ", but for what waits for this job",
+        }
+    }
 }
 
 /// Reports each move as it ends, and then the units that did not make it.
 pub fn follow(client: &Client, mut follow: Follow, names: &Names) -> Result<Outcome> {
+    if let Some(own) = OwnUnit::get() {
+        follow.caller = Some(own.origin());
+        follow.needs = own.needs().iter().cloned().collect();
+    }
     let mut follower = Follower {
         progress: Progress::new(follow.units.iter().map(|origin| origin.name.clone())),
         stages: BTreeMap::new(),
+        finishes: BTreeMap::new(),
         outage: Outage::default(),
         names,
     };
@@ -69,6 +87,8 @@ pub fn follow(client: &Client, mut follow: Follow, names: &Names) -> Result<Outc
 struct Follower<'a> {
     progress: Progress,
     stages: BTreeMap<Origin, Stage>,
+    /// What has been said of each move's job.
+    finishes: BTreeMap<Origin, Finish>,
     outage: Outage,
     names: &'a Names,
 }
@@ -78,12 +98,31 @@ impl Follower<'_> {
     fn read(&mut self, client: &Client, follow: &Follow) -> Result<News, client::Error> {
         for news in client.moves(follow)? {
             match news? {
-                Some(News::Unit { origin, stage }) => self.take(origin, stage),
+                Some(News::Unit {
+                    origin,
+                    stage,
+                    finish,
+                }) => {
+                    finish
+                        .into_iter()
+                        .for_each(|it| self.say_finish(&origin, it));
+                    self.take(origin, stage);
+                }
                 Some(end) => return Ok(end),
                 None => self.progress.refresh(),
             }
         }
         Err(client::Error::Broken("the stream ended early".into()))
+    }
+
+    fn say_finish(&mut self, origin: &Origin, finish: Finish) {
+        let copy = format!("{} on {}", origin.name, self.names.of(&origin.from));
+        match finish {
+            _ if self.finishes.insert(origin.clone(), finish) == Some(finish) => {}
+            Finish::Waiting => self.progress.above(|| jobs::say_waiting(&copy)),
+            Finish::Cut => self.progress.above(|| jobs::say_cut(&copy)),
+            Finish::Other(_) => {}
+        }
     }
 
     fn take(&mut self, origin: Origin, stage: Stage) {
@@ -139,6 +178,10 @@ fn report(stages: BTreeMap<Origin, Stage>, names: &Names) -> Outcome {
                     why.message
                 ));
                 out::note(format_args!("What to do: {}", why.advice));
+            }
+            Stage::Waiting | Stage::Stopping => {
+                outcome.later += 1;
+                jobs::say_left_for_later(&format!("{name} on {from}"));
             }
             _ => {}
         }

@@ -129,7 +129,7 @@ pub fn drain(client: &Client, args: &Drain) -> Result<()> {
          goes on once the cause is gone; `fleetctl undrain` ends it",
         units(outcome.stuck)
     );
-    out::line(format_args!("Drained {machines}"));
+    out::line(format_args!("Drained {machines}{}", outcome.exception()));
     Ok(())
 }
 
@@ -186,8 +186,8 @@ pub fn rebalance(client: &Client, args: &Rebalance) -> Result<()> {
     }
     let origin = |PlannedMove { name, from, .. }| Origin { name, from };
     let follow = Follow {
-        machines: Vec::new(),
         units: plan.transfers.into_iter().map(origin).collect(),
+        ..Follow::default()
     };
     let outcome = follow::follow(client, follow, &names)?;
     ensure!(
@@ -196,8 +196,9 @@ pub fn rebalance(client: &Client, args: &Rebalance) -> Result<()> {
         units(outcome.moved + outcome.unready)
     );
     out::line(format_args!(
-        "Rebalanced by moving {}",
-        units(outcome.moved)
+        "Rebalanced by moving {}{}",
+        units(outcome.moved),
+        outcome.exception()
     ));
     Ok(())
 }

@@ -1,5 +1,6 @@
 //! `POST /moves`: a stream of news about a drain or the rebalance, driven by one watch.
 
+use super::callers_group;
 use super::changes::{self, Changes};
 use super::context::{Api, Call};
 use super::decode;
@@ -7,18 +8,21 @@ use super::view::{ReadView, View, at, under};
 use crate::http::reply::{Response, Result};
 use crate::http::stream::{HEARTBEAT, Lines};
 use crate::inbox::now;
-use crate::schema::{self, Key, MACHINES, PLANS};
+use crate::schema::{self, Key, MACHINES, PARTINGS, PLANS};
 use crate::store::{self, Revision};
 use fleet_model::moves::{Follow, Origin};
 use fleet_model::{Assignment, Machine, MachineId, Overrides, Unit};
 use fleet_planner::verdict::{Moves, Obstacles, Timer};
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use tokio::time::Instant;
 
 pub async fn begin(api: Arc<Api>, Call { mut body, .. }: Call) -> Result<Response> {
     let opened = api.work(move |api| {
         let follow: Follow = decode::naming(&body)?;
-        let share = api.streams.share(follow.units.len(), body.len())?;
+        let share = api
+            .streams
+            .share(follow.units.len() + follow.needs.len(), body.len())?;
         body.clear();
         Ok((Follower::open(api, follow)?, share))
     });
@@ -40,15 +44,21 @@ struct Follower {
 impl Follower {
     fn open(api: &Api, follow: Follow) -> store::Result<Self> {
         let store = &*api.shared.store;
-        let changes = Changes::watch(store, |key| {
-            use Key::{Hold, Leader, Machine, Overrides, Plan, Rebalance};
-            matches!(
-                key,
-                Plan(_) | Machine(_) | Overrides(_) | Hold(_) | Rebalance | Leader
-            )
+        let copies = || follow.units.iter().chain(&follow.caller);
+        let left = copies().map(|it| &it.from).chain(&follow.machines);
+        let left: BTreeSet<MachineId> = left.cloned().collect();
+        let changes = Changes::watch(store, move |key| {
+            use Key::{Hold, Leader, Machine, Overrides, Parting, Plan, Rebalance, Status};
+            match key {
+                Status(_, id) => left.contains(id),
+                Plan(_) | Parting(_) | Machine(_) | Overrides(_) | Hold(_) => true,
+                other => matches!(other, Rebalance | Leader),
+            }
         })?;
+        let group = callers_group::read(store, &follow)?;
         let mut ranges = vec![
             under(PLANS),
+            under(PARTINGS),
             under(MACHINES),
             at(Key::Rebalance),
             at(Key::Leader),
@@ -56,6 +66,7 @@ impl Follower {
         for id in &follow.machines {
             ranges.extend([Key::Overrides, Key::Hold].map(|key| at(key(id.clone()))));
         }
+        ranges.extend(copies().map(|it| at(Key::Status(it.name.clone(), it.from.clone()))));
         let listing = store.read(&ranges)?;
         let mut follower = Self {
             moves: Moves::new(follow),
@@ -64,6 +75,7 @@ impl Follower {
             read_at: listing.revision,
             changes,
         };
+        follower.moves.set_callers_group(group);
         for entry in &listing.entries {
             follower.set(&entry.key, Some(&entry.value))?;
         }
@@ -92,6 +104,15 @@ impl Follower {
                 Ok(plan) => self.moves.set_plan(&name, plan.as_ref()),
                 Err(_) => self.moves.set_plan_unknown(&name),
             },
+            Some(Key::Status(name, from)) => {
+                let status = value.and_then(|value| schema::decode(key, value).ok());
+                self.moves
+                    .set_status(Origin { name, from }, status.as_ref());
+            }
+            Some(Key::Parting(name)) => {
+                let parting = value.and_then(|value| schema::decode(key, value).ok());
+                self.moves.set_parting(&name, parting);
+            }
             _ => {}
         }
         Ok(())

@@ -107,7 +107,11 @@ fn set_drained(
         caller.asked(format!("{verb} machine {id}")).send();
     }
     let machines = ids.into_iter().collect();
-    Ok(Follow { machines, units })
+    Ok(Follow {
+        machines,
+        units,
+        ..Follow::default()
+    })
 }
 
 /// A mistyped id would otherwise pass for a machine with nothing on it.

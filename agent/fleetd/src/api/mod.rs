@@ -4,6 +4,7 @@
 mod about;
 mod ask;
 mod backup;
+mod callers_group;
 mod change;
 mod changes;
 mod context;

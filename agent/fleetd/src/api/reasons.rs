@@ -8,7 +8,7 @@ use crate::http::reply::{self, Response, Result};
 use crate::schema::{Key, MACHINES, NODES, PLANS, STATUS, UNITS};
 use crate::store::Store;
 use fleet_model::api::{Explained, MachineHold, Reasons, UnitReason};
-use fleet_model::{Hold, MachineId, Plan, Progress, Reason, Status, Unit, UnitName};
+use fleet_model::{Hold, MachineId, Plan, Reason, Status, Unit, UnitName};
 use fleet_planner::health::{awaits_engine, wants_copy};
 
 pub fn list(api: &Api, _: Call) -> Result<Response> {
@@ -21,12 +21,11 @@ pub fn list(api: &Api, _: Call) -> Result<Response> {
 
 /// What this machine knows by itself, such as that its units are fenced. Holds need the store.
 fn local(api: &Api) -> Reasons {
-    let blocked = |(name, status): (&UnitName, &Status)| match &status.progress {
-        Progress::Blocked(reason) => Some(UnitReason {
+    let blocked = |(name, status): (&UnitName, &Status)| {
+        Some(UnitReason {
             name: name.clone(),
-            why: Explained::new(name, reason.clone(), Some(api.shared.id.clone())),
-        }),
-        _ => None,
+            why: Explained::new(name, status.reason()?.clone(), Some(api.shared.id.clone())),
+        })
     };
     Reasons {
         units: api
@@ -71,13 +70,9 @@ fn units(view: &View, set_aside: &mut SetAside) -> Vec<UnitReason> {
                 None,
             ),
             Key::Status(name, id) if view.is_present(id) => {
-                match set_aside
-                    .get(view, &key)
-                    .map(|status: Status| status.progress)
-                {
-                    Some(Progress::Blocked(reason)) => (name, Some(reason), Some(id.clone())),
-                    _ => continue,
-                }
+                let status: Option<Status> = set_aside.get(view, &key);
+                let reason = status.and_then(|status| status.reason().cloned());
+                (name, reason, Some(id.clone()))
             }
             _ => continue,
         };

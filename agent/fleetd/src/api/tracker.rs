@@ -216,6 +216,7 @@ impl Tracker {
             _ => {
                 let unit = record.decode::<Unit>();
                 facts.unit = unit.as_ref().map(|unit| Wanted::of(name, unit));
+                facts.stop = unit.as_ref().map_or(0, |unit| unit.stop);
                 let part = unit.as_ref().and_then(|unit| unit.book.rolling.as_ref());
                 facts.rollout = part.map(|part| part.rollout.clone());
             }

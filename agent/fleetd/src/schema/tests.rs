@@ -60,6 +60,7 @@ fn every_record_of_format_1_opens_whole() {
             Some(Key::Rollout(_)) => whole::<Rollout>,
             Some(Key::Plan(_)) => whole::<Plan>,
             Some(Key::Status(..)) => whole::<Status>,
+            Some(Key::Parting(_)) => whole::<fleet_model::Parting>,
             Some(Key::Machine(_)) => whole::<Machine>,
             Some(Key::Overrides(_)) => whole::<Overrides>,
             Some(Key::Assignment(..)) => whole::<Assignment>,

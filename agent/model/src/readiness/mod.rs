@@ -65,4 +65,14 @@ impl Status {
     pub fn counts_ready_time(&self) -> bool {
         self.readiness.is_some()
     }
+
+    /// Whether a rise in [`Status::restarts`] tells of a crash. `Restart=always` also follows a
+    /// run that ended well, and a machine of release 2.0.0 does not tell the two apart.
+    pub fn restarts_are_crashes(&self) -> bool {
+        match &self.readiness {
+            None => true,
+            Some(Readiness::Unhealthy(Reason::Failed { restarting, .. })) => *restarting,
+            Some(_) => false,
+        }
+    }
 }

@@ -6,7 +6,7 @@ use crate::place::Verdict;
 use fleet_model::api::{Explained, UnitReason};
 use fleet_model::readiness::Readiness;
 use fleet_model::why::{Candidate, Copy, Event, EventKind, Exit, Explanation};
-use fleet_model::{MachineId, Plan, Progress, Reason, Step, UnitName};
+use fleet_model::{MachineId, Plan, Progress, Reason, Status, Step, UnitName};
 use std::collections::BTreeSet;
 
 const EVENTS_SHOWN: usize = 5;
@@ -76,7 +76,7 @@ fn copy(records: &Records, name: &UnitName, plan: &Plan, id: &MachineId) -> Copy
     let (step, reason) = match (status.map(|status| &status.progress), &readiness) {
         // An older client cannot read a step that a newer machine has published.
         (Some(Progress::Working(Step::Other(_))), _) => (None, None),
-        (Some(Progress::Working(step)), _) => (Some(*step), None),
+        (Some(Progress::Working(step)), _) => (Some(*step), status.and_then(Status::reason)),
         (Some(Progress::Blocked(reason)), _) | (_, Readiness::Unhealthy(reason)) => {
             (None, Some(reason))
         }

@@ -86,7 +86,8 @@ fn of_placement(records: &Records, name: &UnitName, unit: &Unit) -> Vec<Problem>
     let mut problems = Vec::new();
     if let Some(reason) = plan.and_then(|plan| plan.pending.as_ref()) {
         let finding = Finding::new(Kind::Pending, reason, reason.advice(name));
-        problems.push(finding.of_unit(records, name, None));
+        let is_told = is_wait_for_job(records, reason);
+        problems.extend((!is_told).then(|| finding.of_unit(records, name, None)));
     } else if records.leader.is_some() && is_unanswered(records, name, unit, plan) {
         let advice = "ask again; if it lasts, see `journalctl -u fleet` on the engine's machine";
         let finding = Finding::new(Kind::Starting, "the engine has yet to place it", advice);
@@ -101,6 +102,15 @@ fn of_placement(records: &Records, name: &UnitName, unit: &Unit) -> Vec<Problem>
         }
     }
     problems
+}
+
+/// The copy that waits is a problem of its own, which says more.
+fn is_wait_for_job(records: &Records, reason: &Reason) -> bool {
+    let Reason::AwaitingStop { unit, machine } = reason else {
+        return false;
+    };
+    records.assignment(unit, machine).is_some()
+        && (records.status(unit, machine)).is_some_and(Status::awaits_job)
 }
 
 fn of_stuck_move(stay: &Stay, from: &MachineId, is_drained: bool) -> Option<Finding> {
@@ -183,8 +193,15 @@ fn of_leaving_copy(name: &UnitName, cause: &Cause, status: Option<&Status>) -> F
             format!("{cause}, but {reason}"),
             reason.advice(name),
         ),
+        _ if status.is_some_and(Status::awaits_job) => {
+            awaiting_job(name, format!("{cause}, and {}", Reason::AwaitingJob))
+        }
         _ => still_stopping(name, format!("{cause}, and it is still stopping")),
     }
+}
+
+fn awaiting_job(name: &UnitName, what: String) -> Finding {
+    Finding::new(Kind::Stopping, what, Reason::AwaitingJob.advice(name))
 }
 
 fn still_stopping(name: &UnitName, what: String) -> Finding {
@@ -210,6 +227,9 @@ fn of_status(name: &UnitName, unit: &Unit, status: &Status) -> Option<Finding> {
     // Even a copy that still serves may be kept from what was last asked of it.
     if let Progress::Blocked(reason) = &status.progress {
         return failed(reason);
+    }
+    if status.awaits_job() {
+        return Some(awaiting_job(name, Reason::AwaitingJob.to_string()));
     }
     match status.readiness(unit) {
         Readiness::Ready | Readiness::Done | Readiness::Skipped => None,

@@ -7,7 +7,9 @@ use super::state::State;
 use super::{Clock, Decision, Placement, Settings};
 use fleet_model::deploy::Rollout;
 use fleet_model::moves::Rebalance;
-use fleet_model::{Assignment, Hold, Machine, MachineId, Overrides, Plan, Status, Unit, UnitName};
+use fleet_model::{
+    Assignment, Hold, Machine, MachineId, Overrides, Parting, Plan, Status, Unit, UnitName,
+};
 use std::time::Duration;
 
 /// The store's records, and what is due for another look because of changes to them.
@@ -53,6 +55,10 @@ impl Cluster {
 
     pub fn set_status(&mut self, id: &MachineId, name: &UnitName, status: Option<&Status>) {
         self.change(|state| state.set_status(id, name, status));
+    }
+
+    pub fn set_parting(&mut self, name: &UnitName, parting: Option<Parting>) {
+        self.change(|state| state.set_parting(name, parting));
     }
 
     pub fn set_machine(&mut self, id: &MachineId, presence: Option<Machine>) {
@@ -120,6 +126,15 @@ impl Cluster {
 
     pub fn plan(&self, name: &UnitName) -> Option<&Plan> {
         self.state.plan(name)
+    }
+
+    pub fn has_parting(&self, name: &UnitName) -> bool {
+        self.state.parting(name).is_some()
+    }
+
+    /// What is to be left of a copy whose assignment the leader deletes.
+    pub fn parting(&self, id: &MachineId, name: &UnitName, old: &Assignment) -> Option<Parting> {
+        Parting::of(name, id, old, None, self.state.last_run(name))
     }
 
     /// The absent machines that have units to lose.

@@ -55,6 +55,8 @@ pub struct Placement {
     pub rollouts: RolloutNews,
     /// The rebalance is over once every decision is stored, and its record is to be deleted.
     pub rebalanced: bool,
+    /// Units that are destroyed, and whose partings are to be deleted.
+    pub forget: Vec<UnitName>,
     /// When to place again even if nothing changes.
     pub wake_at: Option<Time>,
 }

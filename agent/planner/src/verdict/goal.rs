@@ -11,6 +11,8 @@ use std::collections::{BTreeMap, BTreeSet};
 #[derive(Debug, Default)]
 pub struct Facts {
     pub unit: Option<Wanted>,
+    /// The write that last asked for its stop or its replacement.
+    pub stop: Serial,
     pub plan: Option<Plan>,
     pub statuses: BTreeMap<MachineId, Status>,
     /// Every machine that the goal, or a plan seen since, has named.
@@ -171,7 +173,13 @@ impl Case<'_> {
         }
         let is_stopped_at_home = self.goal.stop && plan.machines.is_empty();
         if let Some(reason) = plan.pending.as_ref().filter(|_| !is_stopped_at_home) {
-            return match self.because(reason, None) {
+            let verdict = match reason {
+                Reason::AwaitingStop { machine, .. } if self.awaits_job(machine) => {
+                    self.awaiting_job(machine)
+                }
+                _ => self.because(reason, None),
+            };
+            return match verdict {
                 // It is the engine that would notice the cause passing.
                 Verdict::Waiting { .. } if self.cluster.obstacles.no_engine => {
                     self.awaiting_engine()
@@ -231,6 +239,7 @@ impl Case<'_> {
                 _ => None,
             },
             Progress::Other(_) => Some(waiting(None)),
+            Progress::Working(_) if status.awaits_job() => Some(self.awaiting_job(id)),
             Progress::Working(step) => Some(waiting(Some(*step))),
             Progress::Blocked(Reason::Failed { .. }) if self.is_only_loaded(id) => None,
             // fleet does not stop a unit that another file hides, so it may still be running.
@@ -240,6 +249,23 @@ impl Case<'_> {
             Progress::Blocked(_) if self.goal.stop && status.current != State::Launched => None,
             Progress::Blocked(reason) => Some(self.because(reason, Some(id))),
         }
+    }
+
+    fn awaits_job(&self, id: &MachineId) -> bool {
+        self.is_present(id) && self.facts.statuses.get(id).is_some_and(Status::awaits_job)
+    }
+
+    fn awaiting_job(&self, id: &MachineId) -> Verdict {
+        let why = Explained::new(&self.goal.name, Reason::AwaitingJob, Some(id.clone()));
+        let (step, why) = (Some(Step::Stopping), Some(why));
+        Verdict::Waiting { step, why }
+    }
+
+    /// A status goes on telling of a cut after later writes, which stopped nothing.
+    fn was_cut(&self, id: &MachineId) -> bool {
+        let status = self.facts.statuses.get(id);
+        self.facts.stop >= self.goal.serial
+            && status.is_some_and(|it| it.serial >= self.goal.serial && it.was_cut())
     }
 
     fn must_run(&self) -> bool {
@@ -257,6 +283,7 @@ impl Case<'_> {
         // A machine that never got to hold the unit is about to confirm, whatever its trouble.
         let status = self.facts.statuses.get(id).filter(|s| s.hash.is_some());
         let verdict = match status.map(|status| &status.progress) {
+            Some(Progress::Working(_)) if self.awaits_job(id) => self.awaiting_job(id),
             Some(Progress::Working(step)) => waiting(Some(*step)),
             Some(Progress::Blocked(reason)) if prevents_stop(reason) => {
                 self.because(reason, Some(id))
@@ -355,6 +382,7 @@ impl Case<'_> {
         Verdict::Reached {
             machines: present.cloned().collect(),
             unconfirmed: absent.cloned().collect(),
+            cut: on.iter().filter(|id| self.was_cut(id)).cloned().collect(),
         }
     }
 }

@@ -2,9 +2,11 @@
 //! will not help. No command may wait for what cannot happen.
 
 mod goal;
+mod jobs;
 mod moves;
 mod obstacles;
 
 pub use goal::{Cluster, Facts, Wanted, verdict};
+pub use jobs::group_of;
 pub use moves::Moves;
 pub use obstacles::{Obstacles, Timer};

@@ -1,9 +1,10 @@
 //! How far a drain or a rebalance has come, read off the units' plans.
 
+use super::jobs::Jobs;
 use super::obstacles::Obstacles;
 use fleet_model::api::Explained;
 use fleet_model::moves::{Follow, News, Origin, Stage, Stay};
-use fleet_model::{Hold, HoldStage, MachineId, Plan, Reason, UnitName};
+use fleet_model::{Hold, HoldStage, MachineId, Parting, Plan, Reason, Status, UnitName};
 use std::collections::{BTreeMap, BTreeSet};
 
 #[derive(Debug, Default)]
@@ -15,12 +16,20 @@ pub struct Moves {
     held: BTreeMap<MachineId, BTreeSet<UnitName>>,
     unsaid: BTreeSet<Origin>,
     is_rebalancing: bool,
+    jobs: Jobs,
+    /// The units that the engine has looked at, and that wait for their turn.
+    queued: BTreeSet<UnitName>,
+    /// The machine of the job that follows the moves, if one does.
+    callers_machine: Option<MachineId>,
+    /// The units that cannot leave that machine before the job has ended.
+    callers_group: BTreeSet<UnitName>,
 }
 
 impl Moves {
     pub fn new(follow: Follow) -> Self {
         let mut moves = Self {
             machines: follow.machines.into_iter().map(|id| (id, false)).collect(),
+            callers_machine: follow.caller.map(|caller| caller.from),
             ..Self::default()
         };
         for origin in follow.units {
@@ -50,7 +59,26 @@ impl Moves {
         };
     }
 
+    pub fn set_callers_group(&mut self, group: BTreeSet<UnitName>) {
+        self.callers_group = group;
+    }
+
+    pub fn set_status(&mut self, copy: Origin, status: Option<&Status>) {
+        let is_waiting = status.is_some_and(Status::awaits_job);
+        if self.jobs.set_waiting(copy.clone(), is_waiting) {
+            self.unsaid.insert(copy);
+        }
+    }
+
+    pub fn set_parting(&mut self, name: &UnitName, parting: Option<Parting>) {
+        self.unsaid.extend(self.jobs.set_parting(name, parting));
+    }
+
     pub fn set_plan(&mut self, name: &UnitName, plan: Option<&Plan>) {
+        match plan.and_then(Plan::stays) {
+            Some(Stay::Queued) => self.queued.insert(name.clone()),
+            _ => self.queued.remove(name),
+        };
         let named = plan.into_iter().flat_map(|plan| {
             let left = plan.moving().map(|moving| &moving.from);
             plan.machines.iter().chain(&plan.leaving).chain(left)
@@ -123,11 +151,16 @@ impl Moves {
             });
         }
         self.keep_held_units();
-        let is_stuck = self.give_up(obstacles);
+        let is_stuck = self.give_up(obstacles) || self.leave_rest_to_caller();
         let end = (self.end(is_stuck)).or(obstacles.no_engine.then_some(News::NoEngine));
         let say = |origin: Origin| {
             let stage = self.stages.get(&origin.name)?.get(&origin.from)?.clone();
-            Some(News::Unit { origin, stage })
+            let finish = self.jobs.finish(&origin, &stage);
+            Some(News::Unit {
+                origin,
+                stage,
+                finish,
+            })
         };
         let unsaid = std::mem::take(&mut self.unsaid).into_iter();
         let is_over = end.is_some();
@@ -182,6 +215,43 @@ impl Moves {
                 None => Stage::stays(Stay::Queued),
             })
         });
+        true
+    }
+
+    /// Says whether all the moves that are left wait for the job that follows them. Its own group
+    /// keeps its stages, and the units that are queued behind it are said to stay.
+    fn leave_rest_to_caller(&mut self) -> bool {
+        let (Some(machine), group) = (&self.callers_machine, &self.callers_group) else {
+            return false;
+        };
+        let is_own = |name: &UnitName, from: &MachineId| from == machine && group.contains(name);
+        let stage = |it: &Origin| self.stages.get(&it.name)?.get(&it.from);
+        // An update that waits for the job keeps a rollout going, and with it any unit in the queue.
+        let holds_rollout = (self.jobs.waiting())
+            .any(|it| is_own(&it.name, &it.from) && stage(it) != Some(&Stage::Stopping));
+        let (mut own, mut queued) = (BTreeSet::new(), Vec::new());
+        for (name, stages) in &self.stages {
+            for (from, stage) in stages.iter().filter(|(_, it)| it.is_transient()) {
+                let is_queued = *stage == Stage::Waiting && self.queued.contains(name);
+                if is_own(name, from) && (is_queued || *stage == Stage::Stopping) {
+                    own.insert(name.template());
+                } else if is_queued {
+                    let (name, from) = (name.clone(), from.clone());
+                    queued.push(Origin { name, from });
+                } else {
+                    return false;
+                }
+            }
+        }
+        let shares_budget =
+            |name: &UnitName| name.instance().is_some() && own.contains(&name.template());
+        let is_behind = |it: &Origin| holds_rollout || shares_budget(&it.name);
+        if (own.is_empty() && queued.is_empty()) || !queued.iter().all(is_behind) {
+            return false;
+        }
+        for origin in queued {
+            self.set_stage(origin, Stage::stays(Stay::Queued));
+        }
         true
     }
 

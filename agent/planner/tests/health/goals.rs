@@ -3,7 +3,7 @@
 use crate::rig::{disk_full, id, name, no_bus, status};
 use fleet_model::State::{Inactive, Launched, Loaded};
 use fleet_model::api::{self, Goal, Verdict};
-use fleet_model::{MachineId, Plan, Progress, Reason, State, Step};
+use fleet_model::{Finish, MachineId, Plan, Progress, Reason, State, Step};
 use fleet_planner::verdict::{Cluster, Facts, Wanted, verdict};
 
 const SERIAL: u64 = 10;
@@ -84,12 +84,14 @@ impl Case {
             Verdict::Reached {
                 machines,
                 unconfirmed,
+                cut,
             } => {
                 let on = machines.iter().map(|machine| format!(" on {}", machine.id));
                 let lost = unconfirmed
                     .iter()
                     .map(|id: &MachineId| format!(" without {id}"));
-                "reached".to_owned() + &on.chain(lost).collect::<String>()
+                let cut = cut.iter().map(|id| format!(" with a cut on {id}"));
+                "reached".to_owned() + &on.chain(lost).chain(cut).collect::<String>()
             }
         };
         assert_eq!(words, expected);
@@ -302,4 +304,26 @@ fn a_wait_covers_the_machines_that_have_the_unit_as_a_companion() {
         .with(beside)
         .status("m2", SERIAL, Progress::Working(Step::Stopping))
         .is("stopping");
+}
+
+#[test]
+fn a_replacement_tells_of_the_job_that_it_waits_for_and_of_its_own_cut_only() {
+    let says = |finish| {
+        move |case: &mut Case| {
+            case.1
+                .statuses
+                .values_mut()
+                .for_each(|it| it.finish = Some(finish))
+        }
+    };
+    (asked(Some(Loaded)).plan(SERIAL, &["m1"], &[]))
+        .status("m1", SERIAL, Progress::Working(Step::Stopping))
+        .with(says(Finish::Waiting))
+        .is("waiting AwaitingJob")
+        .status("m1", SERIAL, Progress::Settled)
+        .with(says(Finish::Cut))
+        .with(|case| case.1.stop = SERIAL - 1)
+        .is("reached on m1")
+        .with(|case| case.1.stop = SERIAL)
+        .is("reached on m1 with a cut on m1");
 }

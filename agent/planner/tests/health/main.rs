@@ -2,5 +2,6 @@
 
 mod cluster;
 mod goals;
+mod jobs;
 mod moves;
 mod rig;

@@ -10,7 +10,7 @@ use std::time::Duration;
 fn draining() -> Moves {
     let mut moves = Moves::new(Follow {
         machines: vec![id("m1")],
-        units: Vec::new(),
+        ..Follow::default()
     });
     moves.set_drained(&id("m1"), true);
     let (mut stopping, mut waiting) = (Plan::default(), Plan::default());
@@ -98,7 +98,7 @@ fn last_stages(moves: &mut Moves, obstacles: &Obstacles) -> Vec<Stage> {
 fn a_machine_on_hold_is_not_drained_though_no_plan_names_it() {
     let mut moves = Moves::new(Follow {
         machines: vec![id("m1")],
-        units: Vec::new(),
+        ..Follow::default()
     });
     moves.set_drained(&id("m1"), true);
     let hold = Hold {

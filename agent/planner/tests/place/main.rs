@@ -9,6 +9,7 @@ mod drain;
 mod falls;
 mod groups;
 mod holds;
+mod jobs;
 mod loss;
 mod rebalance;
 mod rebuilt;

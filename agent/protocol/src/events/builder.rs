@@ -1,11 +1,14 @@
 //! Puts the store's changes and the leader's decisions into words. No I/O and no clock.
 
+use super::cuts::Cuts;
 use super::failures::{Copy, Failures, Trouble};
 use crate::record::Record;
 use crate::store::Change;
 use fleet_model::deploy::{Rollout, Stage};
 use fleet_model::why::{Event, EventKind as Kind, NamedMachine};
-use fleet_model::{Assignment, Cause, HoldStage, Machine, MachineId, Reason, State, UnitName};
+use fleet_model::{
+    Assignment, Cause, HoldStage, Machine, MachineId, Reason, Serial, State, UnitName,
+};
 use fleet_planner::place::Decision;
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
@@ -27,6 +30,7 @@ pub struct EventBuilder {
     held: BTreeSet<MachineId>,
     rollouts: BTreeMap<String, Rollout>,
     failures: Failures,
+    cuts: Cuts,
     /// Units that were taken off a machine and have yet to get another.
     moving: HashMap<UnitName, (MachineId, String)>,
     events: Vec<Event>,
@@ -78,6 +82,9 @@ impl EventBuilder {
         for (copy, trouble) in self.failures.resume(history) {
             self.failure(&copy, &trouble);
         }
+        for (copy, serial) in self.cuts.resume(history) {
+            self.cut(&copy, serial);
+        }
         for (name, rollout) in self.rollouts.clone() {
             let unlogged = match stages.get(&name) {
                 Some(logged) => *logged != (Some(rollout.since), stage(&rollout)),
@@ -121,6 +128,23 @@ impl EventBuilder {
                 let trouble = self.failures.see(&copy, status.as_ref());
                 if let Some(trouble) = trouble.filter(|_| self.resumed) {
                     self.failure(&copy, &trouble);
+                }
+                if self.cuts.see(&copy, status.as_ref())
+                    && let Some(status) = status
+                {
+                    self.cut(&copy, status.serial);
+                }
+            }
+            Record::Parting(name, Some(parting)) if !self.resumed => {
+                self.cuts.found_parting(name, parting);
+            }
+            Record::Parting(name, Some(parting)) if self.cuts.see_parting(name, parting) => {
+                self.cut(&(name.clone(), parting.machine.clone()), parting.serial);
+            }
+            Record::Plan(name, Some(plan)) if !self.resumed => {
+                let travel = plan.travel.as_ref();
+                if travel.is_some_and(|it| it.moving.is_some() || !it.updates.is_empty()) {
+                    self.cuts.found_changing(name);
                 }
             }
             Record::Hold(id, hold) => {
@@ -337,6 +361,14 @@ impl EventBuilder {
             serial: Some(trouble.serial),
             ..event
         });
+    }
+
+    fn cut(&mut self, (name, id): &Copy, serial: Serial) {
+        let message = format!("a job was cut short for {name} on {}", self.named(id));
+        let cause = "it was still running when its FinishSec= ran out";
+        let event = self.event(Kind::JobCut, Some(name), Some(id), message, cause);
+        let serial = Some(serial);
+        self.push(Event { serial, ..event });
     }
 
     fn rollout_event(&mut self, name: &str, rollout: &Rollout) {

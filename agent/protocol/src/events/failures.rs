@@ -12,7 +12,7 @@ pub type Copy = (UnitName, MachineId);
 
 #[derive(Default)]
 pub struct Failures {
-    /// Only the units that are blocked or have been restarted.
+    /// Only the units that are blocked, or have been restarted after a crash.
     seen: BTreeMap<Copy, Trouble>,
     logged: BTreeMap<Copy, Logged>,
 }
@@ -63,9 +63,11 @@ impl Failures {
             reason,
             restarts,
         };
-        let restarted = restarts > before.as_ref().map_or(0, |before| before.restarts);
+        let has_crashed = restarts > 0 && status.restarts_are_crashes();
+        let restarted =
+            has_crashed && restarts > before.as_ref().map_or(0, |before| before.restarts);
         let blocked = trouble.reason.is_some() && before.as_ref() != Some(&trouble);
-        if trouble.reason.is_some() || restarts > 0 {
+        if trouble.reason.is_some() || has_crashed {
             self.seen.insert(copy.clone(), trouble.clone());
         }
         (restarted || blocked).then_some(trouble)

@@ -2,6 +2,7 @@
 //! and deletes the oldest keys in the same transaction.
 
 mod builder;
+mod cuts;
 mod failures;
 #[cfg(test)]
 mod tests;

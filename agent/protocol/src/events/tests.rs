@@ -91,3 +91,61 @@ fn a_burst_is_cut_short() {
     assert_eq!(events.len(), 201);
     assert_eq!(events[200].message, "100 more events are left out");
 }
+
+/// A status of `job.service` on `m1` that is settled and ready, but for `fields`.
+fn says(builder: &mut EventBuilder, fields: Value) {
+    let mut status = json!({"serial": 2, "current": "launched", "load": "", "active": "",
+        "sub": "", "progress": "settled", "readiness": "ready"});
+    let all = status.as_object_mut().unwrap();
+    all.extend(fields.as_object().unwrap().clone());
+    put(builder, "status/job.service/m1", status);
+}
+
+#[test]
+fn a_run_that_ends_well_under_restart_always_is_no_crash() {
+    let mut builder = EventBuilder::default();
+    says(&mut builder, json!({"restarts": 3}));
+    builder.resume(&[], false, 0);
+    says(&mut builder, json!({"restarts": 4, "readiness": "done"}));
+    assert_eq!(kinds(&builder.take()), []);
+
+    let failed = json!({"kind": "failed", "detail": "exit-code", "restarting": true});
+    let crashed = json!({"restarts": 5, "readiness": {"unhealthy": failed}});
+    says(&mut builder, crashed);
+    assert_eq!(kinds(&builder.take()), [Crashed]);
+}
+
+#[test]
+fn a_cut_is_told_once_whichever_records_show_it() {
+    let stopping = || json!({"finish": "cut", "progress": {"working": "stopping"}});
+    let parts = |builder: &mut EventBuilder| {
+        let parting = json!({"machine": "m1", "serial": 2, "cut": true});
+        put(builder, "partings/job.service", parting);
+    };
+    let [mut updated, mut moved, mut moved_at_once] = [(); 3].map(|()| resumed());
+    says(&mut updated, stopping());
+    says(&mut updated, json!({"finish": "cut"}));
+    says(&mut updated, json!({"finish": "cut", "serial": 3}));
+    says(&mut moved, stopping());
+    parts(&mut moved);
+    parts(&mut moved_at_once);
+    for mut builder in [updated, moved, moved_at_once] {
+        assert_eq!(kinds(&builder.take()), [JobCut]);
+    }
+}
+
+#[test]
+fn a_new_leader_tells_of_a_cut_that_the_last_one_missed() {
+    let told = |history: &[Event], travel: Value| {
+        let mut builder = EventBuilder::default();
+        put(&mut builder, "plans/job.service", json!({"travel": travel}));
+        says(&mut builder, json!({"finish": "cut"}));
+        builder.resume(history, false, 0);
+        builder.take()
+    };
+    let updating = || json!({"updates": [{"machine": "m1"}]});
+    let history = told(&[], updating());
+    assert_eq!(kinds(&history), [JobCut]);
+    assert_eq!(told(&history, updating()), []);
+    assert_eq!(told(&[], json!({})), []);
+}

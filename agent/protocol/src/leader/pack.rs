@@ -3,7 +3,7 @@
 use crate::mirror::Mirror;
 use crate::schema::Key;
 use crate::store::{Guard, Limits, Op, Txn};
-use fleet_model::{Hold, HoldStage, MachineId};
+use fleet_model::{Assignment, Hold, HoldStage, MachineId, UnitName};
 use fleet_planner::place::{Decision, Placement};
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -74,10 +74,28 @@ pub fn pack(
             .map_or(0, |(_, revision)| *revision);
         close(key.clone(), written_at, key.put(&rollout));
     }
+    for name in &placement.forget {
+        let forget = Key::Parting(name.clone()).delete();
+        closing.add(end, &[mirror.unit_unchanged(name)], vec![forget]);
+    }
     [opening, body, closing]
         .into_iter()
         .flat_map(|packer| packer.packets)
         .collect()
+}
+
+/// Keeps what the status that goes with this assignment knew.
+fn parting(
+    mirror: &Mirror,
+    id: &MachineId,
+    name: &UnitName,
+    old: Option<&Assignment>,
+) -> Option<Op> {
+    let key = Key::Parting(name.clone());
+    match mirror.cluster.parting(id, name, old?) {
+        Some(parting) => Some(key.put(&parting)),
+        None => mirror.cluster.has_parting(name).then(|| key.delete()),
+    }
 }
 
 struct Packer<'a> {
@@ -144,6 +162,7 @@ impl Packer<'_> {
                 match &edit.after {
                     Some(assignment) => ops.push(key.put(assignment)),
                     None => {
+                        ops.extend(parting(mirror, id, name, edit.before.as_ref()));
                         ops.extend([key.delete(), Key::Status(name.clone(), id.clone()).delete()]);
                     }
                 }

@@ -4,7 +4,7 @@
 use super::{Action, Broken, Member, Session};
 use crate::schema::{Key, Receipt, encode};
 use crate::store::{Guard, Op, Outcome, Revision, Txn};
-use fleet_model::{Status, UnitName};
+use fleet_model::{Parting, Status, UnitName};
 use fleet_planner::trust::Trust;
 
 /// A generous bound on a status, whose reason may quote a path or an error.
@@ -13,7 +13,17 @@ const STATUS_BYTES: usize = 8 * 1024;
 enum News {
     Status(Box<Status>),
     /// The assignment that was written at this revision is given back.
-    Released(Revision),
+    Released(Revision, Option<Parting>),
+}
+
+impl News {
+    /// How many operations it takes.
+    fn ops(&self) -> usize {
+        match self {
+            Self::Status(_) => 1,
+            Self::Released(..) => 3,
+        }
+    }
 }
 
 impl Member {
@@ -29,7 +39,15 @@ impl Member {
             .max(1);
         let mut news = self.news(session).into_iter().peekable();
         while news.peek().is_some() {
-            let some = news.by_ref().take(per_write).collect();
+            // The receipt takes one.
+            let (mut some, mut ops) = (Vec::new(), 1);
+            while some.len() < per_write
+                && let Some(next) =
+                    news.next_if(|it| some.is_empty() || ops + it.1.ops() <= limits.ops)
+            {
+                ops += next.1.ops();
+                some.push(next);
+            }
             self.publish_news(session, some).await?;
         }
         self.machine.unreported &= self.answer(session).is_none();
@@ -69,12 +87,17 @@ impl Member {
             return Vec::new();
         };
         let news = session.assignments.iter().filter_map(|(name, known)| {
+            let published = session.published.get(name).map(Box::as_ref);
             let news = if answer.report.released.contains(name) {
                 // A report on earlier assignments says nothing about this one.
-                (answer.sequence >= known.sequence).then_some(News::Released(known.revision))
+                (answer.sequence >= known.sequence).then(|| {
+                    let last = answer.report.parting.get(name);
+                    let ran = published.and_then(|status| status.last_run);
+                    let parting = Parting::of(name, &self.id, &known.assignment, last, ran);
+                    News::Released(known.revision, parting)
+                })
             } else {
                 let status = answer.report.units.get(name)?;
-                let published = session.published.get(name).map(Box::as_ref);
                 (published != Some(status)).then(|| News::Status(status.clone().into()))
             };
             Some((name.clone(), news?))
@@ -92,11 +115,14 @@ impl Member {
             let status = Key::Status(name.clone(), self.id.clone());
             match news {
                 News::Status(news) => txn.ops.push(status.put(news)),
-                News::Released(revision) => {
+                News::Released(revision, parting) => {
                     // The leader may just have tied the unit to this machine.
                     let assignment = Key::Assignment(self.id.clone(), name.clone());
                     txn.guards
                         .push(Guard::WrittenAt(assignment.to_string(), *revision));
+                    let key = Key::Parting(name.clone());
+                    txn.ops
+                        .push(parting.as_ref().map_or(key.delete(), |it| key.put(it)));
                     txn.ops.extend([status.delete(), assignment.delete()]);
                 }
             }

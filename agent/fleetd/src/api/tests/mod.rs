@@ -5,6 +5,7 @@ mod backup;
 mod batches;
 mod deployments;
 mod fleet1;
+mod jobs;
 mod limits;
 mod reads;
 mod rig;

@@ -51,6 +51,7 @@ impl Pass<'_> {
             let more = crashes.count.saturating_sub(new.since_start);
             (new.start, new.given_up) = (unit.start, crashes.given_up);
             new.since_start += more;
+            let more = if crashes.ended_well { 0 } else { more };
             // One that got well while it had nowhere to go moves only if it fails again.
             let well = more == 0 && self.state.condition(id, name) == Condition::Ready;
             new.count = new.count.saturating_add(more).min(limit - u32::from(well));

@@ -87,7 +87,7 @@ impl Group {
             movable: self.movable,
             fenced: self.fenced,
             withdrawn: None,
-            last_run: None,
+            last_run: state.last_run(name),
             unknown: Default::default(),
         })
     }

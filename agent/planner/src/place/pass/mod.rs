@@ -10,6 +10,7 @@ mod global;
 mod group;
 mod holds;
 mod homes;
+mod jobs;
 mod journal;
 mod rollout;
 mod survey;
@@ -78,6 +79,7 @@ impl<'a> Pass<'a> {
                 wake_at: for_rollouts,
             },
             rebalanced: finished && self.state.is_rebalanced(),
+            forget: self.state.orphaned_partings().cloned().collect(),
             wake_at: times.into_iter().flatten().min(),
         }
     }

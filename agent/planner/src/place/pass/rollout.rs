@@ -5,6 +5,7 @@
 //! Going back is a rollout too, to the old version.
 
 use super::Pass;
+use super::jobs::note_jobs;
 use super::survey::{Standing, Survey};
 use crate::place::agenda::Topic;
 use crate::place::budget::{Change, Instance, is_down};
@@ -14,7 +15,7 @@ use fleet_model::{MachineId, Reason, UnitName};
 use std::collections::BTreeSet;
 
 /// How many of the copies that are changing a rollout's record names.
-const NAMED: usize = 8;
+pub(super) const NAMED: usize = 8;
 
 impl Pass<'_> {
     /// Gives the next copies their turn, and notes what the rollout's record should say.
@@ -38,6 +39,9 @@ impl Pass<'_> {
             self.go_back.insert(name, members);
             return;
         }
+        if old.stage == Stage::GoingBack {
+            self.state.time_going_back(&name, &members);
+        }
         let survey = Survey::of(self.state, &old, &members);
         let templates: BTreeSet<_> = members.iter().map(template_or_self).collect();
         let leads = survey.instances.keys().map(|it| template_or_self(&it.0));
@@ -55,6 +59,7 @@ impl Pass<'_> {
             held: survey.held.as_ref().and_then(held_machine),
             ..old.clone()
         };
+        note_jobs(self.state, &members, &mut new);
         match survey.failure {
             Some((copy, reason)) => {
                 (new.stage, new.blocked) = (Stage::Failed, None);

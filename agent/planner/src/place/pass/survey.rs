@@ -186,6 +186,8 @@ impl Survey {
             Finding::Misfit(reason) => standing.misfit = Some((copy, reason)),
             Finding::Outdated(id) if is_lead => standing.outdated.insert(0, (name.clone(), id)),
             Finding::Outdated(id) => standing.outdated.push((name.clone(), id)),
+            // The rest of the instance waits for it, and its job may be following the rollout.
+            Finding::Changing(_) if awaits_job(state, name, id) => standing.changing = Some(copy),
             Finding::Changing(_) => drop(standing.changing.get_or_insert(copy)),
             Finding::Waits(_) => standing.waits = true,
             Finding::Blocked(reason) => {
@@ -199,6 +201,14 @@ impl Survey {
 
     fn expect_change(&mut self, at: Option<Time>) {
         self.changes_at = self.changes_at.into_iter().chain(at).min();
+    }
+}
+
+/// Without a machine, it asks about one that the unit is leaving.
+fn awaits_job(state: &State, name: &UnitName, id: Option<&MachineId>) -> bool {
+    match id {
+        Some(id) => state.last_report(id, name).is_some_and(|it| it.awaits_job),
+        None => state.awaiting_job(name).next().is_some(),
     }
 }
 

@@ -14,7 +14,7 @@ pub enum Condition {
     Skipped,
     /// It is only loaded.
     Stopped,
-    /// Its machine is at work on it. With a time, it is up and will be ready then.
+    /// Its machine is at work on it. With a time, it will be ready then, or have run out of time.
     Starting(Option<Time>),
     /// It is between machines, or its machine is silent or shutting down, and waiting will help.
     /// With a time, nobody waits for it after that.
@@ -73,7 +73,8 @@ impl State {
         let unit = &copy.assignment.unit;
         let said = self.report(id, name).map(|report| report.said(unit));
         let condition = match said.as_deref() {
-            None | Some(Said::Changing) => Condition::Starting(None),
+            None => Condition::Starting(None),
+            Some(Said::Changing) => self.starting(id, name),
             Some(Said::Unknown) => Condition::Away(None),
             Some(Said::Failed(reason)) => self.failure(id, reason),
             Some(Said::Hindered(reason)) => return Condition::Stranded((**reason).clone()),

@@ -9,6 +9,8 @@ mod companions;
 mod condition;
 mod copies;
 mod falls;
+mod going_back;
+mod last_runs;
 mod machine;
 mod machines;
 mod moves;
@@ -48,6 +50,8 @@ pub struct State {
     reports: reports::Reports,
     moves: moves::Moves,
     rollouts: rollouts::Rollouts,
+    going_back: going_back::Clocks,
+    last_runs: last_runs::LastRuns,
     aside: aside::Aside,
     /// The one that was used last comes last.
     rankings: Vec<ranking::Ranking>,
@@ -117,6 +121,8 @@ impl State {
             reports: Default::default(),
             moves: Default::default(),
             rollouts: Default::default(),
+            going_back: Default::default(),
+            last_runs: Default::default(),
             aside: Default::default(),
             rankings: Vec::new(),
             events: Vec::new(),

@@ -28,7 +28,11 @@ pub struct Report {
     pub is_loaded: bool,
     /// That version is up, or on its way up or down.
     pub is_running: bool,
+    pub is_stopping: bool,
+    pub awaits_job: bool,
+    pub was_cut: bool,
     counts_ready_time: bool,
+    restarts_are_crashes: bool,
     reading: Reading,
 }
 
@@ -106,6 +110,8 @@ pub struct Crashes {
     pub count: u32,
     /// systemd does not restart it.
     pub given_up: bool,
+    /// The latest runs in `count` did not fail, but ended well under `Restart=always`.
+    pub ended_well: bool,
 }
 
 impl Report {
@@ -148,12 +154,14 @@ impl Report {
         (self.run != Run::NotStarted).then(|| Crashes {
             count: self.restarts.saturating_add(down.into()),
             given_up: self.run == Run::GivenUp,
+            ended_well: !down && !self.restarts_are_crashes,
         })
     }
 }
 
 impl State {
     pub fn set_status(&mut self, id: &MachineId, name: &UnitName, status: Option<&Status>) {
+        self.set_last_run(id, name, status.and_then(|status| status.last_run));
         let key = (name.clone(), id.clone());
         let report = status.map(|status| {
             let answered = self.assignment(id, name);
@@ -167,7 +175,11 @@ impl State {
                 run: Run::of(&status.progress),
                 is_loaded: status.hash.is_some(),
                 is_running: status.is_running(),
+                is_stopping: status.is_stopping(),
+                awaits_job: status.awaits_job(),
+                was_cut: status.was_cut(),
                 counts_ready_time: status.counts_ready_time(),
+                restarts_are_crashes: status.restarts_are_crashes(),
                 reading,
             }
         });
@@ -199,6 +211,13 @@ impl State {
     pub fn report(&self, id: &MachineId, name: &UnitName) -> Option<&Report> {
         let serial = self.assignment(id, name)?.unit.serial;
         self.last_report(id, name).filter(|it| it.serial >= serial)
+    }
+
+    /// The machines on which the unit's move or update waits for a running job.
+    pub fn awaiting_job<'a>(&'a self, name: &'a UnitName) -> impl Iterator<Item = &'a MachineId> {
+        let waits = |id| self.last_report(id, name).is_some_and(|it| it.awaits_job);
+        let copies = self.copies(name).chain(self.companion_copies(name));
+        copies.filter_map(move |(id, machine, _)| (machine.is_present() && waits(id)).then_some(id))
     }
 
     /// Whether the machine may still run another version than the one that it is assigned.

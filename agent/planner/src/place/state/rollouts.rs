@@ -30,7 +30,11 @@ impl State {
         let terms = |rollout: &Rollout| (rollout.since, rollout.stage, rollout.is_stalled());
         let before = self.rollouts.active.remove(name).as_ref().map(terms);
         let active = rollout.filter(|rollout| !rollout.stage.is_over());
-        let changed = before != active.as_ref().map(terms);
+        let after = active.as_ref().map(terms);
+        if before.map(|it| (it.0, it.1)) != after.map(|it| (it.0, it.1)) {
+            self.stop_timing(name);
+        }
+        let changed = before != after;
         let active = active.map(|rollout| (name.to_owned(), rollout));
         self.rollouts.active.extend(active);
         self.rollout_changed(name, changed);

@@ -93,6 +93,7 @@ impl State {
         self.renew_booking(name);
         self.index_aside(name);
         self.index_companion_record(name, old.as_ref());
+        self.index_parting(name);
         self.events.push(Event::Unit {
             name: name.clone(),
             former: old.map(|old| old.rules),

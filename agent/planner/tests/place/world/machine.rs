@@ -126,7 +126,7 @@ impl World {
         self.cluster.set_hold(id, hold);
     }
 
-    pub(super) fn write_status(&mut self, id: &MachineId, name: &UnitName, status: Option<Status>) {
+    pub fn write_status(&mut self, id: &MachineId, name: &UnitName, status: Option<Status>) {
         self.cluster.set_status(id, name, status.as_ref());
         put(&mut self.store.statuses, (id.clone(), name.clone()), status);
     }
@@ -290,7 +290,7 @@ impl World {
         };
         let held = held.filter(|_| phase == Phase::Stopping);
         let held = held.unwrap_or(unit.clone());
-        let (progress, readiness) = self.judge(phase);
+        let (progress, readiness) = self.judge(phase, &held);
         self.write_status(
             id,
             name,
@@ -334,12 +334,15 @@ impl World {
         Phase::Up { since: self.second }
     }
 
-    fn judge(&self, phase: Phase) -> (Progress, Readiness) {
+    fn judge(&self, phase: Phase, unit: &Unit) -> (Progress, Readiness) {
         let failure = Reason::Failed {
             detail: "exit-code".into(),
             restarting: false,
         };
         match phase {
+            Phase::Up { .. } if program(unit) == "hang" => {
+                (Progress::Working(Step::Starting), Readiness::Starting)
+            }
             Phase::Up { since } if self.second < since + READY => {
                 (Progress::Settled, Readiness::Starting)
             }

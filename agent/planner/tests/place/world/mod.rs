@@ -30,7 +30,7 @@ pub struct Store {
     pub units: BTreeMap<UnitName, Unit>,
     pub plans: BTreeMap<UnitName, Plan>,
     pub assignments: BTreeMap<Key, Assignment>,
-    statuses: BTreeMap<Key, Status>,
+    pub statuses: BTreeMap<Key, Status>,
     machines: BTreeMap<MachineId, Machine>,
     pub overrides: BTreeMap<MachineId, Overrides>,
     holds: BTreeMap<MachineId, Hold>,
@@ -64,7 +64,8 @@ pub fn content(text: &str) -> Content {
     }
 }
 
-/// `/bad` fails soon after it starts, `/gpu` is skipped but on `m1`, and any other program serves.
+/// `/bad` fails soon after it starts, `/hang` never gets that far, `/gpu` is skipped but on `m1`, and
+/// any other program serves.
 pub fn service(program: &str, rules: &str) -> String {
     format!("[Service]\nExecStart=/{program}\n[X-Fleet]\n{rules}\n")
 }
