@@ -1,5 +1,6 @@
 //! What the snapshot records about one unit.
 
+use crate::CONFIRMED_DIR;
 use crate::name::{NAME_MAX, UnitName};
 use serde::{Deserialize, Deserializer, Serialize, de};
 use std::{collections::BTreeMap, sync::Arc};
@@ -52,6 +53,26 @@ pub struct Entry {
     /// The agent's stop counter. The generator does not read it.
     #[serde(default)]
     pub stop: u64,
+    /// The version that takes its place once it has stopped. The generator does not read it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub next: Option<Box<Entry>>,
+    /// The unit that it is a helper of. The generator does not read it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub owner: Option<UnitName>,
+}
+
+impl Entry {
+    /// Nothing starts it, not even a boot, until a store has confirmed that it belongs here.
+    pub fn needs_confirming(&self) -> bool {
+        let gate = format!("\nAssertPathExists={CONFIRMED_DIR}/");
+        self.drop_ins.values().any(|text| text.contains(&gate))
+    }
+
+    /// Whether another unit requires it, but only once it has been confirmed.
+    pub fn has_gated_links(&self) -> bool {
+        let is_required = |link: &Link| matches!(link, Link::RequiredBy(_));
+        self.links.iter().any(is_required) && self.needs_confirming()
+    }
 }
 
 /// Refuses a name that would leave the drop-in directory, or that systemd would not read.

@@ -12,13 +12,15 @@ mod mounts;
 mod name;
 pub mod snapshot;
 mod systemd;
+mod this_boot;
 
 pub use boot_view::BootView;
 pub use durable::write_atomically;
 pub use entry::{Entry, Link, check_drop_in_name};
 pub use label::{Label, Start};
-pub use materialize::{Problem, add_entry, materialize};
+pub use materialize::{Problem, add_entry, materialize, remove_entry};
 pub use mounts::{Location, fstab_mounts_late};
 pub use name::{NameError, UnitName};
 pub use snapshot::{Damage, Decoded};
-pub use systemd::{BOOT_TARGET, LATE_DIR, MachineUnits, is_boot_target};
+pub use systemd::{BOOT_TARGET, CONFIRMED_DIR, LATE_DIR, LEDGER_DIR, MachineUnits, is_boot_target};
+pub use this_boot::ThisBoot;

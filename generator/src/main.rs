@@ -1,7 +1,7 @@
 //! `fleet-generator`, which systemd runs at boot and on every reload. It always exits 0: nothing
 //! that goes wrong here is a reason to trouble the boot.
 
-use fleet_generator::{BootView, LATE_DIR, materialize, snapshot};
+use fleet_generator::{BootView, LATE_DIR, ThisBoot, materialize, snapshot};
 use std::env;
 use std::ffi::OsString;
 use std::fmt::Display;
@@ -47,15 +47,21 @@ fn generate(root: &Path, out_dir: &Path, log: fn(&dyn Display)) {
     if in_initrd(root) {
         return;
     }
-    // A run by hand sees the mounts of a machine that is up.
-    if out_dir == Path::new(LATE_DIR)
-        && let Err(error) = BootView::record()
-    {
+    // A run by hand shows what a boot would get, but sees the mounts of a machine that is up.
+    let by_systemd = out_dir == Path::new(LATE_DIR);
+    if by_systemd && let Err(error) = BootView::record() {
         log(&format_args!("cannot note this boot's mounts: {error}"));
     }
-    let snapshot = snapshot::load(root);
+    let mut snapshot = snapshot::load(root);
     if let Some(damage) = &snapshot.damage {
         log(damage);
+    }
+    let this_boot = match by_systemd {
+        true => ThisBoot::read(root),
+        false => ThisBoot::default(),
+    };
+    for entry in &mut snapshot.entries {
+        this_boot.adjust(entry);
     }
     for problem in materialize(&snapshot.entries, root, out_dir) {
         log(&problem);

@@ -8,6 +8,7 @@ use crate::name::NAME_MAX;
 use crate::{BOOT_TARGET, Entry, Link, MachineUnits, UnitName, is_boot_target};
 use std::borrow::Cow;
 use std::collections::HashSet;
+use std::fmt::Display;
 use std::fs::{self, File};
 use std::io::{self, ErrorKind, Write};
 use std::os::unix::fs::{OpenOptionsExt, symlink};
@@ -17,6 +18,11 @@ use std::{process, thread};
 
 /// From this many units on, a second thread saves time: most of it is the kernel's, making files.
 const WORTH_A_THREAD: usize = 200;
+
+/// Begins the name of a file that is yet to be renamed.
+const TEMPORARY: &str = ".fleet-";
+
+const LINK_SUFFIXES: [&str; 3] = ["wants", "requires", "upholds"];
 
 /// Something that [`materialize`] left out. It displays as one line for the log.
 #[derive(Debug, thiserror::Error)]
@@ -103,6 +109,44 @@ pub fn add_entry(entry: &Entry, out_dir: &Path) -> io::Result<()> {
         problems: Vec::new(),
     }
     .entry(entry)
+}
+
+/// Removes from `out_dir` all that [`add_entry`] or [`materialize`] may have written for the entry.
+pub fn remove_entry(entry: &Entry, out_dir: &Path) -> io::Result<()> {
+    let unit = &entry.name;
+    let beside = |name: &dyn Display, suffix| out_dir.join(format!("{name}.{suffix}"));
+    let mut paths = vec![out_dir.join(unit), beside(&BOOT_TARGET, "wants").join(unit)];
+    paths.extend(entry.drop_ins.keys().map(|it| beside(unit, "d").join(it)));
+    for link in &entry.links {
+        match link {
+            Link::Alias(alias) => {
+                let path = out_dir.join(alias);
+                let is_ours =
+                    fs::read_link(&path).is_ok_and(|target| target == Path::new(unit.as_str()));
+                paths.extend(is_ours.then_some(path));
+            }
+            _ => paths.extend(LINK_SUFFIXES.map(|it| beside(link.other(), it).join(unit))),
+        }
+    }
+    // An agent may have died between writing a file and renaming it.
+    let in_drop_ins = fs::read_dir(beside(unit, "d"))
+        .into_iter()
+        .flatten()
+        .flatten();
+    let is_temporary = |it: &fs::DirEntry| it.file_name().to_string_lossy().starts_with(TEMPORARY);
+    paths.extend(in_drop_ins.filter(is_temporary).map(|it| it.path()));
+    for path in paths {
+        match fs::remove_file(&path) {
+            Err(e) if matches!(e.kind(), ErrorKind::NotFound | ErrorKind::InvalidFilename) => {}
+            removed => removed?,
+        }
+        // It stays if it holds another unit's link, or another generator's drop-in.
+        let _ = path
+            .parent()
+            .filter(|it| *it != out_dir)
+            .map(fs::remove_dir);
+    }
+    Ok(())
 }
 
 struct Writer<'a> {
@@ -215,14 +259,15 @@ fn link(path: &Path, target: &Path) -> io::Result<bool> {
     }
 }
 
-/// Runs `make`, and once more if the directory for `path` had to be created.
+/// Runs `make`, and again if the directory for `path` had to be created. While that is empty,
+/// [`remove_entry`] may take it away once more.
 fn with_parent(path: &Path, make: impl Fn() -> io::Result<()>) -> io::Result<()> {
-    match (make(), path.parent()) {
+    (0..3).fold(make(), |made, _| match (made, path.parent()) {
         (Err(error), Some(parent)) if error.kind() == ErrorKind::NotFound => {
             fs::create_dir_all(parent).and_then(|()| make())
         }
         (result, _) => result,
-    }
+    })
 }
 
 /// For the generator: systemd reads nothing until it has exited, so a new file needs no rename.
@@ -240,7 +285,7 @@ fn put_by_rename(path: &Path, text: &str) -> io::Result<()> {
         return Ok(());
     }
     let serial = SERIAL.fetch_add(1, Ordering::Relaxed);
-    let temporary = path.with_file_name(format!(".fleet-{}-{serial}.tmp", process::id()));
+    let temporary = path.with_file_name(format!("{TEMPORARY}{}-{serial}.tmp", process::id()));
     create(&temporary, text)
         .and_then(|()| fs::rename(&temporary, path))
         .inspect_err(|_| drop(fs::remove_file(&temporary)))

@@ -12,6 +12,12 @@ pub const LATE_DIR: &str = "/run/systemd/generator.late";
 /// The target that starts fleet's units at boot.
 pub const BOOT_TARGET: &str = "fleet-units.target";
 
+/// Has a file for each unit that the agent has taken charge of in this boot.
+pub const LEDGER_DIR: &str = "/run/fleet/ledger";
+
+/// A unit that may have moved starts only while a file with its name is here.
+pub const CONFIRMED_DIR: &str = "/run/fleet/confirmed";
+
 /// Where admins, programs and packages put units, highest priority first. Other generators'
 /// directories are left out, because they are being written while this one runs.
 const UNIT_DIRECTORIES: [&str; 8] = [

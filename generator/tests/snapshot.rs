@@ -150,6 +150,8 @@ fn entries() -> impl Strategy<Value = Vec<Entry>> {
                     stopping,
                     start,
                     stop,
+                    next: None,
+                    owner: None,
                 },
             )
             .collect()

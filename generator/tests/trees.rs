@@ -1,6 +1,8 @@
 //! The generator and `add_entry`: the tree that goes in against the tree that comes out.
 
-use fleet_generator::{Entry, Link, Problem, add_entry, materialize, snapshot};
+use fleet_generator::{
+    Entry, Link, Problem, ThisBoot, add_entry, materialize, remove_entry, snapshot,
+};
 use std::collections::BTreeMap;
 use std::fs;
 use std::os::unix::fs::MetadataExt;
@@ -256,4 +258,54 @@ fn a_unit_never_appears_masked_or_without_its_drop_ins() {
         Vec::from_iter(tree(out.path()).keys()),
         ["blocked.service.d"]
     );
+}
+
+#[test]
+fn a_removal_leaves_only_what_other_units_need() {
+    let linked = |name: &str, alias: &str| Entry {
+        drop_ins: [("a.conf".into(), "[Unit]\n".into())].into(),
+        links: vec![
+            Link::WantedBy("app.target".parse().unwrap()),
+            Link::RequiredBy(format!("{alias}.target").parse().unwrap()),
+            Link::Alias("shared.service".parse().unwrap()),
+        ],
+        boot: true,
+        ..entry(name)
+    };
+    let (stays, leaves) = (linked("stays.service", "a"), linked("leaves.service", "b"));
+    let out = tempdir().unwrap();
+    add_entry(&stays, out.path()).unwrap();
+    let before = tree(out.path());
+    add_entry(&leaves, out.path()).unwrap();
+    fs::write(out.path().join("leaves.service.d/.fleet-1-0.tmp"), "").unwrap();
+
+    for _ in 0..2 {
+        remove_entry(&leaves, out.path()).unwrap();
+        assert_eq!(tree(out.path()), before);
+    }
+    remove_entry(&stays, out.path()).unwrap();
+    assert_eq!(fs::read_dir(out.path()).unwrap().count(), 0);
+}
+
+#[test]
+fn links_follow_what_the_agent_has_done_in_this_boot() {
+    let own: fleet_generator::UnitName = "own.service".parse().unwrap();
+    let gate = "[Unit]\nAssertPathExists=/run/fleet/confirmed/%n\n";
+    let root = tempdir().unwrap();
+    let adjusted = || {
+        let mut web = Entry {
+            drop_ins: [("zz-fleet.conf".into(), gate.into())].into(),
+            links: vec![Link::RequiredBy(own.clone())],
+            boot: true,
+            ..entry("web.service")
+        };
+        ThisBoot::read(root.path()).adjust(&mut web);
+        (web.boot, web.links)
+    };
+    assert_eq!(adjusted(), (true, vec![Link::WantedBy(own.clone())]));
+    for directory in ["run/fleet/ledger", "run/fleet/confirmed"] {
+        fs::create_dir_all(root.path().join(directory)).unwrap();
+        fs::write(root.path().join(directory).join("web.service"), "").unwrap();
+    }
+    assert_eq!(adjusted(), (false, vec![Link::RequiredBy(own.clone())]));
 }

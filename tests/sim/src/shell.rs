@@ -11,8 +11,8 @@ use fleet_generator::Entry;
 use fleet_model::UnitName;
 use fleet_planner::Time;
 use fleet_planner::converge::{
-    Disk, History, Inquiry, Ledger, Lost, NodeReport, Notice, Refusable, Seen, Shell, Source,
-    Start, Stop, Systemd,
+    Dependents, Disk, History, Inquiry, Ledger, Lost, NodeReport, Notice, Refusable, Seen, Shell,
+    Source, Start, Stop, StopMode, Systemd,
 };
 use std::collections::BTreeMap;
 
@@ -152,10 +152,10 @@ impl Systemd for SimShell<'_> {
     }
 
     fn stop(&mut self, stops: &[Stop]) -> Vec<Refusable<u32>> {
-        let stop = |Stop { name, removal }: &Stop| {
+        let stop = |Stop { name, mode, .. }: &Stop| {
             self.call(|manager| {
                 manager.0.note_on(manager.1, Local::AskedStop(name.clone()));
-                Ok(manager.stop(name, removal.is_some()))
+                Ok(manager.stop(name, *mode == StopMode::Irreversible))
             })
         };
         stops.iter().map(stop).collect()
@@ -186,6 +186,17 @@ impl Systemd for SimShell<'_> {
         let machine = &mut self.world.machines[self.m];
         machine.systemd.lease_failed &= self.world.now >= machine.fence_until;
         Ok(())
+    }
+
+    fn dependents(&mut self, names: &[UnitName]) -> Result<Vec<Dependents>, Lost> {
+        self.reach_systemd()?;
+        let systemd = &self.world.machines[self.m].systemd;
+        Ok(names.iter().map(|it| systemd.dependents(it)).collect())
+    }
+
+    fn has_in_memory(&mut self, names: &[&UnitName]) -> Result<Vec<bool>, Lost> {
+        let ask = |name: &&UnitName| self.call(|manager| !manager.try_dropping(name));
+        names.iter().map(ask).collect()
     }
 }
 
@@ -244,6 +255,13 @@ impl Disk for SimShell<'_> {
                 self.acted();
             }
         }
+    }
+
+    /// The model has no unit directory: systemd reads the snapshot when it has dropped a unit.
+    fn swap_files(&mut self, _: &[(&Entry, Option<&Entry>)]) -> bool {
+        let swapped = !(self.died || self.world.mishap());
+        self.acted();
+        swapped
     }
 
     fn unlink(&mut self, name: &UnitName) -> Result<(), String> {

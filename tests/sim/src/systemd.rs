@@ -9,8 +9,8 @@ use fleet_generator::Entry;
 use fleet_model::readiness::{ActiveState, LoadState};
 use fleet_model::{UnitName, UnitText};
 use fleet_planner::converge::{
-    CONFIRMED_DIR, Event, History, Inquiry, Job, JobKind, LEASE_UNIT, Notice, Origin, Reached,
-    STOPPING_DIR, Seen, Source,
+    CONFIRMED_DIR, Dependents, Event, History, Inquiry, Job, JobKind, LEASE_UNIT, Notice, Origin,
+    Reached, STOPPING_DIR, Seen, Source,
 };
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -124,6 +124,7 @@ impl Systemd {
             restarts: if whole { unit.restarts } else { 0 },
             up_since: up_since.map(Duration::from_millis),
             ended_at: failed.then(|| Duration::from_millis(unit.changed_at)),
+            last_run: None,
         };
         let source = inquiry.source.then(|| Source {
             origin,
@@ -147,6 +148,22 @@ impl Systemd {
                 .map(Duration::from_millis),
             dependency_failed: requires.iter().any(failed),
             reached: (self.units.get(name)).and_then(|unit| unit.ran_at.map(|_| unit.reached)),
+        }
+    }
+
+    pub fn dependents(&self, name: &UnitName) -> Dependents {
+        let mut all = self.select(|unit| unit.requires() == Some(name));
+        for direct in all.clone() {
+            all.extend(self.dependents(&direct).all);
+        }
+        let runs = |name: &&UnitName| {
+            let unit = &self.units[*name];
+            unit.is_busy() && unit.phase != Phase::Deactivating && !unit.has_job(JobKind::Stop)
+        };
+        Dependents {
+            running: all.iter().filter(runs).cloned().collect(),
+            triggered: false,
+            all,
         }
     }
 
@@ -182,15 +199,7 @@ impl Manager<'_> {
         let snapshot = self.0.machines[self.1].snapshot.clone();
         for name in self.systemd().select(|unit| unit.file.is_some()) {
             if !snapshot.contains_key(&name) {
-                self.unit(&name).file = None;
-                if self
-                    .systemd()
-                    .select(|other| other.requires() == Some(&name))
-                    .is_empty()
-                {
-                    self.unit(&name).ran_at = None;
-                }
-                self.0.note_on(self.1, Local::Loaded(name, None));
+                self.unload(&name);
             }
         }
         snapshot.values().for_each(|entry| self.load(entry));
@@ -199,6 +208,32 @@ impl Manager<'_> {
         if self.0.now >= machine.fence_until && !machine.systemd.busy_and_fenced().is_empty() {
             machine::trip_fence(self.0, self.1);
         }
+    }
+
+    /// systemd drops a unit that nothing in use refers to, and reads it anew when it is next named.
+    pub fn try_dropping(&mut self, name: &UnitName) -> bool {
+        let systemd = self.systemd();
+        let in_use = systemd.select(|unit| unit.is_busy() || unit.phase == Phase::Failed);
+        let users = systemd.dependents(name).all;
+        // A unit of the machine's own may refer to it too.
+        if in_use.iter().any(|it| it == name || users.contains(it)) || self.0.rng.u8(..4) == 0 {
+            return false;
+        }
+        match self.0.machines[self.1].snapshot.get(name).cloned() {
+            Some(entry) => self.load(&entry),
+            None if self.unit(name).file.is_some() => self.unload(name),
+            None => {}
+        }
+        true
+    }
+
+    fn unload(&mut self, name: &UnitName) {
+        self.unit(name).file = None;
+        let requires_it = |other: &Service| other.requires() == Some(name);
+        if self.systemd().select(requires_it).is_empty() {
+            self.unit(name).ran_at = None;
+        }
+        self.0.note_on(self.1, Local::Loaded(name.clone(), None));
     }
 
     /// A new file is seen without a reload, but a changed one is not.

@@ -1,9 +1,10 @@
 //! The snapshot and the unit directory.
 
-use super::credentials;
+use super::{credentials, reserve};
 use crate::log::{self, Topic};
 use fleet_generator::{
-    Damage, Entry, LATE_DIR, Link, MachineUnits, add_entry, snapshot, write_atomically,
+    Damage, Entry, LATE_DIR, Link, MachineUnits, ThisBoot, add_entry, remove_entry, snapshot,
+    write_atomically,
 };
 use fleet_model::UnitName;
 use fleet_planner::converge::CREDENTIALS_DIR;
@@ -95,10 +96,29 @@ impl Disk {
         Ok(())
     }
 
-    /// Adds a unit's files. [`Self::announce`] must follow.
-    pub fn add(&self, entry: &Entry) -> io::Result<()> {
-        let directory = under(&self.root, LATE_DIR);
+    pub fn reserve_room(&mut self, entries: &[&Entry]) -> io::Result<()> {
+        let sizes = reserve::sizes(&self.root, entries);
+        // The snapshot itself must be written while the room is taken.
+        reserve::take(&self.root, sizes).inspect_err(|_| self.unsaved = 2 * sizes[0] + sizes[1])
+    }
+
+    pub fn release_room(&self) {
+        reserve::release(&self.root);
+    }
+
+    /// Removes the `old` entries' files, adds the `new` ones', and makes systemd look.
+    pub fn change_files(&self, old: &[&Entry], new: &[&Entry]) -> io::Result<()> {
+        let (directory, this_boot) = (under(&self.root, LATE_DIR), ThisBoot::read(&self.root));
+        let removed = old.iter().map(|entry| remove_entry(entry, &directory));
+        let added = new.iter().map(|it| self.add(it, &this_boot, &directory));
+        // A failure with one unit costs no other its files.
+        let changed = removed.chain(added).fold(Ok(()), Result::and);
+        changed.map_err(at(&directory)).and(self.announce())
+    }
+
+    fn add(&self, entry: &Entry, this_boot: &ThisBoot, directory: &Path) -> io::Result<()> {
         let mut entry = entry.clone();
+        this_boot.adjust(&mut entry);
         if entry
             .links
             .iter()
@@ -109,10 +129,10 @@ impl Disk {
                 .links
                 .retain(|link| !matches!(link, Link::Alias(name) if own.find(name).is_some()));
         }
-        add_entry(&entry, &directory).map_err(at(&directory))
+        add_entry(&entry, directory)
     }
 
-    pub fn announce(&self) -> io::Result<()> {
+    fn announce(&self) -> io::Result<()> {
         let path = under(&self.root, WATCHED);
         // The kernel's own timestamps are too coarse to tell two quick additions apart.
         let touched =

@@ -2,6 +2,7 @@
 
 use super::disk::{at, try_writing, under};
 use crate::schema::format_of;
+use fleet_generator::LEDGER_DIR;
 use fleet_model::UnitName;
 use fleet_planner::converge::{CONFIRMED_DIR, Ledger, STOPPING_DIR};
 use serde::{Deserialize, Serialize};
@@ -11,7 +12,6 @@ use std::io::{self, ErrorKind};
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 
-const DIRECTORY: &str = "/run/fleet/ledger";
 const FORMAT: u32 = 1;
 
 #[derive(Serialize, Deserialize)]
@@ -36,7 +36,7 @@ impl LedgerFiles {
     /// Reads the ledger, and makes the gates agree with it.
     pub fn open(root: &Path) -> io::Result<(Self, BTreeMap<UnitName, Ledger>)> {
         let mut files = Self {
-            directory: under(root, DIRECTORY),
+            directory: under(root, LEDGER_DIR),
             stopping: Gate::open(under(root, STOPPING_DIR))?,
             confirmed: Gate::open(under(root, CONFIRMED_DIR))?,
         };

@@ -5,6 +5,7 @@ mod credentials;
 mod disk;
 mod ledger;
 mod reports;
+mod reserve;
 mod shell;
 
 #[allow(deprecated)]

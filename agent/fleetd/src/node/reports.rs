@@ -4,7 +4,7 @@ use super::{NodeReport, Output, under};
 use crate::inbox::now;
 use crate::log::{self, Topic};
 use crate::shared::Shared;
-use fleet_model::{Progress, Reason};
+use fleet_model::{Finish, Progress, Reason};
 use fleet_planner::Time;
 use fleet_planner::converge::Report;
 use std::path::{Path, PathBuf};
@@ -47,6 +47,7 @@ impl Reports {
             crate::ask::sweep(&self.runs, |name| units.contains_key(name));
         }
         self.log_new_reasons(&news.report);
+        self.log_cuts(&news.report);
         self.log_fitness(news.unfit.as_ref());
         self.shared.update(|local| {
             (local.units, local.machine.unfit) = (units.clone(), news.unfit.clone());
@@ -84,6 +85,22 @@ impl Reports {
                 && *reason != Reason::ShuttingDown
             {
                 let message = format_args!("{name}: {reason}; {}", reason.advice(name));
+                log::warning(Topic::Unit, message).unit(name).send();
+            }
+        }
+    }
+
+    fn log_cuts(&self, report: &Report) {
+        let is_cut = |report: &Report, name| {
+            let status = report.units.get(name).or(report.parting.get(name));
+            status.is_some_and(|it| it.finish == Some(Finish::Cut))
+        };
+        for name in report.units.keys().chain(report.parting.keys()) {
+            if is_cut(report, name) && !is_cut(&self.last, name) {
+                let message = format_args!(
+                    "{name}: a running job was stopped, because FinishSec= had run out; see to \
+                     what it left undone"
+                );
                 log::warning(Topic::Unit, message).unit(name).send();
             }
         }

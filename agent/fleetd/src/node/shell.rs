@@ -14,10 +14,10 @@ use fleet_generator::Entry;
 use fleet_model::UnitName;
 use fleet_planner::Time;
 use fleet_planner::converge::{
-    self, History, Inquiry, LEASE_UNIT, Ledger, Lost, Notice, Refusable, Seen, Shell, Source,
-    Start, Stop,
+    self, Dependents, History, Inquiry, LEASE_UNIT, Ledger, Lost, Notice, Refusable, Seen, Shell,
+    Source, Start, Stop,
 };
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::io;
 use std::sync::Arc;
 
@@ -64,6 +64,16 @@ impl RealShell {
             self.deferred.push(Message::NoContact);
         }
         notices
+    }
+
+    /// Says whether that worked.
+    fn change_files(&self, old: &[&Entry], new: &[&Entry]) -> bool {
+        let changed = self.disk.change_files(old, new);
+        if let Err(error) = &changed {
+            let message = format_args!("cannot change units without a reload: {error}");
+            log::debug(Topic::Unit, message);
+        }
+        changed.is_ok()
     }
 
     fn queued(
@@ -146,7 +156,7 @@ impl converge::Systemd for RealShell {
 
     fn stop(&mut self, stops: &[Stop]) -> Vec<Refusable<u32>> {
         let answers = self.systemd.stop(stops);
-        for Stop { name, removal } in stops {
+        for Stop { name, removal, .. } in stops {
             let message = match removal {
                 Some(cause) => format!("stopping {name}, because {cause}"),
                 None => format!("stopping {name}, as asked"),
@@ -185,6 +195,26 @@ impl converge::Systemd for RealShell {
         let start = LEASE_UNIT.parse().map(|name| Start { name, reset: false });
         let mut answers = self.systemd.start(&Vec::from_iter(start)).into_iter();
         answers.try_for_each(|answer| refusable(answer).map(drop))
+    }
+
+    fn dependents(&mut self, names: &[UnitName]) -> Result<Vec<Dependents>, Lost> {
+        Ok(self.systemd.dependents(names)?)
+    }
+
+    fn defer(&mut self, name: &UnitName, others: &[UnitName]) -> Refusable<()> {
+        refusable(self.systemd.defer(name, others))
+    }
+
+    fn resume(&mut self, name: &UnitName) -> Result<(), Lost> {
+        Ok(self.systemd.resume(name)?)
+    }
+
+    fn has_in_memory(&mut self, names: &[&UnitName]) -> Result<Vec<bool>, Lost> {
+        Ok(self.systemd.has_in_memory(names)?)
+    }
+
+    fn ordered_before_agent(&mut self) -> Result<BTreeSet<UnitName>, Lost> {
+        Ok(self.systemd.ordered_before_agent()?)
     }
 }
 
@@ -226,12 +256,31 @@ impl converge::Disk for RealShell {
     }
 
     fn add_files(&mut self, entries: &[&Entry]) {
-        let added = entries.iter().try_for_each(|entry| self.disk.add(entry));
-        if let Err(error) = added.and_then(|()| self.disk.announce()) {
-            log::debug(
-                Topic::Unit,
-                format_args!("cannot add units without a reload: {error}"),
+        self.change_files(&[], entries);
+    }
+
+    fn swap_files(&mut self, swaps: &[(&Entry, Option<&Entry>)]) -> bool {
+        let old = Vec::from_iter(swaps.iter().map(|(old, _)| *old));
+        self.change_files(
+            &old,
+            &Vec::from_iter(swaps.iter().filter_map(|(_, new)| *new)),
+        )
+    }
+
+    fn reserve_room(&mut self, entries: &[&Entry]) -> Result<(), String> {
+        in_words(self.disk.reserve_room(entries))
+    }
+
+    fn release_room(&mut self) {
+        self.disk.release_room();
+    }
+
+    fn set_last_run(&mut self, timer: &UnitName, micros: u64) {
+        if let Err(error) = systemd::set_last_run(timer, micros) {
+            let message = format_args!(
+                "{timer}: cannot note its last run, so it may repeat or miss one: {error}"
             );
+            log::warning(Topic::Unit, message).unit(timer).send();
         }
     }
 

@@ -24,6 +24,7 @@ macro_rules! shipped {
 
 const SHIPPED: &[(&str, &str)] = &shipped![
     "fleet-handover.service",
+    "fleet-isolate.service",
     "fleet-lease.service",
     "fleet-soft-reboot.service",
     "fleet-units.target",

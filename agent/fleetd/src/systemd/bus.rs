@@ -10,6 +10,7 @@ pub const SERVICE: &str = "org.freedesktop.systemd1";
 pub const MANAGER_PATH: &str = "/org/freedesktop/systemd1";
 pub const MANAGER: &str = "org.freedesktop.systemd1.Manager";
 pub const UNIT: &str = "org.freedesktop.systemd1.Unit";
+pub const SERVICE_UNIT: &str = "org.freedesktop.systemd1.Service";
 pub const PROPERTIES: &str = "org.freedesktop.DBus.Properties";
 
 /// A reload may spend 90 s in generators, and systemd answers nobody meanwhile.

@@ -1,11 +1,12 @@
 //! Questions about units, and what the answers mean.
 
-use super::bus::{Bus, SERVICE, UNIT, answered, pipeline, unit_path};
-use super::{Result, template};
+use super::bus::{Bus, SERVICE_UNIT, UNIT, answered, pipeline, unit_path};
+use super::failure::failure;
+use super::{Result, stamp, template};
 use crate::fleet1;
 use fleet_generator::{LATE_DIR, MachineUnits};
 use fleet_model::UnitName;
-use fleet_model::readiness::{ActiveState, LoadState};
+use fleet_model::readiness::{ActiveState, LoadState, SubState};
 use fleet_planner::Time;
 use fleet_planner::converge::{
     DROP_IN, History, Inquiry, Job, JobKind, Origin, Reached, Seen, Source,
@@ -13,7 +14,6 @@ use fleet_planner::converge::{
 use std::path::Path;
 use zbus::ObjectPath;
 
-const SERVICE_UNIT: &str = "org.freedesktop.systemd1.Service";
 /// Keeps each reply small.
 const NAMES_AT_ONCE: usize = 200;
 
@@ -78,7 +78,7 @@ fn has_gates(name: &UnitName) -> bool {
 }
 
 /// One item for each name; `None` where systemd does not take the name.
-async fn list(bus: &Bus, names: &[&str]) -> Result<Vec<Option<Seen>>> {
+pub async fn list(bus: &Bus, names: &[&str]) -> Result<Vec<Option<Seen>>> {
     let mut all = Vec::new();
     for chunk in names.chunks(NAMES_AT_ONCE) {
         // An alias is listed under its unit's name, and a bad name is left out or fails the call.
@@ -116,7 +116,7 @@ pub fn rows(reply: &zbus::Message) -> Result<Vec<(String, Seen)>> {
             let seen = Seen {
                 load_state: LoadState::of(&load),
                 state: ActiveState::of(&active),
-                awaits_restart: sub.contains("auto-restart"),
+                awaits_restart: SubState::of(&sub) == SubState::AwaitsRestart,
                 load,
                 active,
                 sub,
@@ -174,6 +174,9 @@ async fn add_past(bus: &Bus, inquiry: &Inquiry, seen: &mut Seen) -> Result<()> {
         let words = answered(failure(bus, name).await)?.flatten();
         seen.failure = words.or_else(|| seen.has_failed().then(|| "failed".into()));
         seen.ended_at = timestamp(bus, &path, "StateChange").await?;
+    }
+    if name.kind() == "timer" {
+        seen.last_run = stamp::last_run(name);
     }
     if inquiry.brief {
         return Ok(());
@@ -238,38 +241,6 @@ async fn source(bus: &Bus, inquiry: &Inquiry, seen: &Seen, legacy: &Path) -> Res
     Ok(source)
 }
 
-async fn failure(bus: &Bus, name: &UnitName) -> Result<Option<String>> {
-    let path = unit_path(name.as_str());
-    let (initial, rest) = name.kind().split_at_checked(1).unwrap_or_default();
-    let interface = format!("{SERVICE}.{}{rest}", initial.to_uppercase());
-    let result: String = bus.get(&path, &interface, "Result").await?;
-    if result == "success" || interface != SERVICE_UNIT {
-        return Ok((result != "success").then_some(result));
-    }
-    let code = bus.get(&path, SERVICE_UNIT, "ExecMainCode").await?;
-    let status = bus.get(&path, SERVICE_UNIT, "ExecMainStatus").await?;
-    Ok(Some(describe_failure(&result, code, status)))
-}
-
-/// `code` and `status` are those of `waitid`.
-fn describe_failure(result: &str, code: i32, status: i32) -> String {
-    let meaning = match status {
-        200 => "/CHDIR: its working directory is missing",
-        203 => "/EXEC: its program is missing or not executable",
-        216 => "/GROUP: its group does not exist",
-        217 => "/USER: its user does not exist",
-        226 => "/NAMESPACE: its sandbox could not be set up",
-        _ => "",
-    };
-    match (code, nix::sys::signal::Signal::try_from(status)) {
-        (nix::libc::CLD_EXITED, _) if status != 0 => format!("{result}, status {status}{meaning}"),
-        (nix::libc::CLD_KILLED | nix::libc::CLD_DUMPED, Ok(signal)) => {
-            format!("{result}, {signal}")
-        }
-        _ => result.to_owned(),
-    }
-}
-
 pub async fn history(bus: &Bus, name: &UnitName, requires: &[UnitName]) -> Result<History> {
     let path = unit_path(name.as_str());
     let checked = timestamp(bus, &path, "Condition").await?;
@@ -327,12 +298,5 @@ mod tests {
         ] {
             assert!(!has_settled(stat), "{stat}");
         }
-    }
-
-    #[test]
-    fn a_failure_is_put_in_systemds_words() {
-        assert_eq!(describe_failure("exit-code", 1, 3), "exit-code, status 3");
-        assert_eq!(describe_failure("signal", 2, 9), "signal, SIGKILL");
-        assert_eq!(describe_failure("exit-code", 0, 0), "exit-code");
     }
 }

@@ -1,23 +1,25 @@
 //! The real systemd.
 
 use super::bus::{Bus, MANAGER, MANAGER_PATH, answered, pipeline};
+use super::jobs::{self, JOBS_PER_CONNECTION};
 use super::signals::{self, Flusher};
-use super::{Fault, Result, Sink, Systemd, inspect, journal, template};
+use super::{Fault, Result, Sink, Systemd, inspect, journal, relations, template};
 use crate::log::{self, Topic};
 use fleet_model::UnitName;
 use fleet_planner::Time;
-use fleet_planner::converge::{History, Inquiry, Seen, Source, Start, Stop};
-use std::collections::BTreeMap;
+use fleet_planner::converge::{Dependents, History, Inquiry, Seen, Source, Start, Stop, StopMode};
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 use tokio::runtime::Handle;
 use tokio::sync::oneshot;
-use zbus::ObjectPath;
 
 pub struct Manager {
     runtime: Handle,
     /// Where fleet 1.0 kept its units.
     legacy: PathBuf,
     link: Option<(Bus, Flusher)>,
+    /// The connection for jobs, and how many more it may ask for.
+    for_jobs: Option<(Bus, usize)>,
 }
 
 impl Manager {
@@ -26,6 +28,7 @@ impl Manager {
             runtime,
             legacy,
             link: None,
+            for_jobs: None,
         }
     }
 
@@ -34,39 +37,61 @@ impl Manager {
         bus.ok_or_else(|| Fault::Lost("not connected to the system bus".into()))
     }
 
-    async fn job(&self, method: &str, name: &str, mode: &str) -> Result<u32> {
-        let body = self.bus()?.manager(method, &(name, mode)).await?.body();
-        let path: ObjectPath = body.deserialize()?;
-        let id = path
-            .as_str()
-            .rsplit('/')
-            .next()
-            .and_then(|id| id.parse().ok());
-        id.ok_or_else(|| Fault::Lost(format!("{method} answered with {path}, which is no job")))
+    /// Asks for a job for each item, on as many connections as that takes.
+    fn queue<T, R>(
+        &mut self,
+        items: &[T],
+        ask: impl AsyncFn(&Bus, &T) -> Result<R>,
+    ) -> Vec<Result<R>> {
+        let mut answers = Vec::new();
+        for chunk in items.chunks(JOBS_PER_CONNECTION) {
+            match self.connection_for(chunk.len()) {
+                Ok(bus) => {
+                    let calls = pipeline(chunk.iter().map(|item| ask(&bus, item)));
+                    answers.extend(self.runtime.block_on(calls));
+                }
+                Err(lost) => answers.extend(chunk.iter().map(|_| Err(lost.clone()))),
+            }
+        }
+        answers
     }
 
-    async fn stop_one(&self, name: &UnitName, mode: &str) -> Result<u32> {
-        if !name.is_template() {
-            return self.job("StopUnit", name.as_str(), mode).await;
-        }
-        let mut last = 0;
-        for (instance, _) in template::running(self.bus()?, name).await? {
-            // A connection may end, and its instance go, at any moment.
-            last = answered(self.job("StopUnit", &instance, mode).await)?.unwrap_or(last);
-        }
-        Ok(last)
+    /// Stops a template's instances, or a unit and its dependents. Answers with the last job.
+    fn stop_one_by_one(&mut self, stop: &Stop) -> Result<u32> {
+        let (bus, name) = (self.bus()?, &stop.name);
+        let running = match name.is_template() {
+            true => {
+                let instances = self.runtime.block_on(template::running(bus, name))?;
+                Vec::from_iter(instances.into_iter().map(|(name, _)| name))
+            }
+            false => self.runtime.block_on(relations::still_running(bus, name))?,
+        };
+        let ask = async |bus: &Bus, name: &String| jobs::stop(bus, name, stop.mode).await;
+        let mut answers = self.queue(&running, ask).into_iter();
+        // A connection may end, and its instance go, at any moment.
+        answers.try_fold(0, |last, answer| Ok(answered(answer)?.unwrap_or(last)))
     }
 
-    /// systemd refuses this for a unit that it has dropped, which then has nothing to reset.
-    async fn reset(&self, name: &UnitName) -> Result<()> {
-        answered(self.bus()?.manager("ResetFailedUnit", &name.as_str()).await).map(drop)
+    fn connection_for(&mut self, jobs: usize) -> Result<Bus> {
+        self.bus()?;
+        let (bus, room) = match self.for_jobs.take() {
+            Some((bus, room)) if room >= jobs => (bus, room),
+            spent => self.runtime.block_on(async {
+                if let Some((Bus(connection), _)) = spent {
+                    connection.close().await?;
+                }
+                Ok::<_, Fault>((Bus::connect().await?, JOBS_PER_CONNECTION))
+            })?,
+        };
+        self.for_jobs = Some((bus.clone(), room - jobs));
+        Ok(bus)
     }
 }
 
 impl Systemd for Manager {
     fn connect(&mut self, sink: Sink) -> Result<()> {
         let _context = self.runtime.enter();
-        self.link = None;
+        (self.link, self.for_jobs) = (None, None);
         self.link = Some(self.runtime.block_on(async {
             let bus = Bus::connect().await?;
             let flusher = signals::listen(&bus, sink).await?;
@@ -77,7 +102,7 @@ impl Systemd for Manager {
 
     fn subscribe(&mut self) -> Result<()> {
         match self.runtime.block_on(self.bus()?.manager("Subscribe", &())) {
-            Err(Fault::Refused { name, .. }) if name.ends_with(".AlreadySubscribed") => Ok(()),
+            Err(refusal) if refusal.is("AlreadySubscribed") => Ok(()),
             other => other.map(drop),
         }
     }
@@ -120,30 +145,58 @@ impl Systemd for Manager {
     }
 
     fn start(&mut self, starts: &[Start]) -> Vec<Result<u32>> {
-        let this = &*self;
-        self.runtime
-            .block_on(pipeline(starts.iter().map(|start| async move {
-                if start.reset {
-                    this.reset(&start.name).await?;
-                }
-                this.job("StartUnit", start.name.as_str(), "replace").await
-            })))
+        self.queue(starts, jobs::start)
     }
 
     fn stop(&mut self, stops: &[Stop]) -> Vec<Result<u32>> {
-        self.runtime.block_on(pipeline(stops.iter().map(|stop| {
-            let mode = if stop.removal.is_some() {
-                "replace-irreversibly"
-            } else {
-                "replace"
-            };
-            self.stop_one(&stop.name, mode)
-        })))
+        let is_simple = |it: &Stop| !it.name.is_template() && it.mode != StopMode::SparingDeferred;
+        let (simple, others): (Vec<_>, Vec<_>) = stops.iter().partition(|it| is_simple(it));
+        let stop = async |bus: &Bus, it: &&Stop| jobs::stop(bus, it.name.as_str(), it.mode).await;
+        let mut simple = self.queue(&simple, stop).into_iter();
+        let mut others = others.into_iter().map(|it| self.stop_one_by_one(it));
+        let answers = stops.iter().filter_map(|stop| match is_simple(stop) {
+            true => simple.next(),
+            false => others.next(),
+        });
+        answers.collect()
     }
 
     fn reset_failed(&mut self, names: &[UnitName]) -> Result<()> {
-        let resets = pipeline(names.iter().map(|name| self.reset(name)));
+        let bus = self.bus()?;
+        let resets = pipeline(names.iter().map(|it| jobs::reset_failed(bus, it.as_str())));
         self.runtime.block_on(resets).into_iter().collect()
+    }
+
+    fn dependents(&mut self, names: &[UnitName]) -> Result<Vec<Dependents>> {
+        let bus = self.bus()?;
+        let answers = pipeline(names.iter().map(|name| relations::dependents(bus, name)));
+        self.runtime.block_on(answers).into_iter().collect()
+    }
+
+    fn defer(&mut self, name: &UnitName, others: &[UnitName]) -> Result<()> {
+        let bus = self.connection_for(1)?;
+        self.runtime.block_on(jobs::defer(&bus, name, others))
+    }
+
+    fn resume(&mut self, name: &UnitName) -> Result<()> {
+        // A second start joins the first, and pulls in what the unit needs by now.
+        let waiting = self
+            .runtime
+            .block_on(relations::deferred(self.bus()?, name))?;
+        let starts = waiting.into_iter().map(|name| Start { name, reset: false });
+        for answer in self.start(&Vec::from_iter(starts)) {
+            answered(answer)?;
+        }
+        let bus = self.connection_for(1)?;
+        self.runtime.block_on(jobs::resume(&bus, name))
+    }
+
+    fn has_in_memory(&mut self, names: &[&UnitName]) -> Result<Vec<bool>> {
+        (self.runtime).block_on(relations::has_in_memory(self.bus()?, names))
+    }
+
+    fn ordered_before_agent(&mut self) -> Result<BTreeSet<UnitName>> {
+        (self.runtime).block_on(relations::ordered_before_agent(self.bus()?))
     }
 
     fn reload(&mut self) -> Result<()> {

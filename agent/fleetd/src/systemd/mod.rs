@@ -1,20 +1,25 @@
 //! systemd's manager, behind a blocking interface.
 
 mod bus;
+mod failure;
 mod inspect;
+mod jobs;
 mod journal;
 mod manager;
+mod relations;
 mod signals;
+mod stamp;
 mod template;
 
 pub use manager::Manager;
 pub use signals::{has_tripped, notices};
+pub use stamp::set_last_run;
 pub use template::affected_by;
 
 use fleet_model::UnitName;
 use fleet_planner::Time;
-use fleet_planner::converge::{History, Inquiry, Seen, Source, Start, Stop};
-use std::collections::BTreeMap;
+use fleet_planner::converge::{Dependents, History, Inquiry, Seen, Source, Start, Stop};
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 pub type Result<T> = std::result::Result<T, Fault>;
@@ -27,6 +32,13 @@ pub enum Fault {
     /// No answer. The call may have been carried out, and the connection must be made anew.
     #[error("{0}")]
     Lost(String),
+}
+
+impl Fault {
+    /// Whether it is systemd's error by this name.
+    fn is(&self, error: &str) -> bool {
+        matches!(self, Self::Refused { name, .. } if name.rsplit('.').next() == Some(error))
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -89,4 +101,27 @@ pub trait Systemd: Send {
 
     /// Whether the machine is shutting down.
     fn is_stopping(&mut self) -> Result<bool>;
+
+    fn dependents(&mut self, names: &[UnitName]) -> Result<Vec<Dependents>> {
+        Ok(vec![Dependents::default(); names.len()])
+    }
+
+    /// Makes every start job of the unit, and of the `others`, wait until [`Self::resume`].
+    fn defer(&mut self, _name: &UnitName, _others: &[UnitName]) -> Result<()> {
+        Ok(())
+    }
+
+    fn resume(&mut self, _name: &UnitName) -> Result<()> {
+        Ok(())
+    }
+
+    /// Whether systemd has each unit in its memory. Asking does not load it.
+    fn has_in_memory(&mut self, names: &[&UnitName]) -> Result<Vec<bool>> {
+        Ok(vec![true; names.len()])
+    }
+
+    /// The units that are ordered before the agent, directly or not.
+    fn ordered_before_agent(&mut self) -> Result<BTreeSet<UnitName>> {
+        Ok(BTreeSet::new())
+    }
 }

@@ -4,8 +4,8 @@ use super::node::{Event, Node, Task};
 use super::shell::{Lost, Refusable, Shell};
 use super::{Round, Start, Stop};
 use fleet_generator::Entry;
-use fleet_model::{Reason, UnitName};
-use std::collections::BTreeMap;
+use fleet_model::{Link, Reason, UnitName};
+use std::collections::{BTreeMap, BTreeSet};
 
 pub(super) struct Actor<'a, S> {
     pub node: &'a mut Node,
@@ -16,6 +16,7 @@ impl<S: Shell> Actor<'_, S> {
     /// The actions that come before any job.
     pub fn prepare(&mut self, round: &Round) -> Result<(), Lost> {
         self.recall(&round.history)?;
+        self.ask_dependents(&round.dependents)?;
         self.save(&round.save);
         for (name, ledger) in &round.record {
             let done = self.shell.record(name, ledger.as_ref());
@@ -25,6 +26,18 @@ impl<S: Shell> Actor<'_, S> {
         for name in &round.unlink {
             let done = self.shell.unlink(name);
             self.tell_of_disk(name, Task::Write, done, Event::Unlinked);
+        }
+        self.swap(&round.swap)?;
+        for (name, others) in &round.defer {
+            let event = match self.shell.defer(name, others)? {
+                Ok(()) => Event::Deferred,
+                Err(error) => Event::Failed(Task::Stop, Reason::StopRefused { error }),
+            };
+            self.tell(name, event);
+        }
+        for name in &round.resume {
+            self.shell.resume(name)?;
+            self.tell(name, Event::Resumed);
         }
         Ok(())
     }
@@ -40,11 +53,39 @@ impl<S: Shell> Actor<'_, S> {
 
     /// Says whether systemd refused any.
     pub fn start(&mut self, starts: &[Start]) -> Result<bool, Lost> {
-        let answers = self.shell.start(starts);
+        let mut ready = Vec::new();
+        for Start { name, reset } in starts {
+            self.set_last_run(name);
+            let with_files = self.node.entry(name).filter(|it| !it.files.is_empty());
+            match with_files.map(|entry| self.shell.write_credentials(entry)) {
+                Some(Err(error)) => self.disk_failed(name, Task::Start, error),
+                _ => ready.push(Start {
+                    name: name.clone(),
+                    reset: *reset,
+                }),
+            }
+        }
+        let (answers, starts) = (self.shell.start(&ready), ready);
         let names = starts.iter().map(|start| &start.name);
         self.queued(names.zip(answers), |error| {
             Event::Failed(Task::Start, refused_start(error))
         })
+    }
+
+    /// Each start is asked for once. One that systemd refuses or fails is that unit's own affair.
+    pub fn bring_back(&mut self, units: &[(UnitName, Vec<UnitName>)]) -> Result<(), Lost> {
+        for (name, others) in units {
+            let starts = others
+                .iter()
+                .cloned()
+                .map(|name| Start { name, reset: true });
+            let answers = self.shell.start(&Vec::from_iter(starts));
+            answers
+                .into_iter()
+                .try_for_each(|answer| answer.map(drop))?;
+            self.tell(name, Event::BroughtBack);
+        }
+        Ok(())
     }
 
     pub fn reset_failed(&mut self, names: &[UnitName]) -> Result<(), Lost> {
@@ -129,11 +170,69 @@ impl<S: Shell> Actor<'_, S> {
         Ok(())
     }
 
+    fn ask_dependents(&mut self, names: &[UnitName]) -> Result<(), Lost> {
+        if names.is_empty() {
+            return Ok(());
+        }
+        for (name, dependents) in names.iter().zip(self.shell.dependents(names)?) {
+            self.tell(name, Event::Dependents(dependents));
+        }
+        Ok(())
+    }
+
+    /// systemd drops a stopped unit that nothing refers to, and reads its files again when it is
+    /// next named. It reads a link only along with the unit at the link's far end.
+    fn swap(&mut self, names: &[UnitName]) -> Result<(), Lost> {
+        if names.is_empty() {
+            return Ok(());
+        }
+        let node = &*self.node;
+        let swaps = names
+            .iter()
+            .filter_map(|it| Some((node.superseded(it)?, node.entry(it))));
+        let swapped = self.shell.swap_files(&Vec::from_iter(swaps));
+        let affected = |name| {
+            let links = node.entry(name).into_iter().flat_map(|it| &it.links);
+            links.map(Link::other).chain([name])
+        };
+        let asked = Vec::from_iter(names.iter().flat_map(affected));
+        let answers = asked.iter().zip(self.shell.has_in_memory(&asked)?);
+        let kept = BTreeSet::from_iter(answers.filter(|(_, kept)| *kept).map(|(name, _)| *name));
+        let is_dropped = |name| swapped && !affected(name).any(|it| kept.contains(it));
+        for (name, dropped) in names
+            .iter()
+            .zip(Vec::from_iter(names.iter().map(is_dropped)))
+        {
+            self.tell(name, Event::Swapped { dropped });
+        }
+        Ok(())
+    }
+
+    fn set_last_run(&mut self, name: &UnitName) {
+        if let Some(micros) = self.node.inherited_run(name) {
+            self.shell.set_last_run(name, micros);
+        }
+    }
+
     /// Credentials are written before the snapshot names them, and removed after it no longer does.
     fn save(&mut self, changes: &[(UnitName, Option<Entry>)]) {
+        let has_staged = |name| self.node.entry(name).is_some_and(|it| it.next.is_some());
+        if changes.iter().any(|(name, _)| has_staged(name)) {
+            self.shell.release_room();
+        }
+        // The disk may fill up while the old version stops.
+        let staged = changes
+            .iter()
+            .filter_map(|(_, it)| it.as_ref()?.next.as_deref());
+        let staged = Vec::from_iter(staged);
+        let room = (!staged.is_empty()).then(|| self.shell.reserve_room(&staged));
         let mut ready = Vec::new();
         for change @ (name, entry) in changes {
-            match entry.as_ref().map(|entry| self.write_credentials(entry)) {
+            let prepared = entry.as_ref().map(|entry| match (&entry.next, &room) {
+                (Some(_), Some(room)) => room.clone(),
+                _ => self.write_credentials(entry),
+            });
+            match prepared {
                 Some(Err(error)) => self.disk_failed(name, Task::Save, error),
                 _ => ready.push(change),
             }
@@ -150,8 +249,10 @@ impl<S: Shell> Actor<'_, S> {
             };
         }
         let done = self.shell.save(&Vec::from_iter(entries.into_values()));
-        if done.is_ok() {
-            self.node.fitness.saved();
+        match done {
+            Ok(()) => self.node.fitness.saved(),
+            Err(_) if room.is_some() => self.shell.release_room(),
+            Err(_) => {}
         }
         for (name, entry) in ready {
             if entry.is_none() && done.is_ok() {
@@ -177,6 +278,8 @@ impl<S: Shell> Actor<'_, S> {
         if names.is_empty() {
             return;
         }
+        // A neighbour may pull a timer in before the agent starts it.
+        names.iter().for_each(|name| self.set_last_run(name));
         let entries = names.iter().filter_map(|name| self.node.entry(name));
         self.shell.add_files(&Vec::from_iter(entries));
         for name in names {

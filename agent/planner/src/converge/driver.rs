@@ -212,6 +212,9 @@ impl Driver {
                 self.node.outdate_running();
             }
         }
+        if self.node.needs_order() && !self.node.shutting_down {
+            self.node.set_order(shell.ordered_before_agent()?);
+        }
         let inquiries = self.node.inquiries();
         if !inquiries.is_empty() {
             let answers = shell.inspect(&inquiries)?;
@@ -272,6 +275,7 @@ impl Driver {
         let mut actor = self.actor(shell);
         actor.stop(&round.stop)?;
         let refused = actor.start(&round.start)?;
+        actor.bring_back(&round.bring_back)?;
         actor.reset_failed(&round.reset_failed)?;
         actor.probe(&round.probe)?;
         if actor.reload(&round.reload)? {

@@ -3,19 +3,22 @@
 use super::nature::Nature;
 use fleet_generator::Entry;
 use fleet_model::{
-    Assignment, Extras, FileBytes, Hash, Peer, Rules, State, UnitFile, UnitName, UnitText, Wiring,
+    Assignment, Extras, FileBytes, Hash, Link, Peer, Rules, State, UnitFile, UnitName, UnitText,
+    Wiring,
 };
 
 /// While a file with the unit's name is here, nothing can start the unit.
 pub const STOPPING_DIR: &str = "/run/fleet/stopping";
 /// A unit that may have moved starts only while a file with its name is here.
-pub const CONFIRMED_DIR: &str = "/run/fleet/confirmed";
+pub const CONFIRMED_DIR: &str = fleet_generator::CONFIRMED_DIR;
 /// Holds the files of `File=`, for root alone.
 pub const CREDENTIALS_DIR: &str = "/var/lib/fleet/credentials";
 /// Sorts last, so that no other drop-in resets the gates.
 pub const DROP_IN: &str = fleet_model::AGENT_DROP_IN;
 /// Fenced units are bound to it.
 pub const LEASE_UNIT: &str = "fleet-lease.service";
+/// `systemctl isolate` stops or spares it, and the units that stay on the machine go by that.
+const ISOLATE_UNIT: &str = "fleet-isolate.service";
 
 /// A snapshot entry, with what can be read from it.
 #[derive(Clone, Debug)]
@@ -26,6 +29,8 @@ pub(super) struct Files {
     pub version: Hash,
     /// Covers all that systemd reads. A change within one version needs only a reload.
     pub extras: Hash,
+    /// The same, without the links that depend on the unit's state.
+    texts: Hash,
     pub wiring: Wiring,
     pub peers: Vec<UnitName>,
     pub global: bool,
@@ -53,22 +58,38 @@ impl Files {
             Peer::Unit(name) => Some(name),
             Peer::Matching(_) => None,
         };
-        Self {
+        let peers = rules.peers.iter().cloned().filter_map(literal);
+        let texts = texts(text.hash(), &entry);
+        let files = Self {
             text: text.hash(),
             version: shipped.version_over(&text),
-            extras: extras(text.hash(), &entry),
+            extras: texts,
+            texts,
             wiring: Wiring::of(&entry.name, &file),
             nature: Nature::of(&entry.name, &file, &rules),
-            peers: rules.peers.into_iter().filter_map(literal).collect(),
+            peers: peers.chain(entry.owner.clone()).collect(),
             global: rules.global,
             entry,
-        }
+        };
+        files.with_links_counted()
+    }
+
+    fn with_links_counted(mut self) -> Self {
+        let stated = |link: &&Link| self.wiring.links.contains(link);
+        let more = self.entry.links.iter().filter(|link| !stated(link));
+        let more = Vec::from_iter(more.map(|link| link.other().as_str()));
+        self.extras = match more.is_empty() {
+            true => self.texts,
+            false => Hash::of(format!("{} {}", self.texts, more.join(" ")).as_bytes()),
+        };
+        self
     }
 
     /// Most changes leave the texts alone, and reading those is the costly part.
     pub fn after(entry: Entry, last: Option<&Self>) -> Self {
         let is_same = |it: &Entry| {
             (&it.text, &it.drop_ins, &it.files) == (&entry.text, &entry.drop_ins, &entry.files)
+                && it.owner == entry.owner
         };
         match last.filter(|last| is_same(&last.entry)) {
             Some(last) => Self {
@@ -77,26 +98,45 @@ impl Files {
                 peers: last.peers.clone(),
                 nature: last.nature,
                 ..*last
-            },
+            }
+            .with_links_counted(),
             None => Self::stored(entry),
         }
     }
 
-    pub fn file(&self) -> UnitFile {
-        let drop_ins = self.entry.drop_ins.values().map(String::as_str);
-        UnitText::stored(
-            Vec::from_iter([&*self.entry.text].into_iter().chain(drop_ins)).join("\n\n"),
-        )
-        .file()
+    /// The options, without the agent's drop-in.
+    pub fn own_file(&self) -> UnitFile {
+        let own = self.entry.drop_ins.iter().filter(|(it, _)| *it != DROP_IN);
+        let texts = [&*self.entry.text]
+            .into_iter()
+            .chain(own.map(|(_, it)| &**it));
+        UnitText::stored(Vec::from_iter(texts).join("\n\n")).file()
     }
 
     /// Nothing starts it, not even a boot, until a store has confirmed that it belongs here.
     pub fn needs_confirming(&self) -> bool {
-        let gates = self.entry.drop_ins.get(DROP_IN);
-        gates.is_some_and(|gates| gates.contains(CONFIRMED_DIR))
+        self.entry.needs_confirming()
     }
 
-    pub fn assigned(name: &UnitName, assignment: &Assignment, last: Option<&Self>) -> Self {
+    pub fn is_fenced(&self) -> bool {
+        (self.entry.drop_ins.get(DROP_IN)).is_some_and(|text| text.contains(LEASE_UNIT))
+    }
+
+    /// Whether it was rendered as an [early](super::order) service.
+    pub fn is_early(&self) -> bool {
+        let has_order = |text: &String| text.contains("\nAfter=fleet");
+        self.needs_confirming()
+            && self.entry.name.kind() == "service"
+            && !self.entry.drop_ins.get(DROP_IN).is_some_and(has_order)
+    }
+
+    pub fn assigned(
+        name: &UnitName,
+        assignment: &Assignment,
+        owner: Option<&UnitName>,
+        early: bool,
+        last: Option<&Self>,
+    ) -> Self {
         let unit = &assignment.unit;
         let drop_ins = unit.extras.drop_ins.iter();
         let drop_ins = drop_ins.map(|(name, text)| (name.clone(), text.as_str().to_owned()));
@@ -104,7 +144,7 @@ impl Files {
             name: name.clone(),
             text: unit.text.shared(),
             drop_ins: drop_ins
-                .chain([(DROP_IN.to_owned(), drop_in(name, assignment))])
+                .chain([(DROP_IN.to_owned(), drop_in(name, assignment, early))])
                 .collect(),
             files: unit
                 .extras
@@ -117,10 +157,23 @@ impl Files {
             stopping: false,
             start: unit.start,
             stop: unit.stop,
+            next: None,
+            owner: owner.cloned(),
         };
         let mut files = Self::after(entry, last);
         files.entry.links = files.wiring.links.clone();
-        files
+        // A sidekick stops when its peer crashes. Through this link the peer's restart starts it.
+        if unit.desired == State::Launched && !files.nature.ends_with_its_job {
+            let peers = files
+                .wiring
+                .bound_to
+                .iter()
+                .filter(|it| it.kind() == "service");
+            let links = peers.cloned().map(Link::WantedBy);
+            let links = links.filter(|it| !files.wiring.links.contains(it));
+            files.entry.links.extend(links);
+        }
+        files.with_links_counted()
     }
 }
 
@@ -129,8 +182,7 @@ pub(super) fn needs_confirming(assignment: &Assignment) -> bool {
     assignment.movable || assignment.fenced
 }
 
-/// The links follow from the text and the drop-ins.
-fn extras(text: Hash, entry: &Entry) -> Hash {
+fn texts(text: Hash, entry: &Entry) -> Hash {
     let drop_ins = entry.drop_ins.iter();
     let all: String = drop_ins
         .flat_map(|(file, text)| [file, "\0", text, "\0"])
@@ -139,27 +191,34 @@ fn extras(text: Hash, entry: &Entry) -> Hash {
 }
 
 // Asserts, because an unmet condition would count as a successful start.
-fn drop_in(name: &UnitName, assignment: &Assignment) -> String {
-    // The instances of a socket's template all pass through the template's gates.
-    let own = if name.is_template() {
-        "%p@.service"
-    } else {
-        "%n"
+fn drop_in(name: &UnitName, assignment: &Assignment, early: bool) -> String {
+    // The instances of a template all pass through the template's gates.
+    let own = match name.is_template() {
+        true => format!("%p@.{}", name.kind()),
+        false => "%n".to_owned(),
     };
     let mut text = format!("[Unit]\nAssertPathExists=!{STOPPING_DIR}/{own}\n");
     if needs_confirming(assignment) {
         text += &format!("AssertPathExists={CONFIRMED_DIR}/{own}\n");
+    } else if is_stopped_by_isolate(name, assignment) {
+        // Once the boot is over no target wants the unit, so every `isolate` would stop it.
+        text += &format!("IgnoreOnIsolate=yes\nPartOf={ISOLATE_UNIT}\n");
     }
-    // The agent outlasts the unit at shutdown, and hands it over. On a socket, path or mount
-    // unit this order would make a cycle.
-    if assignment.movable && name.kind() == "service" {
+    // The agent outlasts the unit at shutdown, and hands it over. On any other type, and on an
+    // early service, this order would make a cycle.
+    let is_ordered = name.kind() == "service" && !early;
+    if assignment.movable && is_ordered {
         text += "After=fleet.service\n";
     }
     if assignment.fenced {
         text += &format!("BindsTo={LEASE_UNIT}\n");
-        if name.kind() == "service" {
+        if is_ordered {
             text += &format!("After={LEASE_UNIT}\n");
         }
+    }
+    // Nobody knows the names of the instances beforehand.
+    if name.is_template() {
+        text += &format!("After={}\n", deferrer_of(name));
     }
     // Not `SetCredential=`, whose value any user can ask systemd for.
     for file in assignment.unit.extras.files.keys() {
@@ -170,6 +229,15 @@ fn drop_in(name: &UnitName, assignment: &Assignment) -> String {
         text += &format!("{RULES_NOTE}{version}\n");
     }
     text
+}
+
+fn is_stopped_by_isolate(name: &UnitName, assignment: &Assignment) -> bool {
+    let unit = &assignment.unit;
+    let mut texts = unit.extras.drop_ins.values().chain([&unit.text]);
+    matches!(
+        name.kind(),
+        "service" | "socket" | "timer" | "path" | "target"
+    ) && !texts.any(|text| text.as_str().contains("IgnoreOnIsolate"))
 }
 
 /// Begins the comment by which the snapshot keeps the version of a unit's rules.
@@ -188,4 +256,9 @@ fn rules_version(entry: &Entry) -> fleet_model::RulesVersion {
 /// The unit's directory in [`CREDENTIALS_DIR`]. A hash needs no escaping in a drop-in.
 pub fn credentials_of(name: &UnitName) -> String {
     Hash::of(name.as_str().as_bytes()).to_string()
+}
+
+/// The transient unit that defers the starts of this one.
+pub fn deferrer_of(name: &UnitName) -> String {
+    format!("fleet-defer-{}.service", Hash::of(name.as_str().as_bytes()))
 }

@@ -1,10 +1,12 @@
 //! A unit that stays: its stops and starts, each acted on once.
 
 use super::files::{Files, needs_confirming};
-use super::observed::{JobKind, Ledger, Origin, Run};
+use super::observed::{JobKind, Ledger, Origin, Reached, Run};
 use super::unit::{Case, Next, not_loaded, shadow};
+use super::{dependents, triggers};
 use crate::Time;
 use fleet_model::{Assignment, Progress, Reason, State, Step, UnitName};
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 /// The start job of a plain daemon ends before its program has run at all. The start counts once
@@ -26,13 +28,39 @@ pub(super) fn next(case: &Case, assignment: &Assignment, files: &Files, ledger: 
     // New counters would make the node forget that the fence took the unit down.
     let next = taken_down(case, ledger)
         .or_else(|| adopt(case, assignment, ledger))
+        .or_else(|| call_off(ledger))
+        .or_else(|| triggers::resume(case, ledger))
+        .or_else(|| triggers::defer(case, ledger))
         .or_else(|| stop(case, assignment, ledger))
-        .or_else(|| load(case, files, ledger));
+        .or_else(|| load(case, files, ledger))
+        .or_else(|| dependents::bring_back(case, assignment, ledger))
+        .or_else(|| note_cycling(case, ledger));
     match next {
         Some(next) => next,
         None if launched(assignment) => start(case, assignment, files, ledger),
         None => Next::Rest(Progress::Settled, None),
     }
+}
+
+/// The move or the update that waited for a job is no longer asked for.
+fn call_off(ledger: &Ledger) -> Option<Next> {
+    ledger.waits_since.map(|_| {
+        Next::record(Ledger {
+            waits_since: None,
+            cut: false,
+            ..ledger.clone()
+        })
+    })
+}
+
+fn note_cycling(case: &Case, ledger: &Ledger) -> Option<Next> {
+    let cycling_since = case.local.memo.restarts.cycling_since;
+    (ledger.run == Run::Rest && ledger.cycling_since != cycling_since).then(|| {
+        Next::record(Ledger {
+            cycling_since,
+            ..ledger.clone()
+        })
+    })
 }
 
 /// Takes an accepted store's counters as already acted on.
@@ -66,6 +94,12 @@ pub(super) fn taken_down(case: &Case, ledger: &Ledger) -> Option<Next> {
     if memo.fenced_out && !(matches!(ledger.run, Run::Owed { .. }) && memo.unsent) {
         return Some(Next::record(ledger.with(Run::Fenced)));
     }
+    if let Some(by) = triggers::fell_with(case) {
+        return Some(Next::record(ledger.with(Run::Displaced {
+            by: by.clone(),
+            until_started: false,
+        })));
+    }
     let by = case.links.falls_with(case.name)?;
     let removal = case.node.units.get(by)?.ledger.as_ref()?.closed;
     let stays = !case.seen.is_going_down() || case.seen.has_job(JobKind::Start);
@@ -77,11 +111,37 @@ pub(super) fn taken_down(case: &Case, ledger: &Ledger) -> Option<Next> {
     })
 }
 
+/// Notes that a start has failed at the gate of a unit that it requires. Once that gate is open
+/// again, nothing shows this.
+pub(super) fn met_a_gate(case: &Case, ledger: &Ledger) -> Option<Next> {
+    let (Run::Starting { since }, Some(held)) = (&ledger.run, &case.local.held) else {
+        return None;
+    };
+    let required = case.links.required_by(held);
+    if case.seen.is_busy() || !required.iter().any(|it| case.links.is_going_down(it)) {
+        return None;
+    }
+    match case.local.memo.history {
+        None => Some(Next::History(required)),
+        Some(past) => (past.ran_at < Some(*since))
+            .then(|| Next::record(ledger.with(Run::Owed { since: case.now }))),
+    }
+}
+
 fn stop(case: &Case, assignment: &Assignment, ledger: &Ledger) -> Option<Next> {
-    if owes_stop(assignment, ledger) {
+    let makes_way = ledger.run != Run::Stopping && triggers::is_in_the_way(case);
+    if owes_stop(assignment, ledger) || makes_way {
+        let answer = case.local.memo.dependents.as_ref();
+        if answer.is_none() && case.seen.is_busy() && case.local.is_ours() {
+            return Some(Next::AskDependents);
+        }
         return Some(Next::record(Ledger {
             start: 0,
             stop: assignment.unit.stop,
+            took_down: dependents::taken_down(case, ledger),
+            // Another of its sockets would start it again at once.
+            deferring: ledger.deferring || makes_way,
+            cut: false,
             ..ledger.with(Run::Stopping)
         }));
     }
@@ -96,6 +156,11 @@ fn stop(case: &Case, assignment: &Assignment, ledger: &Ledger) -> Option<Next> {
         stopped_at: match still_counts {
             true => ledger.stopped_at.or(Some(Time::ZERO)),
             false => Some(case.now),
+        },
+        // What needs a unit that was told to stop must not pull it in again.
+        took_down: match launched(assignment) || ledger.deferring {
+            true => ledger.took_down.clone(),
+            false => BTreeMap::new(),
         },
         ..ledger.with(Run::Rest)
     });
@@ -125,6 +190,7 @@ fn load(case: &Case, files: &Files, ledger: &Ledger) -> Option<Next> {
     if case.node.confirmed && !ledger.confirmed {
         return Some(Next::record(Ledger {
             confirmed: true,
+            extras: ledger.extras.filter(|_| !files.entry.has_gated_links()),
             ..ledger.clone()
         }));
     }
@@ -159,7 +225,9 @@ fn start(case: &Case, assignment: &Assignment, files: &Files, ledger: &Ledger) -
     match &ledger.run {
         Run::Owed { since } => owed_start(case, assignment, files, ledger, *since),
         Run::Starting { since } => starting(case, files, ledger, *since),
-        Run::Failed { .. } if case.seen.is_up() => become_(Run::Rest),
+        Run::Failed { .. } if case.seen.is_up() || has_run_since(case, files) => become_(Run::Rest),
+        // systemd fails the start of a trigger whose unit is missing.
+        Run::Failed { .. } if case.local.memo.its_unit_arrived => become_(owed),
         Run::Failed { result } => Next::blocked(match failure(case) {
             Some(reason) => reason,
             None if result == "canceled" => Reason::StartCancelled,
@@ -197,7 +265,7 @@ fn owed_start(
 ) -> Next {
     let memo = &case.local.memo;
     let under_way = Next::record(ledger.with(Run::Starting { since }));
-    if memo.job.is_some() || case.seen.is_up() {
+    if memo.job.is_some() || (case.seen.is_up() && !ledger.stays_up) {
         return under_way;
     }
     if !memo.unsent {
@@ -222,6 +290,8 @@ fn owed_start(
             member: member.clone(),
         }),
         Some((_, false)) => Next::working(Step::Loading),
+        None if ledger.deferring || triggers::awaits_trigger(case) => Next::working(Step::Loading),
+        None if !case.seen.is_up() && triggers::awaits_its_unit(case) => Next::AwaitItsUnit,
         None => Next::Start {
             reset: !memo.written && case.local.trouble.is_none() || case.seen.has_failed(),
         },
@@ -285,6 +355,14 @@ fn starting(case: &Case, files: &Files, ledger: &Ledger, since: Time) -> Next {
             result: result.to_owned(),
         }),
     }
+}
+
+/// A job whose start failed has been run again, by a trigger or an admin, and that went well.
+fn has_run_since(case: &Case, files: &Files) -> bool {
+    files.nature.ends_with_its_job
+        && case.local.memo.reached != Reached::Nothing
+        && !case.seen.is_busy()
+        && !case.seen.has_failed()
 }
 
 fn failure(case: &Case) -> Option<Reason> {

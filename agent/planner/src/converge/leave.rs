@@ -1,59 +1,294 @@
 //! Removing or replacing a unit. Its old text stays until the last stop command has run.
 
+use super::change::{Change, End, Kind};
+use super::files::Files;
 use super::keep::launched;
 use super::node::Task;
-use super::observed::{JobKind, Ledger, Run};
-use super::unit::{Case, Next, shadow};
+use super::observed::{Fallen, JobKind, Ledger, Run};
+use super::unit::{Case, Next};
+use super::{dependents, finish, triggers};
 use fleet_generator::Entry;
-use fleet_model::{Cause, Step};
+use fleet_model::readiness::{ActiveState, Role};
+use fleet_model::{Cause, Link, Step, UnitName};
+use std::collections::BTreeMap;
 
 pub(super) fn next(case: &Case, ledger: &Ledger) -> Next {
-    let held = case.local.held.as_ref();
-    let marked = held.is_some_and(|held| held.entry.stopping);
-    if !ledger.closed {
-        // A full disk must not keep a unit running that may already run elsewhere. A replacement
-        // waits, though: its new version could not be saved either.
-        let replaced = case.local.wanted().is_some_and(|(it, _)| launched(it));
-        let unmarked = case.local.failed_at(Task::Save) && !replaced;
-        return match held {
-            Some(held) if !marked && !unmarked => Next::Save(Some(Entry {
+    let leaving = Leaving {
+        case,
+        ledger,
+        held: case.local.held.as_deref(),
+        change: change(case, ledger),
+    };
+    // The fence is armed on the assumption that nothing delays the gate of such a unit.
+    let is_urgent = !ledger.closed && case.local.assignment.is_none();
+    match triggers::defer(case, ledger).filter(|_| !is_urgent) {
+        Some(next) => next,
+        None if !ledger.closed => leaving.prepare().unwrap_or_else(|| leaving.close()),
+        None => leaving.stop().unwrap_or_else(|| leaving.swap()),
+    }
+}
+
+struct Leaving<'a, 'b> {
+    case: &'a Case<'b>,
+    ledger: &'a Ledger,
+    held: Option<&'a Files>,
+    change: Change,
+}
+
+impl Leaving<'_, '_> {
+    fn is_marked(&self) -> bool {
+        self.held.is_some_and(|held| held.entry.stopping)
+    }
+
+    fn end(&self) -> End {
+        let role = self.held.map_or(Role::Lasting, |held| held.nature.role);
+        Kind::of(self.case.name, role).row().end(self.change)
+    }
+
+    /// What must happen while the unit can still be started. One that has no assignment may
+    /// already run elsewhere, and waits for nothing.
+    fn prepare(&self) -> Option<Next> {
+        let Self { case, ledger, .. } = self;
+        if case.local.assignment.is_none() || !case.local.is_ours() {
+            return None;
+        }
+        // While an update waits for room on the disk, the old version goes on as before.
+        let has_room = !case.local.failed_at(Task::Save);
+        if !has_room && let Some(next) = triggers::resume(case, ledger) {
+            return Some(next);
+        }
+        let is_update = self.change == Change::Update;
+        if is_update || (self.change.is_planned() && case.seen.is_busy()) {
+            let Some(dependents) = &case.local.memo.dependents else {
+                return Some(Next::AskDependents);
+            };
+            let must_defer = is_update && dependents.triggered && has_room && !ledger.deferring;
+            let defer = must_defer.then(|| {
+                Next::record(Ledger {
+                    deferring: true,
+                    ..Ledger::clone(ledger)
+                })
+            });
+            let wait = finish::wait(case, ledger, self.change);
+            // A job's next run must not begin meanwhile. Any other unit must be able to restart.
+            let next = match self.end() {
+                End::StopAfterItsRun => defer.or(wait),
+                _ => wait.or(defer.filter(|_| self.is_marked())),
+            };
+            if next.is_some() {
+                return next;
+            }
+        } else if self.change.is_planned()
+            && ledger.waits_since.is_some()
+            && let Some(next) = finish::wait(case, ledger, self.change)
+        {
+            return Some(next);
+        }
+        // A trigger may have fired in its last moment.
+        let may_run = self.end() == End::StopAfterItsRun && !case.local.seen_is_current;
+        let waits = self.end() != End::StopBeforeItsUnit
+            && case.local.is_withdrawn()
+            && triggers::awaits_leaving_trigger(case);
+        (may_run || waits).then(|| Next::working(Step::Stopping))
+    }
+
+    /// Marks the unit in the snapshot, and closes its gate.
+    fn close(&self) -> Next {
+        let Self { case, ledger, .. } = self;
+        // An update puts its new version on the disk in the same write, and waits until it can. A
+        // full disk must not keep any other unit running, though: it may already run elsewhere.
+        let next = case
+            .local
+            .wanted()
+            .filter(|_| self.change == Change::Update);
+        let unmarked = case.local.failed_at(Task::Save) && next.is_none();
+        if let Some(held) = self.held.filter(|_| !self.is_marked() && !unmarked) {
+            return Next::Save(Some(Entry {
                 stopping: true,
+                next: next.map(|(_, files)| files.entry.clone().into()),
                 ..held.entry.clone()
-            })),
-            _ => Next::record(Ledger {
-                closed: true,
-                ..ledger.with(Run::Rest)
+            }));
+        }
+        if case.local.assignment.is_some() && self.must_drop_links() {
+            return Next::Reload;
+        }
+        Next::record(Ledger {
+            closed: true,
+            took_down: self.takes_down(),
+            waits_since: None,
+            cut: ledger.cut && ledger.waits_since.is_some(),
+            ..ledger.with(Run::Rest)
+        })
+    }
+
+    /// A marked unit has no links after a reload. Until then, its stop would take down whatever
+    /// it is `RequiredBy=`, and its gate would fail that.
+    fn must_drop_links(&self) -> bool {
+        let links = self.held.iter().flat_map(|held| &held.entry.links);
+        self.is_marked()
+            && { links }.any(|it| matches!(it, Link::RequiredBy(_) | Link::UpheldBy(_)))
+            && !self.case.local.memo.links_dropped
+            && !self.case.local.failed_at(Task::Reload)
+    }
+
+    fn takes_down(&self) -> BTreeMap<UnitName, Fallen> {
+        let Self { case, ledger, .. } = self;
+        if self.end() == End::StopIfEmpty {
+            return BTreeMap::new();
+        }
+        let mut all = dependents::taken_down(case, ledger);
+        if self.change == Change::Update && dependents::is_pulled_in(case, ledger) {
+            all.insert(case.name.clone(), Fallen::PulledIn { stop: ledger.stop });
+        }
+        all
+    }
+
+    /// The next step of the stop, unless it is over.
+    fn stop(&self) -> Option<Next> {
+        let Self { case, ledger, .. } = self;
+        let seen = case.seen;
+        // A start that is deferred waits for the next version.
+        let runs = match ledger.deferring && seen.has_job(JobKind::Start) {
+            true => seen.state.is_running(),
+            false => seen.is_busy(),
+        };
+        // A unit that hides ours is the machine's, and is never touched.
+        if !runs || !case.local.is_ours() {
+            return None;
+        }
+        let is_overtaken = ledger.deferring && seen.state == ActiveState::Deactivating;
+        if seen.has_job(JobKind::Stop) || is_overtaken {
+            return Some(Next::working(Step::Stopping));
+        }
+        if self.must_drop_links() {
+            return Some(Next::Reload);
+        }
+        let Some(dependents) = &case.local.memo.dependents else {
+            return Some(Next::AskDependents);
+        };
+        if self.end() == End::StopIfEmpty {
+            match occupancy(case, &dependents.running) {
+                Occupancy::Empty => {}
+                Occupancy::Emptying if case.local.wanted().is_none() => {
+                    return Some(Next::working(Step::Stopping));
+                }
+                _ => return None,
+            }
+        }
+        let took_down = self.takes_down();
+        Some(match took_down == ledger.took_down {
+            true => Next::Stop(Some(cause(case))),
+            false => Next::record(Ledger {
+                took_down,
+                ..Ledger::clone(ledger)
             }),
-        };
+        })
     }
-    // A unit that hides ours is the machine's, and is never touched.
-    let ours = shadow(case.source).is_none();
-    if ours && case.seen.is_busy() {
-        return match case.seen.has_job(JobKind::Stop) {
-            true => Next::working(Step::Stopping),
-            false => Next::Stop(Some(cause(case))),
-        };
+
+    /// Gives the snapshot, and then systemd, the next version or none.
+    fn swap(&self) -> Next {
+        let Self {
+            case, ledger, held, ..
+        } = *self;
+        let memo = &case.local.memo;
+        let wanted = case.local.wanted().map(|(_, files)| files);
+        let is_wanted = |held: &Files| Some(held.version) == wanted.map(|it| it.version);
+        if self.is_marked() || (case.has_word() && held.is_some_and(|held| !is_wanted(held))) {
+            let staged = held.and_then(|held| held.entry.next.as_deref());
+            return match (wanted, staged) {
+                (Some(files), _) => Next::Save(Some(files.entry.clone())),
+                (None, _) if case.has_word() => Next::Save(None),
+                (None, Some(staged)) => Next::Save(Some(staged.clone())),
+                (None, None) => Next::working(Step::Removing),
+            };
+        }
+        let is_current = memo.reloaded || memo.dropped;
+        // systemd keeps a failed unit in memory. A busy trigger would meet the start limit.
+        if case.local.is_ours() && (case.seen.has_failed() || ledger.deferring) && !memo.reset {
+            Next::ResetFailed
+        } else if !is_current && held.is_none() && self.is_held_by_a_leaving_unit() {
+            Next::working(Step::Removing)
+        } else if !is_current && memo.superseded.is_some() && !case.name.is_template() {
+            Next::Swap
+        } else if !is_current {
+            Next::Reload
+        } else if held.is_none() && ledger.deferring && !memo.resumed {
+            Next::Resume
+        } else {
+            Next::Record(held.map(|held| self.reopened(held)))
+        }
     }
-    let wanted = case.local.wanted().map(|(_, files)| files.version);
-    if marked || (case.has_word() && held.is_some_and(|held| Some(held.version) != wanted)) {
-        return match case.local.wanted() {
-            Some((_, files)) => Next::Save(Some(files.entry.clone())),
-            None if case.has_word() => Next::Save(None),
-            None => Next::working(Step::Removing),
-        };
+
+    /// systemd keeps a unit in memory while one that links to it runs. Waiting saves a reload.
+    fn is_held_by_a_leaving_unit(&self) -> bool {
+        let Case { local, node, .. } = self.case;
+        let links = local.memo.superseded.iter().flat_map(|it| &it.entry.links);
+        let mut linked = links.filter_map(|link| node.units.get(link.other()));
+        linked.any(|other| {
+            let waits = other
+                .ledger
+                .as_ref()
+                .is_some_and(|it| it.waits_since.is_some());
+            let runs = other.seen.as_ref().is_some_and(|it| it.is_busy());
+            other.is_withdrawn() && runs && !waits && other.trouble.is_none() && other.is_ours()
+        })
     }
-    if !case.local.memo.reloaded {
-        Next::Reload
-    } else if ours && case.seen.has_failed() && !case.local.memo.reset {
-        Next::ResetFailed
-    } else {
-        Next::Record(held.map(|held| case.fresh_ledger(held)))
+
+    fn reopened(&self, held: &Files) -> Ledger {
+        let (old, fresh) = (self.ledger, self.case.fresh_ledger(held));
+        let stays_down = self.change == Change::Stop;
+        Ledger {
+            // The gate must not shut on a deferred start because the store has gone silent.
+            confirmed: fresh.confirmed || (old.deferring && old.confirmed),
+            deferring: old.deferring,
+            took_down: match stays_down {
+                true => BTreeMap::new(),
+                false => old.took_down.clone(),
+            },
+            cut: old.cut,
+            ..fresh
+        }
+    }
+}
+
+enum Occupancy {
+    Empty,
+    /// All that runs in the slice is leaving too.
+    Emptying,
+    Occupied,
+}
+
+fn occupancy(case: &Case, members: &[UnitName]) -> Occupancy {
+    let mut occupancy = Occupancy::Empty;
+    for name in members {
+        match case.node.units.get(name) {
+            Some(local) if local.seen.as_ref().is_some_and(|it| !it.is_busy()) => {}
+            Some(local) if local.is_withdrawn() => occupancy = Occupancy::Emptying,
+            None if name.kind() == "slice" => {}
+            _ => return Occupancy::Occupied,
+        }
+    }
+    occupancy
+}
+
+fn change(case: &Case, ledger: &Ledger) -> Change {
+    let Some((assignment, _)) = &case.local.assignment else {
+        return Change::Remove;
+    };
+    // A new version raises both counters, so only a later request leaves the stop ahead.
+    let unit = &assignment.unit;
+    let is_stopped = ledger.start != 0 || unit.stop > unit.start.max(ledger.stop);
+    match &assignment.withdrawn {
+        Some(cause) => Change::of_withdrawal(cause),
+        None if !launched(assignment) && is_stopped => Change::Stop,
+        None => Change::Update,
     }
 }
 
 fn cause(case: &Case) -> Cause {
     match &case.local.assignment {
         Some((assignment, _)) => assignment.withdrawn.clone().unwrap_or(Cause::Replaced),
+        None if case.local.owner().is_some() => Cause::Replaced,
         None if case.node.adopting => Cause::NotInStore,
         // An orderly removal always comes as a withdrawn assignment.
         None if case.has_word() => Cause::MachineLost,

@@ -1,6 +1,7 @@
 //! How the units of one machine bear on each other: whose start waits for whom, and who falls
 //! with whom. Each answer is worked out only in a round that asks for it.
 
+use super::change::Change;
 use super::files::Files;
 use super::local::Local;
 use super::node::Node;
@@ -20,7 +21,8 @@ pub(super) struct Links<'a> {
     stuck: OnceCell<Causes<'a>>,
     coming: OnceCell<Causes<'a>>,
     falling: OnceCell<Causes<'a>>,
-    triggered: OnceCell<BTreeSet<&'a UnitName>>,
+    finishing: OnceCell<Causes<'a>>,
+    triggers: OnceCell<BTreeMap<&'a UnitName, Vec<&'a UnitName>>>,
 }
 
 #[derive(PartialEq)]
@@ -37,7 +39,8 @@ impl<'a> Links<'a> {
             stuck: OnceCell::new(),
             coming: OnceCell::new(),
             falling: OnceCell::new(),
-            triggered: OnceCell::new(),
+            finishing: OnceCell::new(),
+            triggers: OnceCell::new(),
         }
     }
 
@@ -56,34 +59,92 @@ impl<'a> Links<'a> {
             self.spread(|local| loading(local) == Loading::Coming, edges)
         });
         let stuck = stuck.get(name).map(|cause| (*cause, true));
-        stuck.or_else(|| coming.get(name).map(|cause| (*cause, false)))
+        let coming = || {
+            coming
+                .get(name)
+                .copied()
+                .or_else(|| self.coming_companion(name))
+        };
+        stuck.or_else(|| Some((coming()?, false)))
+    }
+
+    /// A slice or a handler of this unit that is on its way. One that waits for a job is there.
+    fn coming_companion(&self, name: &UnitName) -> Option<&'a UnitName> {
+        let units = &self.node.units;
+        let wiring = &units.get(name)?.files()?.wiring;
+        let templates = wiring.handlers.iter().filter_map(UnitName::template);
+        let named = wiring.slices.iter().chain(&wiring.handlers).cloned();
+        let mut here = named
+            .chain(templates)
+            .filter_map(|it| units.get_key_value(&it));
+        let is_coming = |local: &Local| {
+            let waits = local
+                .ledger
+                .as_ref()
+                .is_some_and(|it| it.waits_since.is_some());
+            local.wanted().is_some() && !waits && loading(local) == Loading::Coming
+        };
+        here.find(|(_, local)| is_coming(local))
+            .map(|(name, _)| name)
     }
 
     /// The unit that the agent is stopping, if that stop takes this one down too.
     pub fn falls_with(&self, name: &UnitName) -> Option<&UnitName> {
         let falling = self.falling.get_or_init(|| {
             let root = |local: &Local| is_going_down(local) && is_busy(local);
-            self.spread(root, |files| bound(files).collect())
+            let mut causes = self.spread(root, |files| stopped_by_text(files).collect());
+            for (name, local) in self.node.units.iter().filter(|(_, local)| root(local)) {
+                for other in local.ledger.iter().flat_map(|it| it.took_down.keys()) {
+                    causes.entry(other).or_insert(name);
+                }
+            }
+            causes
         });
         falling.get(name).copied().filter(|cause| *cause != name)
     }
 
     /// These units, and those that systemd restarts along with any of them.
     pub fn restarting_with(&self, names: &BTreeSet<&UnitName>) -> Causes<'a> {
-        let is_root =
-            |local: &Local| files_of(local).is_some_and(|it| names.contains(&it.entry.name));
+        let is_root = |local: &Local| {
+            local
+                .files()
+                .is_some_and(|it| names.contains(&it.entry.name))
+        };
         self.spread(is_root, |files| bound(files).collect())
     }
 
-    /// Whether a launched timer, socket or path unit starts this unit.
-    pub fn is_triggered(&self, name: &UnitName) -> bool {
-        let triggered = self.triggered.get_or_init(|| {
-            let wanted = self.node.units.values().filter_map(|local| local.wanted());
-            let launched = wanted.filter(|(assignment, _)| super::keep::launched(assignment));
-            let targets = launched.filter_map(|(_, files)| files.wiring.triggers.as_ref());
-            targets.collect()
+    /// A running job that moves, and that this unit shares a group with.
+    pub fn leaves_with_job(&self, name: &UnitName) -> Option<&'a UnitName> {
+        let finishing = self.finishing.get_or_init(|| {
+            let runs = |local: &Local| {
+                let name = local.held.as_ref().map(|held| &held.entry.name);
+                let limit = name.and_then(|name| super::finish::limit(name, local, Change::Move));
+                local.is_withdrawn() && limit.is_some()
+            };
+            self.spread(runs, |files| self.group_edges(files).collect())
         });
-        triggered.contains(name)
+        finishing.get(name).copied()
+    }
+
+    /// The fleet units that would start this one.
+    pub fn triggers_of(&self, name: &UnitName) -> &[&'a UnitName] {
+        let triggers = self.triggers.get_or_init(|| {
+            let mut triggers: BTreeMap<_, Vec<_>> = BTreeMap::new();
+            for (name, local) in &self.node.units {
+                if let Some(unit) = local.files().and_then(|it| it.wiring.triggers.as_ref()) {
+                    triggers.entry(unit).or_default().push(name);
+                }
+            }
+            triggers
+        });
+        triggers.get(name).map_or(&[], Vec::as_slice)
+    }
+
+    /// Whether a launched trigger starts this unit.
+    pub fn is_triggered(&self, name: &UnitName) -> bool {
+        let triggers = self.triggers_of(name).iter();
+        let mut wanted = triggers.filter_map(|it| self.node.units.get(*it)?.wanted());
+        wanted.any(|(assignment, _)| super::keep::launched(assignment))
     }
 
     /// All that a unit requires, also through other fleet units. Any of them can fail its start.
@@ -91,7 +152,7 @@ impl<'a> Links<'a> {
         let mut all = files.wiring.requires.clone();
         let mut visited = 0;
         while let Some(name) = all.get(visited) {
-            let files = self.node.units.get(name).and_then(|local| files_of(local));
+            let files = self.node.units.get(name).and_then(|local| local.files());
             for other in files.iter().flat_map(|files| &files.wiring.requires) {
                 if !all.contains(other) {
                     all.push(other.clone());
@@ -122,7 +183,7 @@ impl<'a> Links<'a> {
         files.peers.iter().flat_map(move |peer| {
             let global = units
                 .get(peer)
-                .and_then(|local| files_of(local))
+                .and_then(|local| local.files())
                 .is_some_and(|peer| peer.global);
             [Some((peer, name)), (!global).then_some((name, peer))]
                 .into_iter()
@@ -145,7 +206,7 @@ impl<'a> Links<'a> {
         let mut edges: BTreeMap<&UnitName, Vec<&UnitName>> = BTreeMap::new();
         for (cause, affected) in units
             .values()
-            .filter_map(|local| files_of(local))
+            .filter_map(|local| local.files())
             .flat_map(edges_of)
         {
             edges.entry(cause).or_default().push(affected);
@@ -163,11 +224,6 @@ impl<'a> Links<'a> {
     }
 }
 
-fn files_of(local: &Local) -> Option<&Files> {
-    let wanted = local.wanted().map(|(_, files)| files);
-    wanted.or(local.held.as_ref()).map(AsRef::as_ref)
-}
-
 fn required(files: &Files) -> impl Iterator<Item = Edge<'_>> {
     edges(files, &files.wiring.requires, |link| {
         matches!(link, Link::RequiredBy(_))
@@ -175,9 +231,14 @@ fn required(files: &Files) -> impl Iterator<Item = Edge<'_>> {
 }
 
 fn wanted(files: &Files) -> impl Iterator<Item = Edge<'_>> {
-    edges(files, &files.wiring.wants, |link| {
-        !matches!(link, Link::RequiredBy(_))
-    })
+    let is_reverse = |link: &Link| !matches!(link, Link::RequiredBy(_));
+    let mounts = edges(files, &files.wiring.mounts, |_| false);
+    edges(files, &files.wiring.wants, is_reverse).chain(mounts)
+}
+
+/// Without the links, which a unit loses before it is stopped for good.
+fn stopped_by_text(files: &Files) -> impl Iterator<Item = Edge<'_>> {
+    edges(files, &files.wiring.stops_with, |_| false)
 }
 
 fn bound(files: &Files) -> impl Iterator<Item = Edge<'_>> {
@@ -194,7 +255,7 @@ fn edges<'a>(
 ) -> impl Iterator<Item = Edge<'a>> {
     let name = &files.entry.name;
     let links = files
-        .wiring
+        .entry
         .links
         .iter()
         .filter(move |link| is_reverse(link));

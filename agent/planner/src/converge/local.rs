@@ -1,11 +1,13 @@
 //! All that a machine knows about one unit, and how events change it.
 
 use super::files::Files;
+use super::nature::Nature;
 use super::node::{Event, Task};
-use super::observed::{History, JobKind, Ledger, Reached, Run, Seen, Source};
+use super::observed::{Dependents, History, JobKind, Ledger, Reached, Run, Seen, Source};
+use super::restarts::Restarts;
 use crate::Time;
-use fleet_model::readiness::ActiveState;
-use fleet_model::{Assignment, Reason};
+use fleet_generator::Entry;
+use fleet_model::{Assignment, Reason, UnitName};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -52,10 +54,22 @@ pub(super) struct Memo {
     pub reached: Reached,
     /// systemd's account of the last failure, which it drops as soon as the unit runs again.
     pub last_failure: Option<String>,
-    /// The state that systemd announced at the end of a run, until the next run is active.
-    pub ended_as: Option<ActiveState>,
-    /// The last run that `Restart=` followed was a whole one, and ended well.
-    pub ended_well: bool,
+    pub restarts: Restarts,
+    /// systemd's answer, for the stop that is being prepared.
+    pub dependents: Option<Box<Dependents>>,
+    pub deferred: bool,
+    pub resumed: bool,
+    pub brought_back: bool,
+    /// systemd has reloaded since the unit was marked, and so has none of its links.
+    pub links_dropped: bool,
+    /// The version whose files are still in the unit directory, though the snapshot has moved on.
+    pub superseded: Option<Arc<Files>>,
+    /// The files have been swapped, and systemd had no copy of the old ones.
+    pub dropped: bool,
+    /// Of a trigger: its unit has arrived since the agent last asked for a start.
+    pub its_unit_arrived: bool,
+    /// The unit is gone, and its job was cut.
+    pub left_cut: bool,
 }
 
 /// An action failed, and is not tried again before `until`.
@@ -84,6 +98,38 @@ impl Local {
         self.assignment
             .as_ref()
             .filter(|(assignment, _)| assignment.withdrawn.is_none())
+    }
+
+    pub fn is_withdrawn(&self) -> bool {
+        self.assignment.is_some() && self.wanted().is_none()
+    }
+
+    /// No file of the machine's own hides it.
+    pub fn is_ours(&self) -> bool {
+        (self.source.as_ref()).is_none_or(|source| super::unit::shadow(source).is_none())
+    }
+
+    /// The files that it should have, or else those that it has.
+    pub fn files(&self) -> Option<&Files> {
+        let wanted = self.wanted().map(|(_, files)| files);
+        wanted.or(self.held.as_ref()).map(AsRef::as_ref)
+    }
+
+    pub fn nature(&self) -> Option<&Nature> {
+        self.files().map(|files| &files.nature)
+    }
+
+    /// The unit that it is a helper of.
+    pub fn owner(&self) -> Option<&UnitName> {
+        let assigned = self.assignment.as_ref().map(|(_, files)| files);
+        assigned.or(self.held.as_ref())?.entry.owner.as_ref()
+    }
+
+    /// Of a persistent timer: the latest run that is known, on this machine or an earlier one.
+    pub fn last_run(&self) -> Option<u64> {
+        let (assignment, files) = self.assignment.as_ref()?;
+        let stamp = self.seen.as_ref().and_then(|seen| seen.last_run);
+        (stamp.max(assignment.last_run)).filter(|_| files.nature.is_persistent)
     }
 
     pub fn failed_at(&self, task: Task) -> bool {
@@ -117,7 +163,7 @@ impl Local {
     }
 
     /// Takes in an inspection, and keeps what the next one will no longer show.
-    fn inspected(&mut self, seen: Seen) {
+    fn inspected(&mut self, seen: Seen, now: Time) {
         if matches!(self.run(), Some(Run::Starting { .. })) && self.memo.job.is_none() {
             self.memo.job = seen.job.map(|job| job.id);
         }
@@ -134,31 +180,11 @@ impl Local {
         if !launched && seen.is_up() && !self.seen.as_ref().is_some_and(Seen::is_up) {
             self.memo.fenced_out = false;
         }
-        // An announcement is better evidence: the next run may begin between two questions.
-        if seen.awaits_restart && self.memo.ended_as.is_none() {
-            let run = seen.up_since.zip(seen.ended_at);
-            let ran_for = run.and_then(|(from, to)| to.checked_sub(from));
-            self.memo.ended_well = seen.failure.is_none() && self.is_whole_run(ran_for);
+        if let Some(held) = &self.held {
+            self.memo.restarts.inspected(&seen, &held.nature, now);
         }
         self.seen_is_brief = self.is_changing() && (seen.is_busy() || seen.has_failed());
         (self.seen, self.seen_is_current) = (Some(seen), true);
-    }
-
-    fn entered(&mut self, state: ActiveState) {
-        self.memo.reached = self.memo.reached.max(state.into());
-        match state {
-            ActiveState::Active => self.memo.ended_as = None,
-            ActiveState::Failed => self.memo.ended_as = Some(state),
-            // A service also passes through this state on its way from a failure to the next run.
-            ActiveState::Inactive => self.memo.ended_as = self.memo.ended_as.or(Some(state)),
-            _ => {}
-        }
-    }
-
-    /// Whether a run of that length was long enough to be ready.
-    fn is_whole_run(&self, ran_for: Option<Duration>) -> bool {
-        let both = ran_for.zip(self.held.as_ref());
-        both.is_some_and(|(time, held)| time >= held.nature.recovery_time())
     }
 
     pub fn is_fenced(&self) -> bool {
@@ -167,13 +193,7 @@ impl Local {
         if loaded.is_some() && loaded != self.held.as_ref().map(|held| held.extras) {
             return true;
         }
-        let drop_ins = self
-            .held
-            .iter()
-            .flat_map(|held| held.entry.drop_ins.get(super::DROP_IN));
-        drop_ins
-            .into_iter()
-            .any(|text| text.contains(super::LEASE_UNIT))
+        self.held.as_ref().is_some_and(|held| held.is_fenced())
     }
 
     /// A oneshot whose start job is over, and that does not stay active.
@@ -193,14 +213,7 @@ impl Local {
     }
 
     fn ends_with_its_job(&self) -> bool {
-        let ends = |held: &Files| {
-            let file = held.file();
-            let last = |key| file.values("Service", key).last();
-            last("Type") == Some("oneshot")
-                && last("RemainAfterExit")
-                    .is_none_or(|word| ["no", "false", "off", "0"].contains(&word))
-        };
-        self.held.as_deref().is_some_and(ends)
+        (self.held.as_ref()).is_some_and(|held| held.nature.ends_with_its_job)
     }
 
     pub fn outdate(&mut self) {
@@ -210,7 +223,7 @@ impl Local {
     pub fn observe(&mut self, event: Event, now: Time) {
         match event {
             Event::Inspected(seen, source) => {
-                self.inspected(seen);
+                self.inspected(seen, now);
                 if source.is_some() {
                     (self.source, self.source_is_current) = (source, true);
                 }
@@ -227,24 +240,21 @@ impl Local {
                     self.memo.quiet_since = now;
                 }
             }
-            Event::Entered(state) => self.entered(state),
+            Event::Entered(state) => {
+                self.memo.reached = self.memo.reached.max(state.into());
+                self.memo.restarts.entered(state);
+            }
             Event::AwaitsRestart { ran_for } => {
-                let clean = self.memo.ended_as == Some(ActiveState::Inactive);
-                self.memo.ended_well = clean && self.is_whole_run(ran_for);
+                if let Some(held) = &self.held {
+                    self.memo.restarts.announced(ran_for, &held.nature, now);
+                }
                 // The state may be the same again, but the count and the times are not.
                 self.seen_is_current = false;
             }
             Event::JobEnded { id, result } => self.job_ended(id, result, now),
             Event::InstanceChanged => self.seen_is_current = false,
             Event::History(history) => self.memo.history = Some(history),
-            Event::Saved(entry) => {
-                self.held = entry.map(|entry| match &self.assignment {
-                    Some((_, files)) if files.entry == entry => files.clone(),
-                    _ => Files::after(entry, self.held.as_deref()).into(),
-                });
-                (self.memo.saved, self.memo.reloaded) = (true, false);
-                self.succeeded(Task::Save);
-            }
+            Event::Saved(entry) => self.saved(entry),
             Event::Recorded(ledger) => self.recorded(ledger),
             Event::Written => {
                 self.memo.written = true;
@@ -256,7 +266,7 @@ impl Local {
             }
             Event::Queued(id) => {
                 (self.memo.job, self.memo.job_result) = (Some(id), None);
-                self.memo.history = None;
+                (self.memo.history, self.memo.its_unit_arrived) = (None, false);
                 (self.memo.unsent, self.seen_is_current) = (false, false);
             }
             Event::Unanswered => {
@@ -269,6 +279,19 @@ impl Local {
                 self.seen_is_current = false;
             }
             Event::Failed(task, reason) => self.failed(task, reason, now),
+            Event::Dependents(dependents) => self.memo.dependents = Some(dependents.into()),
+            Event::Deferred => {
+                (self.memo.deferred, self.memo.resumed) = (true, false);
+                // A trigger may have fired just before.
+                self.seen_is_current = false;
+            }
+            Event::Resumed => (self.memo.deferred, self.memo.resumed) = (false, true),
+            Event::BroughtBack => self.memo.brought_back = true,
+            Event::Swapped { dropped } => {
+                (self.memo.superseded, self.memo.dropped) = (None, dropped);
+                self.memo.written = dropped && self.held.is_some();
+                self.outdate();
+            }
         }
     }
 
@@ -297,6 +320,23 @@ impl Local {
         self.memo.job_result = Some(result);
     }
 
+    fn saved(&mut self, entry: Option<Entry>) {
+        let new = entry.map(|entry| match &self.assignment {
+            Some((_, files)) if files.entry == entry => files.clone(),
+            _ => Files::after(entry, self.held.as_deref()).into(),
+        });
+        let old = std::mem::replace(&mut self.held, new);
+        let closed = self.ledger.as_ref().filter(|ledger| ledger.closed);
+        // Only then is it certain which files the unit directory has.
+        let is_loaded = |it: &Files| closed.is_some_and(|ledger| ledger.extras == Some(it.extras));
+        self.memo.superseded = old.filter(|old| old.entry.stopping && is_loaded(old));
+        // A generator that has read the old snapshot is done by the time that systemd answers.
+        self.seen_is_current &= self.memo.superseded.is_none();
+        (self.memo.saved, self.memo.reloaded) = (true, false);
+        (self.memo.dropped, self.memo.links_dropped) = (false, false);
+        self.succeeded(Task::Save);
+    }
+
     fn recorded(&mut self, ledger: Option<Ledger>) {
         self.succeeded(Task::Record);
         let old = std::mem::replace(&mut self.ledger, ledger);
@@ -304,9 +344,15 @@ impl Local {
         if closed(&self.ledger) && !closed(&old) {
             // A neighbour may have started the unit just before the gate closed.
             self.seen_is_current = false;
-            self.memo = Memo::default();
+            self.memo = Memo {
+                dependents: self.memo.dependents.take(),
+                deferred: self.memo.deferred,
+                links_dropped: self.memo.links_dropped,
+                ..Memo::default()
+            };
             self.trouble = None;
         }
+        self.forget_after(old.as_ref());
         let same_run = |new: &Ledger| {
             old.as_ref()
                 .is_some_and(|old| (&old.run, old.start) == (&new.run, new.start))
@@ -326,14 +372,38 @@ impl Local {
         // A start joins one that is under way, and systemd does not announce its state again.
         let joined = self.seen.as_ref().filter(|it| it.has_job(JobKind::Start));
         self.memo.reached = joined.map_or(Reached::Nothing, |seen| seen.state.into());
-        (self.memo.last_failure, self.memo.ended_as) = (None, None);
+        self.memo.last_failure = None;
+        // A run may have ended before the start counts.
+        if !matches!(old.map(|it| it.run), Some(Run::Starting { .. })) {
+            self.memo.restarts = Restarts::default();
+        }
         if !owed {
             self.succeeded(Task::Start);
             self.succeeded(Task::Stop);
         }
     }
 
+    /// Drops what was known for a step that the new ledger has left behind.
+    fn forget_after(&mut self, old: Option<&Ledger>) {
+        let (memo, new) = (&mut self.memo, self.ledger.as_ref());
+        let both = |test: fn(&Ledger) -> bool| (old.is_some_and(test), new.is_some_and(test));
+        let (waited, waits) = both(|it| it.waits_since.is_some());
+        let prepares = new.is_some_and(|it| it.closed || it.deferring) || waits;
+        if !prepares || (waited && !waits) {
+            memo.dependents = None;
+        }
+        if !new.is_some_and(|it| it.deferring) {
+            (memo.deferred, memo.resumed) = (false, false);
+        }
+        if both(|it| it.extras.is_none()) == (false, true) {
+            memo.reloaded = false;
+        }
+        memo.brought_back &= new.is_some_and(|it| !it.took_down.is_empty());
+        memo.left_cut = new.is_none() && old.is_some_and(|it| it.cut);
+    }
+
     fn failed(&mut self, task: Task, reason: Reason, now: Time) {
+        self.memo.dependents = None;
         let delay = match &self.trouble {
             Some(last) if last.task == task => (last.delay * 2).min(SLOWEST_RETRY),
             _ => FIRST_RETRY,

@@ -8,9 +8,14 @@
 //! The [`Driver`] takes those turns against a [`Shell`]: the agent's, or the simulator's.
 
 mod act;
+pub mod change;
+mod dependents;
 mod driver;
 mod files;
+mod finish;
 mod fitness;
+mod helpers;
+mod in_place;
 mod keep;
 mod leave;
 mod links;
@@ -18,18 +23,24 @@ mod local;
 mod nature;
 mod node;
 mod observed;
+mod order;
 mod pace;
 mod readiness;
 mod report;
+mod restarts;
 mod shell;
+mod triggers;
 mod unit;
 
 pub use driver::{Driver, NodeReport, Turn};
 pub use files::{
-    CONFIRMED_DIR, CREDENTIALS_DIR, DROP_IN, LEASE_UNIT, STOPPING_DIR, credentials_of,
+    CONFIRMED_DIR, CREDENTIALS_DIR, DROP_IN, LEASE_UNIT, STOPPING_DIR, credentials_of, deferrer_of,
 };
+pub use helpers::Helpers;
 pub use node::{Event, Node, Task};
-pub use observed::{History, Inquiry, Job, JobKind, Ledger, Origin, Reached, Run, Seen, Source};
+pub use observed::{
+    Dependents, Fallen, History, Inquiry, Job, JobKind, Ledger, Origin, Reached, Run, Seen, Source,
+};
 pub use report::{Report, report};
 pub use shell::{Disk, Lost, Notice, Refusable, Shell, Systemd};
 
@@ -43,6 +54,8 @@ use unit::Next;
 pub struct Round {
     /// Ask systemd about a unit's past, given the units that it requires.
     pub history: Vec<(UnitName, Vec<UnitName>)>,
+    /// Ask systemd what would stop along with these units.
+    pub dependents: Vec<UnitName>,
     /// Changes to the snapshot, made in one atomic write. `None` removes the unit.
     pub save: Vec<(UnitName, Option<Entry>)>,
     /// Changes to the ledger, and so to the gates. `None` removes the unit.
@@ -51,8 +64,15 @@ pub struct Round {
     pub write: Vec<UnitName>,
     /// Remove fleet 1.0's links to these units.
     pub unlink: Vec<UnitName>,
+    /// Replace or remove these units' files, and ask whether systemd still has the old ones.
+    pub swap: Vec<UnitName>,
+    /// Defer the starts of each unit, and of the units listed with it.
+    pub defer: Vec<(UnitName, Vec<UnitName>)>,
+    pub resume: Vec<UnitName>,
     pub stop: Vec<Stop>,
     pub start: Vec<Start>,
+    /// Start what each unit's stop took down.
+    pub bring_back: Vec<(UnitName, Vec<UnitName>)>,
     pub reset_failed: Vec<UnitName>,
     /// Ask whether the main process has got past starting up.
     pub probe: Vec<UnitName>,
@@ -65,9 +85,19 @@ pub struct Round {
 #[derive(Debug, PartialEq, Eq)]
 pub struct Stop {
     pub name: UnitName,
-    /// Why the unit is being removed or replaced; then no start may cancel the stop.
-    /// `None` for a stop that leaves the unit loaded.
+    /// Why the unit is being removed or replaced. `None` for a stop that leaves the unit loaded.
     pub removal: Option<Cause>,
+    pub mode: StopMode,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum StopMode {
+    Plain,
+    /// No start may cancel the stop.
+    Irreversible,
+    /// A deferred start has cancelled the last stop. This one reaches only the dependents that
+    /// still run, or it would cancel that start in turn, and the trigger would fire again.
+    SparingDeferred,
 }
 
 #[derive(Debug, PartialEq, Eq)]
@@ -99,7 +129,26 @@ pub fn converge(node: &Node, now: Time) -> Round {
             Next::Record(ledger) => round.record.push((name, ledger)),
             Next::Write => round.write.push(name),
             Next::Unlink => round.unlink.push(name),
-            Next::Stop(removal) => round.stop.push(Stop { name, removal }),
+            Next::Stop(removal) => {
+                let is_overtaken =
+                    (local.seen.as_ref()).is_some_and(|it| it.has_job(JobKind::Start));
+                let mode = match (local.memo.deferred, &removal) {
+                    (true, _) if is_overtaken => StopMode::SparingDeferred,
+                    // systemd fails a trigger whose start meets an irreversible stop.
+                    (true, _) | (false, None) => StopMode::Plain,
+                    (false, Some(_)) => StopMode::Irreversible,
+                };
+                round.stop.push(Stop {
+                    name,
+                    removal,
+                    mode,
+                });
+            }
+            Next::AskDependents => round.dependents.push(name),
+            Next::Defer(others) => round.defer.push((name, others)),
+            Next::Resume => round.resume.push(name),
+            Next::BringBack(others) => round.bring_back.push((name, others)),
+            Next::Swap => round.swap.push(name),
             Next::Start { reset } => round.start.push(Start { name, reset }),
             Next::ResetFailed => round.reset_failed.push(name),
             Next::Probe => round.probe.push(name),
@@ -107,7 +156,7 @@ pub fn converge(node: &Node, now: Time) -> Round {
             Next::Rest(_, Some(at)) => {
                 round.wake_at = Some(round.wake_at.map_or(at, |other| other.min(at)));
             }
-            Next::Rest(_, None) | Next::Gone => {}
+            Next::Rest(_, None) | Next::AwaitItsUnit | Next::Gone => {}
         }
     }
     // A unit that a stop takes down must have noted that first, or nothing would bring it back.
@@ -116,7 +165,8 @@ pub fn converge(node: &Node, now: Time) -> Round {
         round.stop.clear();
     }
     // Units that are a quick step behind may need the reload too.
-    if !(round.save.is_empty() && round.record.is_empty() && round.unlink.is_empty()) {
+    let is_writing = !(round.save.is_empty() && round.record.is_empty() && round.unlink.is_empty());
+    if is_writing || !(round.swap.is_empty() && round.reset_failed.is_empty()) {
         round.reload.clear();
     }
     round

@@ -1,5 +1,6 @@
 //! What a unit's text says about the life that it should lead.
 
+use super::change::{Kind, Row};
 use super::observed::Reached;
 use fleet_model::readiness::Role;
 use fleet_model::{Rules, UnitFile, UnitName};
@@ -11,6 +12,13 @@ const SHORTEST_WHOLE_RUN: Duration = Duration::from_secs(1);
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Nature {
     pub role: Role,
+    kind: Kind,
+    /// A oneshot that does not stay active.
+    pub ends_with_its_job: bool,
+    /// A timer whose last run systemd keeps on the disk.
+    pub is_persistent: bool,
+    /// `FinishSec=`.
+    pub finish_time: Duration,
     /// How long it must stay up to be ready.
     pub ready_time: Duration,
     /// `MoveAfterFailures=`, or 0.
@@ -23,8 +31,17 @@ impl Nature {
     pub fn of(name: &UnitName, file: &UnitFile, rules: &Rules) -> Self {
         let role = Role::of(name, file);
         let mut options = file.options().iter();
+        let is_on = |section, key| {
+            let word = file.values(section, key).last().unwrap_or_default();
+            ["1", "yes", "y", "true", "t", "on"].contains(&&*word.to_ascii_lowercase())
+        };
         Self {
             role,
+            kind: Kind::of(name, role),
+            ends_with_its_job: file.values("Service", "Type").last() == Some("oneshot")
+                && !is_on("Service", "RemainAfterExit"),
+            is_persistent: is_on("Timer", "Persistent"),
+            finish_time: rules.update.finish,
             ready_time: match role {
                 Role::Trigger => Duration::ZERO,
                 Role::Job | Role::Lasting => rules.update.ready,
@@ -34,6 +51,10 @@ impl Nature {
                 .any(|option| option.section == "Unit" && option.name.starts_with("Condition")),
             has_exec_condition: file.values("Service", "ExecCondition").next().is_some(),
         }
+    }
+
+    pub fn row(&self) -> Row {
+        self.kind.row()
     }
 
     /// How long it must stay up after a failure to be ready again.

@@ -1,9 +1,13 @@
 //! All that a machine knows about its units, and the events that it is told of.
 
-use super::files::Files;
+use super::change::Add;
+use super::files::{Files, needs_confirming};
 use super::fitness::Fitness;
+use super::helpers::{self, Helpers};
 use super::local::Local;
-use super::observed::{History, Inquiry, Ledger, Run, Seen, Source};
+use super::observed::{Dependents, History, Inquiry, Ledger, Run, Seen, Source};
+use super::order;
+use super::restarts::Restarts;
 use crate::Time;
 use fleet_generator::Entry;
 use fleet_model::readiness::ActiveState;
@@ -26,6 +30,10 @@ pub struct Node {
     pub(super) unread: BTreeSet<UnitName>,
     pub(super) shutting_down: bool,
     pub(super) fitness: Fitness,
+    helpers: Option<Helpers>,
+    /// The units that systemd orders before the agent.
+    before_agent: BTreeSet<UnitName>,
+    before_agent_is_current: bool,
 }
 
 /// The actions that can fail.
@@ -75,6 +83,16 @@ pub enum Event {
         settled: bool,
     },
     Failed(Task, Reason),
+    Dependents(Dependents),
+    Deferred,
+    Resumed,
+    /// systemd was asked to start what the unit's stop had taken down.
+    BroughtBack,
+    /// The unit directory has the snapshot's files. Unless systemd had `dropped` the old ones from
+    /// its memory, a reload must follow.
+    Swapped {
+        dropped: bool,
+    },
 }
 
 impl Node {
@@ -89,9 +107,17 @@ impl Node {
             local.held = Some(Files::stored(entry).into());
         }
         for (name, ledger) in ledger {
-            node.units.entry(name).or_default().ledger = Some(ledger);
+            let local = node.units.entry(name).or_default();
+            local.memo.restarts = Restarts::recovered(ledger.cycling_since);
+            local.ledger = Some(ledger);
         }
         node
+    }
+
+    /// Has each assignment bring the helpers that this function names.
+    pub fn with_helpers(mut self, helpers: Helpers) -> Self {
+        self.helpers = Some(helpers);
+        self
     }
 
     /// The content of the snapshot.
@@ -102,6 +128,18 @@ impl Node {
 
     pub fn entry(&self, name: &UnitName) -> Option<&Entry> {
         Some(&self.units.get(name)?.held.as_ref()?.entry)
+    }
+
+    /// The entry whose files the unit directory still has.
+    pub(super) fn superseded(&self, name: &UnitName) -> Option<&Entry> {
+        Some(&self.units.get(name)?.memo.superseded.as_ref()?.entry)
+    }
+
+    /// The last run that a timer should start from, if another machine has made it.
+    pub(super) fn inherited_run(&self, name: &UnitName) -> Option<u64> {
+        let (assignment, files) = self.units.get(name)?.wanted()?;
+        let inherits = files.nature.row().add == Add::StartFromLastRun;
+        assignment.last_run.filter(|_| inherits)
     }
 
     /// A start of the unit has been decided on, and its end has not been seen.
@@ -117,14 +155,16 @@ impl Node {
             let loaded = local.ledger.as_ref().and_then(|ledger| ledger.extras);
             let changed = loaded != local.held.as_ref().map(|held| held.extras);
             let runs = |seen: &Seen| seen.is_busy() && !seen.is_going_down();
-            local.is_fenced() && changed && local.seen.as_ref().is_some_and(runs)
+            local.held.as_ref().is_some_and(|it| it.is_fenced())
+                && changed
+                && local.seen.as_ref().is_some_and(runs)
         })
     }
 
-    /// The units that are on the machine.
+    /// The units that are on the machine. A helper counts as its owner.
     pub fn holdings(&self) -> impl Iterator<Item = &UnitName> {
         let here = self.units.iter().filter(|(_, local)| local.is_here());
-        here.map(|(name, _)| name)
+        here.map(|(name, local)| local.owner().unwrap_or(name))
     }
 
     /// Takes all of the machine's assignments, read from a trusted store under a live lease.
@@ -135,42 +175,87 @@ impl Node {
     ) {
         let has_new_lease = !self.confirmed;
         (self.has_assignments, self.confirmed, self.adopting) = (true, true, adopting);
+        let mut helpers = BTreeMap::new();
+        for (owner, assignment) in assignments {
+            for (name, text) in self.helpers.iter().flat_map(|of| of(owner, assignment)) {
+                helpers.insert(name, (helpers::assignment(text, assignment), owner));
+            }
+        }
         for (name, local) in &mut self.units {
             local.aside = false;
             // Starts that failed for want of the last lease say nothing of the unit.
             if has_new_lease && local.is_fenced() {
                 (local.trouble).take_if(|it| it.reason == Reason::DependencyFailed);
             }
-            if !assignments.contains_key(name) && local.assignment.take().is_some() {
+            let is_assigned = assignments.contains_key(name) || helpers.contains_key(name);
+            if !is_assigned && local.assignment.take().is_some() {
                 local.trouble = None;
             }
         }
+        for (name, (assignment, owner)) in &helpers {
+            self.assign(name, assignment, Some(owner));
+        }
         for (name, assignment) in assignments {
-            let local = self.units.entry(name.clone()).or_default();
-            if local
-                .assignment
-                .as_ref()
-                .is_none_or(|(old, _)| old != assignment)
-            {
-                let last = local.assignment.as_ref().map(|(_, files)| files);
-                let last = last.or(local.held.as_ref()).map(Arc::as_ref);
-                let files = Files::assigned(name, assignment, last);
-                local.assignment = Some((assignment.clone(), files.into()));
-                local.trouble = None;
-                // A name that was taken a moment ago may be free now, or the other way round.
-                if !local.is_here() {
-                    local.outdate();
-                }
-            }
+            self.assign(name, assignment, None);
         }
         self.units
             .retain(|_, local| local.is_here() || local.assignment.is_some());
+        self.find_early();
+    }
+
+    fn assign(&mut self, name: &UnitName, assignment: &Assignment, owner: Option<&UnitName>) {
+        let local = self.units.entry(name.clone()).or_default();
+        let last = local.assignment.as_ref();
+        if last.is_some_and(|(old, _)| old == assignment) {
+            return;
+        }
+        let last = last.map(|(_, files)| files).or(local.held.as_ref());
+        let (early, last) = (last.is_some_and(|it| it.is_early()), last.map(Arc::as_ref));
+        let files = Files::assigned(name, assignment, owner, early, last);
+        local.assignment = Some((assignment.clone(), files.into()));
+        local.trouble = None;
+        (local.memo.dependents, local.memo.resumed) = (None, false);
+        // A name that was taken a moment ago may be free now, or the other way round.
+        if !local.is_here() {
+            local.outdate();
+        }
+    }
+
+    /// Whether systemd must be asked what it orders before the agent.
+    pub(super) fn needs_order(&self) -> bool {
+        !self.before_agent_is_current
+            && self.units.iter().any(|(name, it)| may_be_ordered(name, it))
+    }
+
+    pub(super) fn set_order(&mut self, before_agent: BTreeSet<UnitName>) {
+        (self.before_agent, self.before_agent_is_current) = (before_agent, true);
+        self.find_early();
+    }
+
+    /// Renders again each service that has become early, or is so no longer.
+    fn find_early(&mut self) {
+        if !self.before_agent_is_current {
+            return;
+        }
+        let all = Vec::from_iter(self.units.values().filter_map(|local| local.files()));
+        let early = order::early(&self.before_agent, &all);
+        let changed = self.units.iter().filter(|(name, local)| {
+            let was_early = local.files().is_some_and(Files::is_early);
+            may_be_ordered(name, local) && was_early != early.contains(name)
+        });
+        for name in Vec::from_iter(changed.map(|(name, _)| name.clone())) {
+            let local = self.units.get_mut(&name);
+            if let Some((assignment, files)) = local.and_then(|it| it.assignment.as_mut()) {
+                let (owner, early) = (files.entry.owner.as_ref(), !files.is_early());
+                *files = Files::assigned(&name, assignment, owner, early, None).into();
+            }
+        }
     }
 
     /// Names the units whose assignments were left out of the last ones for being unreadable.
     pub fn set_aside(&mut self, names: &BTreeSet<UnitName>) {
         for (name, local) in &mut self.units {
-            local.aside = names.contains(name);
+            local.aside = names.contains(local.owner().unwrap_or(name));
         }
         let unread = names.iter().filter(|name| !self.units.contains_key(*name));
         self.unread = unread.cloned().collect();
@@ -199,6 +284,7 @@ impl Node {
 
     /// systemd reloaded, or the agent lost sight of it for a while.
     pub fn systemd_reloaded(&mut self) {
+        self.before_agent_is_current = false;
         for local in self.units.values_mut() {
             local.outdate();
             local.memo.written = false;
@@ -210,6 +296,10 @@ impl Node {
         for local in self.units.values_mut() {
             local.outdate();
             local.memo.reloaded = true;
+            let is_marked = local.held.as_ref().is_some_and(|it| it.entry.stopping);
+            if is_marked && !std::mem::replace(&mut local.memo.links_dropped, true) {
+                local.memo.dependents = None;
+            }
             local.succeeded(Task::Reload);
         }
         self.retry(&[Task::Start], now);
@@ -260,6 +350,13 @@ impl Node {
         // It may be what a refused start was missing.
         if arrived {
             self.retry(&[Task::Start], now);
+            for other in self.units.values_mut().filter(|it| it.ledger.is_some()) {
+                let triggered = other
+                    .held
+                    .as_ref()
+                    .and_then(|it| it.wiring.triggers.as_ref());
+                other.memo.its_unit_arrived |= triggered == Some(name);
+            }
         }
     }
 
@@ -273,4 +370,9 @@ impl Node {
             trouble.until = now;
         }
     }
+}
+
+/// Whether it is a service that is ordered after the agent, unless it is early.
+fn may_be_ordered(name: &UnitName, local: &Local) -> bool {
+    name.kind() == "service" && local.wanted().is_some_and(|(it, _)| needs_confirming(it))
 }

@@ -4,6 +4,7 @@ use crate::Time;
 use fleet_model::readiness::{ActiveState, LoadState};
 use fleet_model::{Hash, Serial, UnitName};
 use serde::{Deserialize, Serialize};
+use std::collections::BTreeMap;
 
 /// A question for systemd. The answer is always a [`Seen`].
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -37,6 +38,18 @@ pub struct Seen {
     pub up_since: Option<Time>,
     /// When it ended, if it has failed or awaits a restart.
     pub ended_at: Option<Time>,
+    /// The time of a timer's stamp file, in microseconds since the epoch.
+    pub last_run: Option<u64>,
+}
+
+/// What systemd would stop along with a unit, directly or not.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Dependents {
+    pub all: Vec<UnitName>,
+    /// Those of them that run.
+    pub running: Vec<UnitName>,
+    /// A trigger could start the unit, or one of these.
+    pub triggered: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -74,7 +87,7 @@ impl Seen {
         self.job.is_some_and(|job| job.kind == kind)
     }
 
-    pub(super) fn is_going_down(&self) -> bool {
+    pub fn is_going_down(&self) -> bool {
         self.has_job(JobKind::Stop) || self.state == ActiveState::Deactivating
     }
 
@@ -157,6 +170,24 @@ pub struct Ledger {
     /// did not note this.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub stopped_at: Option<Time>,
+    /// What the agent's last stop took down, until that has been started again.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub took_down: BTreeMap<UnitName, Fallen>,
+    /// The starts of the unit and its dependents may be deferred, and must be resumed.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub deferring: bool,
+    /// Since when a move or an update has waited for a running job.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub waits_since: Option<Time>,
+    /// That wait ran out.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub cut: bool,
+    /// The start that is owed is of a unit that was updated in place.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub stays_up: bool,
+    /// Since when each run has ended well, but soon. systemd does not say so during a run.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub cycling_since: Option<Time>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -186,11 +217,25 @@ pub enum Run {
     Fenced,
 }
 
+/// Why a unit ran when the agent's stop of another took it down.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(tag = "kind", rename_all = "kebab-case")]
+pub enum Fallen {
+    /// fleet had started it, so its own ledger says what becomes of it.
+    Launched,
+    /// It was only loaded, and had acted on this stop.
+    PulledIn { stop: Serial },
+    /// It is the machine's own.
+    Foreign,
+}
+
 impl Ledger {
     pub(super) fn with(&self, run: Run) -> Self {
         Self {
             run,
             skipped: false,
+            stays_up: false,
+            cycling_since: None,
             ..self.clone()
         }
     }

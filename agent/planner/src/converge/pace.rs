@@ -1,4 +1,4 @@
-//! Keeps a crash loop from flooding the store.
+//! Keeps a restart loop from flooding the store.
 //!
 //! The status of a copy that keeps restarting is held for a pause that grows, and so are those of
 //! the copies that restart with it. The end of the loop, or another version, ends the pause at
@@ -35,7 +35,8 @@ impl Pacer {
         let restless = restless(report, node);
         self.0.retain(|name, held| {
             let status = report.units.get(name).filter(|_| restless.contains(name));
-            status.is_some_and(|status| status.serial == held.status.serial)
+            let is_like = |it: &Status| (it.serial, is_unhealthy(it));
+            status.is_some_and(|status| is_like(status) == is_like(&held.status))
         });
         let mut due = Vec::new();
         for name in restless {
@@ -74,21 +75,28 @@ fn restless<'a>(report: &Report, node: &'a Node) -> BTreeSet<&'a UnitName> {
         return BTreeSet::new();
     }
     // A copy with a fault of its own, or with work in hand, has news of its own.
-    let only_follows = |status: &Status| {
-        status.progress == Progress::Settled
-            && !matches!(status.readiness, Some(Readiness::Unhealthy(_)))
-    };
+    let only_follows =
+        |status: &Status| status.progress == Progress::Settled && !is_unhealthy(status);
     let affected = Links::of(node).restarting_with(&looping).into_keys();
     affected
         .filter(|name| looping.contains(name) || report.units.get(*name).is_some_and(only_follows))
         .collect()
 }
 
+fn is_unhealthy(status: &Status) -> bool {
+    matches!(status.readiness, Some(Readiness::Unhealthy(_)))
+}
+
 fn is_looping(name: &UnitName, status: &Status, node: &Node) -> bool {
-    let Some(Readiness::Unhealthy(Reason::Failed { restarting, .. })) = status.readiness else {
-        return false;
+    let local = node.units.get(name);
+    let restarting = match status.readiness {
+        Some(Readiness::Unhealthy(Reason::Failed { restarting, .. })) => restarting,
+        Some(Readiness::Ready | Readiness::Done) => {
+            local.is_some_and(|it| it.memo.restarts.cycling_since.is_some())
+        }
+        _ => false,
     };
-    let wanted = node.units.get(name).and_then(|local| local.wanted());
-    let counted = wanted.map_or(0, |(_, files)| files.nature.move_after_failures);
+    let nature = local.and_then(|local| local.nature());
+    let counted = nature.map_or(0, |nature| nature.move_after_failures);
     restarting && status.restarts >= counted.max(EXACT_RESTARTS)
 }

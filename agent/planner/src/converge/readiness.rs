@@ -123,10 +123,15 @@ impl Copy<'_> {
         if let Some(detail) = self.local.fresh_failure(seen) {
             return unhealthy(detail, !seen.has_failed()).into();
         }
+        let restarts = &self.local.memo.restarts;
+        let goes_on = seen.is_busy() && !seen.has_job(JobKind::Stop);
+        if let Some(since) = restarts.cycling_since.filter(|_| goes_on) {
+            return self.cycling(since);
+        }
         let readiness = match seen.state {
             _ if seen.has_job(JobKind::Stop) => Readiness::Leaving,
             ActiveState::Active => return self.up(),
-            _ if seen.awaits_restart && self.local.memo.ended_well => Readiness::Done,
+            _ if seen.awaits_restart && restarts.ended_well => Readiness::Done,
             _ if seen.awaits_restart => unhealthy(ENDS_EARLY, true),
             _ if !seen.is_busy() => self.at_rest(),
             state => self.recovering().unwrap_or(match state {
@@ -136,6 +141,20 @@ impl Copy<'_> {
             }),
         };
         readiness.into()
+    }
+
+    /// No run of it lasts long enough to be ready, so the series of good runs must. One that ends
+    /// at once meets its start limit sooner.
+    fn cycling(&self, since: Time) -> Verdict {
+        let ready_at = since + self.nature().recovery_time();
+        match self.seen.is_up() {
+            _ if self.now < ready_at => Verdict {
+                readiness: Readiness::Starting,
+                until: Some(ready_at),
+            },
+            true => Readiness::Ready.into(),
+            false => Readiness::Done.into(),
+        }
     }
 
     fn up(&self) -> Verdict {
@@ -171,7 +190,7 @@ impl Copy<'_> {
     /// If this run follows one that went wrong, the verdict until it has proved itself.
     fn recovering(&self) -> Option<Readiness> {
         let last_failure = self.local.memo.last_failure.as_deref();
-        if self.seen.restarts > 0 && !self.local.memo.ended_well {
+        if self.seen.restarts > 0 && !self.local.memo.restarts.ended_well {
             return Some(unhealthy(last_failure.unwrap_or(ENDS_EARLY), true));
         }
         // A trigger runs a failing service again and again, with no restart to count.

@@ -6,6 +6,7 @@ use super::node::{Node, Task};
 use super::observed::{Origin, Run};
 use super::readiness::{self, Verdict};
 use super::unit::{self, Next};
+use super::{finish, helpers};
 use crate::Time;
 use fleet_model::readiness::Readiness;
 use fleet_model::{Progress, Reason, State, Status, Step, UnitName};
@@ -72,14 +73,17 @@ pub(super) fn assess(node: &Node, now: Time) -> (Report, Option<Time>) {
                 report
                     .released
                     .extend(local.assignment.as_ref().map(|_| name.clone()));
-                let last = status(local, Progress::Settled, Readiness::Stopped);
+                let mut last = status(local, Progress::Settled, Readiness::Stopped);
+                last.finish.take_if(|_| local.wanted().is_some());
                 if local.assignment.is_some() && last.outlives_its_copy() {
                     report.parting.insert(name.clone(), last);
                 }
                 continue;
             }
             Next::Rest(progress, wake_at) => (progress, wake_at),
-            Next::Start { .. } | Next::Probe => (Progress::Working(Step::Starting), None),
+            Next::Start { .. } | Next::Probe | Next::AwaitItsUnit | Next::BringBack(_) => {
+                (Progress::Working(Step::Starting), None)
+            }
             Next::Stop(_) => (Progress::Working(Step::Stopping), None),
             _ if local.wanted().is_none() => (Progress::Working(Step::Removing), None),
             _ => (Progress::Working(Step::Loading), None),
@@ -103,6 +107,7 @@ pub(super) fn assess(node: &Node, now: Time) -> (Report, Option<Time>) {
     }
     // A tree that is built in one go has no empty slots.
     report.units = units.into_iter().collect();
+    helpers::fold(&mut report, node);
     let first = deadlines.iter().min().copied().unwrap_or_default();
     let together = deadlines
         .into_iter()
@@ -159,7 +164,7 @@ fn status(local: &Local, progress: Progress, readiness: Readiness) -> Status {
         progress,
         restarts: seen.restarts,
         readiness: Some(readiness),
-        finish: None,
-        last_run: None,
+        finish: finish::state(local),
+        last_run: local.last_run(),
     }
 }

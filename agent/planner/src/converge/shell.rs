@@ -3,12 +3,12 @@
 
 use super::driver::NodeReport;
 use super::node::Event;
-use super::observed::{History, Inquiry, Ledger, Seen, Source};
+use super::observed::{Dependents, History, Inquiry, Ledger, Seen, Source};
 use super::{Start, Stop};
 use crate::Time;
 use fleet_generator::Entry;
 use fleet_model::UnitName;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 /// systemd gave no answer. The call may have been carried out, and the connection is of no more use.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -70,6 +70,29 @@ pub trait Systemd {
 
     /// Queues a start of the lease unit. A refusal is no error: what is bound to it then stops.
     fn start_lease_unit(&mut self) -> Result<(), Lost>;
+
+    fn dependents(&mut self, names: &[UnitName]) -> Result<Vec<Dependents>, Lost> {
+        Ok(vec![Dependents::default(); names.len()])
+    }
+
+    /// Makes every start job of the unit, and of the `others`, wait until [`Self::resume`].
+    fn defer(&mut self, _name: &UnitName, _others: &[UnitName]) -> Refusable<()> {
+        Ok(Ok(()))
+    }
+
+    fn resume(&mut self, _name: &UnitName) -> Result<(), Lost> {
+        Ok(())
+    }
+
+    /// Whether systemd has each unit in its memory. Asking must not load it.
+    fn has_in_memory(&mut self, names: &[&UnitName]) -> Result<Vec<bool>, Lost> {
+        Ok(vec![true; names.len()])
+    }
+
+    /// The units that are ordered before the agent, directly or not.
+    fn ordered_before_agent(&mut self) -> Result<BTreeSet<UnitName>, Lost> {
+        Ok(BTreeSet::new())
+    }
 }
 
 /// An error names the path and the cause.
@@ -95,6 +118,22 @@ pub trait Disk {
 
     /// Adds the units' files, and makes systemd look. A reload makes up for a failure.
     fn add_files(&mut self, entries: &[&Entry]);
+
+    /// Removes each old entry's files, adds the new one's, and makes systemd look. Says whether
+    /// all of that worked; a reload makes up for a failure.
+    fn swap_files(&mut self, _swaps: &[(&Entry, Option<&Entry>)]) -> bool {
+        false
+    }
+
+    /// Takes as much room as it will need to save these entries and their credentials.
+    fn reserve_room(&mut self, _entries: &[&Entry]) -> Result<(), String> {
+        Ok(())
+    }
+
+    fn release_room(&mut self) {}
+
+    /// Has systemd take this as the timer's last run, unless it knows of a later one.
+    fn set_last_run(&mut self, _timer: &UnitName, _micros: u64) {}
 
     /// Removes fleet 1.0's link to the unit.
     fn unlink(&mut self, name: &UnitName) -> Result<(), String>;

@@ -5,11 +5,12 @@ use super::links::Links;
 use super::local::Local;
 use super::node::{Node, Task};
 use super::observed::{JobKind, Ledger, Origin, Run, Seen, Source};
-use super::{keep, leave};
+use super::{in_place, keep, leave, triggers};
 use crate::Time;
 use fleet_generator::Entry;
 use fleet_model::readiness::LoadState;
 use fleet_model::{Cause, Link, Progress, Reason, Step, UnitName};
+use std::collections::BTreeMap;
 
 pub(super) enum Next {
     History(Vec<UnitName>),
@@ -24,6 +25,14 @@ pub(super) enum Next {
     ResetFailed,
     Probe,
     Reload,
+    AskDependents,
+    /// Defer the starts of the unit, and of these.
+    Defer(Vec<UnitName>),
+    Resume,
+    BringBack(Vec<UnitName>),
+    Swap,
+    /// Of a trigger: it starts once its unit has stopped.
+    AwaitItsUnit,
     /// Nothing to do until an event, or the given time.
     Rest(Progress, Option<Time>),
     /// Not wanted, and not here.
@@ -49,7 +58,7 @@ impl Next {
             Self::Record(_) => Some(Task::Record),
             Self::Write | Self::Unlink => Some(Task::Write),
             Self::Reload => Some(Task::Reload),
-            Self::Stop(_) => Some(Task::Stop),
+            Self::Stop(_) | Self::Defer(_) => Some(Task::Stop),
             Self::Start { .. } => Some(Task::Start),
             _ => None,
         }
@@ -140,10 +149,17 @@ impl Case<'_> {
             Some((assignment, files)) if !stopping && files.version == ledger.version => {
                 keep::next(self, assignment, files, ledger)
             }
+            Some((assignment, files)) if !stopping => {
+                let in_place = in_place::update(self, assignment, files, ledger);
+                in_place.unwrap_or_else(|| leave::next(self, ledger))
+            }
             // With no word from the store, the unit stays as it is. A removal that was under way
             // goes on, though, and may take it down.
             None if !stopping && !self.has_word() => {
-                keep::taken_down(self, ledger).unwrap_or(Next::Rest(Progress::Settled, None))
+                let next = keep::taken_down(self, ledger);
+                let next = next.or_else(|| keep::met_a_gate(self, ledger));
+                let next = next.or_else(|| triggers::resume(self, ledger));
+                next.unwrap_or(Next::Rest(Progress::Settled, None))
             }
             _ => leave::next(self, ledger),
         }
@@ -177,6 +193,9 @@ impl Case<'_> {
                 ledger.extras = None;
             }
             Origin::Ours if self.local.memo.saved => ledger.extras = None,
+            Origin::Ours if ledger.confirmed && held.entry.has_gated_links() => {
+                ledger.extras = None
+            }
             // A start by fleet-units.target counts as the start that was asked for.
             Origin::Ours if held.entry.boot => {
                 if self.seen.has_job(JobKind::Start) {
@@ -207,6 +226,12 @@ impl Case<'_> {
             run: Run::Rest,
             skipped: false,
             stopped_at: Some(Time::ZERO),
+            took_down: BTreeMap::new(),
+            deferring: false,
+            waits_since: None,
+            cut: false,
+            stays_up: false,
+            cycling_since: None,
         }
     }
 
@@ -226,13 +251,20 @@ impl Case<'_> {
 pub(super) fn admission(files: &Files, seen: &Seen, source: &Source) -> Result<(), Reason> {
     let taken = |by: &str| Err(Reason::NameTaken { by: by.to_owned() });
     match &source.origin {
-        Origin::Nobody if seen.is_busy() => taken("active, with no file"),
+        Origin::Nobody if seen.is_busy() && !is_free_slice(&files.entry.name) => {
+            taken("active, with no file")
+        }
         Origin::Nobody | Origin::Ours => Ok(()),
         Origin::Legacy(hash) if *hash == files.text => Ok(()),
         Origin::Legacy(_) => taken("left by fleet 1.0, with another text"),
         Origin::Foreign(path) => taken(path),
         Origin::Invalid => Err(not_loaded(seen, source)),
     }
+}
+
+/// systemd makes a slice for any unit that names one, and needs no file for it.
+fn is_free_slice(name: &UnitName) -> bool {
+    name.kind() == "slice" && !["-", "system"].contains(&name.stem())
 }
 
 pub(super) fn not_loaded(seen: &Seen, source: &Source) -> Reason {

@@ -1,6 +1,10 @@
 //! Scripted histories of one machine, on a clock that the test sets.
 
+mod cells;
+mod changes;
 mod fitness;
+mod helpers;
+mod manual;
 mod readiness;
 mod rig;
 mod state_words;

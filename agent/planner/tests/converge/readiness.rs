@@ -113,7 +113,7 @@ fn giving_up_is_reported_at_once() {
 }
 
 #[test]
-fn a_service_may_end_well_after_a_whole_run_but_not_sooner() {
+fn a_service_may_end_well_after_a_whole_run() {
     let mut rig = Rig::default();
     rig.launch("web", "ReadySec=2");
     for _ in 0..3 {
@@ -124,10 +124,35 @@ fn a_service_may_end_well_after_a_whole_run_but_not_sooner() {
         rig.run_again("web");
     }
     assert!(!rig.statuses("web").into_iter().any(is_unhealthy));
+}
 
-    rig.pass(1_000);
-    rig.end("web", None);
-    rig.pass(100);
+#[test]
+fn short_runs_that_end_well_are_ready_as_a_series_and_write_little() {
+    let mut rig = Rig::default();
+    rig.launch("web", "ReadySec=2");
+    let poll = |rig: &mut Rig, times| {
+        for _ in 0..times {
+            rig.pass(200);
+            rig.end("web", None);
+            rig.pass(100);
+            rig.run_again("web");
+        }
+    };
+    poll(&mut rig, 5);
+    assert_eq!(rig.readiness("web"), Readiness::Starting);
+    poll(&mut rig, 3);
+    rig.restart_agent();
+    poll(&mut rig, 4_000);
+    let is_well = |it: Readiness| matches!(it, Readiness::Ready | Readiness::Done);
+    assert!(is_well(rig.readiness("web")));
+    assert!(!rig.statuses("web").into_iter().any(is_unhealthy));
+    assert!(
+        rig.statuses("web").len() < 150,
+        "{}",
+        rig.statuses("web").len()
+    );
+
+    crash(&mut rig, 1);
     assert!(matches!(rig.readiness("web"), Readiness::Unhealthy(_)));
 }
 

@@ -5,8 +5,8 @@ use fleet_model::readiness::{ActiveState, LoadState, Readiness};
 use fleet_model::{Assignment, Cause, State, Status, Unit, UnitName, UnitText};
 use fleet_planner::Time;
 use fleet_planner::converge::{
-    Disk, Driver, Event, History, Inquiry, Job, JobKind, Ledger, Lost, Node, NodeReport, Notice,
-    Origin, Refusable, Seen, Shell, Source, Start, Stop, Systemd,
+    Dependents, Disk, Driver, Event, Helpers, History, Inquiry, Job, JobKind, Ledger, Lost, Node,
+    NodeReport, Notice, Origin, Refusable, Seen, Shell, Source, Start, Stop, Systemd,
 };
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -14,8 +14,10 @@ pub fn ms(count: u64) -> Time {
     Time::from_millis(count)
 }
 
+/// A name without a type is a service's.
 pub fn name(stem: &str) -> UnitName {
-    format!("{stem}.service").parse().unwrap()
+    let suffix = if stem.contains('.') { "" } else { ".service" };
+    format!("{stem}{suffix}").parse().unwrap()
 }
 
 #[derive(Default)]
@@ -26,6 +28,7 @@ pub struct Rig {
     aside: BTreeSet<UnitName>,
     sequence: u64,
     pub wake_at: Option<Time>,
+    pub helpers: Option<Helpers>,
 }
 
 #[derive(Default)]
@@ -45,6 +48,15 @@ pub struct Machine {
     pub trials: usize,
     /// Inspections of a running unit that asked for its restarts and its timestamp.
     pub full_inspections: usize,
+    /// What the agent has had systemd do, such as `stop web.service`.
+    pub log: Vec<String>,
+    pub reloads: usize,
+    /// For a unit, the machine's own that stops with it.
+    pub dependents: BTreeMap<UnitName, UnitName>,
+    /// What systemd keeps in memory even when it has stopped.
+    pub referred_to: BTreeSet<UnitName>,
+    pub before_agent: BTreeSet<UnitName>,
+    pub no_room_to_spare: bool,
     ledger: BTreeMap<UnitName, Ledger>,
     files: BTreeSet<UnitName>,
     units: BTreeMap<UnitName, Seen>,
@@ -60,7 +72,13 @@ impl Rig {
     }
 
     pub fn launch_with(&mut self, stem: &str, rules: &str, change: impl FnOnce(&mut Assignment)) {
-        let text = UnitText::stored(format!("[Service]\nExecStart=/bin/a\n[X-Fleet]\n{rules}\n"));
+        let text = format!("[Service]\nExecStart=/bin/a\n[X-Fleet]\n{rules}\n");
+        self.send(stem, &text, change);
+    }
+
+    /// Assigns a launched, movable unit with this text.
+    pub fn send(&mut self, stem: &str, text: &str, change: impl FnOnce(&mut Assignment)) {
+        let text = UnitText::stored(text);
         let mut assignment = Assignment {
             unit: Unit::new(text, State::Launched, self.sequence + 1),
             movable: true,
@@ -75,7 +93,11 @@ impl Rig {
     }
 
     pub fn withdraw(&mut self, stem: &str) {
-        self.assignments.get_mut(&name(stem)).unwrap().withdrawn = Some(Cause::Drained);
+        self.edit(stem, |it| it.withdrawn = Some(Cause::Drained));
+    }
+
+    pub fn edit(&mut self, stem: &str, change: impl FnOnce(&mut Assignment)) {
+        change(self.assignments.get_mut(&name(stem)).unwrap());
         self.assign();
     }
 
@@ -87,6 +109,7 @@ impl Rig {
 
     pub fn restart_agent(&mut self) {
         let node = Node::recover(self.machine.snapshot.clone(), self.machine.ledger.clone());
+        let node = self.helpers.into_iter().fold(node, Node::with_helpers);
         self.driver = Driver::new(node, self.machine.now);
         self.assign();
     }
@@ -116,6 +139,17 @@ impl Rig {
         panic!("the driver never rests");
     }
 
+    /// Takes this many turns, due or not, and reports after each.
+    pub fn take_turns(&mut self, count: usize) {
+        for _ in 0..count {
+            self.machine.now += ms(500);
+            for notice in self.machine.drain_signals() {
+                self.driver.notice(notice, self.machine.now);
+            }
+            self.wake_at = self.driver.turn(&mut self.machine);
+        }
+    }
+
     /// The service ends, and awaits a restart.
     pub fn end(&mut self, stem: &str, failure: Option<&str>) {
         let now = self.machine.now;
@@ -138,6 +172,21 @@ impl Rig {
     pub fn begin_job(&mut self, stem: &str) {
         let (id, kind) = (1_000, JobKind::Start);
         self.machine.enter(&name(stem), "activating").job = Some(Job { id, kind });
+    }
+
+    pub fn end_job(&mut self, stem: &str) {
+        self.machine.enter(&name(stem), "inactive").job = None;
+    }
+
+    /// Something else starts the unit.
+    pub fn activate(&mut self, stem: &str) {
+        self.machine.enter(&name(stem), "active");
+    }
+
+    /// Takes the log.
+    pub fn actions(&mut self) -> String {
+        self.machine.log.dedup();
+        std::mem::take(&mut self.machine.log).join(", ")
     }
 
     /// The fence has stopped the unit, and the agent has the first signal before any other.
@@ -304,17 +353,57 @@ impl Systemd for Machine {
     }
 
     fn start(&mut self, starts: &[Start]) -> Vec<Refusable<u32>> {
-        starts
-            .iter()
-            .map(|it| self.job(&it.name, "active"))
-            .collect()
+        let start = |Start { name, .. }: &Start| {
+            self.log.push(format!("start {name}"));
+            self.job(name, "active")
+        };
+        starts.iter().map(start).collect()
     }
 
     fn stop(&mut self, stops: &[Stop]) -> Vec<Refusable<u32>> {
-        stops
-            .iter()
-            .map(|it| self.job(&it.name, "inactive"))
-            .collect()
+        let stop = |Stop { name, .. }: &Stop| {
+            self.log.push(format!("stop {name}"));
+            if let Some(dependent) = self.dependents.get(name).cloned() {
+                self.enter(&dependent, "inactive");
+            }
+            self.job(name, "inactive")
+        };
+        stops.iter().map(stop).collect()
+    }
+
+    fn dependents(&mut self, names: &[UnitName]) -> Result<Vec<Dependents>, Lost> {
+        let runs = |name: &UnitName| self.units.get(name).is_some_and(Seen::is_busy);
+        let answer = |name: &UnitName| {
+            let all = Vec::from_iter(self.dependents.get(name).cloned());
+            let is_trigger = |it: &UnitName| ["socket", "timer", "path"].contains(&it.kind());
+            let mut triggers = self.files.iter().filter(|it| is_trigger(it) && *it != name);
+            Dependents {
+                running: all.iter().filter(|it| runs(it)).cloned().collect(),
+                triggered: triggers.any(|it| it.stem() == name.stem()),
+                all,
+            }
+        };
+        Ok(names.iter().map(answer).collect())
+    }
+
+    fn defer(&mut self, name: &UnitName, _: &[UnitName]) -> Refusable<()> {
+        self.log.push(format!("defer {name}"));
+        Ok(Ok(()))
+    }
+
+    fn resume(&mut self, name: &UnitName) -> Result<(), Lost> {
+        self.log.push(format!("resume {name}"));
+        Ok(())
+    }
+
+    fn has_in_memory(&mut self, names: &[&UnitName]) -> Result<Vec<bool>, Lost> {
+        let runs = |name: &UnitName| self.units.get(name).is_some_and(Seen::is_busy);
+        let is_kept = |name: &&UnitName| self.referred_to.contains(*name) || runs(name);
+        Ok(names.iter().map(is_kept).collect())
+    }
+
+    fn ordered_before_agent(&mut self) -> Result<BTreeSet<UnitName>, Lost> {
+        Ok(self.before_agent.clone())
     }
 
     fn reset_failed(&mut self, _: &[UnitName]) -> Result<(), Lost> {
@@ -322,6 +411,7 @@ impl Systemd for Machine {
     }
 
     fn reload(&mut self) -> Refusable<()> {
+        self.reloads += 1;
         self.files = self.snapshot.iter().map(|it| it.name.clone()).collect();
         Ok(Ok(()))
     }
@@ -369,12 +459,27 @@ impl Disk for Machine {
         self.files.extend(entries.iter().map(|it| it.name.clone()));
     }
 
+    fn swap_files(&mut self, swaps: &[(&Entry, Option<&Entry>)]) -> bool {
+        for (old, _) in swaps.iter().filter(|(_, new)| new.is_none()) {
+            self.files.remove(&old.name);
+        }
+        true
+    }
+
+    fn reserve_room(&mut self, _: &[&Entry]) -> Result<(), String> {
+        unless(self.no_room_to_spare)
+    }
+
+    fn set_last_run(&mut self, timer: &UnitName, _: u64) {
+        self.log.push(format!("stamp {timer}"));
+    }
+
     fn unlink(&mut self, _: &UnitName) -> Result<(), String> {
         Ok(())
     }
 
     fn try_writing(&mut self) -> Result<(), String> {
         self.trials += 1;
-        unless(self.disk_is_full || self.run_is_full)
+        unless(self.disk_is_full || self.run_is_full || self.no_room_to_spare)
     }
 }

@@ -13,7 +13,7 @@ fn put(root: &Path, directory: &str, name: &str, text: &str) -> PathBuf {
 fn format_1_opens_whole() {
     for page in include_str!("format-1.jsonl").lines() {
         let root = tempfile::tempdir().unwrap();
-        put(root.path(), DIRECTORY, "web.service", page);
+        put(root.path(), LEDGER_DIR, "web.service", page);
         let (_, ledgers) = LedgerFiles::open(root.path()).unwrap();
         let read = serde_json::to_value(ledgers).unwrap();
         let page: Value = serde_json::from_str(page).unwrap();
@@ -24,7 +24,7 @@ fn format_1_opens_whole() {
 #[test]
 fn a_newer_format_is_refused_and_left_alone() {
     let (root, newer) = (tempfile::tempdir().unwrap(), r#"{"format":2,"steps":[]}"#);
-    let page = put(root.path(), DIRECTORY, "web.service", newer);
+    let page = put(root.path(), LEDGER_DIR, "web.service", newer);
     let gate = put(root.path(), STOPPING_DIR, "web.service", "");
     let error = LedgerFiles::open(root.path()).err().unwrap().to_string();
     assert!(error.contains("web.service has the newer format 2"));

@@ -1,0 +1,94 @@
+//! What the agent's own stop takes down, and bringing that back.
+//!
+//! systemd is asked just before the stop, since only it knows the implicit dependencies and the
+//! machine's own units. The answer goes into the ledger of the unit that stops. A launched fleet
+//! unit among them then notes [`Run::Displaced`], and comes back by itself. This module starts the
+//! others.
+
+use super::keep::launched;
+use super::observed::{Fallen, Ledger, Run};
+use super::unit::{Case, Next};
+use fleet_model::readiness::Role;
+use fleet_model::{Assignment, UnitName};
+use std::collections::BTreeMap;
+
+/// The ledger's list, with what a stop would take down now.
+pub(super) fn taken_down(case: &Case, ledger: &Ledger) -> BTreeMap<UnitName, Fallen> {
+    let mut all = ledger.took_down.clone();
+    let answer = case
+        .local
+        .memo
+        .dependents
+        .iter()
+        .filter(|_| case.seen.is_busy());
+    for name in answer.flat_map(|it| &it.running) {
+        all.entry(name.clone())
+            .or_insert_with(|| why_it_runs(case, name));
+    }
+    all
+}
+
+fn why_it_runs(case: &Case, name: &UnitName) -> Fallen {
+    let units = &case.node.units;
+    // A connection's service, or a handler, cannot take up where it left off.
+    let of_template = || name.template().is_some_and(|it| units.contains_key(&it));
+    match units.get(name).map(|local| local.ledger.as_ref()) {
+        Some(Some(its)) if its.start == 0 && its.run == Run::Rest && !its.closed => {
+            Fallen::PulledIn { stop: its.stop }
+        }
+        None if !of_template() => Fallen::Foreign,
+        _ => Fallen::Launched,
+    }
+}
+
+/// Whether the unit runs only because something pulled it in, and nothing would do so again.
+pub(super) fn is_pulled_in(case: &Case, ledger: &Ledger) -> bool {
+    let lasts = case.local.nature().is_some_and(|it| it.role != Role::Job);
+    lasts
+        && ledger.start == 0
+        && case.seen.is_up()
+        && !case.name.is_template()
+        && case.links.triggers_of(case.name).is_empty()
+}
+
+/// Starts what fell with the unit, once the unit is back.
+pub(super) fn bring_back(case: &Case, assignment: &Assignment, ledger: &Ledger) -> Option<Next> {
+    if ledger.took_down.is_empty() || ledger.deferring || ledger.run != Run::Rest {
+        return None;
+    }
+    let has_run = case.local.nature().is_some_and(|it| it.role == Role::Job)
+        && !case.seen.is_busy()
+        && !case.seen.has_failed();
+    let is_back = ledger.start == assignment.unit.start && (case.seen.is_up() || has_run);
+    if launched(assignment) && !is_back {
+        return None;
+    }
+    let fallen = ledger.took_down.iter();
+    let names = fallen.filter(|(name, why)| needs_a_start(case, name, **why));
+    let names = Vec::from_iter(names.map(|(name, _)| name.clone()));
+    if names.is_empty() || case.local.memo.brought_back {
+        return Some(Next::record(Ledger {
+            took_down: BTreeMap::new(),
+            ..ledger.clone()
+        }));
+    }
+    let is_changing = |it| case.links.start_waits_for(it).is_some();
+    (!names.iter().any(is_changing)).then(|| Next::BringBack(names.clone()))
+}
+
+fn needs_a_start(case: &Case, name: &UnitName, why: Fallen) -> bool {
+    let local = case.node.units.get(name);
+    let is_stuck = || {
+        case.links
+            .start_waits_for(name)
+            .is_some_and(|(_, stuck)| stuck)
+    };
+    match (why, local.and_then(|local| local.wanted())) {
+        (Fallen::Foreign, _) => local.is_none(),
+        // A new version raises both counters, so only a request to stop leaves that one ahead.
+        (Fallen::PulledIn { stop }, Some((it, _))) => {
+            !launched(it) && it.unit.stop <= stop.max(it.unit.start) && !is_stuck()
+        }
+        _ => false,
+    }
+}

@@ -1,0 +1,69 @@
+//! A planned change lets a running job finish: the unit's own, one that would stop with it, and,
+//! in a move, any in its group. Each gets its own `FinishSec=`.
+
+use super::change::{Change, End};
+use super::local::Local;
+use super::observed::{JobKind, Ledger};
+use super::unit::{Case, Next};
+use fleet_model::readiness::ActiveState;
+use fleet_model::{Finish, Progress, Step, UnitName};
+use std::time::Duration;
+
+/// The next step of the wait, unless it is over.
+pub(super) fn wait(case: &Case, ledger: &Ledger, change: Change) -> Option<Next> {
+    let note = |waits_since, cut| {
+        Some(Next::record(Ledger {
+            waits_since,
+            cut,
+            ..ledger.clone()
+        }))
+    };
+    let limit_of = |name: &UnitName| limit(name, case.node.units.get(name)?, change);
+    let dependents = case.local.memo.dependents.iter().flat_map(|it| &it.running);
+    let stopped = dependents.chain([case.name]).filter_map(limit_of).max();
+    let ends_late = |it: &super::nature::Nature| it.row().end(change) != End::StopBeforeItsUnit;
+    let in_group = (change == Change::Move && case.local.nature().is_some_and(ends_late))
+        .then(|| case.links.leaves_with_job(case.name).and_then(limit_of));
+    match (stopped.max(in_group.flatten()), ledger.waits_since) {
+        (None, None) => None,
+        (None, Some(_)) => note(None, false),
+        (Some(_), None) => note(Some(case.now), false),
+        (Some(limit), Some(since)) if case.now < since + limit => Some(Next::Rest(
+            Progress::Working(Step::Stopping),
+            Some(since + limit),
+        )),
+        (Some(_), since) if stopped.is_some() && !ledger.cut => note(since, true),
+        (Some(_), Some(_)) => None,
+    }
+}
+
+/// How long the change waits for this unit, if it is a job that is running.
+pub(super) fn limit(name: &UnitName, local: &Local, change: Change) -> Option<Duration> {
+    let (seen, held) = (local.seen.as_ref()?, local.held.as_ref()?);
+    // An update runs the new version for a start that is still queued. A move would lose it.
+    let is_queued = change == Change::Move && seen.has_job(JobKind::Start);
+    let runs = match name.is_template() {
+        true => seen.is_up(),
+        false => (seen.state == ActiveState::Activating || is_queued) && !seen.awaits_restart,
+    };
+    let deferred = local.ledger.as_ref()?.deferring && !seen.state.is_running();
+    // The newest word counts, so that an operator can shorten the wait.
+    let newest = local.assignment.as_ref().map_or(held, |(_, files)| files);
+    let waits = held.nature.row().end(change) == End::StopAfterItsRun;
+    (waits && runs && !deferred).then_some(newest.nature.finish_time)
+}
+
+/// What the unit's status says of all this.
+pub(super) fn state(local: &Local) -> Option<Finish> {
+    match &local.ledger {
+        Some(ledger) if ledger.waits_since.is_some() => Some(Finish::Waiting),
+        Some(ledger) => {
+            // The cut of an earlier update says nothing of the change that is now under way.
+            let is_current = local
+                .wanted()
+                .is_some_and(|(_, it)| it.version == ledger.version);
+            (ledger.cut && (ledger.closed || is_current)).then_some(Finish::Cut)
+        }
+        None => local.memo.left_cut.then_some(Finish::Cut),
+    }
+}

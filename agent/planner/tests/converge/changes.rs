@@ -1,0 +1,109 @@
+//! What an update costs, and what it waits for.
+
+use crate::rig::{Rig, name};
+use fleet_model::{Finish, RulesVersion, State};
+
+const V2: &str = "[Service]\nNice=1";
+
+fn with_web() -> Rig {
+    let mut rig = Rig::default();
+    rig.launch("web", "");
+    rig.pass(10_000);
+    rig.actions();
+    rig
+}
+
+#[test]
+fn only_a_unit_that_systemd_keeps_in_memory_costs_a_reload() {
+    for (is_kept, reloads) in [(false, 0), (true, 2)] {
+        let mut rig = with_web();
+        rig.machine.referred_to.extend(is_kept.then(|| name("web")));
+        rig.launch("web", V2);
+        rig.pass(10_000);
+        rig.withdraw("web");
+        rig.pass(100);
+        assert!(rig.has_released("web"));
+        assert_eq!(rig.machine.reloads, reloads);
+    }
+}
+
+#[test]
+fn the_old_version_runs_until_there_is_room_for_the_new_one() {
+    let mut rig = with_web();
+    rig.machine.no_room_to_spare = true;
+    rig.launch("web", V2);
+    rig.pass(60_000);
+    assert_eq!(rig.actions(), "");
+    rig.machine.no_room_to_spare = false;
+    rig.pass(20_000);
+    assert_eq!(rig.actions(), "stop web.service, start web.service");
+}
+
+#[test]
+fn a_dependent_comes_back_and_starts_are_resumed_wherever_the_agent_dies() {
+    for turns in 0..25 {
+        let mut rig = with_web();
+        rig.machine.dependents.insert(name("web"), name("own"));
+        rig.activate("own");
+        rig.send("web.timer", "[Timer]\nOnActiveSec=1", |_| {});
+        rig.pass(1_000);
+        rig.actions();
+
+        rig.launch("web", V2);
+        rig.take_turns(turns);
+        rig.restart_agent();
+        rig.pass(10_000);
+
+        let actions = rig.actions();
+        let end = "stop web.service, resume web.service, start web.service, start own.service";
+        let jobs = actions.replace("defer web.service, ", "");
+        let jobs = jobs.replace("resume web.service, resume", "resume");
+        assert!(
+            actions.starts_with("defer") && jobs == end,
+            "{turns}: {actions}"
+        );
+    }
+}
+
+#[test]
+fn a_new_agent_cuts_a_job_when_the_first_would_have() {
+    let mut rig = Rig::default();
+    let job = "FinishSec=60\n[Service]\nType=oneshot";
+    rig.launch_with("job", job, |it| {
+        (it.unit.desired, it.unit.extras.rules) = (State::Loaded, RulesVersion::LATEST);
+    });
+    rig.pass(100);
+    rig.begin_job("job");
+    rig.pass(100);
+
+    rig.withdraw("job");
+    rig.pass(30_000);
+    rig.restart_agent();
+    rig.pass(29_900);
+    assert_eq!(rig.actions(), "");
+    rig.pass(200);
+    assert_eq!(rig.actions(), "stop job.service");
+    assert_eq!(
+        rig.last().report.parting[&name("job")].finish,
+        Some(Finish::Cut)
+    );
+}
+
+#[test]
+fn a_service_that_starts_before_the_agent_is_not_also_ordered_after_it() {
+    let mut rig = Rig::default();
+    rig.machine.before_agent = ["network.target", "named"].map(name).into();
+    rig.launch("vpn", "[Unit]\nBefore=network.target\nAfter=keys.service");
+    rig.launch("setup", "[Unit]\nBefore=data.mount");
+    rig.send("data.mount", "[Mount]\nWhere=/data", |_| {});
+    for stem in ["keys", "named", "usual"] {
+        rig.launch(stem, "");
+    }
+    rig.pass(10_000);
+    let entries = rig.machine.snapshot.iter();
+    let after = entries.filter(|it| it.drop_ins.values().any(|it| it.contains("After=fleet")));
+    assert_eq!(
+        Vec::from_iter(after.map(|it| it.name.as_str())),
+        ["usual.service"]
+    );
+}
