@@ -10,6 +10,7 @@ mod requests;
 mod rig;
 mod simulated;
 mod table;
+mod updates;
 
 use std::process::ExitCode;
 use std::time::Instant;
@@ -18,8 +19,9 @@ use table::Row;
 
 type Measure = fn() -> Vec<Row>;
 
-const MEASURES: [(&str, Measure); 10] = [
+const MEASURES: [(&str, Measure); 11] = [
     ("start", machine::start),
+    ("update", updates::update),
     ("cluster-start", cluster::start),
     ("burst", cluster::burst),
     ("idle", cluster::idle),

@@ -1,5 +1,6 @@
 //! Several machines on one etcd.
 
+mod boot_order;
 pub mod evidence;
 mod failover;
 mod fencing;

@@ -2,9 +2,11 @@
 
 mod agent;
 mod boot;
+mod causes;
 mod commands;
 mod crashes;
 mod dependencies;
+mod dependents;
 mod disk;
 mod files;
 mod identity;
@@ -14,9 +16,11 @@ mod late_var;
 mod namesakes;
 mod pending;
 mod real_boot;
+mod reloads;
 mod requests;
 mod soft_reboot;
 mod stops;
+mod triggers;
 
 use fleet_lab::{Host, Lab, quote, wait_eq, wait_until};
 

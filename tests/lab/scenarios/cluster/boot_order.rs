@@ -1,0 +1,90 @@
+//! The drop-in of a unit that can move makes no ordering cycle, and its gate fails no other unit.
+
+use fleet_lab::{Lab, scenarios, wait_eq};
+
+scenarios![
+    #[main]
+    early_services_make_no_ordering_cycle,
+    #[main]
+    a_gate_does_not_fail_a_unit_of_the_machines_own,
+];
+
+const SLEEPER: &str = "[Service]\nExecStart=/bin/sleep infinity\n";
+const ENABLED: &str = "[Install]\nWantedBy=multi-user.target\n";
+
+fn early_services_make_no_ordering_cycle(lab: &Lab) {
+    let cluster = lab.cluster(1);
+    let [a] = cluster.hosts();
+    let net = "[Unit]\nWants=network.target\nBefore=network.target\nAfter=named.service\n";
+    a.put(
+        "/etc/systemd/system/net.service",
+        format!("{net}{SLEEPER}{ENABLED}"),
+    )
+    .run("systemctl daemon-reload; systemctl enable --now net");
+    let units = [
+        ("vpn", "Before=network.target\nAfter=keys.service"),
+        ("keys", ""),
+        ("indirect", "Before=net.service"),
+        ("named", ""),
+        (
+            "fenced",
+            "Before=network-pre.target\n[X-Fleet]\nFailover=fenced",
+        ),
+        ("usual", "Before=multi-user.target"),
+    ];
+    for (stem, more) in units {
+        let text = format!("{SLEEPER}ExecStop=/bin/touch /root/%N.stopped\n[Unit]\n{more}\n");
+        a.put(&format!("{stem}.service"), text);
+    }
+    a.run("fleetctl start *.service");
+    assert!(
+        a.property("usual.service", "After")
+            .contains("fleet.service")
+    );
+
+    a.reboot();
+
+    for (stem, _) in units {
+        assert!(a.exists(&format!("{stem}.stopped")), "{stem} lost its stop");
+        a.wait_active(&format!("{stem}.service"));
+    }
+    assert_eq!(a.out("journalctl -o cat | grep 'ordering cycle'"), "");
+}
+
+fn a_gate_does_not_fail_a_unit_of_the_machines_own(lab: &Lab) {
+    let cluster = lab.cluster(1);
+    let [a] = cluster.hosts();
+    let needed = |version| {
+        format!(
+            "[Unit]\nBefore=own.service\n{SLEEPER}Environment=V={version}\n\
+             [Install]\nRequiredBy=own.service\n"
+        )
+    };
+    a.put(
+        "/etc/systemd/system/own.service",
+        format!("{SLEEPER}{ENABLED}"),
+    )
+    .put("needed.service", needed(1));
+    a.run("systemctl enable --now own; fleetctl start needed");
+    let is_required = || {
+        a.property("own.service", "Requires")
+            .contains("needed.service")
+    };
+    assert!(is_required());
+
+    a.power_cut();
+    cluster.etcd.freeze();
+    a.boot().wait_active("own.service");
+    let run = a.invocation_id("own.service");
+    assert!(!a.is_active("needed.service"));
+
+    cluster.etcd.thaw();
+    a.wait_active("needed.service");
+    wait_eq("that it is required", true, is_required);
+
+    a.put("needed.service", needed(2));
+    a.run("fleetctl start --replace needed; fleetctl destroy needed");
+    a.wait_property("needed.service", "LoadState", "not-found");
+    assert!(a.is_active("own.service"));
+    assert_eq!(a.invocation_id("own.service"), run);
+}

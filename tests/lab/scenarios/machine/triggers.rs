@@ -1,0 +1,221 @@
+//! A socket, path or timer and its service change as one.
+
+use super::{Machine, awake_host};
+use fleet_lab::{Host, Lab, scenarios, wait_eq, wait_until};
+
+scenarios![
+    #[main]
+    a_busy_socket_loses_no_connection_to_an_update,
+    #[main]
+    a_socket_with_a_service_for_each_connection_refuses_none_in_an_update,
+    #[main]
+    a_busy_path_unit_outlives_updates,
+    #[main]
+    a_changed_socket_takes_effect,
+    a_socket_outlives_a_version_that_cannot_start,
+    a_socket_that_came_before_its_service_starts_when_that_arrives,
+    connections_wait_while_the_agent_dies_in_an_update,
+];
+
+/// Answers each connection with its version. Like any good server, it ends only between two.
+const SERVER: &str = r#"
+    $SIG{TERM} = sub { $end = 1 };
+    open(S, "+<&=3") or die; vec($in, 3, 1) = 1;
+    until ($end) {
+        select($ready = $in, undef, undef, 0.05) > 0 and accept(C, S) or next;
+        <C>; print C "HTTP/1.0 200 OK\r\n\r\n$ENV{V}\n"; 1 while <C> =~ /\S/; close C;
+    }"#;
+const SOCKET: &str = "[Socket]\nListenStream=127.0.0.1:7000\n";
+
+fn server(version: u32, more: &str) -> String {
+    format!(
+        "[Service]\nEnvironment=V={version}\nExecStart=/usr/bin/perl /root/server.pl\n{more}\n\
+         [X-Fleet]\nReadySec=0\n"
+    )
+}
+
+fn host_with_socket(lab: &Lab, service: &str) -> Host {
+    let host = awake_host(lab);
+    host.put("server.pl", SERVER)
+        .put("site/echo.socket", SOCKET)
+        .put("site/echo.service", service);
+    host.run("fleetctl apply site");
+    host
+}
+
+/// Notes each answer, or `lost`, in the diary `traffic`.
+fn begin_traffic(host: &Host) {
+    host.run(
+        "systemd-run -q --unit=traffic sh -c \
+         'while :; do curl -fsm 50 127.0.0.1:7000 || echo lost; sleep 0.01; done >>/root/traffic.diary'",
+    );
+    wait_for_answer(host, 1);
+}
+
+fn wait_for_answer(host: &Host, version: u32) {
+    wait_until(&format!("version {version} answers"), || {
+        host.diary("traffic").ends_with(&version.to_string())
+    });
+}
+
+fn answers(host: &Host) -> String {
+    host.out("uniq traffic.diary | xargs")
+}
+
+fn a_busy_socket_loses_no_connection_to_an_update(lab: &Lab) {
+    let needs_db = "ExecStopPost=/bin/sleep 0.2\n[Unit]\nRequires=db.service\nAfter=db.service";
+    let db = |version| {
+        format!(
+            "{}Environment=V={version}\n[X-Fleet]\nReadySec=0\n",
+            super::SLEEPER
+        )
+    };
+    let host = awake_host(lab);
+    host.put("server.pl", SERVER)
+        .put("site/echo.socket", SOCKET)
+        .put("site/db.service", db(1))
+        .put("site/echo.service", server(1, needs_db));
+    host.run("fleetctl apply site");
+    let socket = host.invocation_id("echo.socket");
+    begin_traffic(&host);
+
+    // More updates than the service's start limit allows.
+    for version in 2..=7 {
+        host.put("site/echo.service", server(version, needs_db));
+        host.run("fleetctl apply site");
+        wait_for_answer(&host, version);
+    }
+    let run = host.invocation_id("echo.service");
+    host.put("site/db.service", db(2))
+        .run("fleetctl apply site");
+    wait_until("the service is back after its dependency's update", || {
+        host.is_active("echo.service") && host.invocation_id("echo.service") != run
+    });
+    host.put(
+        "site/echo.socket",
+        format!("[Unit]\nDescription=Echo\n{SOCKET}"),
+    )
+    .put("site/echo.service", server(8, needs_db));
+    host.run("fleetctl apply site");
+    wait_for_answer(&host, 8);
+
+    assert_eq!(answers(&host), "1 2 3 4 5 6 7 8");
+    assert_eq!(host.property("echo.socket", "Description"), "Echo");
+    assert_eq!(host.invocation_id("echo.socket"), socket);
+    wait_eq("what is left of the updates", "", || {
+        host.out(
+            "systemctl list-units --all --no-legend 'fleet-defer-*' 'fleet-lease*' | grep -v dead",
+        )
+    });
+}
+
+fn a_socket_with_a_service_for_each_connection_refuses_none_in_an_update(lab: &Lab) {
+    let each = |version| {
+        format!(
+            "[Service]\nType=oneshot\nStandardInput=socket\nExecStart=/bin/sh -c \
+             'sed \"/^.$/q\" >/dev/null; printf \"HTTP/1.0 200 OK\\\\n\\\\n{version}\\\\n\"'\n"
+        )
+    };
+    let host = awake_host(lab);
+    host.put("site/echo.socket", format!("{SOCKET}Accept=yes\n"))
+        .put("site/echo@.service", each(1));
+    host.run("fleetctl apply site");
+    begin_traffic(&host);
+    for version in 2..=4 {
+        host.put("site/echo@.service", each(version));
+        host.run("fleetctl apply site");
+        wait_for_answer(&host, version);
+    }
+    assert_eq!(answers(&host), "1 2 3 4");
+}
+
+fn a_busy_path_unit_outlives_updates(lab: &Lab) {
+    let job = |version| {
+        format!(
+            "[Unit]\nStartLimitIntervalSec=0\n[Service]\nType=oneshot\nExecStart=/bin/sh -c \
+             'echo begin{version} >>/root/spool.diary; sleep 0.3; echo end{version} >>/root/spool.diary'\n"
+        )
+    };
+    let host = awake_host(lab);
+    // Nothing empties it, so the path unit starts the job again as soon as that ends.
+    host.put("/run/spool/work", "")
+        .put("site/spool.path", "[Path]\nDirectoryNotEmpty=/run/spool\n")
+        .put("site/spool.service", job(1));
+    host.run("fleetctl apply site");
+    let path = host.invocation_id("spool.path");
+    for version in 2..=4 {
+        host.put("site/spool.service", job(version));
+        host.run("fleetctl apply site");
+        wait_until("the new version has run", || {
+            host.diary("spool").contains(&format!("end{version}"))
+        });
+    }
+    assert_eq!(host.invocation_id("spool.path"), path);
+    let diary = host.diary("spool");
+    let words = Vec::from_iter(diary.split(' '));
+    for run in words.chunks_exact(2) {
+        assert_eq!(run[0].replace("begin", "end"), run[1], "{diary}");
+    }
+}
+
+fn a_changed_socket_takes_effect(lab: &Lab) {
+    let host = host_with_socket(lab, &server(1, ""));
+    let answer_on = |port: u32| host.out(format!("curl -sm 30 127.0.0.1:{port}"));
+    assert_eq!(answer_on(7000), "1");
+
+    host.put("site/echo.socket", SOCKET.replace("7000", "7001"));
+    host.run("fleetctl apply site");
+    assert_eq!((answer_on(7000), answer_on(7001)), ("".into(), "1".into()));
+
+    // Its other socket keeps the service busy, and it is launched.
+    let second = |port| format!("[Socket]\nListenFIFO=/run/{port}\nService=echo.service\n");
+    host.put("second.socket", second(1))
+        .run("fleetctl start echo.service; fleetctl start second.socket");
+    host.run("echo >/run/1");
+    host.put("second.socket", second(2))
+        .run("fleetctl start --replace second.socket");
+    host.wait_active("echo.service");
+    host.run("ls -l /proc/$(systemctl show -P MainPID echo.service)/fd | grep /run/2");
+    assert!(host.is_active("echo.socket") && host.is_active("second.socket"));
+}
+
+fn a_socket_outlives_a_version_that_cannot_start(lab: &Lab) {
+    let host = host_with_socket(lab, &server(1, ""));
+    begin_traffic(&host);
+
+    host.put("echo.service", server(2, "ExecStartPre=/bin/false"));
+    host.try_run("fleetctl load --replace echo.service");
+    host.wait_property("echo.socket", "ActiveState", "failed");
+    host.put("echo.service", server(3, ""));
+    host.run("fleetctl load --replace echo.service");
+
+    wait_for_answer(&host, 3);
+}
+
+fn connections_wait_while_the_agent_dies_in_an_update(lab: &Lab) {
+    let slow_stop = format!("ExecStopPost=/bin/sh -c '{}'", super::WHILE_HELD);
+    let host = host_with_socket(lab, &server(1, &slow_stop));
+    begin_traffic(&host);
+
+    host.hold("echo");
+    host.put("echo.service", server(2, ""));
+    host.run("fleetctl load --no-block --replace echo.service");
+    host.wait_property("echo.service", "SubState", "stop-post");
+    host.run("systemctl kill --signal=STOP fleet.service");
+    host.release("echo");
+    host.wait_inactive("echo.service");
+    host.wait_for("systemctl list-jobs --no-legend echo.service | grep waiting");
+    host.run("systemctl daemon-reload; systemctl kill --signal=KILL fleet.service");
+
+    wait_for_answer(&host, 2);
+    assert_eq!(answers(&host), "1 2");
+}
+
+fn a_socket_that_came_before_its_service_starts_when_that_arrives(lab: &Lab) {
+    let host = awake_host(lab);
+    host.put("echo.socket", SOCKET)
+        .put("echo.service", server(1, ""));
+    host.fails("fleetctl start echo.socket");
+    host.run("fleetctl load echo.service");
+    host.wait_active("echo.socket");
+}
