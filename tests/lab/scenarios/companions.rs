@@ -1,12 +1,15 @@
 //! Slices and handlers are loaded wherever their users run, and a mount waits beside its automount.
 
-use fleet_lab::{Host, Lab, holds_for, scenarios, secs, wait_eq, wait_until};
+use fleet_lab::{Host, Lab, holds_for, previous_package, scenarios, secs, wait_eq, wait_until};
 
 scenarios![
     #[main]
     companions_follow_their_users_through_a_scale_a_drain_and_a_failover,
+    companions_that_come_later_reach_users_that_were_started_by_hand,
     a_oneshot_that_is_only_a_handler_runs_for_failures_alone,
     a_mount_is_only_loaded_beside_its_automount,
+    #[long]
+    a_slice_of_the_previous_release_spreads_with_nothing_restarted,
 ];
 
 const SLICE: &str = "[Slice]\nTasksMax=100\n[X-Fleet]\nReadySec=0\n";
@@ -62,6 +65,26 @@ fn companions_follow_their_users_through_a_scale_a_drain_and_a_failover(lab: &La
     assert_kill_alerts(a, "web@1.service", "alert@web-1.service");
 }
 
+fn companions_that_come_later_reach_users_that_were_started_by_hand(lab: &Lab) {
+    let cluster = lab.cluster(2);
+    let [a, b] = cluster.hosts();
+    a.put("shop.slice", SLICE).put("alert@.service", ALERT);
+    a.put("web.service", user("alert@%N.service", "Global=true"));
+    a.run("fleetctl start web.service");
+    let runs = || [a, b].map(|host| host.invocation_id("web.service"));
+    let before = runs();
+
+    a.run("fleetctl submit alert@.service && fleetctl start shop.slice");
+    assert_eq!([a, b].map(is_limited), [true, true]);
+    a.run("fleetctl health");
+    a.run("fleetctl explain shop.slice").says("a unit there");
+
+    a.run("fleetctl destroy shop.slice");
+    assert_eq!([a, b].map(is_limited), [false, false]);
+    assert_eq!(runs(), before);
+    assert_kill_alerts(b, "web.service", "alert@web.service");
+}
+
 fn a_oneshot_that_is_only_a_handler_runs_for_failures_alone(lab: &Lab) {
     let a = lab.host("a");
     a.put("shop/alert.service", ALERT);
@@ -96,4 +119,33 @@ fn a_mount_is_only_loaded_beside_its_automount(lab: &Lab) {
 
     assert!(a.is_loaded("srv-share.mount") && a.is_loaded("srv-share.automount"));
     assert!(cluster.running("srv-share.mount").is_empty());
+}
+
+fn a_slice_of_the_previous_release_spreads_with_nothing_restarted(lab: &Lab) {
+    let image = lab.image().with_package(&previous_package());
+    let cluster = lab.cluster_of(&image, &lab.etcd(), 2, |_| "agent_ttl=30s".into());
+    let [a, b] = cluster.hosts();
+    a.put("shop/shop.slice", SLICE)
+        .put("shop/alert.service", ALERT);
+    a.put("shop/web@.service", user("alert.service", "Instances=2"));
+    a.run("fleetctl apply shop");
+    let runs = || {
+        let run = |unit| cluster.host_of(unit).invocation_id(unit);
+        (
+            ["web@1.service", "web@2.service"].map(run),
+            [a, b].map(alerts),
+        )
+    };
+    let before = runs();
+
+    a.install_fleet();
+    holds_for(secs(2), "one machine has the slice", || {
+        is_limited(a) != is_limited(b)
+    });
+    b.install_fleet();
+
+    wait_until("both have the slice", || is_limited(a) && is_limited(b));
+    a.wait_for("fleetctl health");
+    assert!(a.is_loaded("alert.service") && b.is_loaded("alert.service"));
+    assert_eq!(runs(), before);
 }

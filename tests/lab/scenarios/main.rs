@@ -8,6 +8,7 @@ mod deploy;
 mod etcd;
 mod formats;
 mod health;
+mod jobs;
 mod lab;
 mod machine;
 mod migration;

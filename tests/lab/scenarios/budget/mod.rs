@@ -1,6 +1,7 @@
 //! A planned change does no harm (P9), and only a version's own failure condemns it.
 
 mod blame;
+mod falls;
 mod pace;
 
 use fleet_lab::{Cluster, Host, Lab, wait_eq};
