@@ -22,5 +22,7 @@ pub use materialize::{Problem, add_entry, materialize, remove_entry};
 pub use mounts::{Location, fstab_mounts_late};
 pub use name::{NameError, UnitName};
 pub use snapshot::{Damage, Decoded};
-pub use systemd::{BOOT_TARGET, CONFIRMED_DIR, LATE_DIR, LEDGER_DIR, MachineUnits, is_boot_target};
+pub use systemd::{
+    BOOT_TARGET, CONFIRMED_DIR, ISOLATE_UNIT, LATE_DIR, LEDGER_DIR, MachineUnits, is_boot_target,
+};
 pub use this_boot::ThisBoot;

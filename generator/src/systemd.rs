@@ -12,6 +12,9 @@ pub const LATE_DIR: &str = "/run/systemd/generator.late";
 /// The target that starts fleet's units at boot.
 pub const BOOT_TARGET: &str = "fleet-units.target";
 
+/// `systemctl isolate` stops or spares it, and with it the units that have no boot link.
+pub const ISOLATE_UNIT: &str = "fleet-isolate.service";
+
 /// Has a file for each unit that the agent has taken charge of in this boot.
 pub const LEDGER_DIR: &str = "/run/fleet/ledger";
 

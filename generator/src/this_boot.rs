@@ -1,6 +1,6 @@
 //! What the agent has done since the boot, as far as that changes the links that a unit gets.
 
-use crate::{CONFIRMED_DIR, Entry, LEDGER_DIR, Link, UnitName};
+use crate::{CONFIRMED_DIR, Entry, ISOLATE_UNIT, LEDGER_DIR, Link, UnitName};
 use std::collections::HashSet;
 use std::ffi::{OsStr, OsString};
 use std::fs;
@@ -31,7 +31,8 @@ impl ThisBoot {
         let has =
             |names: &HashSet<OsString>, name: &UnitName| names.contains(OsStr::new(name.as_str()));
         // The link would keep the unit in systemd's memory, and so cost each update a reload.
-        entry.boot &= !has(&self.recorded, &entry.name);
+        let outlives_isolate = || entry.drop_ins.values().any(|it| it.contains(ISOLATE_UNIT));
+        entry.boot &= !(has(&self.recorded, &entry.name) && outlives_isolate());
         // A shut gate would fail whatever requires the unit, which may be the machine's own.
         if entry.has_gated_links() && !has(&self.confirmed, &entry.name) {
             for link in &mut entry.links {

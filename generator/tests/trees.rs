@@ -290,7 +290,7 @@ fn a_removal_leaves_only_what_other_units_need() {
 #[test]
 fn links_follow_what_the_agent_has_done_in_this_boot() {
     let own: fleet_generator::UnitName = "own.service".parse().unwrap();
-    let gate = "[Unit]\nAssertPathExists=/run/fleet/confirmed/%n\n";
+    let gate = "[Unit]\nAssertPathExists=/run/fleet/confirmed/%n\nPartOf=fleet-isolate.service\n";
     let root = tempdir().unwrap();
     let adjusted = || {
         let mut web = Entry {
@@ -308,4 +308,12 @@ fn links_follow_what_the_agent_has_done_in_this_boot() {
         fs::write(root.path().join(directory).join("web.service"), "").unwrap();
     }
     assert_eq!(adjusted(), (false, vec![Link::RequiredBy(own.clone())]));
+
+    // As an earlier release rendered it: only the link keeps `isolate` from stopping it.
+    let mut old = Entry {
+        boot: true,
+        ..entry("web.service")
+    };
+    ThisBoot::read(root.path()).adjust(&mut old);
+    assert!(old.boot);
 }

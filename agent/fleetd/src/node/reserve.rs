@@ -3,6 +3,8 @@
 use super::disk::{at, under};
 use fleet_generator::{Entry, snapshot};
 use fleet_planner::converge::CREDENTIALS_DIR;
+use nix::errno::Errno;
+use nix::fcntl::posix_fallocate;
 use std::fs::{self, File};
 use std::io;
 use std::path::{Path, PathBuf};
@@ -28,14 +30,25 @@ pub fn sizes(root: &Path, entries: &[&Entry]) -> [usize; 2] {
 
 pub fn take(root: &Path, sizes: [usize; 2]) -> io::Result<()> {
     let sizes = paths(root).into_iter().zip(sizes);
-    let taken = sizes
-        .filter(|(_, size)| *size > 0)
-        .try_for_each(|(path, size)| {
-            let file = File::options().append(true).create(true).open(&path);
-            let allocate = |file| Ok(nix::fcntl::posix_fallocate(file, 0, size as i64)?);
-            file.and_then(allocate).map_err(at(&path))
-        });
+    let mut needed = sizes.filter(|(_, size)| *size > 0);
+    let taken = needed.try_for_each(|(path, size)| allocate(&path, size).map_err(at(&path)));
     taken.inspect_err(|_| release(root))
+}
+
+fn allocate(path: &Path, size: usize) -> io::Result<()> {
+    // Where the file system has no such call, libc reads and writes each block.
+    let mut options = File::options();
+    let file = options
+        .read(true)
+        .write(true)
+        .create(true)
+        .truncate(false)
+        .open(path)?;
+    match posix_fallocate(file, 0, size as i64) {
+        // It can keep no room, which is no reason to refuse updates.
+        Err(Errno::EOPNOTSUPP | Errno::EINVAL) => Ok(()),
+        other => Ok(other?),
+    }
 }
 
 pub fn release(root: &Path) {

@@ -2,6 +2,7 @@
 
 use super::bus::{Bus, SERVICE_UNIT, UNIT, answered, pipeline, unit_path};
 use super::failure::failure;
+use super::steady::{self, Steady};
 use super::{Result, stamp, template};
 use crate::fleet1;
 use fleet_generator::{LATE_DIR, MachineUnits};
@@ -35,20 +36,41 @@ pub async fn inspect(
     bus: &Bus,
     inquiries: &[Inquiry],
     legacy: &Path,
+    steady: &mut Steady,
 ) -> Result<Vec<(Seen, Option<Source>)>> {
     let names: Vec<UnitName> = inquiries
         .iter()
         .map(|inquiry| template::loadable(&inquiry.name))
         .collect();
     let names: Vec<&str> = names.iter().map(UnitName::as_str).collect();
-    let rows = inquiries.iter().zip(list(bus, &names).await?);
-    let added = |inquiry: &Inquiry| inquiry.source && inquiry.outdated;
-    let own = (inquiries.iter().any(added)).then(|| MachineUnits::scan(Path::new("/")));
-    let details = pipeline(rows.map(|(inquiry, seen)| {
-        let own = own.as_ref().filter(|_| added(inquiry));
-        detail(bus, inquiry, seen, legacy, own)
+    // Read first, so that no answer is older than the run that it is kept for.
+    let runs = Vec::from_iter(inquiries.iter().map(|it| steady::run_of(&it.name)));
+    let rows = inquiries.iter().zip(&runs).zip(list(bus, &names).await?);
+    let asks_source = inquiries
+        .iter()
+        .any(|it| it.source && (it.outdated || steady.has(&it.name)));
+    let own = asks_source.then(|| MachineUnits::scan(Path::new("/")));
+    let (known, own) = (&*steady, own.as_ref());
+    let details = pipeline(rows.map(|((inquiry, run), seen)| async move {
+        match (seen.as_ref()).and_then(|seen| known.recall(inquiry, *run, seen, own)) {
+            Some(answer) => Ok(answer),
+            None => {
+                detail(
+                    bus,
+                    inquiry,
+                    seen,
+                    legacy,
+                    own.filter(|_| inquiry.source && inquiry.outdated),
+                )
+                .await
+            }
+        }
     }));
-    details.await.into_iter().collect()
+    let answers = details.await.into_iter().collect::<Result<Vec<_>>>()?;
+    for ((inquiry, run), (seen, source)) in inquiries.iter().zip(runs).zip(&answers) {
+        steady.note(inquiry, run, seen, source.as_ref());
+    }
+    Ok(answers)
 }
 
 /// The source of a unit whose files were just added, where it follows without asking. For each
@@ -70,7 +92,7 @@ fn evident_source(name: &UnitName, seen: &Seen, own: &MachineUnits) -> Option<So
     })
 }
 
-fn has_gates(name: &UnitName) -> bool {
+pub fn has_gates(name: &UnitName) -> bool {
     Path::new(LATE_DIR)
         .join(format!("{name}.d"))
         .join(DROP_IN)

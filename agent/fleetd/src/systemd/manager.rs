@@ -3,6 +3,7 @@
 use super::bus::{Bus, MANAGER, MANAGER_PATH, answered, pipeline};
 use super::jobs::{self, JOBS_PER_CONNECTION};
 use super::signals::{self, Flusher};
+use super::steady::Steady;
 use super::{Fault, Result, Sink, Systemd, inspect, journal, relations, template};
 use crate::log::{self, Topic};
 use fleet_model::UnitName;
@@ -20,6 +21,7 @@ pub struct Manager {
     link: Option<(Bus, Flusher)>,
     /// The connection for jobs, and how many more it may ask for.
     for_jobs: Option<(Bus, usize)>,
+    steady: Steady,
 }
 
 impl Manager {
@@ -29,6 +31,7 @@ impl Manager {
             legacy,
             link: None,
             for_jobs: None,
+            steady: Steady::default(),
         }
     }
 
@@ -120,8 +123,9 @@ impl Systemd for Manager {
     }
 
     fn inspect(&mut self, inquiries: &[Inquiry]) -> Result<Vec<(Seen, Option<Source>)>> {
-        self.runtime
-            .block_on(inspect::inspect(self.bus()?, inquiries, &self.legacy))
+        let bus = self.bus()?.clone();
+        let answers = inspect::inspect(&bus, inquiries, &self.legacy, &mut self.steady);
+        self.runtime.block_on(answers)
     }
 
     fn history(&mut self, name: &UnitName, requires: &[UnitName]) -> Result<History> {
@@ -168,9 +172,7 @@ impl Systemd for Manager {
     }
 
     fn dependents(&mut self, names: &[UnitName]) -> Result<Vec<Dependents>> {
-        let bus = self.bus()?;
-        let answers = pipeline(names.iter().map(|name| relations::dependents(bus, name)));
-        self.runtime.block_on(answers).into_iter().collect()
+        (self.runtime).block_on(relations::dependents(self.bus()?, names))
     }
 
     fn defer(&mut self, name: &UnitName, others: &[UnitName]) -> Result<()> {

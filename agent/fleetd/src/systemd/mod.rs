@@ -9,6 +9,7 @@ mod manager;
 mod relations;
 mod signals;
 mod stamp;
+mod steady;
 mod template;
 
 pub use manager::Manager;

@@ -6,7 +6,7 @@ use super::inspect::list;
 use fleet_model::UnitName;
 use fleet_model::readiness::ActiveState;
 use fleet_planner::converge::{Dependents, JobKind, Seen, deferrer_of};
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 /// The dependencies along which systemd passes a stop on.
 const STOPS: [&str; 5] = [
@@ -18,22 +18,32 @@ const STOPS: [&str; 5] = [
 ];
 const AGENT: &str = "fleet.service";
 
-pub async fn dependents(bus: &Bus, name: &UnitName) -> Result<Dependents> {
-    // A template exists only to be started by something else.
-    if name.is_template() {
-        return Ok(Dependents {
-            triggered: true,
-            ..Dependents::default()
-        });
-    }
-    let mut all = reach(bus, name, &STOPS).await?;
-    let triggered = !related(bus, &all, &["TriggeredBy"]).await?.is_empty();
-    all.retain(|other| other != name);
-    Ok(Dependents {
-        running: select(bus, &all, |it| it.is_busy() && !it.is_going_down()).await?,
-        triggered,
-        all,
-    })
+pub async fn dependents(bus: &Bus, names: &[UnitName]) -> Result<Vec<Dependents>> {
+    let units = Vec::from_iter(names.iter().filter(|it| !it.is_template()).cloned());
+    let graph = Graph::ask(bus, units, &STOPS).await?;
+    let all = Vec::from_iter(graph.0.keys().cloned());
+    let triggers = all.iter().zip(related(bus, &all, &["TriggeredBy"]).await?);
+    let triggered = BTreeSet::from_iter(triggers.filter(|it| !it.1.is_empty()).map(|it| it.0));
+    // To ask about a unit that is at rest makes systemd load it, so only dependents are listed.
+    let dependents = BTreeSet::from_iter(graph.0.values().flatten().cloned());
+    let runs = |it: &Seen| it.is_busy() && !it.is_going_down();
+    let running = BTreeSet::from_iter(select(bus, &Vec::from_iter(dependents), runs).await?);
+    let answer = |name: &UnitName| {
+        let mut all = graph.reach(name);
+        // A template exists only to be started by something else.
+        let triggered = name.is_template() || all.iter().any(|it| triggered.contains(it));
+        all.retain(|other| other != name);
+        Dependents {
+            running: all
+                .iter()
+                .filter(|it| running.contains(*it))
+                .cloned()
+                .collect(),
+            triggered,
+            all,
+        }
+    };
+    Ok(names.iter().map(answer).collect())
 }
 
 /// The unit and its dependents, as far as they have not begun to stop, with the farthest first.
@@ -47,7 +57,7 @@ pub async fn still_running(bus: &Bus, name: &UnitName) -> Result<Vec<String>> {
 /// The units whose starts wait for the update of this one.
 pub async fn deferred(bus: &Bus, name: &UnitName) -> Result<Vec<UnitName>> {
     let deferrer = Vec::from_iter(deferrer_of(name).parse());
-    let ordered = related(bus, &deferrer, &["Before"]).await?;
+    let ordered = related(bus, &deferrer, &["Before"]).await?.concat();
     let waits = |it: &Seen| it.job.is_some_and(|job| job.kind == JobKind::Start);
     select(bus, &ordered, waits).await
 }
@@ -67,31 +77,53 @@ async fn select(bus: &Bus, names: &[UnitName], test: fn(&Seen) -> bool) -> Resul
     Ok(chosen.map(|(name, _)| name.clone()).collect())
 }
 
-/// The unit, and all that these properties lead to from it, with the nearest first.
 async fn reach(bus: &Bus, from: &UnitName, properties: &[&str]) -> Result<Vec<UnitName>> {
-    let (mut all, mut known) = (Vec::new(), BTreeSet::from([from.clone()]));
-    let mut new = vec![from.clone()];
-    while !new.is_empty() {
-        let next = related(bus, &new, properties).await?;
-        all.append(&mut new);
-        // A machine may have thousands of devices, and they depend on nothing.
-        let is_new = |name: &UnitName| name.kind() != "device" && known.insert(name.clone());
-        new.extend(next.into_iter().filter(is_new));
-    }
-    Ok(all)
+    let graph = Graph::ask(bus, vec![from.clone()], properties).await?;
+    Ok(graph.reach(from))
 }
 
-/// One question at a time: the caller asks about many units at once, and the bus limits calls.
-async fn related(bus: &Bus, names: &[UnitName], properties: &[&str]) -> Result<Vec<UnitName>> {
-    let mut related = Vec::new();
-    for name in names {
-        let path = unit_path(name.as_str());
+/// For each unit, those that some of its properties name. Each unit is asked once.
+struct Graph(BTreeMap<UnitName, Vec<UnitName>>);
+
+impl Graph {
+    async fn ask(bus: &Bus, mut new: Vec<UnitName>, properties: &[&str]) -> Result<Self> {
+        let mut edges = BTreeMap::new();
+        while !new.is_empty() {
+            let answers = related(bus, &new, properties).await?;
+            let mut named = BTreeSet::from_iter(answers.iter().flatten().cloned());
+            edges.extend(new.into_iter().zip(answers));
+            named.retain(|name| !edges.contains_key(name));
+            new = Vec::from_iter(named);
+        }
+        Ok(Self(edges))
+    }
+
+    /// The unit, and all that it leads to, with the nearest first.
+    fn reach(&self, from: &UnitName) -> Vec<UnitName> {
+        let (mut all, mut known) = (vec![from], BTreeSet::from([from]));
+        let mut visited = 0;
+        while let Some(name) = all.get(visited) {
+            let next = self.0.get(*name).into_iter().flatten();
+            all.extend(next.filter(|it| known.insert(*it)));
+            visited += 1;
+        }
+        all.into_iter().cloned().collect()
+    }
+}
+
+/// For each unit, those that these properties name.
+async fn related(bus: &Bus, names: &[UnitName], properties: &[&str]) -> Result<Vec<Vec<UnitName>>> {
+    let ask = async |name: &UnitName| {
+        let (path, mut related) = (unit_path(name.as_str()), Vec::<UnitName>::new());
         for property in properties {
             let units: Option<Vec<String>> = answered(bus.get(&path, UNIT, property).await)?;
             related.extend(units.iter().flatten().filter_map(|it| it.parse().ok()));
         }
-    }
-    Ok(related)
+        // A machine may have thousands of devices, and they depend on nothing.
+        related.retain(|name| name.kind() != "device");
+        Ok(related)
+    };
+    pipeline(names.iter().map(ask)).await.into_iter().collect()
 }
 
 /// Whether systemd has each unit in its memory. Any other question would load it.

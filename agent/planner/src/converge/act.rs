@@ -217,18 +217,42 @@ impl<S: Shell> Actor<'_, S> {
     /// Credentials are written before the snapshot names them, and removed after it no longer does.
     fn save(&mut self, changes: &[(UnitName, Option<Entry>)]) {
         let has_staged = |name| self.node.entry(name).is_some_and(|it| it.next.is_some());
-        if changes.iter().any(|(name, _)| has_staged(name)) {
+        let uses_room = changes.iter().any(|(name, _)| has_staged(name));
+        if uses_room {
             self.shell.release_room();
         }
-        // The disk may fill up while the old version stops.
         let staged = changes
             .iter()
             .filter_map(|(_, it)| it.as_ref()?.next.as_deref());
         let staged = Vec::from_iter(staged);
-        let room = (!staged.is_empty()).then(|| self.shell.reserve_room(&staged));
+        let room = (!staged.is_empty()).then(|| self.reserve_room(staged));
+        let saved = self.save_prepared(changes, room.as_ref());
+        // Other units may still be stopping.
+        if uses_room || (room.is_some() && !saved) {
+            self.shell.release_room();
+            self.reserve_room(Vec::new()).ok();
+        }
+    }
+
+    /// The disk may fill up while an old version stops. This keeps room for all that are staged.
+    fn reserve_room(&mut self, more: Vec<&Entry>) -> Result<(), String> {
+        let staged = self.node.entries().filter_map(|it| it.next.as_deref());
+        let staged = Vec::from_iter(staged.chain(more));
+        match staged.is_empty() {
+            true => Ok(()),
+            false => self.shell.reserve_room(&staged),
+        }
+    }
+
+    /// Says whether the snapshot was written.
+    fn save_prepared(
+        &mut self,
+        changes: &[(UnitName, Option<Entry>)],
+        room: Option<&Result<(), String>>,
+    ) -> bool {
         let mut ready = Vec::new();
         for change @ (name, entry) in changes {
-            let prepared = entry.as_ref().map(|entry| match (&entry.next, &room) {
+            let prepared = entry.as_ref().map(|entry| match (&entry.next, room) {
                 (Some(_), Some(room)) => room.clone(),
                 _ => self.write_credentials(entry),
             });
@@ -238,7 +262,7 @@ impl<S: Shell> Actor<'_, S> {
             }
         }
         if ready.is_empty() {
-            return;
+            return false;
         }
         let held = self.node.entries().map(|entry| (&entry.name, entry));
         let mut entries: BTreeMap<&UnitName, &Entry> = held.collect();
@@ -249,10 +273,8 @@ impl<S: Shell> Actor<'_, S> {
             };
         }
         let done = self.shell.save(&Vec::from_iter(entries.into_values()));
-        match done {
-            Ok(()) => self.node.fitness.saved(),
-            Err(_) if room.is_some() => self.shell.release_room(),
-            Err(_) => {}
+        if done.is_ok() {
+            self.node.fitness.saved();
         }
         for (name, entry) in ready {
             if entry.is_none() && done.is_ok() {
@@ -260,6 +282,7 @@ impl<S: Shell> Actor<'_, S> {
             }
             self.tell_of_disk(name, Task::Save, done.clone(), Event::Saved(entry.clone()));
         }
+        done.is_ok()
     }
 
     fn write_credentials(&mut self, new: &Entry) -> Result<(), String> {

@@ -7,7 +7,7 @@ use fleet_model::{Cause, UnitName};
 pub enum Kind {
     /// Also the types that have no row of their own.
     Service,
-    /// A oneshot service.
+    /// A oneshot service, or a timer's.
     Job,
     Socket,
     Timer,

@@ -21,7 +21,14 @@ pub(super) fn taken_down(case: &Case, ledger: &Ledger) -> BTreeMap<UnitName, Fal
         .dependents
         .iter()
         .filter(|_| case.seen.is_busy());
-    for name in answer.flat_map(|it| &it.running) {
+    let stays = |name: &&UnitName| {
+        !case
+            .node
+            .units
+            .get(*name)
+            .is_some_and(|it| it.is_withdrawn())
+    };
+    for name in answer.flat_map(|it| &it.running).filter(stays) {
         all.entry(name.clone())
             .or_insert_with(|| why_it_runs(case, name));
     }

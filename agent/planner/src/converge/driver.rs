@@ -85,7 +85,8 @@ struct Reported {
 }
 
 impl Driver {
-    pub fn new(node: Node, now: Time) -> Self {
+    pub fn new(mut node: Node, now: Time) -> Self {
+        node.began = now;
         Self {
             node,
             reported_at: now,

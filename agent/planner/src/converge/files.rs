@@ -1,7 +1,7 @@
 //! The files that an assignment comes to: the unit, its gates and its links.
 
 use super::nature::Nature;
-use fleet_generator::Entry;
+use fleet_generator::{Entry, ISOLATE_UNIT};
 use fleet_model::{
     Assignment, Extras, FileBytes, Hash, Link, Peer, Rules, State, UnitFile, UnitName, UnitText,
     Wiring,
@@ -17,8 +17,6 @@ pub const CREDENTIALS_DIR: &str = "/var/lib/fleet/credentials";
 pub const DROP_IN: &str = fleet_model::AGENT_DROP_IN;
 /// Fenced units are bound to it.
 pub const LEASE_UNIT: &str = "fleet-lease.service";
-/// `systemctl isolate` stops or spares it, and the units that stay on the machine go by that.
-const ISOLATE_UNIT: &str = "fleet-isolate.service";
 
 /// A snapshot entry, with what can be read from it.
 #[derive(Clone, Debug)]
@@ -200,7 +198,7 @@ fn drop_in(name: &UnitName, assignment: &Assignment, early: bool) -> String {
     let mut text = format!("[Unit]\nAssertPathExists=!{STOPPING_DIR}/{own}\n");
     if needs_confirming(assignment) {
         text += &format!("AssertPathExists={CONFIRMED_DIR}/{own}\n");
-    } else if is_stopped_by_isolate(name, assignment) {
+    } else if can_do_without_the_boot_link(name, assignment) {
         // Once the boot is over no target wants the unit, so every `isolate` would stop it.
         text += &format!("IgnoreOnIsolate=yes\nPartOf={ISOLATE_UNIT}\n");
     }
@@ -231,13 +229,18 @@ fn drop_in(name: &UnitName, assignment: &Assignment, early: bool) -> String {
     text
 }
 
-fn is_stopped_by_isolate(name: &UnitName, assignment: &Assignment) -> bool {
+fn can_do_without_the_boot_link(name: &UnitName, assignment: &Assignment) -> bool {
     let unit = &assignment.unit;
+    let needs_its_link = |text: &str| {
+        ["IgnoreOnIsolate", "StopWhenUnneeded"]
+            .iter()
+            .any(|it| text.contains(it))
+    };
     let mut texts = unit.extras.drop_ins.values().chain([&unit.text]);
     matches!(
         name.kind(),
         "service" | "socket" | "timer" | "path" | "target"
-    ) && !texts.any(|text| text.as_str().contains("IgnoreOnIsolate"))
+    ) && !texts.any(|text| needs_its_link(text.as_str()))
 }
 
 /// Begins the comment by which the snapshot keeps the version of a unit's rules.

@@ -1,11 +1,12 @@
 //! A planned change lets a running job finish: the unit's own, one that would stop with it, and,
 //! in a move, any in its group. Each gets its own `FinishSec=`.
 
-use super::change::{Change, End};
+use super::change::{Change, End, Kind};
+use super::links::Links;
 use super::local::Local;
 use super::observed::{JobKind, Ledger};
 use super::unit::{Case, Next};
-use fleet_model::readiness::ActiveState;
+use fleet_model::readiness::{ActiveState, Role};
 use fleet_model::{Finish, Progress, Step, UnitName};
 use std::time::Duration;
 
@@ -15,10 +16,11 @@ pub(super) fn wait(case: &Case, ledger: &Ledger, change: Change) -> Option<Next>
         Some(Next::record(Ledger {
             waits_since,
             cut,
+            timed: case.links.is_timed(case.name),
             ..ledger.clone()
         }))
     };
-    let limit_of = |name: &UnitName| limit(name, case.node.units.get(name)?, change);
+    let limit_of = |name: &UnitName| limit(name, case.node.units.get(name)?, case.links, change);
     let dependents = case.local.memo.dependents.iter().flat_map(|it| &it.running);
     let stopped = dependents.chain([case.name]).filter_map(limit_of).max();
     let ends_late = |it: &super::nature::Nature| it.row().end(change) != End::StopBeforeItsUnit;
@@ -37,19 +39,58 @@ pub(super) fn wait(case: &Case, ledger: &Ledger, change: Change) -> Option<Next>
     }
 }
 
+/// The kind of the version that the machine has.
+pub(super) fn kind(name: &UnitName, local: &Local, links: &Links) -> Kind {
+    match &local.held {
+        _ if links.is_timed(name) => Kind::Job,
+        Some(held) => held.nature.row().kind,
+        None => Kind::of(name, Role::Lasting),
+    }
+}
+
+/// Of a job whose trigger could keep it running for ever: has its next run wait for the change
+/// that is waiting for this one.
+pub(super) fn defer_next_run(case: &Case, ledger: &Ledger) -> Option<Next> {
+    let runs = !ledger.deferring && case.seen.state.is_running();
+    let changing = case.node.units.get(runs.then(|| holds_up(case))??)?;
+    changing.ledger.as_ref()?.waits_since.map(|_| {
+        Next::record(Ledger {
+            deferring: true,
+            ..ledger.clone()
+        })
+    })
+}
+
+/// Of a job with a trigger: a unit that is about to change, and whose stop would take it down.
+pub(super) fn holds_up<'a>(case: &Case<'a>) -> Option<&'a UnitName> {
+    let Case {
+        name, local, links, ..
+    } = *case;
+    let may_run_again = kind(name, local, links) == Kind::Job && links.is_triggered(name);
+    may_run_again.then(|| links.about_to_fall_with(name))?
+}
+
 /// How long the change waits for this unit, if it is a job that is running.
-pub(super) fn limit(name: &UnitName, local: &Local, change: Change) -> Option<Duration> {
+pub(super) fn limit(
+    name: &UnitName,
+    local: &Local,
+    links: &Links,
+    change: Change,
+) -> Option<Duration> {
     let (seen, held) = (local.seen.as_ref()?, local.held.as_ref()?);
     // An update runs the new version for a start that is still queued. A move would lose it.
     let is_queued = change == Change::Move && seen.has_job(JobKind::Start);
-    let runs = match name.is_template() {
-        true => seen.is_up(),
-        false => (seen.state == ActiveState::Activating || is_queued) && !seen.awaits_restart,
+    let is_in_a_run = match seen.state {
+        // A oneshot that is active has ended. A template is active while an instance runs.
+        ActiveState::Active => seen.is_up() && (name.is_template() || links.is_timed(name)),
+        ActiveState::Activating => true,
+        _ => is_queued,
     };
+    let runs = is_in_a_run && !seen.awaits_restart;
     let deferred = local.ledger.as_ref()?.deferring && !seen.state.is_running();
     // The newest word counts, so that an operator can shorten the wait.
     let newest = local.assignment.as_ref().map_or(held, |(_, files)| files);
-    let waits = held.nature.row().end(change) == End::StopAfterItsRun;
+    let waits = kind(name, local, links).row().end(change) == End::StopAfterItsRun;
     (waits && runs && !deferred).then_some(newest.nature.finish_time)
 }
 

@@ -1,9 +1,9 @@
 //! A unit that stays: its stops and starts, each acted on once.
 
-use super::files::{Files, needs_confirming};
+use super::files::Files;
 use super::observed::{JobKind, Ledger, Origin, Reached, Run};
 use super::unit::{Case, Next, not_loaded, shadow};
-use super::{dependents, triggers};
+use super::{dependents, finish, triggers};
 use crate::Time;
 use fleet_model::{Assignment, Progress, Reason, State, Step, UnitName};
 use std::collections::BTreeMap;
@@ -29,6 +29,7 @@ pub(super) fn next(case: &Case, assignment: &Assignment, files: &Files, ledger: 
     let next = taken_down(case, ledger)
         .or_else(|| adopt(case, assignment, ledger))
         .or_else(|| call_off(ledger))
+        .or_else(|| finish::defer_next_run(case, ledger))
         .or_else(|| triggers::resume(case, ledger))
         .or_else(|| triggers::defer(case, ledger))
         .or_else(|| stop(case, assignment, ledger))
@@ -47,6 +48,7 @@ fn call_off(ledger: &Ledger) -> Option<Next> {
     ledger.waits_since.map(|_| {
         Next::record(Ledger {
             waits_since: None,
+            timed: false,
             cut: false,
             ..ledger.clone()
         })
@@ -126,6 +128,25 @@ pub(super) fn met_a_gate(case: &Case, ledger: &Ledger) -> Option<Next> {
         Some(past) => (past.ran_at < Some(*since))
             .then(|| Next::record(ledger.with(Run::Owed { since: case.now }))),
     }
+}
+
+/// With no word from the store: starts a unit that a boot would start, if an earlier agent died
+/// before it did. The store may be reachable only through that unit.
+pub(super) fn start_unasked(case: &Case, ledger: &Ledger) -> Option<Next> {
+    let held = case.local.held.as_deref().filter(|it| it.entry.boot)?;
+    let is_loaded = ledger.extras == Some(held.extras) && case.source.origin == Origin::Ours;
+    if case.local.aside || !is_loaded || ledger.stop != held.entry.stop {
+        return None;
+    }
+    let next = match ledger.run {
+        Run::Rest if ledger.start == 0 && !case.seen.is_busy() => Next::record(Ledger {
+            start: held.entry.start,
+            ..ledger.with(Run::Owed { since: case.now })
+        }),
+        Run::Owed { since } => owed_start(case, held, ledger, since),
+        _ => return None,
+    };
+    case.await_word(Step::Starting).or(Some(next))
 }
 
 fn stop(case: &Case, assignment: &Assignment, ledger: &Ledger) -> Option<Next> {
@@ -223,11 +244,12 @@ fn start(case: &Case, assignment: &Assignment, files: &Files, ledger: &Ledger) -
         });
     }
     match &ledger.run {
-        Run::Owed { since } => owed_start(case, assignment, files, ledger, *since),
+        Run::Owed { since } => owed_start(case, files, ledger, *since),
         Run::Starting { since } => starting(case, files, ledger, *since),
         Run::Failed { .. } if case.seen.is_up() || has_run_since(case, files) => become_(Run::Rest),
-        // systemd fails the start of a trigger whose unit is missing.
+        // systemd fails a trigger whose unit is missing, as it starts or as it fires.
         Run::Failed { .. } if case.local.memo.its_unit_arrived => become_(owed),
+        Run::Rest if case.local.memo.its_unit_arrived && case.seen.has_failed() => become_(owed),
         Run::Failed { result } => Next::blocked(match failure(case) {
             Some(reason) => reason,
             None if result == "canceled" => Reason::StartCancelled,
@@ -256,13 +278,7 @@ fn start(case: &Case, assignment: &Assignment, files: &Files, ledger: &Ledger) -
     }
 }
 
-fn owed_start(
-    case: &Case,
-    assignment: &Assignment,
-    files: &Files,
-    ledger: &Ledger,
-    since: Time,
-) -> Next {
+fn owed_start(case: &Case, files: &Files, ledger: &Ledger, since: Time) -> Next {
     let memo = &case.local.memo;
     let under_way = Next::record(ledger.with(Run::Starting { since }));
     if memo.job.is_some() || (case.seen.is_up() && !ledger.stays_up) {
@@ -277,15 +293,22 @@ fn owed_start(
             Some(_) => {}
         }
     }
-    if needs_confirming(assignment) && !case.node.confirmed {
+    if files.needs_confirming() && !case.node.confirmed {
         return Next::blocked(Reason::Unconfirmed);
     }
     let mut needed = files.peers.iter().chain(&files.wiring.requires);
-    if let Some(member) = needed.find(|name| case.node.unread.contains(*name)) {
+    if let Some(member) = needed.clone().find(|name| case.node.unread.contains(*name)) {
         let what = member.to_string();
         return Next::blocked(Reason::SetAside { what });
     }
-    match case.links.start_waits_for(case.name) {
+    let waits_for = match case.has_word() {
+        true => case.links.start_waits_for(case.name),
+        // No unit is on its way then, but for one whose update is being finished.
+        false => needed
+            .find(|it| case.links.is_going_down(it))
+            .map(|it| (it, false)),
+    };
+    match waits_for {
         Some((member, true)) => Next::blocked(Reason::MemberNotLoaded {
             member: member.clone(),
         }),

@@ -1,6 +1,6 @@
 //! Removing or replacing a unit. Its old text stays until the last stop command has run.
 
-use super::change::{Change, End, Kind};
+use super::change::{Change, End};
 use super::files::Files;
 use super::keep::launched;
 use super::node::Task;
@@ -8,7 +8,7 @@ use super::observed::{Fallen, JobKind, Ledger, Run};
 use super::unit::{Case, Next};
 use super::{dependents, finish, triggers};
 use fleet_generator::Entry;
-use fleet_model::readiness::{ActiveState, Role};
+use fleet_model::readiness::ActiveState;
 use fleet_model::{Cause, Link, Step, UnitName};
 use std::collections::BTreeMap;
 
@@ -24,7 +24,10 @@ pub(super) fn next(case: &Case, ledger: &Ledger) -> Next {
     match triggers::defer(case, ledger).filter(|_| !is_urgent) {
         Some(next) => next,
         None if !ledger.closed => leaving.prepare().unwrap_or_else(|| leaving.close()),
-        None => leaving.stop().unwrap_or_else(|| leaving.swap()),
+        None => match leaving.stop() {
+            Some(wait @ Next::Rest(..)) => leaving.stage_again().unwrap_or(wait),
+            next => next.unwrap_or_else(|| leaving.swap()),
+        },
     }
 }
 
@@ -41,8 +44,10 @@ impl Leaving<'_, '_> {
     }
 
     fn end(&self) -> End {
-        let role = self.held.map_or(Role::Lasting, |held| held.nature.role);
-        Kind::of(self.case.name, role).row().end(self.change)
+        let Case {
+            name, local, links, ..
+        } = self.case;
+        finish::kind(name, local, links).row().end(self.change)
     }
 
     /// What must happen while the unit can still be started. One that has no assignment may
@@ -116,8 +121,23 @@ impl Leaving<'_, '_> {
             closed: true,
             took_down: self.takes_down(),
             waits_since: None,
+            timed: false,
             cut: ledger.cut && ledger.waits_since.is_some(),
             ..ledger.with(Run::Rest)
+        })
+    }
+
+    /// A later request may overtake a slow stop, and an agent with no store goes by the snapshot.
+    fn stage_again(&self) -> Option<Next> {
+        let (local, held) = (self.case.local, self.held?);
+        let staged = held.entry.next.as_deref()?;
+        let wanted = local.wanted().map(|(_, files)| &files.entry);
+        let is_stale = self.case.has_word() && wanted != Some(staged);
+        (is_stale && !local.failed_at(Task::Save)).then(|| {
+            Next::Save(Some(Entry {
+                next: wanted.cloned().map(Box::new),
+                ..held.entry.clone()
+            }))
         })
     }
 
@@ -198,7 +218,8 @@ impl Leaving<'_, '_> {
             return match (wanted, staged) {
                 (Some(files), _) => Next::Save(Some(files.entry.clone())),
                 (None, _) if case.has_word() => Next::Save(None),
-                (None, Some(staged)) => Next::Save(Some(staged.clone())),
+                (None, Some(staged)) => (case.await_word(Step::Removing))
+                    .unwrap_or_else(|| Next::Save(Some(staged.clone()))),
                 (None, None) => Next::working(Step::Removing),
             };
         }

@@ -22,6 +22,7 @@ pub(super) struct Links<'a> {
     coming: OnceCell<Causes<'a>>,
     falling: OnceCell<Causes<'a>>,
     finishing: OnceCell<Causes<'a>>,
+    outgoing: OnceCell<Causes<'a>>,
     triggers: OnceCell<BTreeMap<&'a UnitName, Vec<&'a UnitName>>>,
 }
 
@@ -40,6 +41,7 @@ impl<'a> Links<'a> {
             coming: OnceCell::new(),
             falling: OnceCell::new(),
             finishing: OnceCell::new(),
+            outgoing: OnceCell::new(),
             triggers: OnceCell::new(),
         }
     }
@@ -68,7 +70,7 @@ impl<'a> Links<'a> {
         stuck.or_else(|| Some((coming()?, false)))
     }
 
-    /// A slice or a handler of this unit that is on its way. One that waits for a job is there.
+    /// A slice or a handler of this unit that is on its way.
     fn coming_companion(&self, name: &UnitName) -> Option<&'a UnitName> {
         let units = &self.node.units;
         let wiring = &units.get(name)?.files()?.wiring;
@@ -77,13 +79,8 @@ impl<'a> Links<'a> {
         let mut here = named
             .chain(templates)
             .filter_map(|it| units.get_key_value(&it));
-        let is_coming = |local: &Local| {
-            let waits = local
-                .ledger
-                .as_ref()
-                .is_some_and(|it| it.waits_since.is_some());
-            local.wanted().is_some() && !waits && loading(local) == Loading::Coming
-        };
+        let is_coming =
+            |local: &Local| local.wanted().is_some() && loading(local) == Loading::Coming;
         here.find(|(_, local)| is_coming(local))
             .map(|(name, _)| name)
     }
@@ -103,6 +100,39 @@ impl<'a> Links<'a> {
         falling.get(name).copied().filter(|cause| *cause != name)
     }
 
+    /// A unit that is about to be replaced or removed, if its stop will take this one down too.
+    pub fn about_to_fall_with(&self, name: &UnitName) -> Option<&'a UnitName> {
+        let outgoing = self.outgoing.get_or_init(|| {
+            let root = |local: &Local| {
+                let is_outgoing = local.ledger.as_ref().is_some_and(|ledger| {
+                    let is_old = local
+                        .wanted()
+                        .is_some_and(|(_, it)| it.version != ledger.version);
+                    is_old || ledger.closed || local.is_withdrawn()
+                });
+                is_outgoing && local.trouble.is_none() && local.is_ours()
+            };
+            self.spread(root, |files| {
+                stopped_by_text(files).chain(mounted(files)).collect()
+            })
+        });
+        outgoing.get(name).copied().filter(|cause| *cause != name)
+    }
+
+    /// Whether it is a job though it is no oneshot: only a timer starts it, and it is no daemon.
+    pub fn is_timed(&self, name: &UnitName) -> bool {
+        let Some(Local {
+            held: Some(held),
+            ledger: Some(ledger),
+            ..
+        }) = self.node.units.get(name).map(|it| &**it)
+        else {
+            return false;
+        };
+        let has_timer = || self.triggers_of(name).iter().any(|it| it.kind() == "timer");
+        held.nature.may_run_to_an_end && ledger.start == 0 && (ledger.timed || has_timer())
+    }
+
     /// These units, and those that systemd restarts along with any of them.
     pub fn restarting_with(&self, names: &BTreeSet<&UnitName>) -> Causes<'a> {
         let is_root = |local: &Local| {
@@ -118,7 +148,8 @@ impl<'a> Links<'a> {
         let finishing = self.finishing.get_or_init(|| {
             let runs = |local: &Local| {
                 let name = local.held.as_ref().map(|held| &held.entry.name);
-                let limit = name.and_then(|name| super::finish::limit(name, local, Change::Move));
+                let limit =
+                    name.and_then(|name| super::finish::limit(name, local, self, Change::Move));
                 local.is_withdrawn() && limit.is_some()
             };
             self.spread(runs, |files| self.group_edges(files).collect())
@@ -232,8 +263,11 @@ fn required(files: &Files) -> impl Iterator<Item = Edge<'_>> {
 
 fn wanted(files: &Files) -> impl Iterator<Item = Edge<'_>> {
     let is_reverse = |link: &Link| !matches!(link, Link::RequiredBy(_));
-    let mounts = edges(files, &files.wiring.mounts, |_| false);
-    edges(files, &files.wiring.wants, is_reverse).chain(mounts)
+    edges(files, &files.wiring.wants, is_reverse).chain(mounted(files))
+}
+
+fn mounted(files: &Files) -> impl Iterator<Item = Edge<'_>> {
+    edges(files, &files.wiring.mounts, |_| false)
 }
 
 /// Without the links, which a unit loses before it is stopped for good.
@@ -273,6 +307,10 @@ fn is_going_down(local: &Local) -> bool {
 }
 
 fn loading(local: &Local) -> Loading {
+    // Its old version is there, and may be for an hour yet.
+    if (local.ledger.as_ref()).is_some_and(|it| it.waits_since.is_some()) {
+        return Loading::Done;
+    }
     let unfinished = match &local.trouble {
         Some(_) => Loading::Stuck,
         None => Loading::Coming,

@@ -168,6 +168,7 @@ impl Local {
             self.memo.job = seen.job.map(|job| job.id);
         }
         self.memo.reached = self.memo.reached.max(seen.state.into());
+        self.memo.its_unit_arrived &= !seen.is_up();
         let before = self.seen.as_ref().and_then(|old| self.fresh_failure(old));
         if let Some(failure) = before.cloned() {
             self.memo.last_failure = Some(failure);
@@ -283,7 +284,7 @@ impl Local {
             Event::Deferred => {
                 (self.memo.deferred, self.memo.resumed) = (true, false);
                 // A trigger may have fired just before.
-                self.seen_is_current = false;
+                (self.seen_is_current, self.memo.dependents) = (false, None);
             }
             Event::Resumed => (self.memo.deferred, self.memo.resumed) = (false, true),
             Event::BroughtBack => self.memo.brought_back = true,

@@ -15,6 +15,8 @@ pub(super) struct Nature {
     kind: Kind,
     /// A oneshot that does not stay active.
     pub ends_with_its_job: bool,
+    /// No oneshot, but nothing in its text says that it is a daemon.
+    pub may_run_to_an_end: bool,
     /// A timer whose last run systemd keeps on the disk.
     pub is_persistent: bool,
     /// `FinishSec=`.
@@ -35,10 +37,15 @@ impl Nature {
             let word = file.values(section, key).last().unwrap_or_default();
             ["1", "yes", "y", "true", "t", "on"].contains(&&*word.to_ascii_lowercase())
         };
+        let last = |key| file.values("Service", key).last().unwrap_or_default();
         Self {
             role,
             kind: Kind::of(name, role),
-            ends_with_its_job: file.values("Service", "Type").last() == Some("oneshot")
+            ends_with_its_job: last("Type") == "oneshot" && !is_on("Service", "RemainAfterExit"),
+            may_run_to_an_end: name.kind() == "service"
+                && role == Role::Lasting
+                && matches!(last("Type"), "" | "simple" | "exec" | "idle")
+                && last("Restart") != "always"
                 && !is_on("Service", "RemainAfterExit"),
             is_persistent: is_on("Timer", "Persistent"),
             finish_time: rules.update.finish,

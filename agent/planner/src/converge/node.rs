@@ -30,6 +30,8 @@ pub struct Node {
     pub(super) unread: BTreeSet<UnitName>,
     pub(super) shutting_down: bool,
     pub(super) fitness: Fitness,
+    /// When this agent took the node over.
+    pub(super) began: Time,
     helpers: Option<Helpers>,
     /// The units that systemd orders before the agent.
     before_agent: BTreeSet<UnitName>,
@@ -355,7 +357,8 @@ impl Node {
                     .held
                     .as_ref()
                     .and_then(|it| it.wiring.triggers.as_ref());
-                other.memo.its_unit_arrived |= triggered == Some(name);
+                let is_up = other.seen.as_ref().is_some_and(Seen::is_up);
+                other.memo.its_unit_arrived |= triggered == Some(name) && !is_up;
             }
         }
     }

@@ -179,6 +179,9 @@ pub struct Ledger {
     /// Since when a move or an update has waited for a running job.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub waits_since: Option<Time>,
+    /// When that wait began, the unit was a job for having a timer, which may have left since.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub timed: bool,
     /// That wait ran out.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub cut: bool,

@@ -24,9 +24,10 @@ pub(super) fn defer(case: &Case, ledger: &Ledger) -> Option<Next> {
     })
 }
 
-/// Lets the deferred starts run, unless one would come before its socket's.
+/// Lets the deferred starts run, unless one would come before its socket's, or hold a change up.
 pub(super) fn resume(case: &Case, ledger: &Ledger) -> Option<Next> {
-    if !ledger.deferring || ledger.run == Run::Stopping || awaits_trigger(case) {
+    let waits = || awaits_trigger(case) || super::finish::holds_up(case).is_some();
+    if !ledger.deferring || ledger.run == Run::Stopping || waits() {
         return None;
     }
     Some(match case.local.memo.resumed {

@@ -11,6 +11,9 @@ use fleet_generator::Entry;
 use fleet_model::readiness::LoadState;
 use fleet_model::{Cause, Link, Progress, Reason, Step, UnitName};
 use std::collections::BTreeMap;
+use std::time::Duration;
+
+const PATIENCE_FOR_THE_STORE: Duration = Duration::from_secs(5);
 
 pub(super) enum Next {
     History(Vec<UnitName>),
@@ -116,6 +119,12 @@ impl Case<'_> {
         self.node.has_word_on(self.local)
     }
 
+    /// The snapshot may be out of date, so the store gets a moment to speak before it is followed.
+    pub fn await_word(&self, step: Step) -> Option<Next> {
+        let until = self.node.began + PATIENCE_FOR_THE_STORE;
+        (self.now < until).then_some(Next::Rest(Progress::Working(step), Some(until)))
+    }
+
     fn decide(&self) -> Next {
         let Local {
             held, ledger, memo, ..
@@ -159,6 +168,7 @@ impl Case<'_> {
                 let next = keep::taken_down(self, ledger);
                 let next = next.or_else(|| keep::met_a_gate(self, ledger));
                 let next = next.or_else(|| triggers::resume(self, ledger));
+                let next = next.or_else(|| keep::start_unasked(self, ledger));
                 next.unwrap_or(Next::Rest(Progress::Settled, None))
             }
             _ => leave::next(self, ledger),
@@ -229,6 +239,7 @@ impl Case<'_> {
             took_down: BTreeMap::new(),
             deferring: false,
             waits_since: None,
+            timed: false,
             cut: false,
             stays_up: false,
             cycling_since: None,

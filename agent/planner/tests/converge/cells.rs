@@ -6,6 +6,8 @@
 use crate::rig::{Rig, name};
 use fleet_model::{Assignment, Cause, State};
 
+const DAEMON: &str = "[Service]\nExecStart=/bin/a\nRestart=always";
+
 struct Scene {
     rig: Rig,
     unit: &'static str,
@@ -30,7 +32,7 @@ impl Scene {
         };
         let mut rig = Rig::default();
         match triggered {
-            Some(other) => rig.send(other, "[Unit]\nA=1", |it| it.unit.desired = State::Loaded),
+            Some(other) => rig.send(other, DAEMON, |it| it.unit.desired = State::Loaded),
             None => drop(rig.machine.dependents.insert(name(unit), name("own"))),
         }
         rig.pass(100);

@@ -107,3 +107,102 @@ fn a_service_that_starts_before_the_agent_is_not_also_ordered_after_it() {
         ["usual.service"]
     );
 }
+
+/// `db` is launched, and `backup`, which has a timer and requires `db`, is in mid-run.
+fn with_backup_of_db() -> Rig {
+    let mut rig = Rig::default();
+    rig.launch("db", "");
+    let job = "[Unit]\nRequires=db.service\n[Service]\nType=oneshot";
+    rig.launch_with("backup", job, |it| it.unit.desired = State::Loaded);
+    rig.send("backup.timer", "[Timer]\nOnUnitInactiveSec=0", |_| {});
+    rig.machine.dependents.insert(name("db"), name("backup"));
+    rig.pass(10_000);
+    rig.begin_job("backup");
+    rig.pass(100);
+    rig.actions();
+    rig
+}
+
+#[test]
+fn no_new_run_begins_while_an_update_waits_for_a_job_that_would_fall_with_it() {
+    let mut rig = with_backup_of_db();
+    rig.launch("db", V2);
+    rig.pass(60_000);
+    assert_eq!(rig.actions(), "defer backup.service");
+    rig.end_job("backup");
+    rig.pass(10_000);
+    let actions = rig.actions();
+    let at = |action| actions.find(action).expect(&actions);
+    assert!(at("stop db.service") < at("resume backup.service"));
+    assert!(at("resume db.service") < at("start db.service"));
+}
+
+#[test]
+fn a_start_does_not_wait_for_the_job_that_holds_up_its_requirement() {
+    let mut rig = with_backup_of_db();
+    rig.launch("db", V2);
+    rig.launch("web", "[Unit]\nRequires=db.service");
+    rig.pass(10_000);
+    assert!(rig.actions().contains("start web.service"));
+}
+
+#[test]
+fn a_timers_service_is_a_job_unless_it_is_a_daemon() {
+    for (text, waits) in [("", true), ("[Service]\nRestart=always", false)] {
+        let mut rig = Rig::default();
+        rig.launch_with("sync", text, |it| it.unit.desired = State::Loaded);
+        rig.send("sync.timer", "[Timer]\nOnCalendar=daily", |_| {});
+        rig.pass(1_000);
+        rig.activate("sync");
+        rig.pass(1_000);
+
+        rig.withdraw("sync.timer");
+        rig.withdraw("sync");
+        rig.pass(60_000);
+        rig.restart_agent();
+        rig.pass(60_000);
+        assert!(rig.has_released("sync.timer"));
+        assert_eq!(rig.actions().contains("stop sync.service"), !waits);
+        rig.end_job("sync");
+        rig.pass(100);
+        assert!(rig.has_released("sync"));
+    }
+}
+
+#[test]
+fn an_update_of_a_unit_that_cannot_move_ends_with_no_store_wherever_the_agent_dies() {
+    for turns in 0..12 {
+        let mut rig = Rig::default();
+        rig.launch_with("vpn", "", |it| it.movable = false);
+        rig.pass(10_000);
+        rig.actions();
+        rig.launch_with("vpn", V2, |it| it.movable = false);
+        rig.take_turns(turns);
+        rig.restart_agent_with_no_store();
+        rig.pass(60_000);
+        let is_new = rig.machine.snapshot[0].text.contains("Nice");
+        let whole = "stop vpn.service, start vpn.service";
+        assert_eq!(rig.actions(), if is_new { whole } else { "" }, "{turns}");
+        assert!(is_new || turns < 2);
+    }
+}
+
+#[test]
+fn what_is_staged_during_a_slow_stop_follows_the_store_and_keeps_its_room() {
+    let mut rig = with_web();
+    rig.launch("quick", "");
+    rig.pass(1_000);
+    rig.begin_stop("web");
+    rig.launch("web", V2);
+    rig.launch("quick", V2);
+    rig.pass(1_000);
+    assert_eq!(rig.machine.reserved, 1);
+
+    let staged = |rig: &Rig| Some(rig.machine.snapshot[1].next.as_ref()?.text.clone());
+    rig.launch("web", "[Service]\nNice=3");
+    rig.pass(1_000);
+    assert!(staged(&rig).unwrap().contains("Nice=3"));
+    rig.withdraw("web");
+    rig.pass(1_000);
+    assert_eq!((staged(&rig), rig.machine.reserved), (None, 0));
+}

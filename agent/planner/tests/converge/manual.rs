@@ -9,7 +9,7 @@ const END: &str = "<!-- End of the generated part. -->";
 fn line(row: Row) -> String {
     let kind = match row.kind {
         Kind::Service => "service, and any other type".into(),
-        Kind::Job => "oneshot service".into(),
+        Kind::Job => "[job](jobs.md)".into(),
         Kind::Mount => "mount, swap".into(),
         other => format!("{other:?}").to_lowercase(),
     };

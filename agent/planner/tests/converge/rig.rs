@@ -57,6 +57,8 @@ pub struct Machine {
     pub referred_to: BTreeSet<UnitName>,
     pub before_agent: BTreeSet<UnitName>,
     pub no_room_to_spare: bool,
+    /// The new versions that room is kept for.
+    pub reserved: usize,
     ledger: BTreeMap<UnitName, Ledger>,
     files: BTreeSet<UnitName>,
     units: BTreeMap<UnitName, Seen>,
@@ -108,10 +110,15 @@ impl Rig {
     }
 
     pub fn restart_agent(&mut self) {
+        self.restart_agent_with_no_store();
+        self.assign();
+    }
+
+    pub fn restart_agent_with_no_store(&mut self) {
         let node = Node::recover(self.machine.snapshot.clone(), self.machine.ledger.clone());
         let node = self.helpers.into_iter().fold(node, Node::with_helpers);
         self.driver = Driver::new(node, self.machine.now);
-        self.assign();
+        self.wake_at = Some(self.machine.now);
     }
 
     pub fn assign(&mut self) {
@@ -176,6 +183,12 @@ impl Rig {
 
     pub fn end_job(&mut self, stem: &str) {
         self.machine.enter(&name(stem), "inactive").job = None;
+    }
+
+    /// A stop of the unit begins, and lasts until [`Self::end_job`].
+    pub fn begin_stop(&mut self, stem: &str) {
+        let (id, kind) = (1_001, JobKind::Stop);
+        self.machine.enter(&name(stem), "deactivating").job = Some(Job { id, kind });
     }
 
     /// Something else starts the unit.
@@ -379,7 +392,11 @@ impl Systemd for Machine {
             let mut triggers = self.files.iter().filter(|it| is_trigger(it) && *it != name);
             Dependents {
                 running: all.iter().filter(|it| runs(it)).cloned().collect(),
-                triggered: triggers.any(|it| it.stem() == name.stem()),
+                triggered: triggers.any(|it| {
+                    all.iter()
+                        .chain([name])
+                        .any(|unit| unit.stem() == it.stem())
+                }),
                 all,
             }
         };
@@ -466,8 +483,12 @@ impl Disk for Machine {
         true
     }
 
-    fn reserve_room(&mut self, _: &[&Entry]) -> Result<(), String> {
-        unless(self.no_room_to_spare)
+    fn reserve_room(&mut self, entries: &[&Entry]) -> Result<(), String> {
+        unless(self.no_room_to_spare).map(|()| self.reserved = entries.len())
+    }
+
+    fn release_room(&mut self) {
+        self.reserved = 0;
     }
 
     fn set_last_run(&mut self, timer: &UnitName, _: u64) {

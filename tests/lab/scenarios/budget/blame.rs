@@ -164,9 +164,14 @@ fn a_crash_that_is_over_at_once_condemns_its_version(lab: &Lab) {
 fn no_command_waits_for_ever_behind_a_stop_that_is_refused(lab: &Lab) {
     let cluster = cluster(lab, 2);
     let [a, _] = cluster.hosts();
-    let stubborn = |version| service(version, "Instances=2") + "[Unit]\nRefuseManualStop=yes\n";
+    let stubborn = |version| service(version, "Instances=2");
     a.put("site/web@.service", stubborn(1))
         .run("fleetctl drain b; fleetctl apply site; fleetctl undrain b");
+    // Their stops would cancel this start, which never ends and which nothing may cancel.
+    let guard = "[Unit]\nPartOf=web@1.service web@2.service\n\
+                 [Service]\nType=oneshot\nExecStart=/bin/sleep infinity\n";
+    a.put("/run/systemd/system/guard.service", guard)
+        .run("systemctl start --no-block --job-mode=replace-irreversibly guard");
 
     a.fails("fleetctl drain a").says("not complete");
     a.put("site/web@.service", stubborn(2))

@@ -6,7 +6,7 @@ scenarios![
     #[main]
     a_rollout_goes_one_at_a_time_and_back_when_one_fails,
     a_rollout_outlives_its_client_and_its_leader,
-    a_version_that_exits_cleanly_fails_its_rollout,
+    a_version_that_exits_cleanly_and_for_good_fails_its_rollout,
     a_version_that_no_machine_takes_is_not_shown_with_the_old_journal,
     an_apply_that_is_taken_over_does_not_succeed,
     ten_versions_are_kept_and_can_be_gone_back_to,
@@ -150,13 +150,13 @@ fn a_rollout_outlives_its_client_and_its_leader(lab: &Lab) {
     assert_eq!(paced_versions(hosts, "web"), ["1232"; 3]);
 }
 
-fn a_version_that_exits_cleanly_fails_its_rollout(lab: &Lab) {
+fn a_version_that_exits_cleanly_and_for_good_fails_its_rollout(lab: &Lab) {
     let a = lab.host("a");
     a.put("app/one.service", super::sleeper("[X-Fleet]\nReadySec=1"));
     a.run("fleetctl apply app");
     a.put(
         "app/one.service",
-        "[Service]\nExecStart=/bin/true\nRestart=always\nRestartSec=3\n",
+        "[Service]\nExecStart=/bin/true\nRestart=on-failure\n",
     );
     a.fails("fleetctl apply app").says("did not stay active");
     assert!(a.property("one.service", "ExecStart").contains("sleep"));

@@ -115,7 +115,7 @@ fn a_burst_of_slow_units_keeps_systemd_on_the_bus(lab: &Lab) {
         super::WHILE_HELD
     );
     // They run no process, but their jobs wait for the slow one's.
-    host.put("slow.service", slow)
+    host.put("slow.service", &slow)
         .put("many@.target", "[Unit]\nAfter=slow.service\n");
     host.hold("slow");
     host.run("fleetctl start --no-block slow");
@@ -127,6 +127,22 @@ fn a_burst_of_slow_units_keeps_systemd_on_the_bus(lab: &Lab) {
     });
     host.release("slow");
     wait_eq("the units", 600, || host.active_units("many@*").len());
+
+    // Stops go in the opposite order, so these wait for a unit that comes after them.
+    let after_all = host.out("seq -f many@%g.target 600 | xargs");
+    host.put(
+        "/run/systemd/system/last.service",
+        format!("{slow}[Unit]\nAfter={after_all}\n"),
+    );
+    host.run("systemctl start last");
+    host.hold("last");
+    host.run("systemctl stop --no-block last");
+    host.run("fleetctl destroy --no-block $(seq -f many@%g.target 600)");
+    wait_eq("the jobs", "600", || {
+        host.out("systemctl list-jobs --no-legend | grep -c many@")
+    });
+    host.release("last");
+    wait_eq("the units", 0, || host.active_units("many@*").len());
 
     let complaints = "journalctl --sync; journalctl -o cat | grep -e 'match rules' -e 'API bus'";
     assert_eq!(host.out(complaints), "");

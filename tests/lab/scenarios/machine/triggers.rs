@@ -11,6 +11,8 @@ scenarios![
     #[main]
     a_busy_path_unit_outlives_updates,
     #[main]
+    a_busy_timer_outlives_updates_of_a_plain_service_and_of_what_that_requires,
+    #[main]
     a_changed_socket_takes_effect,
     a_socket_outlives_a_version_that_cannot_start,
     a_socket_that_came_before_its_service_starts_when_that_arrives,
@@ -151,9 +153,46 @@ fn a_busy_path_unit_outlives_updates(lab: &Lab) {
         });
     }
     assert_eq!(host.invocation_id("spool.path"), path);
-    let diary = host.diary("spool");
-    let words = Vec::from_iter(diary.split(' '));
-    for run in words.chunks_exact(2) {
+    every_run_ended(&host.diary("spool"));
+}
+
+fn a_busy_timer_outlives_updates_of_a_plain_service_and_of_what_that_requires(lab: &Lab) {
+    let job = |version| {
+        format!(
+            "[Unit]\nStartLimitIntervalSec=0\nRequires=db.service\nAfter=db.service\n\
+             [Service]\nExecStart=/bin/sh -c \
+             'echo begin{version} >>/root/sync.diary; sleep 0.5; echo end{version} >>/root/sync.diary'\n"
+        )
+    };
+    let db = |version| {
+        format!(
+            "{}Environment=V={version}\n[X-Fleet]\nReadySec=0\n",
+            super::SLEEPER
+        )
+    };
+    let timer = "[Timer]\nOnActiveSec=1ms\nOnUnitInactiveSec=1ms\nAccuracySec=1ms\n";
+    let host = awake_host(lab);
+    host.put("site/sync.timer", timer)
+        .put("site/db.service", db(1))
+        .put("site/sync.service", job(1));
+    host.run("fleetctl apply site");
+    for version in 2..=3 {
+        for (unit, text) in [
+            ("site/sync.service", job(version)),
+            ("site/db.service", db(version)),
+        ] {
+            host.put(unit, text).run("fleetctl apply site");
+            let ends = || host.diary("sync").matches(&format!("end{version}")).count();
+            let before = ends();
+            wait_until("the timer goes on", || ends() >= before + 2);
+        }
+    }
+    every_run_ended(&host.diary("sync"));
+}
+
+#[track_caller]
+fn every_run_ended(diary: &str) {
+    for run in Vec::from_iter(diary.split(' ')).chunks_exact(2) {
         assert_eq!(run[0].replace("begin", "end"), run[1], "{diary}");
     }
 }
