@@ -1,7 +1,7 @@
 //! Which units of a directory `apply` only loads.
 
-use crate::rig::Rig;
-use fleet_model::State;
+use crate::rig::{Rig, name};
+use fleet_model::{State, Unit, UnitFile};
 
 const JOB: &str = "[Service]\nType=oneshot\nExecStart=/job\n";
 const DAEMON: &str = "[Service]\nExecStart=/daemon\n";
@@ -103,4 +103,68 @@ fn a_mount_is_loaded_beside_its_automount_and_launched_without_it() {
     );
     rig.apply(&[mount]);
     assert_eq!(loaded(&rig), [""; 0]);
+}
+
+fn set_state(rig: &mut Rig, unit: &str, state: State) {
+    let unit = rig.units.get_mut(&name(unit)).unwrap();
+    *unit = unit.set(&unit.text, state, unit.serial);
+}
+
+#[test]
+fn what_the_previous_release_launched_stays_so_until_it_is_stopped() {
+    let remains = format!("{JOB}RemainAfterExit=yes\n");
+    let user = || ("a.service", with(DAEMON, "OnFailure=b.service"));
+    let automount = ("srv.automount", "[Automount]\nWhere=/srv".to_owned());
+    for files in [
+        [automount, ("srv.mount", "[Mount]\nWhere=/srv".into())],
+        [user(), ("b.service", remains)],
+        [user(), ("b.service", JOB.into())],
+    ] {
+        let (mut rig, kept) = (Rig::new(2), files[1].0);
+        for (unit, text) in &files {
+            let text = UnitFile::parse(text.as_bytes()).unwrap().text();
+            let mut record = Unit::new(text, State::Launched, 0);
+            record.book.owner = Some("app".into());
+            rig.units.insert(name(unit), record);
+        }
+        let before = rig.units.clone();
+        rig.apply(&files);
+        assert_eq!(rig.units, before);
+        let advice = format!("`fleetctl stop {kept}`");
+        assert!(matches!(&rig.warnings[..], [it] if it.contains(&advice)));
+
+        set_state(&mut rig, kept, State::Loaded);
+        rig.apply(&files);
+        assert_eq!((loaded(&rig), rig.warnings.len()), (vec![kept], 0));
+    }
+}
+
+#[test]
+fn a_handler_that_was_started_by_hand_is_only_loaded_again() {
+    let files = [
+        ("a.service", with(DAEMON, "OnFailure=b.service")),
+        ("b.service", JOB.into()),
+    ];
+    let mut rig = Rig::new(1);
+    rig.apply(&files);
+    set_state(&mut rig, "b.service", State::Launched);
+    rig.apply(&files);
+    assert_eq!(loaded(&rig), ["b.service"]);
+}
+
+#[test]
+fn a_new_automount_takes_over_its_mount_and_a_start_by_hand_keeps_their_tie() {
+    let files = [
+        ("srv.mount", "[Mount]\nWhere=/srv".to_owned()),
+        ("srv.automount", "[Automount]\nWhere=/srv".into()),
+    ];
+    let mut rig = Rig::new(1);
+    rig.apply(&files[..1]);
+    rig.apply(&files);
+    assert_eq!(loaded(&rig), ["srv.mount"]);
+
+    set_state(&mut rig, "srv.mount", State::Launched);
+    let before = rig.units.clone();
+    rig.apply(&files);
+    assert_eq!(rig.units, before);
 }

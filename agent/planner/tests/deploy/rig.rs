@@ -29,6 +29,8 @@ pub struct Rig {
     pub failing: Vec<&'static str>,
     /// Each start that is assigned: the seconds since the last request, the unit and its program.
     pub log: Vec<String>,
+    /// Those of the last request.
+    pub warnings: Vec<String>,
 }
 
 fn cluster(machines: usize) -> Cluster {
@@ -71,6 +73,7 @@ impl Rig {
             statuses: BTreeMap::new(),
             failing: Vec::new(),
             log: Vec::new(),
+            warnings: Vec::new(),
         }
     }
 
@@ -107,6 +110,7 @@ impl Rig {
             serial: self.serial,
         };
         let deployment = deploy(&stored, ask).unwrap();
+        self.warnings = Vec::from_iter(deployment.warnings.iter().map(ToString::to_string));
         self.store(deployment.units, deployment.rollout);
     }
 

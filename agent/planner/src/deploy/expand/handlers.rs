@@ -1,12 +1,15 @@
 //! The units of a directory that are there only for `OnFailure=` and `OnSuccess=` to start.
 
-use super::Wants;
+use super::{Units, Wants};
 use fleet_model::readiness::Role;
 use fleet_model::{Link, Rules, State, UnitName, Wiring};
 use std::collections::{BTreeMap, BTreeSet};
 
 /// Loads each template that is a handler, and only loads each oneshot that is nothing else.
-pub(super) fn load_handlers(wants: &mut Wants) {
+///
+/// Returns those that are left launched instead, because no `apply` has loaded them before.
+/// Lowering one would stop it, and take it out of the boot.
+pub(super) fn load_handlers(stored: &Units, wants: &mut Wants) -> Vec<UnitName> {
     let files = wants
         .iter()
         .filter_map(|(name, want)| Some((name, want.as_ref()?.content.file())));
@@ -28,7 +31,7 @@ pub(super) fn load_handlers(wants: &mut Wants) {
         .filter_map(stored_as)
         .collect();
     if named.is_empty() {
-        return;
+        return Vec::new();
     }
     let pulled_in: BTreeSet<&UnitName> = wirings()
         .flat_map(|it| it.requires.iter().chain(&it.wants))
@@ -52,7 +55,15 @@ pub(super) fn load_handlers(wants: &mut Wants) {
             }
         }
     }
+    let mut launched = Vec::new();
     for name in handlers {
+        let old = stored.get(name);
+        if old.is_some_and(|old| old.desired == State::Launched && !old.book.triggered) {
+            let want = wants.get(name).and_then(Option::as_ref);
+            let is_asked = want.is_some_and(|want| want.state == Some(State::Launched));
+            launched.extend(is_asked.then(|| name.clone()));
+            continue;
+        }
         // A template goes to its users in any state. Loading it lets `apply` wait for that, but would
         // also have it look for a machine by rules that are meant for its instances.
         if let Some(Some(want)) = wants.get_mut(name)
@@ -62,4 +73,5 @@ pub(super) fn load_handlers(wants: &mut Wants) {
             want.triggered |= !name.is_template();
         }
     }
+    launched
 }

@@ -15,6 +15,8 @@ use std::collections::{BTreeMap, BTreeSet};
 
 /// The rule under which a request passes over what another directory owns.
 const OTHER_DIRECTORY: &str = "other-directory";
+/// The rule under which a unit that would be only loaded if it were new stays launched.
+const STAYS_LAUNCHED: &str = "stays-launched";
 
 type Units = BTreeMap<UnitName, Unit>;
 /// `None` destroys the unit.
@@ -149,9 +151,22 @@ impl<'a> Expansion<'a> {
                 (want.state, want.triggered) = (None, true);
             }
         }
-        tie_triggers(&mut self.wants)?;
-        load_handlers(&mut self.wants);
+        for mount in tie_triggers(self.stored, &mut self.wants)? {
+            self.stays_launched(mount, "mounted", "its automount");
+        }
+        for handler in load_handlers(self.stored, &mut self.wants) {
+            self.stays_launched(handler, "run at each boot", "OnFailure= and OnSuccess=");
+        }
         Ok(())
+    }
+
+    fn stays_launched(&mut self, name: UnitName, effect: &str, starter: &str) {
+        let message = format!(
+            "it was launched before, and so is still {effect}; to leave it to {starter}, run \
+             `fleetctl stop {name}` and apply again"
+        );
+        let warning = Warning::new(name, STAYS_LAUNCHED, &message);
+        Warning::gather(&mut self.warnings, [warning]);
     }
 
     fn scale(&mut self, template: &UnitName, asked: u32) -> Result<(), String> {
@@ -176,8 +191,8 @@ impl<'a> Expansion<'a> {
             };
             self.wants.insert(member, Some(want));
         }
-        tie_triggers(&mut self.wants)?;
-        load_handlers(&mut self.wants);
+        tie_triggers(stored, &mut self.wants)?;
+        load_handlers(stored, &mut self.wants);
         // An instance that stays is left as it is, and so is another directory's template.
         for (name, unit) in stored {
             let is_foreign = self.other_owner(unit).is_some();
@@ -370,7 +385,11 @@ fn counts(sources: &BTreeMap<UnitName, Content>) -> BTreeMap<UnitName, u32> {
 }
 
 /// A trigger is started and its service or mount only loaded, and the two share their machines.
-fn tie_triggers(wants: &mut Wants) -> Result<(), String> {
+///
+/// Returns the mounts that are left launched instead, as release 2.0.0 stored them. Lowering one
+/// would unmount it on all its machines at once, and a new tie could move its automount.
+fn tie_triggers(stored: &Units, wants: &mut Wants) -> Result<Vec<UnitName>, String> {
+    let mut launched = Vec::new();
     let triggers = wants
         .iter()
         .filter(|(name, _)| matches!(name.kind(), "timer" | "socket" | "path" | "automount"));
@@ -391,6 +410,16 @@ fn tie_triggers(wants: &mut Wants) -> Result<(), String> {
         let (Some(of_trigger), Some(of_service)) = (rules(&trigger), rules(&service)) else {
             continue;
         };
+        if let (Some(automount), Some(mount)) = (stored.get(&trigger), stored.get(&service))
+            && trigger.kind() == "automount"
+            && mount.desired == State::Launched
+        {
+            launched.push(service.clone());
+            let is_tied = |unit: &Unit| unit.extras.drop_ins.contains_key(TRIGGER_DROP_IN);
+            if !is_tied(automount) && !is_tied(mount) {
+                continue;
+            }
+        }
         let names =
             |rules: &Rules, other: &UnitName| rules.peers.contains(&Peer::Unit(other.clone()));
         let tie = match (of_trigger.global, of_service.global) {
@@ -414,10 +443,12 @@ fn tie_triggers(wants: &mut Wants) -> Result<(), String> {
                 .drop_ins
                 .insert(TRIGGER_DROP_IN.to_owned(), text);
         }
-        if let Some(Some(want)) = wants.get_mut(&service) {
+        if let Some(Some(want)) = wants.get_mut(&service)
+            && !launched.contains(&service)
+        {
             want.state = want.state.map(|_| State::Loaded);
             want.triggered |= matches!(trigger.kind(), "timer" | "path");
         }
     }
-    Ok(())
+    Ok(launched)
 }
