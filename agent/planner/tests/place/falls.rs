@@ -212,3 +212,28 @@ fn a_global_trigger_and_its_unit_change_together_on_one_machine_at_a_time() {
     assert_eq!(world.stage(), Some(Stage::Done));
     assert_eq!(world.store.units["web.service"].desired, State::Loaded);
 }
+
+#[test]
+fn going_back_ends_though_what_fell_is_never_ready() {
+    for machines in [1, 2] {
+        let mut world = World::new(machines);
+        world.checks_budget = false;
+        for program in ["v1", "bad"] {
+            world.run(7);
+            let (name, web) = web("Requires=z.service", "z.service", "Global=true");
+            let web = (name.trim_end_matches('@'), web.replace("/v1", "/hang"));
+            world.apply(&[("z", service(program, "Global=true")), web]);
+        }
+        while world.stage() != Some(Stage::GoingBack) {
+            world.run(1);
+        }
+        // The time of `web` begins when `z` is ready again.
+        world.run(38);
+        assert_eq!(
+            (world.stage(), falling(&world)),
+            (Some(Stage::GoingBack), vec!["web"])
+        );
+        world.run(10);
+        assert_eq!(world.stage(), Some(Stage::RolledBack), "{machines}");
+    }
+}

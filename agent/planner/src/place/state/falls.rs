@@ -115,7 +115,7 @@ impl State {
             Condition::Stranded(_) if machine.is_lost() => self.while_it_may_reboot(id)?,
             // Its machine is about to start it again.
             Condition::Failed(Reason::StoppedWith { dependency }) if self.runs(id, &dependency) => {
-                Condition::Starting(None)
+                self.starting(id, name)
             }
             own => own,
         };
@@ -135,7 +135,7 @@ impl State {
     }
 
     /// How the unit's update on this machine, or its stop for a move, is going.
-    fn unfinished_change(&self, id: &MachineId, name: &UnitName) -> Option<Condition> {
+    pub(super) fn unfinished_change(&self, id: &MachineId, name: &UnitName) -> Option<Condition> {
         if !self.machine(id)?.copy(name)?.is_live() {
             return Some(self.unplaced_condition(name, None));
         }

@@ -8,6 +8,7 @@ use crate::Time;
 use fleet_model::deploy::Stage;
 use fleet_model::{MachineId, Reason, Serial, UnitName};
 use foldhash::HashMap;
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 /// How long going back waits for a copy to stop, and then beyond `ReadySec=` for it to be ready.
@@ -32,15 +33,27 @@ struct Phase {
 }
 
 impl State {
-    /// Starts the clocks of a rollout that is going back. A sidekick waits for its lead too.
+    /// Starts the clocks of a rollout that is going back. A sidekick waits for its lead too, and
+    /// any unit for the copies that fell with it. Their time begins once its own change is over.
     pub fn time_going_back(&mut self, rollout: &str, members: &[UnitName]) {
         let names = members.iter().flat_map(|name| [name, self.lead(name)]);
         let copies = names.flat_map(|name| {
             let ids = self.live_copies(name).map(|(id, _, _)| id);
             ids.map(move |id| (name.clone(), id.clone()))
         });
-        for key in copies.collect::<Vec<_>>() {
-            let Some(phase) = self.phase(&key.1, &key.0) else {
+        let mut copies: BTreeMap<_, _> = copies.map(|key| (key, true)).collect();
+        let mut fallen = BTreeMap::new();
+        for (name, fall) in members.iter().flat_map(|name| self.fallen_with(name)) {
+            let cause = self.unfinished_change(&fall.machine, &fall.with);
+            let is_over = matches!(cause, None | Some(Condition::Failed(_)));
+            let key = (name.clone(), fall.machine.clone());
+            if !copies.contains_key(&key) {
+                *fallen.entry(key).or_insert(true) &= is_over;
+            }
+        }
+        copies.append(&mut fallen);
+        for (key, counts) in copies {
+            let Some(phase) = self.phase(&key.1, &key.0).filter(|_| counts) else {
                 self.going_back.0.remove(&key);
                 continue;
             };
