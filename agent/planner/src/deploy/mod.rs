@@ -10,7 +10,10 @@ pub use alone::check_alone;
 pub use expand::family;
 pub use fleet_model::TRIGGER_DROP_IN;
 pub use history::Versions;
-pub use report::{copies_going_back, drop_needless_restarts, foresee, report};
+pub use report::{
+    add_older_machines_restarts, copies_changing_in_place, copies_going_back,
+    drop_needless_restarts, foresee, report,
+};
 pub use request::{Request, RolloutEdit};
 
 use crate::change::new_record;

@@ -5,8 +5,13 @@ use crate::change::Changes;
 use crate::place::{self, Cluster};
 use fleet_model::api::{Explained, Goal, Receipt};
 use fleet_model::deploy::{Action, Change, Deployed, TextChange};
-use fleet_model::{Assignment, MachineId, State, Unit, UnitName, Wiring};
+use fleet_model::{
+    Assignment, Machine, MachineId, State, Unit, UnitName, Warning, Wiring, feature,
+};
 use std::collections::{BTreeMap, BTreeSet};
+
+/// The rule under which a slice or a target is restarted after all.
+const OLDER_MACHINE: &str = "older-machine";
 
 /// With `diff`, it has the texts that differ.
 pub fn report(stored: &Stored, deployment: &Deployment, changed: &Changes, diff: bool) -> Deployed {
@@ -82,6 +87,42 @@ fn action(before: Option<&Unit>, after: Option<&Unit>, restarts: bool) -> Option
         State::Launched if before.desired != State::Launched => Some(Action::Start),
         State::Loaded if before.desired != State::Loaded => Some(Action::Load),
         _ => (before != after).then_some(Action::Update),
+    }
+}
+
+/// The copies of the slices and targets that get a new version.
+pub fn copies_changing_in_place(changed: &Changes) -> Vec<(MachineId, UnitName)> {
+    let mut copies = Vec::new();
+    for (name, unit) in changed.iter().filter(|it| Wiring::changes_in_place(it.0)) {
+        if let (Some(before), Some(after)) = (&unit.before, unit.with_new_content())
+            && after.version() != before.version()
+        {
+            let ids = unit.plan.machines.iter().chain(&unit.plan.companions);
+            copies.extend(ids.map(|id| (id.clone(), name.clone())));
+        }
+    }
+    copies
+}
+
+/// Says "restart" for those of the `copies` whose machine still stops a unit for any new version.
+pub fn add_older_machines_restarts(
+    report: &mut Deployed,
+    copies: &[(MachineId, UnitName)],
+    presence: impl Fn(&MachineId) -> Option<Machine>,
+) {
+    for change in &mut report.changes {
+        let mut own = copies.iter().filter(|(_, name)| *name == change.name);
+        let is_older = |it: Machine| !it.features.contains(feature::COMPANIONS);
+        if let Some((id, name)) = own.find(|(id, _)| presence(id).is_some_and(is_older)) {
+            change.action = Action::Restart;
+            let message = format!(
+                "machine {} runs an older release, which stops it for a change, and with it the \
+                 units that depend on it; an upgraded machine stops nothing",
+                id.short()
+            );
+            let warning = Warning::new(name.clone(), OLDER_MACHINE, &message);
+            Warning::gather(&mut report.warnings, [warning]);
+        }
     }
 }
 

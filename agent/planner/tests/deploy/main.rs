@@ -2,6 +2,7 @@
 
 mod handlers;
 mod ownership;
+mod report;
 mod rig;
 
 use fleet_model::deploy::Stage;

@@ -9,7 +9,7 @@ use fleet_model::deploy::{Apply, Deployed, Rollback, Scale};
 use fleet_model::{Unit, UnitName};
 use fleet_planner::change::{Refusal, groups};
 use fleet_planner::deploy::{self as planner, Request, RolloutEdit, Versions};
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 pub fn apply(context: Context, apply: Apply) -> Result<Request> {
     let prune = apply.prune;
@@ -97,6 +97,12 @@ pub fn deploy(context: Context, view: &View, request: &Request) -> Result<(Txn, 
     let changes = edit::changes(view, deployment.units.clone(), false)?;
     groups::check(&context, &changes)?;
     let mut report = planner::report(&stored, &deployment, &changes, request.dry_run);
+    let in_place = planner::copies_changing_in_place(&changes);
+    let ids = BTreeSet::from_iter(in_place.iter().map(|(id, _)| id.clone()));
+    let presences = context.read(ids.into_iter().map(|id| at(Key::Machine(id))))?;
+    planner::add_older_machines_restarts(&mut report, &in_place, |id| {
+        presences.get(&Key::Machine(id.clone())).ok().flatten()
+    });
     let copies = planner::copies_going_back(&changes).into_iter();
     let assignments = context.read(copies.map(|(id, name)| at(Key::Assignment(id, name))))?;
     planner::drop_needless_restarts(&mut report, &changes, |id, name| {
