@@ -377,7 +377,11 @@ impl Stage {
                 _ => Self::Waiting,
             };
         }
-        if plan.only_companion && !plan.leaving.contains(from) {
+        // A template that is only submitted has companion copies, and seeks no machine.
+        let is_unplaced =
+            plan.machines.is_empty() && plan.pending.is_none() && plan.moving().is_none();
+        let is_companion = plan.only_companion || (is_unplaced && !plan.companions.is_empty());
+        if is_companion && !plan.leaving.contains(from) {
             // It goes by its users, and may stay with one that cannot leave.
             return match plan.companions.first().cloned() {
                 Some(to) if !plan.companions.contains(from) => Self::Moved { to },

@@ -47,7 +47,8 @@ pub struct Target {
     pub serial: Result<Serial, String>,
 }
 
-/// The machines that have the service, or the one of them that was asked for.
+/// The machines that have the service, or the one of them that was asked for. A handler that is only
+/// where its users are runs on the first of their machines.
 pub fn machines(
     name: &UnitName,
     unit: Option<&Unit>,
@@ -60,7 +61,12 @@ pub fn machines(
             "{name} is on no machine; `fleetctl load {name}` places it without running it"
         ));
     }
-    match (only, &plan.machines[..], &plan.pending) {
+    let own = match plan.companions.first() {
+        Some(first) if plan.only_companion => std::slice::from_ref(first),
+        _ => &plan.machines[..],
+    };
+    match (only, own, &plan.pending) {
+        (Some(id), ..) if plan.companions.contains(id) => Ok(vec![id.clone()]),
         (_, [], Some(reason)) => refuse(format!(
             "{name} is on no machine: {reason}; see `fleetctl explain {name}`"
         )),

@@ -17,6 +17,7 @@ use fleet_model::moves::{
 };
 use fleet_model::{MachineId, Overrides, api, limits};
 use fleet_planner::place;
+use fleet_planner::verdict::Moves;
 use hyper::StatusCode;
 use std::collections::BTreeSet;
 
@@ -61,7 +62,7 @@ pub fn undrain(api: &Api, call: Call) -> Result<Response> {
     Ok(reply::empty(StatusCode::NO_CONTENT))
 }
 
-/// Returns the machines, with the units that are on them.
+/// Returns the machines, with the units that a drain is to move off them.
 fn set_drained(
     api: &Api,
     caller: &Caller,
@@ -74,7 +75,10 @@ fn set_drained(
         [
             at(key(id)),
             at(Key::Machine(id.clone())),
-            keys_under(schema::node_prefix(id)),
+            match drained {
+                true => under(schema::node_prefix(id)),
+                false => keys_under(schema::node_prefix(id)),
+            },
         ]
     };
     let units = batch::write(
@@ -85,7 +89,10 @@ fn set_drained(
             for id in &ids {
                 require_known(&view, id)?;
                 for key in view.keys(&schema::node_prefix(id)) {
-                    if let Key::Assignment(from, name) = key {
+                    if let Key::Assignment(from, name) = key.clone()
+                        && drained
+                        && Moves::concern(view.get(&key).ok().flatten().as_ref())
+                    {
                         units.push(Origin { name, from });
                     }
                 }

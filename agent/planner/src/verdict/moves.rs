@@ -4,7 +4,9 @@ use super::jobs::Jobs;
 use super::obstacles::Obstacles;
 use fleet_model::api::Explained;
 use fleet_model::moves::{Follow, News, Origin, Stage, Stay};
-use fleet_model::{Hold, HoldStage, MachineId, Parting, Plan, Reason, Status, UnitName};
+use fleet_model::{
+    Assignment, Hold, HoldStage, MachineId, Parting, Plan, Reason, Status, UnitName,
+};
 use std::collections::{BTreeMap, BTreeSet};
 
 #[derive(Debug, Default)]
@@ -36,6 +38,12 @@ impl Moves {
             moves.set_stage(origin, Stage::Gone);
         }
         moves
+    }
+
+    /// Whether a drain reports on the copy. A companion copy does not move: it goes by its users,
+    /// whatever becomes of its unit elsewhere. `None` is an assignment that cannot be read.
+    pub fn concern(assignment: Option<&Assignment>) -> bool {
+        assignment.is_none_or(|it| !it.unit.book.companion)
     }
 
     pub fn set_rebalancing(&mut self, is_rebalancing: bool) {

@@ -3,9 +3,11 @@
 use crate::rig::{id, name};
 use crate::world::{Fault, World, service};
 use fleet_model::deploy::Stage;
-use fleet_model::moves::{self, Origin};
+use fleet_model::moves::{self, Follow, News, Origin};
 use fleet_model::{Cause, State};
 use fleet_planner::deploy::Ask;
+use fleet_planner::trigger;
+use fleet_planner::verdict::{Moves, Obstacles};
 
 const SLICE: &str = "[Slice]\nTasksMax=100\n";
 const ALERT: &str = "[Service]\nType=oneshot\nExecStart=/alert\n";
@@ -265,4 +267,72 @@ fn one_more_user_costs_the_same_in_a_cluster_of_any_size() {
         world.cluster.work() - before
     };
     assert_eq!(cost(60), cost(2));
+}
+
+/// Drains `m1`, and returns the units that the drain reports on. It must end.
+fn drain_and_follow(world: &mut World, leaves_out_companions: bool) -> Vec<String> {
+    let copies = world.store.assignments.iter().filter(|((on, _), it)| {
+        *on == id("m1") && (!leaves_out_companions || Moves::concern(Some(it)))
+    });
+    let origin = |(from, name)| Origin { name, from };
+    let mut moves = Moves::new(Follow {
+        machines: vec![id("m1")],
+        units: copies.map(|(key, _)| origin(key.clone())).collect(),
+        ..Follow::default()
+    });
+    moves.set_drained(&id("m1"), true);
+    world.drain("m1", true);
+    world.run(20);
+    for (name, plan) in &world.store.plans {
+        moves.set_plan(name, Some(plan));
+    }
+    let (news, is_over) = moves.news(&Obstacles::default());
+    assert!(is_over, "{news:?}");
+    let unit = |news| match news {
+        News::Unit { origin, .. } => Some(origin.name.stem().to_owned()),
+        _ => None,
+    };
+    news.into_iter().filter_map(unit).collect()
+}
+
+#[test]
+fn a_drain_ends_though_it_follows_a_template_that_is_only_submitted() {
+    let mut world = World::new(2);
+    world.want("alert@", Some(ALERT), State::Inactive);
+    start(&mut world, "web", &user(""));
+    world.run(7);
+    assert_eq!(drain_and_follow(&mut world, false), ["alert@", "web"]);
+    assert_eq!(on(&world, "alert@"), ["m2"]);
+}
+
+#[test]
+fn a_drain_says_nothing_of_a_handler_that_runs_elsewhere_or_nowhere() {
+    for rule in ["MachineID=m2", "MachineID=m9"] {
+        let mut world = World::new(2);
+        let web = format!("[Unit]\nOnFailure=mail.service\n{}", service("v1", ""));
+        start(&mut world, "web", &web);
+        world.run(1);
+        start(&mut world, "mail", &service("v1", rule));
+        world.run(7);
+        assert!(on(&world, "mail").contains(&"m1"));
+        assert_eq!(drain_and_follow(&mut world, true), ["web"], "{rule}");
+    }
+}
+
+#[test]
+fn a_trigger_runs_a_handler_on_one_machine_of_its_users() {
+    let mut world = World::new(3);
+    let web = service("v1", "Instances=2");
+    let web = format!("[Unit]\nOnFailure=alert.service\n{web}");
+    world.apply(&[("alert", ALERT.into()), ("web@", web)]);
+    world.run(7);
+    let (alert, plan) = (name("alert"), world.plan("alert"));
+    let machines = |only: Option<&str>| {
+        let unit = world.store.units.get(&alert);
+        trigger::machines(&alert, unit, plan, only.map(id).as_ref()).map_err(|it| it.to_string())
+    };
+    assert_eq!(machines(None), Ok(vec![id("m1")]));
+    assert_eq!(machines(Some("m2")), Ok(vec![id("m2")]));
+    let refusal = machines(Some("m3")).unwrap_err();
+    assert!(refusal.contains("is not on machine m3"), "{refusal}");
 }
