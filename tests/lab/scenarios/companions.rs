@@ -82,6 +82,9 @@ fn companions_that_come_later_reach_users_that_were_started_by_hand(lab: &Lab) {
     a.run("fleetctl destroy shop.slice");
     assert_eq!([a, b].map(is_limited), [false, false]);
     assert_eq!(runs(), before);
+
+    let drained = a.run("timeout 20 fleetctl drain a").says("Drained");
+    assert!(!drained.text().contains("alert@"), "{}", drained.text());
     assert_kill_alerts(b, "web.service", "alert@web.service");
 }
 
@@ -93,6 +96,8 @@ fn a_oneshot_that_is_only_a_handler_runs_for_failures_alone(lab: &Lab) {
     a.reboot().wait_active("web.service");
     assert_eq!(alerts(&a), "");
 
+    a.run("fleetctl trigger alert");
+    assert_eq!(a.out("cat alerts; rm alerts"), "alert.service");
     assert_kill_alerts(&a, "web.service", "alert.service");
 
     a.run("rm shop/web.service; fleetctl apply --prune shop && fleetctl health");

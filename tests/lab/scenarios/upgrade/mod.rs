@@ -17,6 +17,8 @@ scenarios![
     a_cluster_of_the_previous_release_is_upgraded_machine_by_machine,
     #[long]
     beside_the_previous_release_either_engine_rolls_back_drains_and_fails_over,
+    #[long]
+    a_directory_of_the_previous_release_is_applied_again_with_nothing_restarted,
 ];
 
 fn previous(lab: &Lab) -> Image {
@@ -109,6 +111,68 @@ fn beside_the_previous_release_either_engine_rolls_back_drains_and_fails_over(la
         other.boot().wait_machines(2);
         leader.wait_for("fleetctl health");
         assert_eq!(other.active_units("app-*"), [""; 0]);
+    }
+}
+
+fn a_directory_of_the_previous_release_is_applied_again_with_nothing_restarted(lab: &Lab) {
+    let conf = |_: &Host| "agent_ttl=30s".to_owned();
+    let cluster = lab.cluster_of(&previous(lab), &lab.etcd(), 2, conf);
+    let [a, b] = cluster.hosts();
+    let job = "[Service]\nType=oneshot\nExecStart=/bin/sh -c 'echo %n >>/root/ran'\n";
+    let daemon = |unit: &str, rules: &str| {
+        format!(
+            "[Unit]\n{unit}\n[Service]\nExecStart=/bin/sleep infinity\nSlice=app.slice\n\
+             [X-Fleet]\nReadySec=0\n{rules}\n"
+        )
+    };
+    let handlers = "OnFailure=app-alert@%N.service app-setup.service";
+    let bound = "BindsTo=app-web@%i.service\nAfter=app-web@%i.service";
+    let setup = "[Service]\nType=oneshot\nRemainAfterExit=yes\nExecStart=/bin/true\n";
+    let timer = "[Timer]\nOnCalendar=2001-01-01\nOnCalendar=2099-01-01\nPersistent=true\n";
+    // The lab has no autofs, so the automount is skipped.
+    let automount = "[Unit]\nConditionPathExists=/nowhere\n[Automount]\nWhere=/app/data\n";
+    let mount = "[Mount]\nWhat=tmpfs\nWhere=/app/data\nType=tmpfs\n[X-Fleet]\nReadySec=0\n";
+    a.put("app/app.slice", "[Slice]\nTasksMax=100\n")
+        .put("app/app-alert@.service", job)
+        .put("app/app-setup.service", setup)
+        .put("app/app-web@.service", daemon(handlers, "Instances=2"))
+        .put(
+            "app/app-side@.service",
+            daemon(bound, "MachineOf=app-web@%i.service"),
+        )
+        .put("app/app-job.timer", timer)
+        .put("app/app-job.service", job)
+        .put("app/app-data.automount", automount)
+        .put("app/app-data.mount", mount);
+    a.run("fleetctl apply app");
+    wait_running(&cluster, "app-*", 7);
+    let before = active(&cluster.hosts, "app-*");
+
+    for host in [a, b] {
+        upgrade(&cluster.hosts, host);
+        a.run("fleetctl apply app")
+            .says("fleetctl stop app-setup.service")
+            .says("fleetctl stop app-data.mount");
+        undisturbed(&cluster.hosts, "app-*", &before, secs(2));
+    }
+    // The previous release kept no note that it was skipped.
+    a.run("fleetctl start app-data.automount");
+    a.wait_for("fleetctl health");
+
+    for (from, to) in [(a, b), (b, a)] {
+        let id = from.machine_id();
+        a.run(format!(
+            "timeout 60 fleetctl drain {id} && fleetctl undrain {id}"
+        ));
+        assert_eq!(from.active_units("app-*"), [""; 0]);
+        assert_eq!(to.active_units("app-*").len(), 7);
+        assert_eq!(to.property("app.slice", "TasksMax"), "100");
+    }
+    a.wait_for("fleetctl health");
+    for host in [a, b] {
+        assert!(!host.exists("/root/ran"), "a job or a handler has run");
+        let failed = "systemctl list-units --state=failed --no-legend 'fleet*' 'app*'";
+        assert_eq!(host.out(failed), "");
     }
 }
 
