@@ -229,7 +229,7 @@ impl Leaving<'_, '_> {
             Next::ResetFailed
         } else if !is_current && held.is_none() && self.is_held_by_a_leaving_unit() {
             Next::working(Step::Removing)
-        } else if !is_current && memo.superseded.is_some() && !case.name.is_template() {
+        } else if !is_current && self.can_swap_files() {
             Next::Swap
         } else if !is_current {
             Next::Reload
@@ -238,6 +238,19 @@ impl Leaving<'_, '_> {
         } else {
             Next::Record(held.map(|held| self.reopened(held)))
         }
+    }
+
+    /// Otherwise the generator must run. Only it gives a name that is now free to an alias.
+    fn can_swap_files(&self) -> bool {
+        let Case {
+            name, local, node, ..
+        } = *self.case;
+        let Some(old) = &local.memo.superseded else {
+            return false;
+        };
+        let takes_a_name = |link: &Link| matches!(link, Link::Alias(alias) if alias == name || old.entry.links.contains(link));
+        let mut others = node.entries().filter(|it| it.name != *name);
+        !name.is_template() && !others.any(|it| it.links.iter().any(takes_a_name))
     }
 
     /// systemd keeps a unit in memory while one that links to it runs. Waiting saves a reload.
