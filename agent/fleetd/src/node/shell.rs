@@ -201,6 +201,10 @@ impl converge::Systemd for RealShell {
         Ok(self.systemd.dependents(names)?)
     }
 
+    fn turned_away(&mut self, names: &[UnitName]) -> Result<Vec<Vec<UnitName>>, Lost> {
+        Ok(self.systemd.turned_away(names)?)
+    }
+
     fn defer(&mut self, name: &UnitName, others: &[UnitName]) -> Refusable<()> {
         refusable(self.systemd.defer(name, others))
     }

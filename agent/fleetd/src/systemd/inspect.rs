@@ -218,7 +218,7 @@ async fn add_past(bus: &Bus, inquiry: &Inquiry, seen: &mut Seen) -> Result<()> {
 }
 
 /// When the unit last did that, unless it never has or systemd has forgotten.
-async fn timestamp(bus: &Bus, path: &str, event: &str) -> Result<Option<Time>> {
+pub async fn timestamp(bus: &Bus, path: &str, event: &str) -> Result<Option<Time>> {
     let property = format!("{event}TimestampMonotonic");
     let micros: Option<u64> = answered(bus.get(path, UNIT, &property).await)?;
     Ok(micros.filter(|at| *at != 0).map(Time::from_micros))
@@ -263,12 +263,17 @@ async fn source(bus: &Bus, inquiry: &Inquiry, seen: &Seen, legacy: &Path) -> Res
     Ok(source)
 }
 
+/// Whether the unit's last start did.
+pub async fn failed_an_assert(bus: &Bus, path: &str) -> Result<bool> {
+    Ok(timestamp(bus, path, "Assert").await?.is_some()
+        && answered(bus.get(path, UNIT, "AssertResult").await)? == Some(false))
+}
+
 pub async fn history(bus: &Bus, name: &UnitName, requires: &[UnitName]) -> Result<History> {
     let path = unit_path(name.as_str());
     let checked = timestamp(bus, &path, "Condition").await?;
     let began = timestamp(bus, &path, "InactiveExit").await?;
-    let refused = timestamp(bus, &path, "Assert").await?.is_some()
-        && answered(bus.get(&path, UNIT, "AssertResult").await)? == Some(false);
+    let refused = failed_an_assert(bus, &path).await?;
     // A start with an unmet condition is done without the unit ever leaving `inactive`.
     let ran_at = checked.max(began).filter(|_| !refused);
     let reached = match ran_at {

@@ -175,6 +175,10 @@ impl Systemd for Manager {
         (self.runtime).block_on(relations::dependents(self.bus()?, names))
     }
 
+    fn turned_away(&mut self, names: &[UnitName]) -> Result<Vec<Vec<UnitName>>> {
+        (self.runtime).block_on(relations::turned_away(self.bus()?, names))
+    }
+
     fn defer(&mut self, name: &UnitName, others: &[UnitName]) -> Result<()> {
         let bus = self.connection_for(1)?;
         self.runtime.block_on(jobs::defer(&bus, name, others))

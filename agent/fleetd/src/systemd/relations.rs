@@ -2,7 +2,7 @@
 
 use super::Result;
 use super::bus::{Bus, UNIT, answered, pipeline, unit_path};
-use super::inspect::list;
+use super::inspect::{failed_an_assert, list, timestamp};
 use fleet_model::UnitName;
 use fleet_model::readiness::ActiveState;
 use fleet_planner::converge::{Dependents, JobKind, Seen, deferrer_of};
@@ -60,6 +60,34 @@ pub async fn deferred(bus: &Bus, name: &UnitName) -> Result<Vec<UnitName>> {
     let ordered = related(bus, &deferrer, &["Before"]).await?.concat();
     let waits = |it: &Seen| it.job.is_some_and(|job| job.kind == JobKind::Start);
     select(bus, &ordered, waits).await
+}
+
+pub async fn turned_away(bus: &Bus, names: &[UnitName]) -> Result<Vec<Vec<UnitName>>> {
+    let mut answers = Vec::new();
+    // A unit that another requires is in memory. Most are not, and cost no more than that question.
+    let kept = has_in_memory(bus, &Vec::from_iter(names)).await?;
+    for (name, is_kept) in names.iter().zip(kept) {
+        let refused = is_kept && failed_an_assert(bus, &unit_path(name.as_str())).await?;
+        answers.push(match refused {
+            true => missed_the_boot(bus, name).await?,
+            false => Vec::new(),
+        });
+    }
+    Ok(answers)
+}
+
+/// Of the units that require this one, those that have not run though an active unit wants them.
+async fn missed_the_boot(bus: &Bus, name: &UnitName) -> Result<Vec<UnitName>> {
+    let requiring = reach(bus, name, &["RequiredBy", "BoundBy"]).await?;
+    let wanting = related(bus, &requiring, &["WantedBy"]).await?;
+    let mut missed = Vec::new();
+    for (other, wanting) in requiring.into_iter().zip(wanting).skip(1) {
+        let ran_at = timestamp(bus, &unit_path(other.as_str()), "InactiveExit").await?;
+        // While the boot goes on, its target has only a job.
+        let is_wanted = !select(bus, &wanting, Seen::is_busy).await?.is_empty();
+        missed.extend((ran_at.is_none() && is_wanted).then_some(other));
+    }
+    Ok(missed)
 }
 
 pub async fn ordered_before_agent(bus: &Bus) -> Result<BTreeSet<UnitName>> {

@@ -17,6 +17,7 @@ impl<S: Shell> Actor<'_, S> {
     pub fn prepare(&mut self, round: &Round) -> Result<(), Lost> {
         self.recall(&round.history)?;
         self.ask_dependents(&round.dependents)?;
+        self.ask_turned_away(&round.turned_away)?;
         self.save(&round.save);
         for (name, ledger) in &round.record {
             let done = self.shell.record(name, ledger.as_ref());
@@ -176,6 +177,16 @@ impl<S: Shell> Actor<'_, S> {
         }
         for (name, dependents) in names.iter().zip(self.shell.dependents(names)?) {
             self.tell(name, Event::Dependents(dependents));
+        }
+        Ok(())
+    }
+
+    fn ask_turned_away(&mut self, names: &[UnitName]) -> Result<(), Lost> {
+        if names.is_empty() {
+            return Ok(());
+        }
+        for (name, others) in names.iter().zip(self.shell.turned_away(names)?) {
+            self.tell(name, Event::TurnedAway(others));
         }
         Ok(())
     }

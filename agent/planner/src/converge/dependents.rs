@@ -5,6 +5,7 @@
 //! unit among them then notes [`Run::Displaced`], and comes back by itself. This module starts the
 //! others.
 
+use super::files::Files;
 use super::keep::launched;
 use super::observed::{Fallen, Ledger, Run};
 use super::unit::{Case, Next};
@@ -56,6 +57,21 @@ pub(super) fn is_pulled_in(case: &Case, ledger: &Ledger) -> bool {
         && case.seen.is_up()
         && !case.name.is_template()
         && case.links.triggers_of(case.name).is_empty()
+}
+
+/// A unit of the machine's own that requires this one fails at boot while the gate is shut. It is
+/// then brought back as if it had fallen with this one.
+pub(super) fn note_turned_away(case: &Case, files: &Files, ledger: &Ledger) -> Option<Next> {
+    let memo = &case.local.memo;
+    if memo.gate_opened && files.needs_confirming() && !case.name.is_template() {
+        return Some(Next::AskTurnedAway);
+    }
+    (!memo.turned_away.is_empty()).then(|| {
+        let mut ledger = ledger.clone();
+        let names = memo.turned_away.iter().cloned();
+        (ledger.took_down).extend(names.map(|name| (name, Fallen::Foreign)));
+        Next::record(ledger)
+    })
 }
 
 /// Starts what fell with the unit, once the unit is back.

@@ -33,6 +33,7 @@ pub(super) fn next(case: &Case, assignment: &Assignment, files: &Files, ledger: 
         .or_else(|| triggers::resume(case, ledger))
         .or_else(|| triggers::defer(case, ledger))
         .or_else(|| stop(case, assignment, ledger))
+        .or_else(|| dependents::note_turned_away(case, files, ledger))
         .or_else(|| load(case, files, ledger))
         .or_else(|| dependents::bring_back(case, assignment, ledger))
         .or_else(|| note_cycling(case, ledger));

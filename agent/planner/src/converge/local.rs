@@ -57,6 +57,10 @@ pub(super) struct Memo {
     pub restarts: Restarts,
     /// systemd's answer, for the stop that is being prepared.
     pub dependents: Option<Box<Dependents>>,
+    /// The gate has just been opened for the first time in this boot.
+    pub gate_opened: bool,
+    /// The units whose starts failed at that gate, as systemd has answered since.
+    pub turned_away: Vec<UnitName>,
     pub deferred: bool,
     pub resumed: bool,
     pub brought_back: bool,
@@ -281,6 +285,9 @@ impl Local {
             }
             Event::Failed(task, reason) => self.failed(task, reason, now),
             Event::Dependents(dependents) => self.memo.dependents = Some(dependents.into()),
+            Event::TurnedAway(names) => {
+                (self.memo.turned_away, self.memo.gate_opened) = (names, false)
+            }
             Event::Deferred => {
                 (self.memo.deferred, self.memo.resumed) = (true, false);
                 // A trigger may have fired just before.
@@ -399,6 +406,9 @@ impl Local {
         if both(|it| it.extras.is_none()) == (false, true) {
             memo.reloaded = false;
         }
+        memo.gate_opened |=
+            old.is_some_and(|it| !it.closed) && both(|it| it.confirmed) == (false, true);
+        (memo.turned_away).retain(|name| new.is_some_and(|it| !it.took_down.contains_key(name)));
         memo.brought_back &= new.is_some_and(|it| !it.took_down.is_empty());
         memo.left_cut = new.is_none() && old.is_some_and(|it| it.cut);
     }

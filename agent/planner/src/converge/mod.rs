@@ -56,6 +56,8 @@ pub struct Round {
     pub history: Vec<(UnitName, Vec<UnitName>)>,
     /// Ask systemd what would stop along with these units.
     pub dependents: Vec<UnitName>,
+    /// Ask systemd which units failed to start at boot for these units' gates.
+    pub turned_away: Vec<UnitName>,
     /// Changes to the snapshot, made in one atomic write. `None` removes the unit.
     pub save: Vec<(UnitName, Option<Entry>)>,
     /// Changes to the ledger, and so to the gates. `None` removes the unit.
@@ -145,6 +147,7 @@ pub fn converge(node: &Node, now: Time) -> Round {
                 });
             }
             Next::AskDependents => round.dependents.push(name),
+            Next::AskTurnedAway => round.turned_away.push(name),
             Next::Defer(others) => round.defer.push((name, others)),
             Next::Resume => round.resume.push(name),
             Next::BringBack(others) => round.bring_back.push((name, others)),

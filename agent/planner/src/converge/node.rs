@@ -86,6 +86,7 @@ pub enum Event {
     },
     Failed(Task, Reason),
     Dependents(Dependents),
+    TurnedAway(Vec<UnitName>),
     Deferred,
     Resumed,
     /// systemd was asked to start what the unit's stop had taken down.

@@ -75,6 +75,12 @@ pub trait Systemd {
         Ok(vec![Dependents::default(); names.len()])
     }
 
+    /// For each unit whose assert has failed: the units that an active one wants, and that have not
+    /// run in this boot because they require it.
+    fn turned_away(&mut self, names: &[UnitName]) -> Result<Vec<Vec<UnitName>>, Lost> {
+        Ok(vec![Vec::new(); names.len()])
+    }
+
     /// Makes every start job of the unit, and of the `others`, wait until [`Self::resume`].
     fn defer(&mut self, _name: &UnitName, _others: &[UnitName]) -> Refusable<()> {
         Ok(Ok(()))

@@ -29,6 +29,7 @@ pub(super) enum Next {
     Probe,
     Reload,
     AskDependents,
+    AskTurnedAway,
     /// Defer the starts of the unit, and of these.
     Defer(Vec<UnitName>),
     Resume,
@@ -203,9 +204,8 @@ impl Case<'_> {
                 ledger.extras = None;
             }
             Origin::Ours if self.local.memo.saved => ledger.extras = None,
-            Origin::Ours if ledger.confirmed && held.entry.has_gated_links() => {
-                ledger.extras = None
-            }
+            // The gate opens as a step of its own, which mends what it did while it was shut.
+            Origin::Ours if held.needs_confirming() => ledger.confirmed = false,
             // A start by fleet-units.target counts as the start that was asked for.
             Origin::Ours if held.entry.boot => {
                 if self.seen.has_job(JobKind::Start) {

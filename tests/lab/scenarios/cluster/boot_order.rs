@@ -7,6 +7,8 @@ scenarios![
     early_services_make_no_ordering_cycle,
     #[main]
     a_gate_does_not_fail_a_unit_of_the_machines_own,
+    #[main]
+    a_unit_of_the_machines_own_starts_when_the_gate_that_it_requires_opens,
 ];
 
 const SLEEPER: &str = "[Service]\nExecStart=/bin/sleep infinity\n";
@@ -87,4 +89,33 @@ fn a_gate_does_not_fail_a_unit_of_the_machines_own(lab: &Lab) {
     a.wait_property("needed.service", "LoadState", "not-found");
     assert!(a.is_active("own.service"));
     assert_eq!(a.invocation_id("own.service"), run);
+}
+
+fn a_unit_of_the_machines_own_starts_when_the_gate_that_it_requires_opens(lab: &Lab) {
+    let cluster = lab.cluster(1);
+    let [a] = cluster.hosts();
+    let requiring = |unit| format!("[Unit]\nRequires={unit}\nAfter={unit}\n{SLEEPER}{ENABLED}");
+    a.put("/etc/systemd/system/own.service", requiring("db.service"))
+        .put("/etc/systemd/system/far.service", requiring("own.service"))
+        .put(
+            "/etc/systemd/system/disabled.service",
+            requiring("db.service"),
+        )
+        .put("db.service", SLEEPER);
+    a.run("fleetctl start db; systemctl enable --now own far");
+
+    for is_away in [true, false] {
+        a.power_cut();
+        if is_away {
+            cluster.etcd.freeze();
+        }
+        a.boot();
+        if is_away {
+            assert!(!a.is_active("own.service"));
+            cluster.etcd.thaw();
+        }
+        a.wait_active("own.service");
+        a.wait_active("far.service");
+        assert!(!a.is_active("disabled.service"));
+    }
 }
