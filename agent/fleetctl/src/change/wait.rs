@@ -27,6 +27,8 @@ pub fn wait(
         verb,
         progress: Progress::new(pending.keys().copied().cloned()),
         pending,
+        receipts,
+        postponed: Some(BTreeMap::new()),
         failed: Vec::new(),
         deadline: limit.and_then(|limit| Instant::now().checked_add(limit)),
         outage: Outage::default(),
@@ -63,6 +65,10 @@ fn waits_for_this_job(name: &UnitName, why: &Explained) -> bool {
 struct Waiter<'a> {
     verb: Verb,
     pending: BTreeMap<&'a UnitName, &'a Receipt>,
+    receipts: &'a [Receipt],
+    /// The units that had stopped along with another of these. They are asked about once more,
+    /// when the rest is decided.
+    postponed: Option<BTreeMap<&'a UnitName, &'a Receipt>>,
     failed: Vec<UnitName>,
     deadline: Option<Instant>,
     progress: Progress,
@@ -94,6 +100,12 @@ impl Waiter<'_> {
                 self.outage = Outage::default();
                 self.take(update);
             }
+            if self.pending.is_empty()
+                && let Some(postponed) = self.postponed.take()
+            {
+                self.pending = postponed;
+                return self.follow(client);
+            }
             if self.is_over() {
                 return Ok(());
             }
@@ -103,9 +115,16 @@ impl Waiter<'_> {
     }
 
     fn take(&mut self, Update { name, verdict }: Update) {
-        let Some(receipt) = self.pending.get(&name) else {
+        let Some(&receipt) = self.pending.get(&name) else {
             return;
         };
+        if let Verdict::Blocked { why } = &verdict
+            && let Reason::StoppedWith { dependency } = &why.reason
+            && let Some(postponed) = &mut self.postponed
+            && self.receipts.iter().any(|it| it.goal.name == *dependency)
+        {
+            return postponed.extend(self.pending.remove_entry(&name));
+        }
         let complaint = match verdict {
             Verdict::Waiting { why: Some(why), .. } if waits_for_this_job(&name, &why) => {
                 let copy = format!("{name}{}", report::place(&why));
@@ -157,7 +176,11 @@ impl Waiter<'_> {
     fn finish(self) -> Result<()> {
         drop(self.progress);
         let mut first = None;
-        for (name, receipt) in self.pending {
+        for (name, receipt) in self
+            .pending
+            .into_iter()
+            .chain(self.postponed.into_iter().flatten())
+        {
             let state = receipt
                 .goal
                 .state
