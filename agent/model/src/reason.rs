@@ -217,6 +217,9 @@ impl Reason {
                 format!("see `fleetctl journal {unit}` and remove the cause; fleet tries again")
             }
             Self::StartCancelled => format!("run `fleetctl start {unit}` to start it again"),
+            Self::StopRefused { .. } if unit.kind() == "mount" => {
+                "end what keeps it busy, which `fuser -vm` on its machine lists; fleet tries again".into()
+            }
             Self::StopRefused { .. } => {
                 format!("end it with `systemctl kill {unit}` on its machine; fleet tries again")
             }
@@ -224,7 +227,7 @@ impl Reason {
                 format!("see `fleetctl journal {unit}`; `fleetctl start {unit}` runs it again")
             }
             Self::StoppedWith { dependency } => {
-                format!("run `fleetctl start {dependency}`, and this unit follows")
+                format!("run `fleetctl start {dependency}`, and this unit follows; to do without that, `fleetctl start {unit}`")
             }
             Self::Fenced | Self::Unconfirmed => "restore the machine's link to etcd".into(),
             Self::ShuttingDown => "wait for the machine to come back".into(),

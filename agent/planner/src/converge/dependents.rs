@@ -49,14 +49,29 @@ fn why_it_runs(case: &Case, name: &UnitName) -> Fallen {
     }
 }
 
-/// Whether the unit runs only because something pulled it in, and nothing would do so again.
+/// Whether the unit runs only because something pulled it in. A socket would do so again, but the
+/// new version must be judged before then.
 pub(super) fn is_pulled_in(case: &Case, ledger: &Ledger) -> bool {
     let lasts = case.local.nature().is_some_and(|it| it.role != Role::Job);
+    let mut triggers = case.links.triggers_of(case.name).iter();
     lasts
         && ledger.start == 0
         && case.seen.is_up()
         && !case.name.is_template()
-        && case.links.triggers_of(case.name).is_empty()
+        && triggers.all(|it| it.kind() == "socket")
+}
+
+/// The trial is over when the first run has lasted, or has ended.
+pub(super) fn end_trial(case: &Case, files: &Files, ledger: &Ledger) -> Option<Next> {
+    let has_begun = !ledger.took_down.contains_key(case.name) && case.local.seen_is_current;
+    let up_since = case.seen.up_since.filter(|_| case.seen.is_up());
+    let has_lasted = up_since.is_some_and(|since| since + files.nature.ready_time <= case.now);
+    (ledger.on_trial && has_begun && (has_lasted || !case.seen.is_busy())).then(|| {
+        Next::record(Ledger {
+            on_trial: false,
+            ..ledger.clone()
+        })
+    })
 }
 
 /// A unit of the machine's own that requires this one fails at boot while the gate is shut. It is

@@ -23,8 +23,14 @@ pub(super) fn wait(case: &Case, ledger: &Ledger, change: Change) -> Option<Next>
     let limit_of = |name: &UnitName| limit(name, case.node.units.get(name)?, case.links, change);
     let dependents = case.local.memo.dependents.iter().flat_map(|it| &it.running);
     let stopped = dependents.chain([case.name]).filter_map(limit_of).max();
-    let ends_late = |it: &super::nature::Nature| it.row().end(change) != End::StopBeforeItsUnit;
-    let in_group = (change == Change::Move && case.local.nature().is_some_and(ends_late))
+    // A job's own trigger goes first, or the next run might begin. Any other serves meanwhile.
+    let triggered = case
+        .local
+        .files()
+        .and_then(|it| it.wiring.triggers.as_ref());
+    let triggered = triggered.and_then(|it| case.node.units.get_key_value(it));
+    let starts_a_job = triggered.is_some_and(|(name, it)| kind(name, it, case.links) == Kind::Job);
+    let in_group = (change == Change::Move && !starts_a_job)
         .then(|| case.links.leaves_with_job(case.name).and_then(limit_of));
     match (stopped.max(in_group.flatten()), ledger.waits_since) {
         (None, None) => None,

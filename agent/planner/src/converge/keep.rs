@@ -36,6 +36,7 @@ pub(super) fn next(case: &Case, assignment: &Assignment, files: &Files, ledger: 
         .or_else(|| dependents::note_turned_away(case, files, ledger))
         .or_else(|| load(case, files, ledger))
         .or_else(|| dependents::bring_back(case, assignment, ledger))
+        .or_else(|| dependents::end_trial(case, files, ledger))
         .or_else(|| note_cycling(case, ledger));
     match next {
         Some(next) => next,
@@ -266,6 +267,7 @@ fn start(case: &Case, assignment: &Assignment, files: &Files, ledger: &Ledger) -
         Run::Fenced if !case.local.seen_is_current => Next::working(Step::Stopping),
         Run::Displaced { .. } | Run::Fenced if case.seen.is_up() => become_(Run::Rest),
         Run::Displaced { by, until_started } if is_back(case, by, *until_started) => become_(owed),
+        Run::Displaced { by, .. } if outlives(case, files, by) => become_(owed),
         Run::Displaced { by, .. } => Next::blocked(Reason::StoppedWith {
             dependency: by.clone(),
         }),
@@ -402,4 +404,12 @@ fn is_back(case: &Case, name: &UnitName, until_started: bool) -> bool {
         let wanted = other.wanted();
         wanted.is_some_and(|(assignment, _)| !until_started || launched(assignment) || up)
     })
+}
+
+/// Whether the unit that took this one down has left, and this one does not need it, as a part does
+/// not need its target. Without a mount, a service would find an empty directory.
+fn outlives(case: &Case, files: &Files, name: &UnitName) -> bool {
+    let has_left = !case.node.units.get(name).is_some_and(|it| it.is_here());
+    let holds_data = ["mount", "automount", "swap", "device"].contains(&name.kind());
+    has_left && !holds_data && !case.links.required_by(files).contains(name)
 }

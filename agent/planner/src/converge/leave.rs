@@ -176,6 +176,18 @@ impl Leaving<'_, '_> {
         if !runs || !case.local.is_ours() {
             return None;
         }
+        // After a stop that failed, as a busy mount's does, going back finds its version still up.
+        let is_wanted = case
+            .local
+            .wanted()
+            .is_some_and(|(_, it)| it.version == ledger.version);
+        if is_wanted
+            && self.change == Change::Update
+            && case.local.failed_at(Task::Stop)
+            && seen.is_up()
+        {
+            return None;
+        }
         let is_overtaken = ledger.deferring && seen.state == ActiveState::Deactivating;
         if seen.has_job(JobKind::Stop) || is_overtaken {
             return Some(Next::working(Step::Stopping));
@@ -280,6 +292,7 @@ impl Leaving<'_, '_> {
                 false => old.took_down.clone(),
             },
             cut: old.cut,
+            on_trial: !stays_down && old.took_down.contains_key(self.case.name),
             ..fresh
         }
     }

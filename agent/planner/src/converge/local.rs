@@ -294,7 +294,7 @@ impl Local {
                 (self.seen_is_current, self.memo.dependents) = (false, None);
             }
             Event::Resumed => (self.memo.deferred, self.memo.resumed) = (false, true),
-            Event::BroughtBack => self.memo.brought_back = true,
+            Event::BroughtBack => (self.memo.brought_back, self.seen_is_current) = (true, false),
             Event::Swapped { dropped } => {
                 (self.memo.superseded, self.memo.dropped) = (None, dropped);
                 self.memo.written = dropped && self.held.is_some();

@@ -188,6 +188,9 @@ pub struct Ledger {
     /// The start that is owed is of a unit that was updated in place.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub stays_up: bool,
+    /// It is only loaded, but ran when it was updated. Its first run is judged as a launched unit's.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub on_trial: bool,
     /// Since when each run has ended well, but soon. systemd does not say so during a run.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub cycling_since: Option<Time>,

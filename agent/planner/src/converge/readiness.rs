@@ -100,6 +100,10 @@ impl Copy<'_> {
         launched(self.assignment)
     }
 
+    fn must_prove_itself(&self) -> bool {
+        self.is_launched() || self.ledger.on_trial
+    }
+
     /// What runs, if anything does, is not what the assignment asks for.
     fn must_stop(&self) -> bool {
         let marked = self.local.held.as_ref().is_some_and(|it| it.entry.stopping);
@@ -133,9 +137,9 @@ impl Copy<'_> {
             ActiveState::Active => return self.up(),
             _ if seen.awaits_restart && restarts.ended_well => Readiness::Done,
             _ if seen.awaits_restart => unhealthy(ENDS_EARLY, true),
-            _ if !seen.is_busy() => self.at_rest(),
+            _ if !seen.is_busy() && !self.ledger.on_trial => self.at_rest(),
             state => self.recovering().unwrap_or(match state {
-                _ if !self.is_launched() => Readiness::Stopped,
+                _ if !self.must_prove_itself() => Readiness::Stopped,
                 ActiveState::Deactivating if self.nature().role != Role::Job => Readiness::Leaving,
                 _ => Readiness::Starting,
             }),
@@ -160,7 +164,7 @@ impl Copy<'_> {
     fn up(&self) -> Verdict {
         let (meanwhile, wait) = match self.recovering() {
             Some(unhealthy) => (unhealthy, self.nature().recovery_time()),
-            None if self.is_launched() => (Readiness::Starting, self.nature().ready_time),
+            None if self.must_prove_itself() => (Readiness::Starting, self.nature().ready_time),
             None => return Readiness::Ready.into(),
         };
         match self.seen.up_since {

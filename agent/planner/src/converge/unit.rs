@@ -242,6 +242,7 @@ impl Case<'_> {
             timed: false,
             cut: false,
             stays_up: false,
+            on_trial: false,
             cycling_since: None,
         }
     }

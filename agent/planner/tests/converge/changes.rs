@@ -206,3 +206,22 @@ fn what_is_staged_during_a_slow_stop_follows_the_store_and_keeps_its_room() {
     rig.pass(1_000);
     assert_eq!((staged(&rig), rig.machine.reserved), (None, 0));
 }
+
+#[test]
+fn a_socket_serves_while_its_group_waits_for_a_job() {
+    let mut rig = with_backup_of_db();
+    let follows = "[X-Fleet]\nMachineOf=backup.service";
+    rig.launch_with("echo", follows, |it| it.unit.desired = State::Loaded);
+    rig.send("echo.socket", follows, |_| {});
+    rig.pass(1_000);
+    rig.actions();
+    for unit in ["backup", "backup.timer", "echo", "echo.socket"] {
+        rig.withdraw(unit);
+    }
+    rig.pass(60_000);
+    assert_eq!(rig.actions(), "stop backup.timer");
+    rig.end_job("backup");
+    rig.pass(1_000);
+    assert_eq!(rig.actions(), "stop echo.socket");
+    assert!(rig.has_released("echo"));
+}

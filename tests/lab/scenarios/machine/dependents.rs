@@ -14,6 +14,8 @@ scenarios![
     a_sidekick_comes_back_with_its_crashed_peer_and_no_agent,
     #[main]
     refusing_a_manual_stop_binds_only_admins,
+    going_back_from_the_update_of_a_busy_mount_brings_its_service_back,
+    a_targets_part_follows_its_stop_and_outlives_its_removal,
 ];
 
 fn runs(host: &Host, units: &[&str]) -> Vec<String> {
@@ -183,4 +185,45 @@ fn refusing_a_manual_stop_binds_only_admins(lab: &Lab) {
         host.out("systemctl list-units --all --no-legend --state=active,failed 'fleet*'"),
         ""
     );
+}
+
+fn going_back_from_the_update_of_a_busy_mount_brings_its_service_back(lab: &Lab) {
+    let host = awake_host(lab);
+    let ready = "[X-Fleet]\nReadySec=0\n";
+    let mount = |size| {
+        format!("[Mount]\nWhat=tmpfs\nWhere=/srv/data\nType=tmpfs\nOptions=size={size}\n{ready}")
+    };
+    host.put("app/srv-data.mount", mount("1m")).put(
+        "app/db.service",
+        format!("{SLEEPER}WorkingDirectory=/srv/data\n{ready}"),
+    );
+    host.run("fleetctl apply app; systemd-run -q sh -c 'cd /srv/data; touch busy; sleep infinity'");
+    host.wait_for("test -e /srv/data/busy");
+
+    host.put("app/srv-data.mount", mount("2m"));
+    host.fails("fleetctl apply app").says("keeps it busy");
+    assert!(!host.is_active("db.service"));
+    host.try_run("fleetctl rollback srv-data.mount");
+
+    host.wait_active("db.service");
+    host.wait_for("fleetctl health");
+    assert!(host.exists("/srv/data/busy"));
+}
+
+fn a_targets_part_follows_its_stop_and_outlives_its_removal(lab: &Lab) {
+    let host = awake_host(lab);
+    host.put("app/shop.target", "[Unit]\nDescription=Shop\n")
+        .put(
+            "app/web.service",
+            format!("[Unit]\nPartOf=shop.target\n{SLEEPER}"),
+        );
+    host.run("fleetctl apply app; fleetctl stop shop.target");
+    host.wait_listed("web.service", "reason", "it stopped along with shop.target");
+
+    host.run("fleetctl apply app");
+    assert!(host.is_active("web.service"));
+
+    let before = runs(&host, &["web.service"]);
+    host.run("fleetctl destroy shop.target");
+    wait_for_new_runs(&host, &["web.service"], &before);
 }

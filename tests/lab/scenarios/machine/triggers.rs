@@ -15,6 +15,8 @@ scenarios![
     #[main]
     a_changed_socket_takes_effect,
     a_socket_outlives_a_version_that_cannot_start,
+    #[main]
+    a_bad_version_of_a_sockets_service_goes_back,
     a_socket_that_came_before_its_service_starts_when_that_arrives,
     connections_wait_while_the_agent_dies_in_an_update,
 ];
@@ -257,4 +259,22 @@ fn a_socket_that_came_before_its_service_starts_when_that_arrives(lab: &Lab) {
     host.fails("fleetctl start echo.socket");
     host.run("fleetctl load echo.service");
     host.wait_active("echo.socket");
+}
+
+fn a_bad_version_of_a_sockets_service_goes_back(lab: &Lab) {
+    let host = host_with_socket(lab, &server(1, ""));
+    let answer = || host.out("curl -sm 30 127.0.0.1:7000");
+    assert_eq!(answer(), "1");
+
+    host.put(
+        "site/echo.service",
+        "[Service]\nExecStart=/bin/sh -c 'sleep 0.5; exit 1'\n",
+    );
+    host.fails("fleetctl apply site")
+        .says("The new version failed");
+    assert_eq!(answer(), "1");
+
+    host.put("site/echo.service", server(2, "") + "ReadySec=1\n");
+    host.run("fleetctl apply site; fleetctl health");
+    assert!(host.is_active("echo.service"));
 }
