@@ -53,6 +53,12 @@ impl Bus {
         Ok(value.0)
     }
 
+    /// All of an object's properties at one instant.
+    pub async fn get_all(&self, path: &str) -> Result<Message> {
+        let call = (self.0).call_method(Some(SERVICE), path, Some(PROPERTIES), "GetAll", &"");
+        Ok(call.await?)
+    }
+
     pub async fn add_match(&self, rule: &str) -> Result<()> {
         let (bus, path) = ("org.freedesktop.DBus", "/org/freedesktop/DBus");
         self.0

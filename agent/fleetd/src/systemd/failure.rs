@@ -46,7 +46,7 @@ pub async fn failure(bus: &Bus, name: &UnitName) -> Result<Option<String>> {
 }
 
 /// How a process ended, if that explains the result. `code` and `status` are those of `waitid`.
-fn describe_end(result: &str, code: i32, status: i32) -> Option<String> {
+pub fn describe_end(result: &str, code: i32, status: i32) -> Option<String> {
     let meaning = match status {
         200 => "/CHDIR: its working directory is missing",
         203 => "/EXEC: its program is missing or not executable",
@@ -60,7 +60,8 @@ fn describe_end(result: &str, code: i32, status: i32) -> Option<String> {
             Some(format!("status {status}{meaning}"))
         }
         ("signal", CLD_KILLED) | ("core-dump", CLD_DUMPED) => {
-            Signal::try_from(status).ok().map(|it| it.to_string())
+            let name = Signal::try_from(status).map(|it| it.to_string());
+            Some(name.unwrap_or_else(|_| format!("signal {status}")))
         }
         _ => None,
     }
@@ -75,6 +76,7 @@ mod tests {
         for (result, code, status, words) in [
             ("exit-code", CLD_EXITED, 3, Some("status 3")),
             ("signal", CLD_KILLED, 9, Some("SIGKILL")),
+            ("signal", CLD_KILLED, 40, Some("signal 40")),
             ("exit-code", 0, 0, None),
             ("exit-code", CLD_KILLED, 15, None),
             ("timeout", CLD_KILLED, 15, None),

@@ -89,7 +89,8 @@ async fn start_transient<'a>(
     job_id(&bus.manager("StartTransientUnit", &body).await?)
 }
 
-async fn queue(bus: &Bus, method: &str, name: &str, mode: &str) -> Result<u32> {
+/// Answers with the job's id.
+pub async fn queue(bus: &Bus, method: &str, name: &str, mode: &str) -> Result<u32> {
     job_id(&bus.manager(method, &(name, mode)).await?)
 }
 

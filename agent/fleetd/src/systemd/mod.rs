@@ -1,9 +1,9 @@
 //! systemd's manager, behind a blocking interface.
 
-mod bus;
-mod failure;
+pub(crate) mod bus;
+pub(crate) mod failure;
 mod inspect;
-mod jobs;
+pub(crate) mod jobs;
 mod journal;
 mod manager;
 mod relations;

@@ -36,8 +36,11 @@ struct Known {
     run: Option<(RunId, Time)>,
 }
 
-/// systemd links each running unit to its invocation id.
+/// Of a service that runs. systemd links it to its invocation id.
 pub fn run_of(name: &UnitName) -> Option<RunId> {
+    if name.kind() != "service" {
+        return None;
+    }
     let id = fs::read_link(format!("/run/systemd/units/invocation:{name}")).ok()?;
     RunId::from_str_radix(id.to_str()?.get(..16)?, 16).ok()
 }

@@ -67,7 +67,7 @@ fn trigger_runs_a_job_once_and_exits_with_its_result(lab: &Lab) {
         ("skips", 0, "was skipped"),
         ("declines", 0, "was skipped"),
         ("asserts", 1, "Assert settings"),
-        ("post", 1, ": exit-code\n"),
+        ("post", 1, ": exit-code, status 1, in ExecStartPost=\n"),
         ("needs", 1, "requires failed"),
         ("remains", 0, "succeeded"),
         ("remains", 255, "RemainAfterExit="),

@@ -1,9 +1,9 @@
 //! Works out how one run of a job ends, from what systemd says about it. No I/O.
 
+use crate::systemd::failure::describe_end;
 use fleet_model::readiness::{ActiveState, SubState};
 use fleet_model::trigger::End;
-use nix::libc::{CLD_DUMPED, CLD_EXITED, CLD_KILLED};
-use nix::sys::signal::Signal;
+use nix::libc::CLD_EXITED;
 
 /// A service's properties, as systemd last gave them.
 #[derive(Clone, Debug, Default)]
@@ -43,18 +43,12 @@ impl Exit {
         let Self { result, code, .. } = self;
         let number = u8::try_from(self.status).unwrap_or(1);
         // Where another command failed, the main process says nothing about the cause.
-        let (status, cause) = match (result.as_str(), *code) {
+        let (status, cause) = match (result.as_str(), describe_end(result, *code, self.status)) {
             ("success", _) => return End::Succeeded,
             ("exec-condition", _) => return End::Skipped,
-            ("exit-code", CLD_EXITED) if number != 0 => {
-                (number, format!("{result}, status {number}"))
-            }
-            ("signal" | "core-dump", CLD_KILLED | CLD_DUMPED) => {
-                let signal = Signal::try_from(self.status);
-                let name = signal.map_or(format!("signal {number}"), |it| it.to_string());
-                (number.saturating_add(128), format!("{result}, {name}"))
-            }
-            _ => (1, result.clone()),
+            (_, Some(end)) if *code == CLD_EXITED => (number, format!("{result}, {end}")),
+            (_, Some(end)) => (number.saturating_add(128), format!("{result}, {end}")),
+            (_, None) => (1, result.clone()),
         };
         End::Failed { status, cause }
     }
@@ -136,6 +130,7 @@ fn failed(cause: &str) -> End {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use nix::libc::CLD_KILLED;
 
     const JOB: u32 = 7;
 

@@ -5,7 +5,7 @@ use super::course::{self, Exit};
 use crate::ask::journal::{journalctl, since};
 use fleet_model::UnitName;
 use fleet_model::trigger::{End, Run};
-use nix::libc::{CLD_EXITED, CLD_KILLED};
+use nix::libc::{CLD_DUMPED, CLD_EXITED, CLD_KILLED};
 use serde::Deserialize;
 
 /// `SD_MESSAGE_UNIT_SUCCESS` and `SD_MESSAGE_UNIT_SKIPPED`.
@@ -48,6 +48,7 @@ fn first_end(entries: &str, job: u32) -> Option<End> {
             exit.status = entry.exit_status.parse().unwrap_or_default();
             exit.code = match entry.exit_code.as_str() {
                 "exited" => CLD_EXITED,
+                "dumped" => CLD_DUMPED,
                 _ => CLD_KILLED,
             };
         } else if entry.job_type == "stop" {

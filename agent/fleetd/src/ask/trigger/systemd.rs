@@ -3,24 +3,19 @@
 use super::course::{Course, Service};
 use super::logged;
 use crate::inbox::wall_clock;
+use crate::systemd::bus::{Bus, MANAGER, MANAGER_PATH, PROPERTIES, SERVICE, UNIT, unit_path};
+use crate::systemd::failure::failure;
+use crate::systemd::{self, jobs};
 use fleet_model::UnitName;
 use fleet_model::readiness::{ActiveState, SubState};
 use fleet_model::trigger::{End, Run};
 use futures_util::StreamExt;
-use serde::Serialize;
 use std::collections::{HashMap, VecDeque};
 use std::time::Duration;
-use zbus::{Connection, DynamicType, Message, MessageStream, ObjectPath, Variant};
+use zbus::{Message, MessageStream, ObjectPath, Variant};
 
-const SYSTEMD: &str = "org.freedesktop.systemd1";
-const MANAGER_PATH: &str = "/org/freedesktop/systemd1";
-const MANAGER: &str = "org.freedesktop.systemd1.Manager";
-const UNIT: &str = "org.freedesktop.systemd1.Unit";
 const JOB: &str = "org.freedesktop.systemd1.Job";
-const PROPERTIES: &str = "org.freedesktop.DBus.Properties";
 
-/// A reload may spend 90 s in generators, and systemd answers nobody meanwhile.
-const CALL_TIMEOUT: Duration = Duration::from_secs(120);
 /// After this long with no signal systemd is asked, since it sends none while it re-executes.
 const SILENCE: Duration = Duration::from_secs(2);
 
@@ -28,47 +23,64 @@ type Result<T> = std::result::Result<T, String>;
 type Properties<'a> = HashMap<&'a str, Variant<'a>>;
 
 pub struct Watch {
-    bus: Connection,
-    messages: MessageStream,
-    /// Those that came during a call, in order.
-    unread: VecDeque<Message>,
+    bus: Bus,
+    messages: Messages,
     unit: UnitName,
-    path: String,
     service: Service,
     course: Course,
 }
 
+struct Messages {
+    stream: MessageStream,
+    /// Those that came during a call, in order.
+    unread: VecDeque<Message>,
+}
+
+impl Messages {
+    /// A stream that is not drained would stall the call.
+    async fn during<T>(&mut self, call: impl Future<Output = systemd::Result<T>>) -> Result<T> {
+        let mut call = std::pin::pin!(call);
+        loop {
+            tokio::select! {
+                biased;
+                Some(Ok(message)) = self.stream.next() => self.unread.push_back(message),
+                reply = &mut call => return reply.map_err(|fault| fault.to_string()),
+            }
+        }
+    }
+}
+
 impl Watch {
     pub async fn open(unit: &UnitName) -> Result<Self> {
-        let builder = zbus::connection::Builder::system().method_timeout(CALL_TIMEOUT);
-        let bus = builder.build().await.map_err(words)?;
-        let mut watch = Self {
-            messages: MessageStream::from(&bus),
-            bus,
+        let bus = Bus::connect().await.map_err(|fault| fault.to_string())?;
+        let mut messages = Messages {
+            stream: MessageStream::from(&bus.0),
             unread: VecDeque::new(),
+        };
+        let path = unit_path(unit.as_str());
+        let subscribe = async {
+            // systemd would drop the unit, and its result, as soon as it has finished.
+            bus.manager("RefUnit", &unit.as_str()).await?;
+            // Within a rule's quotes, the backslashes of a name are plain text.
+            for rule in [
+                format!("interface='{MANAGER}',member='JobRemoved',arg2='{unit}'"),
+                format!("interface='{PROPERTIES}',path='{path}'"),
+            ] {
+                let rule = format!("type='signal',sender='{SERVICE}',{rule}");
+                bus.add_match(&rule).await?;
+            }
+            bus.manager("Subscribe", &()).await?;
+            bus.get_all(&path).await
+        };
+        let now = messages.during(subscribe).await?;
+        (messages.unread).retain(|it| it.recv_position() > now.recv_position());
+        let mut watch = Self {
+            bus,
+            messages,
             unit: unit.clone(),
-            path: String::new(),
             service: Service::default(),
             course: Course::default(),
         };
-        // systemd would drop the unit, and its result, as soon as it has finished.
-        watch.manager("RefUnit", &unit.as_str()).await?;
-        let body = watch.manager("GetUnit", &unit.as_str()).await?.body();
-        watch.path = body.deserialize::<ObjectPath>().map_err(words)?.to_string();
-        // Within a rule's quotes, the backslashes of a name are plain text.
-        for rule in [
-            format!("interface='{MANAGER}',member='JobRemoved',arg2='{unit}'"),
-            format!("interface='{PROPERTIES}',path='{}'", watch.path),
-        ] {
-            let (bus, path) = ("org.freedesktop.DBus", "/org/freedesktop/DBus");
-            let rule = format!("type='signal',sender='{SYSTEMD}',{rule}");
-            watch.call([bus, path, bus, "AddMatch"], &rule).await?;
-        }
-        watch.manager("Subscribe", &()).await?;
-        let now = watch.look().await?;
-        watch
-            .unread
-            .retain(|it| it.recv_position() > now.recv_position());
         watch.take_all(&now)?;
         Ok(watch)
     }
@@ -110,27 +122,46 @@ impl Watch {
     /// Waits for the run's end, or gives `None` once it is no longer wanted.
     pub async fn end(&mut self, run: &Run, is_wanted: impl Fn() -> bool) -> Result<Option<End>> {
         while is_wanted() {
-            let next = match self.unread.pop_front() {
+            let next = match self.messages.unread.pop_front() {
                 Some(message) => Ok(Some(Ok(message))),
-                None => tokio::time::timeout(SILENCE, self.messages.next()).await,
+                None => tokio::time::timeout(SILENCE, self.messages.stream.next()).await,
             };
             let end = match next {
                 Ok(Some(message)) => self.take_signal(&message.map_err(words)?),
                 Ok(None) => return Err("the system bus went away".into()),
                 Err(_) => self.catch_up(run).await?,
             };
-            if end.is_some() {
-                return Ok(end);
+            if let Some(end) = end {
+                return Ok(Some(self.with_failed_command(end).await));
             }
         }
         Ok(None)
     }
 
+    /// Signals tell only of the main process, and the cause may be another command.
+    async fn with_failed_command(&mut self, end: End) -> End {
+        let result = &self.service.exit.result;
+        if end == self.service.exit.end()
+            && let End::Failed { status, .. } = end
+            && let Ok(Some(cause)) = self.messages.during(failure(&self.bus, &self.unit)).await
+            // `Restart=` may have begun another run.
+            && cause.starts_with(result)
+        {
+            return End::Failed { status, cause };
+        }
+        end
+    }
+
     async fn catch_up(&mut self, run: &Run) -> Result<Option<End>> {
-        let now = self.look().await?;
+        let path = unit_path(self.unit.as_str());
+        let now = self.messages.during(self.bus.get_all(&path)).await?;
         let is_earlier = |it: &mut Message| it.recv_position() < now.recv_position();
-        while self.unread.front_mut().is_some_and(is_earlier) {
-            let end = self.unread.pop_front().and_then(|it| self.take_signal(&it));
+        while self.messages.unread.front_mut().is_some_and(is_earlier) {
+            let end = self
+                .messages
+                .unread
+                .pop_front()
+                .and_then(|it| self.take_signal(&it));
             if end.is_some() {
                 return Ok(end);
             }
@@ -144,33 +175,25 @@ impl Watch {
     }
 
     async fn queue_start(&mut self) -> Result<u32> {
-        let unit = self.unit.clone();
-        // A run by hand is not held to the start limit.
-        self.manager("ResetFailedUnit", &unit.as_str()).await?;
-        // Any other mode would cancel a stop that the node has queued.
-        let queued = self.manager("StartUnit", &(unit.as_str(), "fail")).await;
-        let body = queued
-            .map_err(|why| format!("systemd did not start {unit}: {why}"))?
-            .body();
-        let path: ObjectPath = body.deserialize().map_err(words)?;
-        let id = path.as_str().rsplit('/').next();
-        id.and_then(|id| id.parse().ok())
-            .ok_or_else(|| format!("StartUnit answered with {path}, which is no job"))
+        let (bus, unit) = (&self.bus, self.unit.as_str());
+        let start = async {
+            // A run by hand is not held to the start limit.
+            jobs::reset_failed(bus, unit).await?;
+            // Any other mode would cancel a stop that the node has queued.
+            jobs::queue(bus, "StartUnit", unit, "fail").await
+        };
+        let queued = self.messages.during(start).await;
+        queued.map_err(|why| format!("systemd did not start {unit}: {why}"))
     }
 
     /// A job that has ended meanwhile is none.
     async fn is_stop(&mut self, job: u32) -> bool {
         let path = format!("{MANAGER_PATH}/job/{job}");
-        let reply = self.call([SYSTEMD, &path, PROPERTIES, "Get"], &(JOB, "JobType"));
-        reply.await.is_ok_and(|reply| {
-            matches!(reply.body().deserialize(), Ok(Variant::Str(kind)) if kind.as_str() == "stop")
-        })
-    }
-
-    /// All of the unit's properties at one instant.
-    async fn look(&mut self) -> Result<Message> {
-        let path = self.path.clone();
-        self.call([SYSTEMD, &path, PROPERTIES, "GetAll"], &"").await
+        let kind = self.bus.get::<String>(&path, JOB, "JobType");
+        self.messages
+            .during(kind)
+            .await
+            .is_ok_and(|it| it == "stop")
     }
 
     fn take_all(&mut self, reply: &Message) -> Result<()> {
@@ -200,32 +223,6 @@ impl Watch {
             _ => None,
         }
     }
-
-    async fn manager(
-        &mut self,
-        method: &str,
-        body: &(impl Serialize + DynamicType),
-    ) -> Result<Message> {
-        self.call([SYSTEMD, MANAGER_PATH, MANAGER, method], body)
-            .await
-    }
-
-    /// A stream that is not drained would stall the call.
-    async fn call(
-        &mut self,
-        [to, path, interface, method]: [&str; 4],
-        body: &(impl Serialize + DynamicType),
-    ) -> Result<Message> {
-        let call = (self.bus).call_method(Some(to), path, Some(interface), method, body);
-        let mut call = std::pin::pin!(call);
-        loop {
-            tokio::select! {
-                biased;
-                Some(Ok(message)) = self.messages.next() => self.unread.push_back(message),
-                reply = &mut call => return reply.map_err(words),
-            }
-        }
-    }
 }
 
 fn update(service: &mut Service, properties: &Properties) {
@@ -249,5 +246,5 @@ fn update(service: &mut Service, properties: &Properties) {
 }
 
 fn words(error: impl Into<zbus::Error>) -> String {
-    crate::systemd::Fault::from(error.into()).to_string()
+    systemd::Fault::from(error.into()).to_string()
 }
