@@ -189,6 +189,31 @@ fn a_part_that_may_be_away_from_its_target_draws_a_note() {
 }
 
 #[test]
+fn a_unit_that_may_be_away_from_its_mount_draws_a_note() {
+    for (of_db, of_mount, apart) in [
+        ("", "", true),
+        ("MachineOf=srv.mount", "", false),
+        ("", "Global=true", false),
+    ] {
+        let db = format!("[Unit]\nRequiresMountsFor=/srv/db /opt\n[X-Fleet]\n{of_db}");
+        let mount = format!("[Mount]\nWhere=/srv\n[X-Fleet]\n{of_mount}");
+        let notes = noted(&[("db.service", &db), ("srv.mount", &mount)]);
+        let expected = if apart { "db.service:2 mount" } else { "" };
+        assert_eq!(notes.concat(), expected, "{of_db} {of_mount}");
+    }
+}
+
+#[test]
+fn a_wanted_instance_that_nothing_makes_draws_a_note() {
+    let target = ("all.target", "[Unit]\nWants=getty@1.service q@1.service");
+    let bare = ("q@.service", "[Service]");
+    assert_eq!(noted(&[target, bare]), ["all.target:2 no-instance"]);
+    let counted = ("q@.service", "[X-Fleet]\nInstances=1");
+    assert_eq!(noted(&[target, counted]), [""; 0]);
+    assert_eq!(noted(&[target, bare, ("q@1.service", bare.1)]), [""; 0]);
+}
+
+#[test]
 fn instances_that_stop_together_draw_a_note() {
     let required = "[Install]\nRequiredBy=shop.target";
     for (of_web, of_target, together) in [

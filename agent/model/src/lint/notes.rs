@@ -3,7 +3,7 @@
 use super::layout::{Layout, Member};
 use super::units::shown;
 use super::{Finding, Source};
-use crate::{Content, UnitFile, UnitName, keeps_local_data};
+use crate::{Content, Rules, UnitFile, UnitName, keeps_local_data};
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 /// For each unit, those that systemd stops along with it.
@@ -30,6 +30,19 @@ pub fn unit_notes(units: &BTreeMap<UnitName, Content>, files: &[Source]) -> Vec<
         let wholes = unit.named_by(name, "PartOf");
         if let Some(whole) = wholes.iter().find(|it| layout.may_be_apart(unit, it)) {
             note(unit, &["PartOf"], "part-of", part_of(unit, whole));
+        }
+        let mounts = &unit.wiring.mounts;
+        if let Some(mount) = mounts.iter().find(|it| layout.may_be_apart(unit, it)) {
+            note(
+                unit,
+                &["RequiresMountsFor"],
+                "mount",
+                mount_apart(unit, mount),
+            );
+        }
+        let is_never_made = |it: &&UnitName| !units.contains_key(*it) && is_only_named(units, it);
+        if let Some(instance) = unit.wiring.wants.iter().find(is_never_made) {
+            note(unit, &["Wants"], "no-instance", no_instance(instance));
         }
         let update = &unit.rules.update;
         let is_paced = (update.instances).is_none_or(|count| count as usize > update.batch);
@@ -69,6 +82,34 @@ fn part_of(unit: &Member, whole: &UnitName) -> String {
     format!(
         "PartOf={whole} works only within one machine, and this unit may be on another than \
          {whole}, where no stop or restart of that reaches it; give {whole} Global=true{tie}"
+    )
+}
+
+fn mount_apart(unit: &Member, mount: &UnitName) -> String {
+    let tie = match unit.rules.global || unit.rules.machine_id.is_some() {
+        true => String::new(),
+        false => format!(", or add MachineOf={mount} here"),
+    };
+    format!(
+        "this unit keeps files on {mount}, but may be on another machine, where it would find the \
+         bare directory; give {mount} Global=true{tie}"
+    )
+}
+
+/// Whether it is an instance of a template of the directory, and nothing there makes instances.
+fn is_only_named(units: &BTreeMap<UnitName, Content>, instance: &UnitName) -> bool {
+    let template = instance.template().and_then(|it| units.get(&it));
+    template.is_some_and(|content| {
+        let rules = Rules::of(instance, &content.file());
+        rules.update.instances.is_none() && rules.peers.is_empty()
+    })
+}
+
+fn no_instance(instance: &UnitName) -> String {
+    let template = format!("{}@.{}", instance.prefix(), instance.kind());
+    format!(
+        "Wants={instance} makes no instance in the cluster; add Instances= to {template}, or a \
+         link by the instance's name to that file"
     )
 }
 
