@@ -68,10 +68,16 @@ impl Entry {
         self.drop_ins.values().any(|text| text.contains(&gate))
     }
 
-    /// Whether another unit requires it, but only once it has been confirmed.
-    pub fn has_gated_links(&self) -> bool {
+    /// Whether the generator writes it otherwise until it has been confirmed.
+    pub fn changes_when_confirmed(&self) -> bool {
         let is_required = |link: &Link| matches!(link, Link::RequiredBy(_));
-        self.links.iter().any(is_required) && self.needs_confirming()
+        let mut texts = self
+            .drop_ins
+            .values()
+            .map(String::as_str)
+            .chain([&*self.text]);
+        self.needs_confirming()
+            && (self.links.iter().any(is_required) || texts.any(|it| it.contains("OnFailure")))
     }
 }
 

@@ -128,6 +128,7 @@ impl Reason {
 
     /// What a person can do about it. `unit` is the unit that has this reason.
     pub fn advice(&self, unit: &UnitName) -> String {
+        const DATA_STAYS: &str = "Its data does not follow it to another machine";
         let edit = format!("then run `fleetctl start --replace {unit}`");
         match self {
             Self::NoEngine => "run fleet on a machine that does not set disable_engine".into(),
@@ -135,7 +136,7 @@ impl Reason {
             Self::NoEligibleMachine { excluded }
                 if excluded.iter().any(|it| it.rule == Rule::Drained) =>
             {
-                "run `fleetctl undrain MACHINE`, or add a machine that suits it".into()
+                format!("run `fleetctl undrain MACHINE`, or add a machine that suits it. {DATA_STAYS}")
             }
             Self::NoEligibleMachine { excluded }
                 if excluded.iter().any(|it| matches!(it.rule, Rule::Unfit { .. })) =>
@@ -150,7 +151,7 @@ impl Reason {
                     .all(|it| matches!(it.rule, Rule::MachineId { .. })) =>
             {
                 format!(
-                    "MachineID= takes an id from `fleetctl list-machines`, not a hostname; bring that machine back, or correct it and {edit}. Its data does not follow it to another machine"
+                    "MachineID= takes an id from `fleetctl list-machines`, not a hostname; bring that machine back, or correct it and {edit}. {DATA_STAYS}"
                 )
             }
             Self::NoEligibleMachine { excluded }
@@ -159,12 +160,12 @@ impl Reason {
                     .all(|it| matches!(it.rule, Rule::Metadata { .. })) =>
             {
                 format!(
-                    "compare with `fleetctl list-machines`; run `fleetctl set-metadata MACHINE KEY=VALUE`, or change its [X-Fleet] section and {edit}"
+                    "compare with `fleetctl list-machines`; run `fleetctl set-metadata MACHINE KEY=VALUE`, or change its [X-Fleet] section and {edit}. {DATA_STAYS}"
                 )
             }
             Self::NoEligibleMachine { .. } => format!(
                 "compare with `fleetctl list-machines` and `fleetctl list-units`; add a machine \
-                 that suits it, or change its [X-Fleet] section and {edit}"
+                 that suits it, or change its [X-Fleet] section and {edit}. {DATA_STAYS}"
             ),
             Self::PeerAbsent { peer } if !peer.contains(['.', '*']) => {
                 format!("write the whole name, as in MachineOf={peer}.service, and {edit}")
@@ -219,6 +220,9 @@ impl Reason {
             Self::StartCancelled => format!("run `fleetctl start {unit}` to start it again"),
             Self::StopRefused { .. } if unit.kind() == "mount" => {
                 "end what keeps it busy, which `fuser -vm` on its machine lists; fleet tries again".into()
+            }
+            Self::StopRefused { .. } if ["socket", "automount"].contains(&unit.kind()) => {
+                format!("run `systemctl stop` on its machine, for {unit} and the unit that it starts; fleet then goes on")
             }
             Self::StopRefused { .. } => {
                 format!("end it with `systemctl kill {unit}` on its machine; fleet tries again")
@@ -501,6 +505,22 @@ pub enum Cause {
     Unused,
     #[serde(untagged)]
     Other(crate::UnknownValue),
+}
+
+impl Cause {
+    /// Whether a running job may finish first, since nobody has asked for the unit to end.
+    pub fn lets_jobs_finish(&self) -> bool {
+        matches!(
+            self,
+            Self::Replaced
+                | Self::Ineligible { .. }
+                | Self::ReplacedBy { .. }
+                | Self::Drained
+                | Self::Rebalanced
+                | Self::KeptFailing { .. }
+                | Self::Unused
+        )
+    }
 }
 
 impl Display for Cause {

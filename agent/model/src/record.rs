@@ -200,8 +200,8 @@ pub struct Assignment {
     pub movable: bool,
     /// The unit stops when the machine is cut off. The whole group decides this.
     pub fenced: bool,
-    /// Set when the unit must leave. The record is then a tombstone: it no longer changes, and
-    /// the machine deletes it to confirm that the stop is over.
+    /// Set when the unit must leave. The record is then a tombstone, which the machine deletes to
+    /// confirm that the stop is over. It changes only to end a move's wait for a running job.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub withdrawn: Option<Cause>,
     /// The [`Status::last_run`] of a timer on the machine that had it before. This machine

@@ -33,6 +33,8 @@ pub struct Wiring {
     pub stops: Vec<UnitName>,
     /// The units of `BindsTo=`. It stops when one of them ends, for whatever reason.
     pub bound_to: Vec<UnitName>,
+    /// The units of `Conflicts=`. The start of either stops the other.
+    pub conflicts: Vec<UnitName>,
     pub before: Vec<UnitName>,
     pub after: Vec<UnitName>,
 }
@@ -61,6 +63,7 @@ impl Wiring {
             mounts: crate::mounts::required_mounts(name, file),
             stops: sorted(unit.dependencies(&["PropagatesStopTo"])),
             bound_to: sorted(unit.dependencies(&["BindsTo", "BindTo"])),
+            conflicts: sorted(unit.dependencies(&["Conflicts"])),
             before: sorted(unit.dependencies(&["Before"])),
             after: sorted(unit.dependencies(&["After"])),
         }

@@ -20,6 +20,8 @@ pub struct Mirror {
     aside: BTreeMap<Owner, usize>,
     /// When each unit's record was last written.
     units: HashMap<UnitName, Revision>,
+    /// The same of each tombstone.
+    tombstones: HashMap<(MachineId, UnitName), Revision>,
     pub(crate) rollouts: HashMap<String, (Rollout, Revision)>,
     pub(crate) rebalance: Revision,
     pub(crate) present: HashSet<MachineId>,
@@ -60,6 +62,7 @@ impl Mirror {
             unreadable: BTreeMap::new(),
             aside: BTreeMap::new(),
             units: HashMap::new(),
+            tombstones: HashMap::new(),
             rollouts: HashMap::new(),
             rebalance: 0,
             present: HashSet::new(),
@@ -102,6 +105,13 @@ impl Mirror {
         Guard::WrittenAt(Key::Unit(name.clone()).to_string(), written_at)
     }
 
+    /// Of a tombstone: holds until the machine gives it back, and a write would revive it.
+    pub(crate) fn tombstone_unchanged(&self, id: &MachineId, name: &UnitName) -> Option<Guard> {
+        let written_at = *self.tombstones.get(&(id.clone(), name.clone()))?;
+        let key = Key::Assignment(id.clone(), name.clone());
+        Some(Guard::WrittenAt(key.to_string(), written_at))
+    }
+
     fn set(&mut self, record: Record, revision: Revision) {
         let cluster = &mut self.cluster;
         match record {
@@ -113,7 +123,12 @@ impl Mirror {
                 cluster.set_unit(&name, unit);
             }
             Record::Assignment(id, name, assignment) => {
+                let is_tombstone = assignment.as_ref().is_some_and(|it| it.withdrawn.is_some());
                 cluster.set_assignment(&id, &name, assignment);
+                match is_tombstone {
+                    true => self.tombstones.insert((id, name), revision),
+                    false => self.tombstones.remove(&(id, name)),
+                };
             }
             Record::Plan(name, plan) => cluster.set_plan(&name, plan),
             Record::Status(name, id, status) => cluster.set_status(&id, &name, status.as_ref()),

@@ -155,7 +155,12 @@ impl Systemd for Manager {
     fn stop(&mut self, stops: &[Stop]) -> Vec<Result<u32>> {
         let is_simple = |it: &Stop| !it.name.is_template() && it.mode != StopMode::SparingDeferred;
         let (simple, others): (Vec<_>, Vec<_>) = stops.iter().partition(|it| is_simple(it));
-        let stop = async |bus: &Bus, it: &&Stop| jobs::stop(bus, it.name.as_str(), it.mode).await;
+        let stop = async |bus: &Bus, it: &&Stop| {
+            if let Some(unit) = &it.unless_running {
+                relations::refuse_while_running(bus, unit).await?;
+            }
+            jobs::stop(bus, it.name.as_str(), it.mode).await
+        };
         let mut simple = self.queue(&simple, stop).into_iter();
         let mut others = others.into_iter().map(|it| self.stop_one_by_one(it));
         let answers = stops.iter().filter_map(|stop| match is_simple(stop) {

@@ -1,8 +1,8 @@
 //! Questions about how units depend on each other, whoever they belong to.
 
-use super::Result;
 use super::bus::{Bus, UNIT, answered, pipeline, unit_path};
 use super::inspect::{failed_an_assert, list, timestamp};
+use super::{Fault, Result};
 use fleet_model::UnitName;
 use fleet_model::readiness::ActiveState;
 use fleet_planner::converge::{Dependents, JobKind, Seen, deferrer_of};
@@ -52,6 +52,18 @@ pub async fn still_running(bus: &Bus, name: &UnitName) -> Result<Vec<String>> {
     let runs = |it: &Seen| it.state.is_running() && it.state != ActiveState::Deactivating;
     let running = select(bus, &all, runs).await?;
     Ok(running.iter().rev().map(UnitName::to_string).collect())
+}
+
+/// For the stop of a trigger that systemd would not start again beside this unit.
+pub async fn refuse_while_running(bus: &Bus, unit: &UnitName) -> Result<()> {
+    let running = select(bus, std::slice::from_ref(unit), |it| it.state.is_running());
+    if running.await?.is_empty() {
+        return Ok(());
+    }
+    Err(Fault::Refused {
+        name: String::new(),
+        message: format!("it would not start again while the machine's own {unit} runs"),
+    })
 }
 
 /// The units whose starts wait for the update of this one.

@@ -1,6 +1,6 @@
 //! What a unit is for, which decides what being ready means.
 
-use crate::{UnitFile, UnitName, run, wiring};
+use crate::{UnitFile, UnitName, run};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Role {
@@ -24,8 +24,7 @@ impl Role {
 
 /// Whether the service stays active when its programs have ended.
 pub fn remains_after_exit(file: &UnitFile) -> bool {
-    let values = file.values("Service", "RemainAfterExit");
-    values.filter_map(wiring::boolean).last() == Some(true)
+    file.is_on("Service", "RemainAfterExit")
 }
 
 /// A oneshot, which a service with neither a type nor a program is too, or a one-off command.

@@ -158,6 +158,12 @@ impl UnitFile {
             .filter_map(move |(key, value)| (key == name).then_some(value))
     }
 
+    /// Whether the last valid value of a boolean option is true.
+    pub fn is_on(&self, section: &str, name: &str) -> bool {
+        let values = self.values(section, name);
+        values.filter_map(crate::wiring::boolean).last() == Some(true)
+    }
+
     /// The `Description=` that systemd would use.
     pub fn description(&self) -> Option<&str> {
         self.values("Unit", "Description")

@@ -1,7 +1,7 @@
 //! What each change means for each kind of unit. The manual prints this table.
 
 use fleet_model::readiness::Role;
-use fleet_model::{Cause, UnitName};
+use fleet_model::{UnitFile, UnitName, UnitOption};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Kind {
@@ -84,7 +84,7 @@ impl Kind {
         Self::Target,
     ];
 
-    pub(super) fn of(name: &UnitName, role: Role) -> Self {
+    pub(crate) fn of(name: &UnitName, role: Role) -> Self {
         match name.kind() {
             "socket" => Self::Socket,
             "timer" => Self::Timer,
@@ -117,6 +117,26 @@ impl Kind {
     }
 }
 
+impl Update {
+    /// Whether a copy that is up must stop for the new version.
+    pub(crate) fn needs_stop(self, files: impl FnOnce() -> [UnitFile; 2]) -> bool {
+        let is_read_at_start = |it: &&UnitOption| match &*it.section {
+            "Unit" => it.name.starts_with("Condition") || it.name.starts_with("Assert"),
+            section => section != "Install" && !section.starts_with("X-"),
+        };
+        match self {
+            Self::Restart | Self::RestartAfterItsRun => true,
+            Self::InPlace => false,
+            Self::RestartIfChanged => {
+                let files = files();
+                let [old, new] =
+                    (files.each_ref()).map(|it| it.options().iter().filter(is_read_at_start));
+                !old.eq(new)
+            }
+        }
+    }
+}
+
 impl Row {
     /// How the copy that runs now ends, once its gate is closed.
     pub(super) fn end(&self, change: Change) -> End {
@@ -132,18 +152,6 @@ impl Row {
 }
 
 impl Change {
-    pub fn of_withdrawal(cause: &Cause) -> Self {
-        match cause {
-            Cause::Replaced
-            | Cause::Ineligible { .. }
-            | Cause::ReplacedBy { .. }
-            | Cause::Drained
-            | Cause::Rebalanced
-            | Cause::KeptFailing { .. } => Self::Move,
-            _ => Self::Remove,
-        }
-    }
-
     /// Whether it must do no harm, and so may wait.
     pub fn is_planned(self) -> bool {
         matches!(self, Self::Update | Self::Move)

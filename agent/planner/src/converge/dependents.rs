@@ -49,24 +49,33 @@ fn why_it_runs(case: &Case, name: &UnitName) -> Fallen {
     }
 }
 
-/// Whether the unit runs only because something pulled it in. A socket would do so again, but the
-/// new version must be judged before then.
+/// Whether the unit runs only because something pulled it in, and is meant to go on. A socket would
+/// start it again, but the new version must be judged before then. A timer might never do so.
 pub(super) fn is_pulled_in(case: &Case, ledger: &Ledger) -> bool {
     let lasts = case.local.nature().is_some_and(|it| it.role != Role::Job);
     let mut triggers = case.links.triggers_of(case.name).iter();
     lasts
+        && !case.links.is_timed(case.name)
         && ledger.start == 0
-        && case.seen.is_up()
+        && (case.seen.is_up() || ledger.on_trial)
         && !case.name.is_template()
-        && triggers.all(|it| it.kind() == "socket")
+        && triggers.all(|it| it.kind() != "automount")
 }
 
-/// The trial is over when the first run has lasted, or has ended.
+/// The trial is over when the first run has lasted, or has ended well. It outlasts a failure,
+/// also a dependency's, so that the next version is started too.
 pub(super) fn end_trial(case: &Case, files: &Files, ledger: &Ledger) -> Option<Next> {
     let has_begun = !ledger.took_down.contains_key(case.name) && case.local.seen_is_current;
     let up_since = case.seen.up_since.filter(|_| case.seen.is_up());
     let has_lasted = up_since.is_some_and(|since| since + files.nature.ready_time <= case.now);
-    (ledger.on_trial && has_begun && (has_lasted || !case.seen.is_busy())).then(|| {
+    let has_ended = !case.seen.is_busy() && !case.seen.has_failed();
+    if !(ledger.on_trial && has_begun && (has_lasted || has_ended)) {
+        return None;
+    }
+    if !has_lasted && case.local.memo.history.is_none() {
+        return Some(Next::History(case.links.required_by(files)));
+    }
+    (has_lasted || !case.local.lacked_a_dependency()).then(|| {
         Next::record(Ledger {
             on_trial: false,
             ..ledger.clone()

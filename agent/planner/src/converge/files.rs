@@ -1,6 +1,7 @@
 //! The files that an assignment comes to: the unit, its gates and its links.
 
-use super::nature::Nature;
+use super::change::Add;
+use super::nature::{Nature, has_calendar};
 use fleet_generator::{Entry, ISOLATE_UNIT};
 use fleet_model::{
     Assignment, Extras, FileBytes, Hash, Link, Peer, Rules, State, UnitFile, UnitName, UnitText,
@@ -116,6 +117,12 @@ impl Files {
         self.entry.needs_confirming()
     }
 
+    /// Of a socket or an automount: the unit beside which systemd refuses to start it.
+    pub fn unit_in_its_way(&self) -> Option<&UnitName> {
+        let unit = self.wiring.triggers.as_ref().filter(|it| !it.is_template());
+        unit.filter(|_| self.nature.row().add == Add::StartBeforeItsUnit)
+    }
+
     pub fn is_fenced(&self) -> bool {
         (self.entry.drop_ins.get(DROP_IN)).is_some_and(|text| text.contains(LEASE_UNIT))
     }
@@ -217,6 +224,14 @@ fn drop_in(name: &UnitName, assignment: &Assignment, early: bool) -> String {
     // Nobody knows the names of the instances beforehand.
     if name.is_template() {
         text += &format!("After={}\n", deferrer_of(name));
+    }
+    // With no calendar, a last run only makes systemd skip an `OnBootSec=` that has passed. The
+    // timer would then never fire after an update or a move.
+    if name.kind() == "timer" {
+        let file = assignment.unit.file();
+        if file.is_on("Timer", "Persistent") && !has_calendar(&file) {
+            text += "[Timer]\nPersistent=no\n";
+        }
     }
     // Not `SetCredential=`, whose value any user can ask systemd for.
     for file in assignment.unit.extras.files.keys() {

@@ -1,5 +1,5 @@
-//! A planned change lets a running job finish: the unit's own, one that would stop with it, and,
-//! in a move, any in its group. Each gets its own `FinishSec=`.
+//! A planned change lets a running job finish: the unit's own, one that would stop with it or for it, and,
+//! in a move, its handlers and any in its group. Each gets its own `FinishSec=`.
 
 use super::change::{Change, End, Kind};
 use super::links::Links;
@@ -22,7 +22,12 @@ pub(super) fn wait(case: &Case, ledger: &Ledger, change: Change) -> Option<Next>
     };
     let limit_of = |name: &UnitName| limit(name, case.node.units.get(name)?, case.links, change);
     let dependents = case.local.memo.dependents.iter().flat_map(|it| &it.running);
-    let stopped = dependents.chain([case.name]).filter_map(limit_of).max();
+    let making_way = (change == Change::Update).then(|| {
+        let conflicting = case.links.conflicting_with(case.name).iter().copied();
+        conflicting.chain(case.links.making_way_for(case.name))
+    });
+    let stopped = dependents.chain(making_way.into_iter().flatten());
+    let stopped = stopped.chain([case.name]).filter_map(limit_of).max();
     // A job's own trigger goes first, or the next run might begin. Any other serves meanwhile.
     let triggered = case
         .local
@@ -32,7 +37,9 @@ pub(super) fn wait(case: &Case, ledger: &Ledger, change: Change) -> Option<Next>
     let starts_a_job = triggered.is_some_and(|(name, it)| kind(name, it, case.links) == Kind::Job);
     let in_group = (change == Change::Move && !starts_a_job)
         .then(|| case.links.leaves_with_job(case.name).and_then(limit_of));
-    match (stopped.max(in_group.flatten()), ledger.waits_since) {
+    let handlers = (change == Change::Move).then(|| handlers(case));
+    let beside = in_group.flatten().max(handlers.flatten());
+    match (stopped.max(beside), ledger.waits_since) {
         (None, None) => None,
         (None, Some(_)) => note(None, false),
         (Some(_), None) => note(Some(case.now), false),
@@ -43,6 +50,19 @@ pub(super) fn wait(case: &Case, ledger: &Ledger, change: Change) -> Option<Next>
         (Some(_), since) if stopped.is_some() && !ledger.cut => note(since, true),
         (Some(_), Some(_)) => None,
     }
+}
+
+/// Of a job: how long its move waits for the handlers that run. They are the last part of its run.
+pub(super) fn handlers(case: &Case) -> Option<Duration> {
+    let held = case.local.held.as_ref()?;
+    if held.wiring.handlers.is_empty() || kind(case.name, case.local, case.links) != Kind::Job {
+        return None;
+    }
+    let names = held.wiring.handlers.iter();
+    let names = names.flat_map(|name| [Some(name.clone()), name.template()]);
+    let here = names.filter_map(|name| case.node.units.get_key_value(&name?));
+    here.filter_map(|(name, local)| limit(name, local, case.links, Change::Move))
+        .max()
 }
 
 /// The kind of the version that the machine has.

@@ -5,7 +5,7 @@ use super::files::Files;
 use super::keep::launched;
 use super::observed::{Ledger, Origin, Run};
 use super::unit::{Case, Next};
-use fleet_model::{Assignment, UnitOption};
+use fleet_model::Assignment;
 
 /// Takes the new version as the one that runs, if a reload is all that it needs.
 pub(super) fn update(
@@ -15,16 +15,10 @@ pub(super) fn update(
     ledger: &Ledger,
 ) -> Option<Next> {
     let old = case.local.held.as_ref()?;
-    let needs_no_stop = match new.nature.row().update {
-        Update::InPlace => true,
-        Update::RestartIfChanged => {
-            case.source.origin == Origin::Ours
-                && case.seen.is_up()
-                && read_at_start(old) == read_at_start(new)
-        }
-        Update::Restart | Update::RestartAfterItsRun => false,
-    };
-    if !needs_no_stop {
+    let update = new.nature.row().update;
+    let is_up = case.source.origin == Origin::Ours && case.seen.is_up();
+    let may_stay = is_up || update == Update::InPlace;
+    if !may_stay || update.needs_stop(|| [old.own_file(), new.own_file()]) {
         return None;
     }
     let unit = &assignment.unit;
@@ -46,14 +40,4 @@ pub(super) fn update(
         };
     }
     Some(Next::record(next))
-}
-
-/// The options that only a start applies.
-fn read_at_start(files: &Files) -> Vec<UnitOption> {
-    let counts = |it: &&UnitOption| match &*it.section {
-        "Unit" => it.name.starts_with("Condition") || it.name.starts_with("Assert"),
-        section => section != "Install" && !section.starts_with("X-"),
-    };
-    let file = files.own_file();
-    file.options().iter().filter(counts).cloned().collect()
 }

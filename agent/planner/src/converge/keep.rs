@@ -121,15 +121,20 @@ pub(super) fn met_a_gate(case: &Case, ledger: &Ledger) -> Option<Next> {
     let (Run::Starting { since }, Some(held)) = (&ledger.run, &case.local.held) else {
         return None;
     };
-    let required = case.links.required_by(held);
-    if case.seen.is_busy() || !required.iter().any(|it| case.links.is_going_down(it)) {
+    if case.seen.is_busy() || !requirement_is_going_down(case, held) {
         return None;
     }
     match case.local.memo.history {
-        None => Some(Next::History(required)),
+        None => Some(Next::History(case.links.required_by(held))),
         Some(past) => (past.ran_at < Some(*since))
             .then(|| Next::record(ledger.with(Run::Owed { since: case.now }))),
     }
+}
+
+/// The gate of that unit fails a start of this one, and leaves no failed unit behind.
+fn requirement_is_going_down(case: &Case, files: &Files) -> bool {
+    let required = case.links.required_by(files);
+    required.iter().any(|it| case.links.is_going_down(it))
 }
 
 /// With no word from the store: starts a unit that a boot would start, if an earlier agent died
@@ -165,6 +170,7 @@ fn stop(case: &Case, assignment: &Assignment, ledger: &Ledger) -> Option<Next> {
             // Another of its sockets would start it again at once.
             deferring: ledger.deferring || makes_way,
             cut: false,
+            on_trial: ledger.on_trial && makes_way,
             ..ledger.with(Run::Stopping)
         }));
     }
@@ -213,7 +219,9 @@ fn load(case: &Case, files: &Files, ledger: &Ledger) -> Option<Next> {
     if case.node.confirmed && !ledger.confirmed {
         return Some(Next::record(Ledger {
             confirmed: true,
-            extras: ledger.extras.filter(|_| !files.entry.has_gated_links()),
+            extras: ledger
+                .extras
+                .filter(|_| !files.entry.changes_when_confirmed()),
             ..ledger.clone()
         }));
     }
@@ -316,6 +324,7 @@ fn owed_start(case: &Case, files: &Files, ledger: &Ledger, since: Time) -> Next 
             member: member.clone(),
         }),
         Some((_, false)) => Next::working(Step::Loading),
+        None if case.local.exchanged && case.links.is_making_room() => Next::working(Step::Loading),
         None if ledger.deferring || triggers::awaits_trigger(case) => Next::working(Step::Loading),
         None if !case.seen.is_up() && triggers::awaits_its_unit(case) => Next::AwaitItsUnit,
         None => Next::Start {
@@ -339,11 +348,6 @@ fn starting(case: &Case, files: &Files, ledger: &Ledger, since: Time) -> Next {
         .local
         .wanted()
         .is_some_and(|(assignment, _)| assignment.fenced);
-    // Its gate fails the job too, and leaves no failed unit behind.
-    let requirement_is_going_down = || {
-        let required = case.links.required_by(files);
-        required.iter().any(|it| case.links.is_going_down(it))
-    };
     match memo.job_result.as_deref() {
         None if case.seen.has_job(JobKind::Start) => Next::working(Step::Starting),
         // The job ended unseen. Only a unit that cannot have run is started again.
@@ -351,7 +355,9 @@ fn starting(case: &Case, files: &Files, ledger: &Ledger, since: Time) -> Next {
             None => Next::History(case.links.required_by(files)),
             Some(past)
                 if past.ran_at < Some(since)
-                    && (past.dependency_failed || fenced || requirement_is_going_down()) =>
+                    && (past.dependency_failed
+                        || fenced
+                        || requirement_is_going_down(case, files)) =>
             {
                 become_(again)
             }

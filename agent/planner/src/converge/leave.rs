@@ -62,31 +62,7 @@ impl Leaving<'_, '_> {
         if !has_room && let Some(next) = triggers::resume(case, ledger) {
             return Some(next);
         }
-        let is_update = self.change == Change::Update;
-        if is_update || (self.change.is_planned() && case.seen.is_busy()) {
-            let Some(dependents) = &case.local.memo.dependents else {
-                return Some(Next::AskDependents);
-            };
-            let must_defer = is_update && dependents.triggered && has_room && !ledger.deferring;
-            let defer = must_defer.then(|| {
-                Next::record(Ledger {
-                    deferring: true,
-                    ..Ledger::clone(ledger)
-                })
-            });
-            let wait = finish::wait(case, ledger, self.change);
-            // A job's next run must not begin meanwhile. Any other unit must be able to restart.
-            let next = match self.end() {
-                End::StopAfterItsRun => defer.or(wait),
-                _ => wait.or(defer.filter(|_| self.is_marked())),
-            };
-            if next.is_some() {
-                return next;
-            }
-        } else if self.change.is_planned()
-            && ledger.waits_since.is_some()
-            && let Some(next) = finish::wait(case, ledger, self.change)
-        {
+        if let Some(next) = self.await_jobs(has_room) {
             return Some(next);
         }
         // A trigger may have fired in its last moment.
@@ -95,6 +71,34 @@ impl Leaving<'_, '_> {
             && case.local.is_withdrawn()
             && triggers::awaits_leaving_trigger(case);
         (may_run || waits).then(|| Next::working(Step::Stopping))
+    }
+
+    /// A planned change lets running jobs finish, and an update defers what a trigger would start.
+    fn await_jobs(&self, has_room: bool) -> Option<Next> {
+        let Self { case, ledger, .. } = self;
+        let is_update = self.change == Change::Update;
+        let may_stop_a_job = is_update || case.seen.is_busy();
+        let may_wait = || ledger.waits_since.is_some() || finish::handlers(case).is_some();
+        if !self.change.is_planned() || !(may_stop_a_job || may_wait()) {
+            return None;
+        }
+        let dependents = case.local.memo.dependents.as_ref();
+        if dependents.is_none() && may_stop_a_job {
+            return Some(Next::AskDependents);
+        }
+        let is_triggered = dependents.is_some_and(|it| it.triggered);
+        let defer = (is_update && is_triggered && has_room && !ledger.deferring).then(|| {
+            Next::record(Ledger {
+                deferring: true,
+                ..Ledger::clone(ledger)
+            })
+        });
+        let wait = finish::wait(case, ledger, self.change);
+        // A job's next run must not begin meanwhile. Any other unit must be able to restart.
+        match self.end() {
+            End::StopAfterItsRun => defer.or(wait),
+            _ => wait.or(defer.filter(|_| self.is_marked())),
+        }
     }
 
     /// Marks the unit in the snapshot, and closes its gate.
@@ -324,10 +328,11 @@ fn change(case: &Case, ledger: &Ledger) -> Change {
     };
     // A new version raises both counters, so only a later request leaves the stop ahead.
     let unit = &assignment.unit;
-    let is_stopped = ledger.start != 0 || unit.stop > unit.start.max(ledger.stop);
+    let is_stopped = unit.stop > unit.start.max(ledger.stop);
     match &assignment.withdrawn {
-        Some(cause) => Change::of_withdrawal(cause),
-        None if !launched(assignment) && is_stopped => Change::Stop,
+        Some(cause) if cause.lets_jobs_finish() && !is_stopped => Change::Move,
+        Some(_) => Change::Remove,
+        None if !launched(assignment) && (is_stopped || ledger.start != 0) => Change::Stop,
         None => Change::Update,
     }
 }

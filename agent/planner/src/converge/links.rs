@@ -23,6 +23,8 @@ pub(super) struct Links<'a> {
     falling: OnceCell<Causes<'a>>,
     finishing: OnceCell<Causes<'a>>,
     outgoing: OnceCell<Causes<'a>>,
+    making_room: OnceCell<bool>,
+    conflicting: OnceCell<BTreeMap<&'a UnitName, Vec<&'a UnitName>>>,
     triggers: OnceCell<BTreeMap<&'a UnitName, Vec<&'a UnitName>>>,
 }
 
@@ -42,6 +44,8 @@ impl<'a> Links<'a> {
             falling: OnceCell::new(),
             finishing: OnceCell::new(),
             outgoing: OnceCell::new(),
+            making_room: OnceCell::new(),
+            conflicting: OnceCell::new(),
             triggers: OnceCell::new(),
         }
     }
@@ -112,11 +116,47 @@ impl<'a> Links<'a> {
                 });
                 is_outgoing && local.trouble.is_none() && local.is_ours()
             };
-            self.spread(root, |files| {
-                stopped_by_text(files).chain(mounted(files)).collect()
-            })
+            self.spread(root, stopped_in_a_change)
         });
         outgoing.get(name).copied().filter(|cause| *cause != name)
+    }
+
+    /// Of a trigger: the fleet units that must stop before it can start again.
+    pub fn making_way_for(&self, name: &UnitName) -> Vec<&'a UnitName> {
+        let files = self.node.units.get(name).and_then(|it| it.files());
+        let Some((_, unit)) = files.and_then(makes_way) else {
+            return Vec::new();
+        };
+        let is_root =
+            |it: &Local| it.files().is_some_and(|it| it.entry.name == *unit) && is_busy(it);
+        Vec::from_iter(self.spread(is_root, stopped_in_a_change).into_keys())
+    }
+
+    /// The units that this one's start would stop, by a `Conflicts=` of either.
+    pub fn conflicting_with(&self, name: &UnitName) -> &[&'a UnitName] {
+        let conflicting = self.conflicting.get_or_init(|| {
+            let mut all: BTreeMap<_, Vec<_>> = BTreeMap::new();
+            for (name, local) in &self.node.units {
+                for other in local.files().iter().flat_map(|it| &it.wiring.conflicts) {
+                    all.entry(name).or_default().push(other);
+                    all.entry(other).or_default().push(name);
+                }
+            }
+            all
+        });
+        conflicting.get(name).map_or(&[], Vec::as_slice)
+    }
+
+    /// Whether a unit is still stopping that others have come in [exchange](Local::exchanged) for.
+    pub fn is_making_room(&self) -> bool {
+        *self.making_room.get_or_init(|| {
+            let mut leaving = self
+                .node
+                .units
+                .values()
+                .filter(|it| it.exchanged && it.is_withdrawn());
+            leaving.any(|it| it.is_here() && is_busy(it) && it.trouble.is_none() && it.is_ours())
+        })
     }
 
     /// Whether it is a job though it is no oneshot: only a timer starts it, and it is no daemon.
@@ -273,6 +313,15 @@ fn mounted(files: &Files) -> impl Iterator<Item = Edge<'_>> {
 /// Without the links, which a unit loses before it is stopped for good.
 fn stopped_by_text(files: &Files) -> impl Iterator<Item = Edge<'_>> {
     edges(files, &files.wiring.stops_with, |_| false)
+}
+
+fn stopped_in_a_change(files: &Files) -> Vec<Edge<'_>> {
+    let edges = stopped_by_text(files).chain(mounted(files));
+    edges.chain(makes_way(files)).collect()
+}
+
+fn makes_way(files: &Files) -> Option<Edge<'_>> {
+    Some((&files.entry.name, files.unit_in_its_way()?))
 }
 
 fn bound(files: &Files) -> impl Iterator<Item = Edge<'_>> {

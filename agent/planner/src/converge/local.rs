@@ -20,6 +20,9 @@ pub(super) struct Local {
     pub assignment: Option<(Assignment, Arc<Files>)>,
     /// It has an assignment that cannot be read, so it is left as it is.
     pub aside: bool,
+    /// One command destroys units here and adds others, and it is one of them. A renamed unit
+    /// would find its port or its lock taken, so the new ones start last.
+    pub exchanged: bool,
     /// As in the snapshot.
     pub held: Option<Arc<Files>>,
     pub ledger: Option<Ledger>,
@@ -148,6 +151,12 @@ impl Local {
             (None, wanted) => wanted.is_some_and(|(it, _)| it.unit.stop > it.unit.start),
         };
         seen.failure.as_ref().filter(|_| !stale)
+    }
+
+    /// It has not left `inactive`, and a unit that it requires has failed.
+    pub fn lacked_a_dependency(&self) -> bool {
+        let has_failed = self.memo.history.is_some_and(|it| it.dependency_failed);
+        has_failed && self.memo.reached == Reached::Nothing
     }
 
     pub fn needs_inspecting(&self) -> bool {
@@ -294,7 +303,12 @@ impl Local {
                 (self.seen_is_current, self.memo.dependents) = (false, None);
             }
             Event::Resumed => (self.memo.deferred, self.memo.resumed) = (false, true),
-            Event::BroughtBack => (self.memo.brought_back, self.seen_is_current) = (true, false),
+            Event::BroughtBack => {
+                (self.memo.brought_back, self.seen_is_current) = (true, false);
+                if self.ledger.as_ref().is_some_and(|it| it.on_trial) {
+                    (self.memo.reached, self.memo.history) = (Reached::Nothing, None);
+                }
+            }
             Event::Swapped { dropped } => {
                 (self.memo.superseded, self.memo.dropped) = (None, dropped);
                 self.memo.written = dropped && self.held.is_some();

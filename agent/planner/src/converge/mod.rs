@@ -90,6 +90,8 @@ pub struct Stop {
     /// Why the unit is being removed or replaced. `None` for a stop that leaves the unit loaded.
     pub removal: Option<Cause>,
     pub mode: StopMode,
+    /// Refuse the stop while this unit of the machine's own runs. The start after it would fail.
+    pub unless_running: Option<UnitName>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -140,10 +142,16 @@ pub fn converge(node: &Node, now: Time) -> Round {
                     (true, _) | (false, None) => StopMode::Plain,
                     (false, Some(_)) => StopMode::Irreversible,
                 };
+                let next = local
+                    .wanted()
+                    .filter(|(it, _)| removal.is_some() && keep::launched(it));
+                let in_its_way = next.and_then(|(_, files)| files.unit_in_its_way());
+                let own = in_its_way.filter(|it| !node.units.contains_key(*it));
                 round.stop.push(Stop {
                     name,
                     removal,
                     mode,
+                    unless_running: own.cloned(),
                 });
             }
             Next::AskDependents => round.dependents.push(name),

@@ -2,7 +2,7 @@
 
 use super::change::{Kind, Row};
 use super::observed::Reached;
-use fleet_model::readiness::Role;
+use fleet_model::readiness::{Role, remains_after_exit};
 use fleet_model::{Rules, UnitFile, UnitName};
 use std::time::Duration;
 
@@ -33,21 +33,18 @@ impl Nature {
     pub fn of(name: &UnitName, file: &UnitFile, rules: &Rules) -> Self {
         let role = Role::of(name, file);
         let mut options = file.options().iter();
-        let is_on = |section, key| {
-            let word = file.values(section, key).last().unwrap_or_default();
-            ["1", "yes", "y", "true", "t", "on"].contains(&&*word.to_ascii_lowercase())
-        };
         let last = |key| file.values("Service", key).last().unwrap_or_default();
         Self {
             role,
             kind: Kind::of(name, role),
-            ends_with_its_job: last("Type") == "oneshot" && !is_on("Service", "RemainAfterExit"),
+            ends_with_its_job: last("Type") == "oneshot" && !remains_after_exit(file),
             may_run_to_an_end: name.kind() == "service"
                 && role == Role::Lasting
                 && matches!(last("Type"), "" | "simple" | "exec" | "idle")
                 && last("Restart") != "always"
-                && !is_on("Service", "RemainAfterExit"),
-            is_persistent: is_on("Timer", "Persistent"),
+                && !rules.update.finish.is_zero()
+                && !remains_after_exit(file),
+            is_persistent: file.is_on("Timer", "Persistent") && has_calendar(file),
             finish_time: rules.update.finish,
             ready_time: match role {
                 Role::Trigger => Duration::ZERO,
@@ -81,4 +78,10 @@ impl Nature {
             None => self.has_condition || by_exec_condition,
         }
     }
+}
+
+/// Of a timer. An empty value resets the list.
+pub(super) fn has_calendar(file: &UnitFile) -> bool {
+    let last = file.values("Timer", "OnCalendar").last();
+    last.is_some_and(|it| !it.is_empty())
 }

@@ -11,7 +11,7 @@ use super::restarts::Restarts;
 use crate::Time;
 use fleet_generator::Entry;
 use fleet_model::readiness::ActiveState;
-use fleet_model::{Assignment, Reason, UnitName};
+use fleet_model::{Assignment, Cause, Reason, UnitName};
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
@@ -195,15 +195,37 @@ impl Node {
                 local.trouble = None;
             }
         }
+        let exchanged = self.exchanged(assignments);
         for (name, (assignment, owner)) in &helpers {
             self.assign(name, assignment, Some(owner));
         }
         for (name, assignment) in assignments {
             self.assign(name, assignment, None);
         }
+        for name in exchanged {
+            self.units.entry(name.clone()).or_default().exchanged = true;
+        }
         self.units
             .retain(|_, local| local.is_here() || local.assignment.is_some());
         self.find_early();
+    }
+
+    /// The units that these assignments destroy and those that they add, if they do both.
+    fn exchanged<'a>(&self, assignments: &'a BTreeMap<UnitName, Assignment>) -> Vec<&'a UnitName> {
+        let (mut destroyed, mut added) = (Vec::new(), Vec::new());
+        for (name, assignment) in assignments {
+            match (&assignment.withdrawn, self.units.get(name)) {
+                (Some(Cause::Destroyed), Some(local)) if !local.is_withdrawn() => {
+                    destroyed.push(name)
+                }
+                (None, None) => added.push(name),
+                _ => {}
+            }
+        }
+        match destroyed.is_empty() || added.is_empty() {
+            true => Vec::new(),
+            false => [destroyed, added].concat(),
+        }
     }
 
     fn assign(&mut self, name: &UnitName, assignment: &Assignment, owner: Option<&UnitName>) {
@@ -216,7 +238,7 @@ impl Node {
         let (early, last) = (last.is_some_and(|it| it.is_early()), last.map(Arc::as_ref));
         let files = Files::assigned(name, assignment, owner, early, last);
         local.assignment = Some((assignment.clone(), files.into()));
-        local.trouble = None;
+        (local.trouble, local.exchanged) = (None, false);
         (local.memo.dependents, local.memo.resumed) = (None, false);
         // A name that was taken a moment ago may be free now, or the other way round.
         if !local.is_here() {

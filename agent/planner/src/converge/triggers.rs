@@ -39,6 +39,23 @@ pub(super) fn resume(case: &Case, ledger: &Ledger) -> Option<Next> {
     })
 }
 
+/// A job or a trigger's unit is no longer launched, though nobody has asked for a stop. It goes on
+/// as if its trigger had started it.
+pub(super) fn take_over(case: &Case, ledger: &Ledger) -> Option<Next> {
+    let (assignment, files) = case.local.wanted()?;
+    let unit = &assignment.unit;
+    // A new version raises both counters.
+    let is_stopped = unit.stop > unit.start.max(ledger.stop);
+    let is_lowered = ledger.start != 0 && !launched(assignment) && !is_stopped;
+    let may_go_on = || files.nature.ends_with_its_job || case.links.is_triggered(case.name);
+    (is_lowered && !case.node.adopting && may_go_on()).then(|| {
+        Next::record(Ledger {
+            start: 0,
+            ..ledger.with(Run::Rest)
+        })
+    })
+}
+
 /// Whether a trigger that must start before this unit is about to.
 pub(super) fn awaits_trigger(case: &Case) -> bool {
     first_triggers(case).any(|(local, next)| {
@@ -63,8 +80,7 @@ pub(super) fn awaits_its_unit(case: &Case) -> bool {
     let Some((_, files)) = case.local.wanted() else {
         return false;
     };
-    let name = files.wiring.triggers.as_ref();
-    let unit = name.filter(|it| !it.is_template());
+    let unit = files.unit_in_its_way();
     let is_in_the_way = |unit: &Local| {
         let deferring = unit.ledger.as_ref().is_some_and(|it| it.deferring);
         let seen = unit.seen.as_ref();
@@ -73,8 +89,7 @@ pub(super) fn awaits_its_unit(case: &Case) -> bool {
             && unit.trouble.is_none()
     };
     // A start that is refused anyway must not keep the unit down.
-    files.nature.row().add == Add::StartBeforeItsUnit
-        && case.local.trouble.is_none()
+    case.local.trouble.is_none()
         && (unit.and_then(|it| case.node.units.get(it))).is_some_and(|it| is_in_the_way(it))
 }
 

@@ -155,6 +155,9 @@ impl Case<'_> {
             }
         }
         let stopping = ledger.closed || held.as_ref().is_some_and(|held| held.entry.stopping);
+        if !stopping && let Some(next) = triggers::take_over(self, ledger) {
+            return next;
+        }
         match self.local.wanted() {
             Some((assignment, files)) if !stopping && files.version == ledger.version => {
                 keep::next(self, assignment, files, ledger)

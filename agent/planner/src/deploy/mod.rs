@@ -226,6 +226,12 @@ impl Case<'_> {
             Some(old) => old.set_content(want.content.clone(), state, serial),
             None => new_record(want.content.clone(), state, serial),
         };
+        // What `start` or `restart` had launched is left to its trigger, and goes on running.
+        if let Some(old) = old.filter(|old| old.version() == unit.version())
+            && (old.desired, state) == (State::Launched, State::Loaded)
+        {
+            unit.stop = old.stop;
+        }
         unit.book.owner = want.owner.clone().or(unit.book.owner.take());
         (unit.book.count, unit.book.derived) = (want.count, want.derived);
         unit.book.triggered = want.triggered;

@@ -2,15 +2,15 @@
 
 use super::{Deployment, Stored, TRIGGER_DROP_IN};
 use crate::change::Changes;
+use crate::converge::change::Kind;
 use crate::place::{self, Cluster};
 use fleet_model::api::{Explained, Goal, Receipt};
 use fleet_model::deploy::{Action, Change, Deployed, TextChange};
-use fleet_model::{
-    Assignment, Machine, MachineId, State, Unit, UnitName, Warning, Wiring, feature,
-};
+use fleet_model::readiness::Role;
+use fleet_model::{Assignment, Machine, MachineId, State, Unit, UnitName, Warning, feature};
 use std::collections::{BTreeMap, BTreeSet};
 
-/// The rule under which a slice or a target is restarted after all.
+/// The rule under which a unit that changes in place is restarted after all.
 const OLDER_MACHINE: &str = "older-machine";
 
 /// With `diff`, it has the texts that differ.
@@ -27,8 +27,7 @@ pub fn report(stored: &Stored, deployment: &Deployment, changed: &Changes, diff:
     };
     for (name, unit) in changed {
         let (before, after) = (stored.units.get(name), unit.after.as_ref());
-        let restarts = stored.placed.contains(name) && !Wiring::changes_in_place(name);
-        if let Some(action) = action(before, after, restarts) {
+        if let Some(action) = action(name, before, after, stored.placed.contains(name)) {
             let own_file = after.is_some_and(|after| !after.book.derived);
             report.changes.push(Change {
                 name: name.clone(),
@@ -75,27 +74,40 @@ pub fn report(stored: &Stored, deployment: &Deployment, changed: &Changes, diff:
     report
 }
 
-fn action(before: Option<&Unit>, after: Option<&Unit>, restarts: bool) -> Option<Action> {
+fn action(
+    name: &UnitName,
+    before: Option<&Unit>,
+    after: Option<&Unit>,
+    is_placed: bool,
+) -> Option<Action> {
     let (before, after) = match (before, after) {
         (None, None) => return None,
         (None, Some(_)) => return Some(Action::Create),
         (Some(_), None) => return Some(Action::Destroy),
         (Some(before), Some(after)) => (before, after),
     };
+    let is_new = before.version() != after.version();
     match after.desired {
-        _ if restarts && before.version() != after.version() => Some(Action::Restart),
+        _ if is_placed && is_new && needs_stop(name, before, after) => Some(Action::Restart),
         State::Launched if before.desired != State::Launched => Some(Action::Start),
         State::Loaded if before.desired != State::Loaded => Some(Action::Load),
         _ => (before != after).then_some(Action::Update),
     }
 }
 
-/// The copies of the slices and targets that get a new version.
+fn needs_stop(name: &UnitName, before: &Unit, after: &Unit) -> bool {
+    // A job and any other service both stop.
+    let update = Kind::of(name, Role::Lasting).row().update;
+    update.needs_stop(|| [before.file(), after.file()])
+}
+
+/// The copies that get a new version without a stop.
 pub fn copies_changing_in_place(changed: &Changes) -> Vec<(MachineId, UnitName)> {
     let mut copies = Vec::new();
-    for (name, unit) in changed.iter().filter(|it| Wiring::changes_in_place(it.0)) {
+    for (name, unit) in changed {
         if let (Some(before), Some(after)) = (&unit.before, unit.with_new_content())
             && after.version() != before.version()
+            && !needs_stop(name, before, after)
         {
             let ids = unit.plan.machines.iter().chain(&unit.plan.companions);
             copies.extend(ids.map(|id| (id.clone(), name.clone())));

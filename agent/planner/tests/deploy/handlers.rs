@@ -27,7 +27,7 @@ fn a_oneshot_is_only_loaded_if_it_is_nothing_but_a_handler() {
         (
             with(DAEMON, names),
             with(JOB, "[Install]\nWantedBy=multi-user.target"),
-            true,
+            false,
         ),
         (
             with(DAEMON, names),

@@ -4,7 +4,7 @@ use crate::rig::{Rig, TTL, id, name};
 use crate::world::{World, service};
 use fleet_model::deploy::{Copy, Stage};
 use fleet_model::readiness::Readiness;
-use fleet_model::{Finish, Parting, Progress, Reason, Status, Step};
+use fleet_model::{Cause, Finish, Parting, Progress, Reason, Status, Step};
 
 impl Rig {
     /// The unit's machine says that it is ready, but for `change`.
@@ -69,6 +69,24 @@ fn a_leader_that_saw_no_status_takes_the_last_run_from_the_parting() {
     assert_eq!(rig.place().forget, [name("bill")]);
     rig.cluster.set_parting(&name("bill"), None);
     assert_eq!(rig.place().forget, []);
+}
+
+#[test]
+fn a_destroy_reaches_a_machine_that_the_unit_is_moving_off() {
+    let mut rig = Rig::new(2);
+    rig.crowd(&["bill"], "");
+    rig.drain("m1", true);
+    rig.place();
+    assert_eq!(rig.assignment("m1", "bill").withdrawn, Some(Cause::Drained));
+    rig.start_again("bill");
+    rig.place();
+    assert_eq!(rig.assignment("m1", "bill").withdrawn, Some(Cause::Drained));
+    rig.destroy("bill");
+    rig.place();
+    assert_eq!(
+        rig.assignment("m1", "bill").withdrawn,
+        Some(Cause::Destroyed)
+    );
 }
 
 #[test]

@@ -160,7 +160,10 @@ impl Packer<'_> {
                 let key = Key::Assignment(id.clone(), name.clone());
                 let (mut guards, mut ops) = (vec![unchanged.clone()], Vec::from_iter(plan.take()));
                 match &edit.after {
-                    Some(assignment) => ops.push(key.put(assignment)),
+                    Some(assignment) => {
+                        guards.extend(mirror.tombstone_unchanged(id, name));
+                        ops.push(key.put(assignment));
+                    }
                     None => {
                         ops.extend(parting(mirror, id, name, edit.before.as_ref()));
                         ops.extend([key.delete(), Key::Status(name.clone(), id.clone()).delete()]);

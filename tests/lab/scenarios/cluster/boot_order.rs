@@ -9,6 +9,7 @@ scenarios![
     a_gate_does_not_fail_a_unit_of_the_machines_own,
     #[main]
     a_unit_of_the_machines_own_starts_when_the_gate_that_it_requires_opens,
+    a_gate_runs_no_failure_handler,
 ];
 
 const SLEEPER: &str = "[Service]\nExecStart=/bin/sleep infinity\n";
@@ -118,4 +119,32 @@ fn a_unit_of_the_machines_own_starts_when_the_gate_that_it_requires_opens(lab: &
         a.wait_active("far.service");
         assert!(!a.is_active("disabled.service"));
     }
+}
+
+fn a_gate_runs_no_failure_handler(lab: &Lab) {
+    let cluster = lab.cluster(1);
+    let [a] = cluster.hosts();
+    let part = |more| format!("[Unit]\n{more}\n{SLEEPER}[Install]\nWantedBy=app.target\n");
+    let web = "Requires=db.service\nAfter=db.service\n[X-Fleet]\nMachineOf=db.service";
+    let alert = "[Service]\nType=oneshot\nExecStart=/bin/touch /root/alerted\n";
+    a.put("d/app.target", "[X-Fleet]\nGlobal=true\n")
+        .put("d/db.service", part(""))
+        .put("d/web.service", part(web))
+        .put(
+            "d/web.service.d/a.conf",
+            "[Unit]\nOnFailure=alert.service\n",
+        )
+        .put("d/alert.service", alert)
+        .run("fleetctl apply d");
+
+    a.power_cut();
+    cluster.etcd.freeze();
+    a.boot().wait_active("app.target");
+    a.run("journalctl -b -u web").says("Dependency failed");
+    cluster.etcd.thaw();
+    a.wait_active("web.service");
+    assert!(!a.exists("alerted"));
+
+    a.run("systemctl kill -s KILL web");
+    a.wait_for("test -e alerted");
 }

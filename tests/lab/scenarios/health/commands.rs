@@ -46,7 +46,7 @@ fn drain_does_not_blame_a_unit_whose_new_machine_is_lost(lab: &Lab) {
 
     b.power_cut();
 
-    let said = draining.wait().failed().says("not complete").text();
+    let said = draining.wait().failed().says("not complete").stderr;
     assert!(!said.contains("failed"), "{said}");
 }
 

@@ -1,12 +1,18 @@
 //! A running job finishes before it is moved or replaced, up to `FinishSec=`.
 
 use super::{AT_ONCE, NEVER, apply_on, notes, wait_notes};
-use fleet_lab::{Host, Job, Lab, scenarios, wait_until};
+use fleet_lab::{Host, Job, Lab, holds_for, scenarios, secs, wait_until};
 
 scenarios![
     #[main]
     a_drain_waits_for_a_running_job_and_says_so,
     an_update_waits_for_a_running_job_and_a_stop_does_not,
+    a_stop_ends_the_wait_of_a_move,
+    a_drain_waits_for_the_handler_of_a_job,
+    a_handler_outlasts_its_last_user_until_it_is_destroyed,
+    a_changed_socket_waits_for_a_job_that_needs_its_service,
+    an_update_waits_for_a_job_that_its_start_would_stop,
+    an_apply_lets_a_job_go_on_that_was_started_by_hand,
     a_job_that_a_move_cuts_short_is_reported,
     a_job_that_an_update_cuts_short_is_reported_once,
 ];
@@ -91,6 +97,135 @@ fn an_update_waits_for_a_running_job_and_a_stop_does_not(lab: &Lab) {
     a.run("fleetctl destroy job.timer job.service");
     assert_eq!(notes(a), ["begin 1", "end 1", "begin 2"]);
     assert_eq!(cuts_in_events(a), 0);
+}
+
+fn a_stop_ends_the_wait_of_a_move(lab: &Lab) {
+    let cluster = lab.cluster(2);
+    let [a, b] = cluster.hosts();
+    a.put("d/job.service", job(1, "")).put("d/job.timer", NEVER);
+    for (command, timer_moves) in [
+        ("stop job.service", true),
+        ("unload job.timer job.service", false),
+        ("destroy job.timer job.service", false),
+    ] {
+        apply_on(a, "b");
+        begin_run(a);
+        let mut drain = b.spawn("fleetctl drain a");
+        all_say_that_it_waits(b, &mut drain);
+
+        b.run(format!("fleetctl {command}"));
+        assert!(!a.is_loaded("job.service"), "after {command}");
+        let said = drain.wait().succeeded().stderr;
+        assert!(!said.contains("cut short"), "{said}");
+        assert_eq!(b.is_active("job.timer"), timer_moves, "after {command}");
+        b.run("fleetctl undrain a; fleetctl health");
+    }
+    assert_eq!(notes(a), ["begin 1"; 3]);
+}
+
+fn a_drain_waits_for_the_handler_of_a_job(lab: &Lab) {
+    let cluster = lab.cluster(2);
+    let [a, b] = cluster.hosts();
+    let handler = job(2, "").replace("/root/go", "/root/go-on");
+    a.put(
+        "d/job.service",
+        job(1, "[Unit]\nOnSuccess=upload@%N.service"),
+    )
+    .put("d/upload@.service", handler)
+    .put("d/job.timer", NEVER);
+    apply_on(a, "b");
+    begin_run(a);
+    let mut drain = b.spawn("fleetctl drain a");
+    all_say_that_it_waits(b, &mut drain);
+
+    a.put("/root/go", "");
+    wait_notes(a, ["begin 1", "end 1", "begin 2"]);
+    holds_for(secs(2), "the drain waits", || drain.is_running());
+    a.put("/root/go-on", "");
+    drain.wait().succeeded();
+    assert_eq!(notes(a), ["begin 1", "end 1", "begin 2", "end 2"]);
+}
+
+fn a_handler_outlasts_its_last_user_until_it_is_destroyed(lab: &Lab) {
+    let cluster = lab.cluster(2);
+    let [a, b] = cluster.hosts();
+    let user = "[Unit]\nOnFailure=job.service\n[Service]\nExecStart=/bin/sleep infinity\n";
+    a.put("d/job.service", job(1, ""))
+        .put("d/web.service", format!("{user}[X-Fleet]\nReadySec=0\n"));
+    apply_on(a, "b");
+    begin_run(a);
+
+    b.run("fleetctl drain a").says("web.service moved");
+    holds_for(secs(2), "the handler runs", || {
+        a.property("job.service", "ActiveState") == "activating"
+    });
+    b.run("fleetctl destroy job.service");
+    assert!(!a.is_loaded("job.service"));
+    assert_eq!(notes(a), ["begin 1"]);
+}
+
+fn a_changed_socket_waits_for_a_job_that_needs_its_service(lab: &Lab) {
+    let a = &lab.host("a");
+    let socket = |port| format!("[Socket]\nListenStream=127.0.0.1:{port}\n");
+    let db = "[Service]\nExecStart=/bin/sleep infinity\n[X-Fleet]\nReadySec=0\n";
+    let needs = "MachineOf=db.service\n[Unit]\nRequires=db.service\nAfter=db.service";
+    a.put("d/db.socket", socket(7000))
+        .put("d/db.service", db)
+        .put("d/job.service", job(1, needs))
+        .put("d/job.timer", NEVER)
+        .run("fleetctl apply d");
+    begin_run(a);
+
+    let apply = a.put("d/db.socket", socket(7001)).spawn("fleetctl apply d");
+    wait_until("apply says what it waits for", || {
+        (apply.stderr()).contains("waits for a running job to finish")
+    });
+    assert!(a.is_active("db.socket"));
+    a.put("/root/go", "");
+    apply.wait().succeeded();
+    assert_eq!(notes(a), ["begin 1", "end 1"]);
+    a.run("ss -Hltn").says("127.0.0.1:7001");
+}
+
+fn an_update_waits_for_a_job_that_its_start_would_stop(lab: &Lab) {
+    let a = &lab.host("a");
+    let db = |time| format!("[Service]\nExecStart=/bin/sleep {time}\n[X-Fleet]\nReadySec=0\n");
+    let cold = "[Unit]\nConflicts=db.service\nAfter=db.service\nOnSuccess=db.service";
+    a.put("d/db.service", db(1001))
+        .put("d/job.service", job(1, cold))
+        .put("d/job.timer", NEVER)
+        .run("fleetctl apply d");
+    begin_run(a);
+
+    let apply = a.put("d/db.service", db(1002)).spawn("fleetctl apply d");
+    wait_until("apply says what it waits for", || {
+        (apply.stderr()).contains("waits for a running job to finish")
+    });
+    a.put("/root/go", "");
+    apply.wait().succeeded();
+    assert_eq!(notes(a), ["begin 1", "end 1"]);
+    a.run("pgrep -fx '/bin/sleep 1002'");
+}
+
+fn an_apply_lets_a_job_go_on_that_was_started_by_hand(lab: &Lab) {
+    let a = &lab.host("a");
+    let state =
+        || a.out("fleetctl list-unit-files --no-legend --fields=unit,dstate | grep service");
+    a.put("d/job.service", job(1, "")).put("d/job.timer", NEVER);
+    a.run("fleetctl apply d; fleetctl start --no-block job.service");
+    wait_notes(a, ["begin 1"]);
+    a.run("fleetctl apply d");
+    assert!(state().ends_with("loaded"));
+    assert_eq!(a.property("job.service", "ActiveState"), "activating");
+
+    a.run("fleetctl start --no-block job.service");
+    let apply = a.put("d/job.service", job(2, "")).spawn("fleetctl apply d");
+    wait_until("apply says what it waits for", || {
+        (apply.stderr()).contains("waits for a running job to finish")
+    });
+    a.put("/root/go", "");
+    apply.wait().succeeded();
+    assert_eq!(notes(a), ["begin 1", "end 1"]);
 }
 
 fn a_job_that_a_move_cuts_short_is_reported(lab: &Lab) {

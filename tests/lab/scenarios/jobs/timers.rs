@@ -1,12 +1,16 @@
 //! A timer with `Persistent=true` takes its last run to its next machine.
 
-use super::{apply_on, notes, wait_notes};
+use super::{AT_ONCE, NEVER, apply_on, notes, wait_notes};
 use fleet_lab::{Cluster, Host, Lab, holds_for, scenarios, secs, wait_eq, wait_until};
 
 scenarios![
     #[main]
     a_timer_repeats_no_run_on_its_next_machine,
     a_timer_makes_up_for_a_run_that_fell_between_machines,
+    a_persistent_timer_with_no_calendar_outlives_an_update_and_a_move,
+    a_daemon_that_a_timer_or_a_path_started_outlives_an_update,
+    the_rules_of_a_timer_or_of_its_service_place_both,
+    a_timer_needs_no_link_for_its_instance_and_its_target_runs_nothing_early,
 ];
 
 const JOB: &str = "[Service]\nType=oneshot\nExecStart=/bin/sh -c 'echo ran >>/root/notes'\n";
@@ -87,4 +91,105 @@ fn a_timer_makes_up_for_a_run_that_fell_between_machines(lab: &Lab) {
         )
     };
     wait_eq("the keys of the destroyed units", [""; 0], left);
+}
+
+/// systemd by itself never fires it again once it has been stopped and forgotten.
+fn a_persistent_timer_with_no_calendar_outlives_an_update_and_a_move(lab: &Lab) {
+    let cluster = lab.cluster(2);
+    let [a, b] = cluster.hosts();
+    let timer = |pause| {
+        format!(
+            "[Timer]\nOnBootSec=1ms\nOnUnitActiveSec={pause}\nAccuracySec=1ms\nPersistent=true\n"
+        )
+    };
+    let goes_on = |host: &Host| {
+        let before = notes(host).len();
+        wait_until("the job runs twice more", || notes(host).len() > before + 1);
+    };
+    let unlimited = "[Unit]\nStartLimitIntervalSec=0\n";
+    a.put("d/bill.service", format!("{unlimited}{JOB}"))
+        .put("d/bill.timer", timer("400ms"));
+    apply_on(a, "b");
+    goes_on(a);
+    a.put("d/bill.timer", timer("300ms"))
+        .run("fleetctl apply d");
+    goes_on(a);
+    a.run("fleetctl drain a");
+    goes_on(b);
+}
+
+fn a_daemon_that_a_timer_or_a_path_started_outlives_an_update(lab: &Lab) {
+    let a = &lab.host("a");
+    let daemons = [
+        ("restarting", "Restart=always\n[X-Fleet]"),
+        ("plain", "[X-Fleet]\nFinishSec=0"),
+        ("watched", "[X-Fleet]"),
+    ];
+    let put = |program| {
+        for (stem, more) in daemons {
+            let text = format!("[Service]\nExecStart={program}\n{more}\nReadySec=1\n");
+            a.put(&format!("d/{stem}.service"), text);
+        }
+    };
+    let all_run = |program| {
+        let count = || a.try_run(format!("pgrep -cfx '{program}'")).text();
+        wait_eq("the daemons that run", "3", count);
+    };
+    a.put("d/restarting.timer", AT_ONCE)
+        .put("d/plain.timer", AT_ONCE)
+        .put("d/watched.path", "[Path]\nPathChanged=/root/flag\n");
+    put("/bin/sleep 1001");
+    a.run("fleetctl apply d; touch flag");
+    all_run("/bin/sleep 1001");
+
+    put("/bin/sleep 1002");
+    a.run("fleetctl apply d");
+    all_run("/bin/sleep 1002");
+
+    put("/bin/false");
+    a.fails("fleetctl apply d")
+        .says("back on their earlier version");
+    all_run("/bin/sleep 1002");
+}
+
+fn the_rules_of_a_timer_or_of_its_service_place_both(lab: &Lab) {
+    let cluster = lab.cluster(2);
+    let [a, b] = cluster.hosts();
+    a.run("fleetctl set-metadata a role=a; fleetctl set-metadata b role=b");
+    for (of_timer, of_service, expected) in [
+        ("MachineMetadata=role=b", "", [false, true]),
+        ("MachineMetadata=role=a", "", [true, false]),
+        ("MachineMetadata=role=b", "", [false, true]),
+        ("", "Global=true", [true, true]),
+        ("", "Global=true\nMachineMetadata=role=a", [true, false]),
+    ] {
+        a.put("d/bill.timer", format!("{NEVER}[X-Fleet]\n{of_timer}\n"))
+            .put("d/bill.service", format!("{JOB}[X-Fleet]\n{of_service}\n"))
+            .run("fleetctl apply d");
+        let has_both = |it: &Host| (it.is_active("bill.timer"), it.is_loaded("bill.service"));
+        let what = format!("the machines with {of_timer}{of_service}");
+        wait_eq(&what, expected.map(|it| (it, it)), || [a, b].map(has_both));
+        a.run("fleetctl apply d").says("Nothing to change");
+    }
+}
+
+fn a_timer_needs_no_link_for_its_instance_and_its_target_runs_nothing_early(lab: &Lab) {
+    let a = &lab.host("a");
+    let job = |word| JOB.replace("ran", word);
+    let target = "[Unit]\nWants=wipe.service\nStopWhenUnneeded=yes\n";
+    let in_target = "[Unit]\nAfter=wipe.service\n[Install]\nWantedBy=nightly.target\n";
+    a.put("d/bill@.service", job("%i"))
+        .put("d/bill@.timer", AT_ONCE)
+        .put("d/nightly.timer", format!("{NEVER}Unit=nightly.target\n"))
+        .put("d/nightly.target", target)
+        .put("d/wipe.service", job("wipe"))
+        .put("d/sweep.service", job("sweep") + in_target)
+        .run("ln -s bill@.timer d/bill@home.timer; fleetctl apply d");
+    wait_notes(a, ["home"]);
+    a.run("fleetctl apply --prune d").says("Nothing to change");
+
+    a.run("systemctl start nightly.target");
+    wait_notes(a, ["home", "wipe", "sweep"]);
+    a.run("rm d/bill@home.timer; fleetctl apply --prune d")
+        .says("destroy  bill@home.service");
 }

@@ -14,6 +14,10 @@ scenarios![
     a_busy_timer_outlives_updates_of_a_plain_service_and_of_what_that_requires,
     #[main]
     a_changed_socket_takes_effect,
+    a_changed_socket_stays_open_while_a_service_of_the_machines_own_runs,
+    an_apply_after_a_restart_leaves_a_socket_and_its_service_up,
+    a_renamed_service_and_socket_get_the_port_of_the_old_ones,
+    a_version_whose_new_socket_cannot_listen_goes_back,
     a_socket_outlives_a_version_that_cannot_start,
     #[main]
     a_bad_version_of_a_sockets_service_goes_back,
@@ -218,6 +222,68 @@ fn a_changed_socket_takes_effect(lab: &Lab) {
     host.wait_active("echo.service");
     host.run("ls -l /proc/$(systemctl show -P MainPID echo.service)/fd | grep /run/2");
     assert!(host.is_active("echo.socket") && host.is_active("second.socket"));
+}
+
+fn a_changed_socket_stays_open_while_a_service_of_the_machines_own_runs(lab: &Lab) {
+    let host = awake_host(lab);
+    host.put("server.pl", SERVER)
+        .put("/etc/systemd/system/echo.service", server(1, ""))
+        .put("site/echo.socket", SOCKET)
+        .run("fleetctl apply site; curl -fsm 50 127.0.0.1:7000");
+    let described = format!("[Unit]\nDescription=Echo\n{SOCKET}");
+    host.put("site/echo.socket", &described)
+        .run("fleetctl apply site")
+        .says("update   echo.socket");
+
+    host.put("site/echo.socket", described.replace("7000", "7001"))
+        .fails("fleetctl apply site")
+        .says("the machine's own echo.service runs")
+        .says("systemctl stop");
+    assert!(host.is_active("echo.socket") && host.is_active("echo.service"));
+
+    host.run("systemctl stop echo.socket echo.service");
+    host.wait_for("curl -fsm 50 127.0.0.1:7001");
+    host.wait_for("fleetctl health");
+}
+
+fn an_apply_after_a_restart_leaves_a_socket_and_its_service_up(lab: &Lab) {
+    let host = host_with_socket(lab, &server(1, "[Unit]\nRequires=echo.socket"));
+    host.put("site/echo.socket.d/a.conf", "[Unit]\nPartOf=echo.service\n")
+        .run("fleetctl apply site; fleetctl restart echo.service");
+    let run = host.invocation_id("echo.service");
+
+    host.run("fleetctl apply site")
+        .says("load     echo.service");
+    assert_eq!(host.invocation_id("echo.service"), run);
+    assert!(host.is_active("echo.socket") && host.is_active("echo.service"));
+
+    host.put(
+        "site/echo.service",
+        server(2, "[Unit]\nRequires=echo.socket"),
+    )
+    .run("fleetctl restart echo.service; fleetctl apply site");
+    host.wait_active("echo.socket");
+    assert_eq!(host.out("curl -fsm 50 127.0.0.1:7000"), "2");
+}
+
+fn a_renamed_service_and_socket_get_the_port_of_the_old_ones(lab: &Lab) {
+    let host = host_with_socket(lab, &server(1, "ExecStop=/bin/sleep 1"));
+    host.run("curl -fsm 50 127.0.0.1:7000");
+    host.run("cd site; mv echo.socket new.socket; mv echo.service new.service");
+    host.run("fleetctl apply --prune site; curl -fsm 50 127.0.0.1:7000");
+    assert!(host.is_active("new.service") && !host.is_loaded("echo.socket"));
+}
+
+fn a_version_whose_new_socket_cannot_listen_goes_back(lab: &Lab) {
+    let needing = |name| format!("[Unit]\nRequires={name}.socket\nAfter={name}.socket");
+    let host = host_with_socket(lab, &server(1, &needing("echo")));
+    host.run("curl -fsm 50 127.0.0.1:7000; rm site/echo.socket");
+
+    host.put("site/new.socket", format!("{SOCKET}Service=echo.service\n"))
+        .put("site/echo.service", server(2, &needing("new")))
+        .fails("fleetctl apply --prune site")
+        .says("back on their earlier version");
+    assert_eq!(host.out("curl -fsm 50 127.0.0.1:7000"), "1");
 }
 
 fn a_socket_outlives_a_version_that_cannot_start(lab: &Lab) {

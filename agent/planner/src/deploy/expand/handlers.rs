@@ -2,23 +2,23 @@
 
 use super::{Units, Wants};
 use fleet_model::readiness::Role;
-use fleet_model::{Link, Rules, State, UnitName, Wiring};
+use fleet_model::{Rules, State, UnitName, Wiring};
 use std::collections::{BTreeMap, BTreeSet};
 
 /// Loads each template that is a handler, and only loads each oneshot that is nothing else.
 ///
-/// Returns those that are left launched instead, because no `apply` has loaded them before.
-/// Lowering one would stop it, and take it out of the boot.
+/// Returns those that are left launched instead.
 pub(super) fn load_handlers(stored: &Units, wants: &mut Wants) -> Vec<UnitName> {
     let files = wants
         .iter()
         .filter_map(|(name, want)| Some((name, want.as_ref()?.content.file())));
-    let units: BTreeMap<UnitName, (Wiring, Role)> = files
+    // With each, whether it is a job that no `[Install]` section asks to run.
+    let units: BTreeMap<UnitName, (Wiring, bool)> = files
         .map(|(name, file)| {
-            (
-                name.clone(),
-                (Wiring::of_instances(name, &file), Role::of(name, &file)),
-            )
+            let keys = ["WantedBy", "RequiredBy", "UpheldBy"].into_iter();
+            let mut lasts = keys.filter_map(|key| file.values("Install", key).last());
+            let is_idle = Role::of(name, &file) == Role::Job && lasts.all(str::is_empty);
+            (name.clone(), (Wiring::of_instances(name, &file), is_idle))
         })
         .collect();
     let wirings = || units.values().map(|(wiring, _)| wiring);
@@ -36,9 +36,8 @@ pub(super) fn load_handlers(stored: &Units, wants: &mut Wants) -> Vec<UnitName> 
     let pulled_in: BTreeSet<&UnitName> = wirings()
         .flat_map(|it| it.requires.iter().chain(&it.wants))
         .collect();
-    let is_only_handler = |name: &UnitName, (wiring, role): &(Wiring, Role)| {
-        let is_linked = wiring.links.iter().any(|it| !matches!(it, Link::Alias(_)));
-        let is_idle_job = *role == Role::Job && !is_linked && !pulled_in.contains(name);
+    let is_only_handler = |name: &UnitName, (_, is_idle): &(Wiring, bool)| {
+        let is_idle_job = *is_idle && !pulled_in.contains(name);
         named.contains(name) && (name.is_template() || is_idle_job)
     };
     // Jobs that only name each other would never run, so they count from the other units on.
@@ -57,20 +56,16 @@ pub(super) fn load_handlers(stored: &Units, wants: &mut Wants) -> Vec<UnitName> 
     }
     let mut launched = Vec::new();
     for name in handlers {
-        let old = stored.get(name);
-        if old.is_some_and(|old| old.desired == State::Launched && !old.book.triggered) {
-            let want = wants.get(name).and_then(Option::as_ref);
-            let is_asked = want.is_some_and(|want| want.state == Some(State::Launched));
-            launched.extend(is_asked.then(|| name.clone()));
+        let Some(Some(want)) = wants.get_mut(name) else {
             continue;
-        }
+        };
+        if !name.is_template() {
+            let stays = !want.load_job(stored.get(name)) && want.state == Some(State::Launched);
+            launched.extend(stays.then(|| name.clone()));
         // A template goes to its users in any state. Loading it lets `apply` wait for that, but would
         // also have it look for a machine by rules that are meant for its instances.
-        if let Some(Some(want)) = wants.get_mut(name)
-            && (!name.is_template() || Rules::of(name, &want.content.file()).allow_any_machine())
-        {
+        } else if Rules::of(name, &want.content.file()).allow_any_machine() {
             want.state = want.state.map(|_| State::Loaded);
-            want.triggered |= !name.is_template();
         }
     }
     launched

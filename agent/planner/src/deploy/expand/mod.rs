@@ -5,13 +5,13 @@
 //! that a follower there grows and shrinks with its leader, down to the number that it asks for.
 
 mod handlers;
+mod triggers;
 
 use super::Ask;
-use fleet_model::{
-    Content, Peer, Rules, State, TRIGGER_DROP_IN, Unit, UnitName, UnitText, Warning, Wiring,
-};
+use fleet_model::{Content, Peer, Rules, State, TRIGGER_DROP_IN, Unit, UnitName, Warning, Wiring};
 use handlers::load_handlers;
 use std::collections::{BTreeMap, BTreeSet};
+use triggers::{add_triggered_instances, load_jobs_of_targets, tie_triggers};
 
 /// The rule under which a request passes over what another directory owns.
 const OTHER_DIRECTORY: &str = "other-directory";
@@ -43,6 +43,16 @@ impl Want {
             derived: unit.book.derived,
             triggered: unit.book.triggered,
         }
+    }
+
+    /// Lowers a job to loaded, unless it is launched and no `apply` has loaded it before. That
+    /// would take it out of the boot.
+    fn load_job(&mut self, stored: Option<&Unit>) -> bool {
+        let stays = stored.is_some_and(|old| old.desired == State::Launched && !old.book.triggered);
+        if !stays {
+            (self.state, self.triggered) = (self.state.map(|_| State::Loaded), true);
+        }
+        !stays
     }
 }
 
@@ -129,6 +139,7 @@ impl<'a> Expansion<'a> {
             };
             self.wants.insert(name.clone(), Some(want));
         }
+        add_triggered_instances(sources, &mut self.wants);
         for (name, unit) in self.stored {
             let want = self.wants.get(name);
             let claimed = want.is_some_and(|it| it.as_ref().is_none_or(|it| it.owner.is_some()));
@@ -153,6 +164,9 @@ impl<'a> Expansion<'a> {
         }
         for mount in tie_triggers(self.stored, &mut self.wants)? {
             self.stays_launched(mount, "mounted", "its automount");
+        }
+        for job in load_jobs_of_targets(self.stored, &mut self.wants) {
+            self.stays_launched(job, "run at each boot", "its target");
         }
         for handler in load_handlers(self.stored, &mut self.wants) {
             self.stays_launched(handler, "run at each boot", "OnFailure= and OnSuccess=");
@@ -382,73 +396,4 @@ fn counts(sources: &BTreeMap<UnitName, Content>) -> BTreeMap<UnitName, u32> {
         counts.insert(follower, count);
     }
     counts
-}
-
-/// A trigger is started and its service or mount only loaded, and the two share their machines.
-///
-/// Returns the mounts that are left launched instead, as release 2.0.0 stored them. Lowering one
-/// would unmount it on all its machines at once, and a new tie could move its automount.
-fn tie_triggers(stored: &Units, wants: &mut Wants) -> Result<Vec<UnitName>, String> {
-    let mut launched = Vec::new();
-    let triggers = wants
-        .iter()
-        .filter(|(name, _)| matches!(name.kind(), "timer" | "socket" | "path" | "automount"));
-    let pairs: Vec<(UnitName, UnitName)> = triggers
-        .filter_map(|(name, want)| {
-            Some((
-                name.clone(),
-                Wiring::of(name, &want.as_ref()?.content.file()).triggers?,
-            ))
-        })
-        .collect();
-    for (trigger, service) in pairs {
-        let rules = |name: &UnitName| {
-            let mut content = wants.get(name)?.as_ref()?.content.clone();
-            content.extras.drop_ins.remove(TRIGGER_DROP_IN);
-            Some(Rules::of(name, &content.file()))
-        };
-        let (Some(of_trigger), Some(of_service)) = (rules(&trigger), rules(&service)) else {
-            continue;
-        };
-        if let (Some(automount), Some(mount)) = (stored.get(&trigger), stored.get(&service))
-            && trigger.kind() == "automount"
-            && mount.desired == State::Launched
-        {
-            launched.push(service.clone());
-            let is_tied = |unit: &Unit| unit.extras.drop_ins.contains_key(TRIGGER_DROP_IN);
-            if !is_tied(automount) && !is_tied(mount) {
-                continue;
-            }
-        }
-        let names =
-            |rules: &Rules, other: &UnitName| rules.peers.contains(&Peer::Unit(other.clone()));
-        let tie = match (of_trigger.global, of_service.global) {
-            _ if names(&of_trigger, &service) || names(&of_service, &trigger) => None,
-            (true, false) if of_service.machine_id.is_some() || !of_service.peers.is_empty() => {
-                return Err(format!(
-                    "{trigger} is global, so {service} must be able to go to every machine; remove \
-                     its MachineID= or MachineOf="
-                ));
-            }
-            (true, false) => Some((&service, "Global=true".to_owned())),
-            (false, _) => Some((&trigger, format!("MachineOf={service}"))),
-            (true, true) => None,
-        };
-        if let Some((name, line)) = tie
-            && let Some(Some(want)) = wants.get_mut(name)
-        {
-            let text = UnitText::stored(format!("[X-Fleet]\n{line}\n"));
-            want.content
-                .extras
-                .drop_ins
-                .insert(TRIGGER_DROP_IN.to_owned(), text);
-        }
-        if let Some(Some(want)) = wants.get_mut(&service)
-            && !launched.contains(&service)
-        {
-            want.state = want.state.map(|_| State::Loaded);
-            want.triggered |= matches!(trigger.kind(), "timer" | "path");
-        }
-    }
-    Ok(launched)
 }

@@ -63,8 +63,11 @@ impl Pass<'_> {
             self.assign(id, name, None);
             return Some(());
         }
+        if !copy.is_live() {
+            self.overtake_move(id, name, state.may_accompany(name));
+            return Some(());
+        }
         let cause = match state.unit(name) {
-            _ if !copy.is_live() => return Some(()),
             None => Cause::Destroyed,
             Some(_) if state.may_accompany(name) => Cause::Unused,
             Some(_) => Cause::Unloaded,
@@ -93,6 +96,7 @@ impl Pass<'_> {
         for id in homes.collect::<Vec<_>>() {
             self.assign_companion(&id, name);
         }
+        self.overtake_moves(name);
         self.drop_unconfirmed(name);
         self.amend(name, |state| *state = Default::default());
         self.conclude(name, None);

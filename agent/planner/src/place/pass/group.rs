@@ -107,6 +107,7 @@ impl Pass<'_> {
         }
         let cornered = self.evict(&group);
         for name in &members {
+            self.overtake_moves(name);
             self.drop_unconfirmed(name);
         }
         let stays = self.carry_moves_on(&group, &unsuited);

@@ -134,6 +134,35 @@ impl Pass<'_> {
         self.assign(id, name, Some(tombstone));
     }
 
+    pub(super) fn overtake_moves(&mut self, name: &UnitName) {
+        let leaving = self.state.copies(name).filter(|(_, _, it)| !it.is_live());
+        for id in Vec::from_iter(leaving.map(|(id, _, _)| id.clone())) {
+            self.overtake_move(&id, name, self.state.wanted(name).is_some());
+        }
+    }
+
+    /// A move waits for a running job, and a stop, an unload or a destroy does not. So the machine
+    /// must hear of one that comes while the unit is leaving.
+    pub(super) fn overtake_move(&mut self, id: &MachineId, name: &UnitName, is_wanted: bool) {
+        let may_wait =
+            |it: &&Assignment| it.withdrawn.as_ref().is_some_and(Cause::lets_jobs_finish);
+        let Some(mut tombstone) = self.state.assignment(id, name).filter(may_wait).cloned() else {
+            return;
+        };
+        let unit = self.state.unit(name).map(|spec| &spec.unit);
+        match unit {
+            None => tombstone.withdrawn = Some(Cause::Destroyed),
+            Some(_) if !is_wanted => tombstone.withdrawn = Some(Cause::Unloaded),
+            // A new version raises both counters.
+            Some(it) if it.stop > it.start.max(tombstone.unit.stop) => {
+                tombstone.unit.stop = it.stop
+            }
+            Some(_) => return,
+        }
+        tombstone.unit.serial = unit.map_or(tombstone.unit.serial, |it| it.serial);
+        self.assign(id, name, Some(tombstone));
+    }
+
     /// Drops the tombstones of machines that will never confirm them.
     pub(super) fn drop_unconfirmed(&mut self, name: &UnitName) {
         let copies = self.state.copies(name);
