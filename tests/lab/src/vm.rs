@@ -123,7 +123,8 @@ impl Vm {
         sent.must("send a command to the virtual machine");
 
         let mut stdout = String::new();
-        for line in shell.lines().map_while(Result::ok) {
+        let lines = shell.lines().map_while(Result::ok);
+        for line in lines.take_while(|_| began.elapsed() < PATIENCE) {
             if let Some(code) = line.strip_prefix(END).and_then(|it| it.parse().ok()) {
                 return Output {
                     command: format!("vm# {script}"),

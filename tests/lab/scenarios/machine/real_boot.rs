@@ -13,6 +13,8 @@ scenarios![
     a_late_var_that_fstab_lacks,
     #[long]
     a_var_that_moves_after_the_install,
+    #[long]
+    an_automount_serves_through_updates_and_a_move,
 ];
 
 const FSTAB_LINE: &str = "echo '/dev/vdb /var ext4 defaults' >>/etc/fstab";
@@ -109,4 +111,66 @@ fn a_var_that_moves_after_the_install(lab: &Lab) {
     cut_after(&mut vm, HEALTHY);
 
     boots_with_all_units(&mut vm);
+}
+
+/// A host of the lab has no autofs.
+fn an_automount_serves_through_updates_and_a_move(lab: &Lab) {
+    let host = image(lab, "");
+    let automount = "[Unit]\nDescription=one\n[Automount]\nWhere=/srv/share\n";
+    let mount = "[Mount]\nWhat=/dev/vdb\nWhere=/srv/share\nOptions=nosuid\n\
+                 [X-Fleet]\nReadySec=0\nMachineMetadata=disk=yes\n";
+    let reader =
+        "while test -e go; do cat /srv/share/file 2>&1; sleep 0.2; done >reads; touch over";
+    host.put("d/srv-share.automount", automount)
+        .put("d/srv-share.mount", mount)
+        .put("reader", reader)
+        .put("/etc/fleet/fleet.conf", "metadata=disk=yes\n");
+    let mut vm = lab.vm(&host, SecondDisk::Empty);
+    let mounts = |vm: &mut Vm| {
+        let types = "awk '$2 == \"/srv/share\" { print $3 }' /proc/mounts";
+        vm.run(types).text().replace('\n', " ")
+    };
+    let apply = |vm: &mut Vm, edit: &str| {
+        vm.run(format!(
+            "sed -i '{edit}' d/*; {FLEETCTL} apply d; {HEALTHY}"
+        ));
+    };
+    apply(vm.boot(""), "");
+    assert_eq!(mounts(&mut vm), "autofs");
+    vm.run("echo kept >/srv/share/file");
+    assert_eq!(mounts(&mut vm), "autofs ext4");
+
+    // Neither a new mount nor a new description lets an access see the bare directory.
+    let run = "systemctl show -P InvocationID srv-share.automount";
+    let first = vm.run(run).text();
+    vm.run("touch go; sh reader >/dev/null 2>&1 & until test -s reads; do sleep 0.1; done");
+    apply(&mut vm, "s/nosuid/nodev/");
+    apply(&mut vm, "s/=one/=two/");
+    vm.run("rm go; until test -e over; do sleep 0.1; done; cat /srv/share/file");
+    assert_eq!(vm.run("sort -u reads").text(), "kept");
+    assert_eq!(vm.run(run).text(), first);
+    vm.run("grep ^/dev/vdb /proc/mounts").says("nodev");
+
+    apply(&mut vm, "/^.Automount/a TimeoutIdleSec=1h");
+    vm.run("cat /srv/share/file").says("kept");
+    vm.run("grep ' /srv/share autofs' /proc/mounts")
+        .says("timeout=3600");
+
+    // With one machine, a move is a departure and then an arrival.
+    let is_loaded = "systemctl cat srv-share.automount || systemctl cat srv-share.mount";
+    let set_disk =
+        |it| format!("echo metadata=disk={it} >/etc/fleet/fleet.conf; systemctl reload fleet");
+    vm.run(format!(
+        "{}; while ({is_loaded}) >/dev/null; do sleep 1; done",
+        set_disk("no")
+    ));
+    assert_eq!(mounts(&mut vm), "");
+    vm.run(format!("{}; {HEALTHY}", set_disk("yes")));
+    assert_eq!(mounts(&mut vm), "autofs");
+
+    vm.run("cat /srv/share/file; sync").says("kept");
+    vm.power_cut().boot("no-agent");
+    vm.run("while systemctl list-jobs --no-legend | grep -q .; do sleep 1; done");
+    assert_eq!(mounts(&mut vm), "autofs");
+    vm.run("cat /srv/share/file").says("kept");
 }
