@@ -128,7 +128,10 @@ impl Reason {
 
     /// What a person can do about it. `unit` is the unit that has this reason.
     pub fn advice(&self, unit: &UnitName) -> String {
-        const DATA_STAYS: &str = "Its data does not follow it to another machine";
+        let data_stays = match unit.kind() {
+            "service" | "mount" => ". Its data does not follow it to another machine",
+            _ => "",
+        };
         let edit = format!("then run `fleetctl start --replace {unit}`");
         match self {
             Self::NoEngine => "run fleet on a machine that does not set disable_engine".into(),
@@ -136,7 +139,7 @@ impl Reason {
             Self::NoEligibleMachine { excluded }
                 if excluded.iter().any(|it| it.rule == Rule::Drained) =>
             {
-                format!("run `fleetctl undrain MACHINE`, or add a machine that suits it. {DATA_STAYS}")
+                format!("run `fleetctl undrain MACHINE`, or add a machine that suits it{data_stays}")
             }
             Self::NoEligibleMachine { excluded }
                 if excluded.iter().any(|it| matches!(it.rule, Rule::Unfit { .. })) =>
@@ -151,7 +154,7 @@ impl Reason {
                     .all(|it| matches!(it.rule, Rule::MachineId { .. })) =>
             {
                 format!(
-                    "MachineID= takes an id from `fleetctl list-machines`, not a hostname; bring that machine back, or correct it and {edit}. {DATA_STAYS}"
+                    "MachineID= takes an id from `fleetctl list-machines`, not a hostname; bring that machine back, or correct it and {edit}{data_stays}"
                 )
             }
             Self::NoEligibleMachine { excluded }
@@ -160,12 +163,12 @@ impl Reason {
                     .all(|it| matches!(it.rule, Rule::Metadata { .. })) =>
             {
                 format!(
-                    "compare with `fleetctl list-machines`; run `fleetctl set-metadata MACHINE KEY=VALUE`, or change its [X-Fleet] section and {edit}. {DATA_STAYS}"
+                    "compare with `fleetctl list-machines`; run `fleetctl set-metadata MACHINE KEY=VALUE`, or change its [X-Fleet] section and {edit}{data_stays}"
                 )
             }
             Self::NoEligibleMachine { .. } => format!(
                 "compare with `fleetctl list-machines` and `fleetctl list-units`; add a machine \
-                 that suits it, or change its [X-Fleet] section and {edit}. {DATA_STAYS}"
+                 that suits it, or change its [X-Fleet] section and {edit}{data_stays}"
             ),
             Self::PeerAbsent { peer } if !peer.contains(['.', '*']) => {
                 format!("write the whole name, as in MachineOf={peer}.service, and {edit}")
