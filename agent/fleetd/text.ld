@@ -6,13 +6,15 @@ SECTIONS {
   .text.optional : {
     /* The compiler merges equal functions under any one of their names, so these say little. */
     *(.text.*drop_in_place* .text.*raw_vec* .text.*$rustls..crypto..*)
-    *(.text.*_R*4core3fmt* .text.*_R*4core3str* .text.*_R*4core5slice*)
+    *(.text.*PartialEq$GT$2eq* .text.*9is_global* .text.*EtcdSettings*7default*)
+    *(.text.*_R*4core3fmt* .text.*_R*4core3str* .text.*_R*4core5slice* .text.*_R*5alloc3vec*)
 
     /* The store of a single machine. */
     *(.text.*redb* .text.*store8embedded* .text.*store..embedded*)
 
     /* TLS. */
     *(.text.*rustls* .text.*webpki* .text._ZN4ring* .text.*$ring..* .text.*ring_core* .text.*x509_cert*)
+    *(.text.*fleetd4http3tls* .text.*fleetd4http11certificate* .text.*4ring4aead*)
     *libring-*(.text .text.*)
 
     /* Backtraces, and the commands that run as processes of their own. */
@@ -20,16 +22,29 @@ SECTIONS {
     *(.text.*fleetd5setup* .text.*fleetd5fence7enforce* .text.*fleetd5fence4hold* .text.*fleetd3ask*)
 
     /* Deployments, maintenance, backups and diagnosis. */
-    *(.text.*planner6deploy* .text.*planner..deploy..* .text.*fleetd3api6deploy* .text.*8protocol7go_back*)
+    *(.text.*planner6deploy* .text.*planner..deploy..* .text.*fleetd3api6deploy* .text.*protocol7go_back*)
     *(.text.*4pass7rollout* .text.*4pass6survey* .text.*5place6budget* .text.*fleetd3api8rollouts*)
     *(.text.*5place9rebalance* .text.*5place8forecast* .text.*fleetd3api8maintain*)
     *(.text.*fleetd3api6follow* .text.*verdict5moves* .text.*model..moves..* .text.*model5moves*)
     *(.text.*fleet*6backup* .text.*fleet*..backup..* .text.*change6import*)
     *(.text.*planner6health* .text.*fleetd3api6health* .text.*protocol7records* .text.*model..reason..*)
+    *(.text.*7command6deploy* .text.*5state10going_back* .text.*5state9condition*update_condition*)
+    *(.text.*4pass7updates*begin_updates* .text.*5state5moves*4book* .text.*Cluster13set_rebalance*)
+    *(.text.*fleetd3api8machines* .text.*fleetd3api7reasons* .text.*fleetd3api6events*)
+    *(.text.*fleetd3api7trigger* .text.*fleetd3api3ask* .text.*fleetd3api7running* .text.*fleetd3api7watched*)
+    *(.text.*model..trigger..* .text.*model..logs..* .text.*model..run..* .text.*prometheus_client*encod*)
+
+    /* Updates, removals, failures and what they print. */
+    *(.text.*8converge5leave* .text.*8converge6finish4wait* .text.*8converge8in_place*)
+    *(.text.*fleetd7systemd4jobs4stop* .text.*fleetd7systemd7failure* .text.*8template7running*)
+    *(.text.*Systemd$GT$10dependents* .text.*Systemd$GT$5defer* .text.*Systemd$GT$6resume*)
+    *(.text.*13has_in_memory* .text.*13exclusions_by* .text.*Mirror9set_aside* .text.*Reason6advice*)
+    *(.text.*fmt..Debug$GT$3fmt* .text.*de..Expected$GT$3fmt* .text.*flt2dec* .text.*_R*3sys7process*)
+    *(.text.*serde..private..de..content* .text.*de7Visitor*visit_* .text.*4mpmc4zero*)
 
     /* Sorting what is far out of order. Each type that is collected into a map has its own copy. */
     *(.text.*4sort*9quicksort* .text.*4sort6shared5pivot* .text.*4sort6stable5merge*)
-    *(.text.*9smallsort*sort?_stable* .text.*9smallsort*small_sort* .text.*9smallsort*_merge*)
+    *(.text.*9smallsort*sort?_stable* .text.*9smallsort*small_sort* .text.*9smallsort*_merge* .text.*4sort8unstable*)
 
     /* The store of a cluster. */
     *(.text.*store4etcd* .text.*store..etcd* .text.*etcd_client* .text.*tonic* .text.*prost*)
