@@ -8,6 +8,11 @@ use std::process::Command;
 use std::sync::{LazyLock, OnceLock};
 use std::{env, fs};
 
+/// systemd's properties that name the units whose stop reaches this one.
+const STOPS_WITH: &str = "Requires,Requisite,BindsTo,PartOf,StopPropagatedFrom";
+/// And the units whose start would stop it, or whose run it is the end of.
+const WAIT_FOR_IT: &str = "Conflicts,ConflictedBy,OnSuccessOf,OnFailureOf";
+
 pub struct OwnUnit {
     pub name: UnitName,
     pub machine: MachineId,
@@ -34,20 +39,23 @@ impl OwnUnit {
         })
     }
 
-    /// The units whose stop would take it down, itself included.
+    /// The units whose change would wait for it, itself included.
     pub fn needs(&self) -> &BTreeSet<UnitName> {
         self.needs.get_or_init(|| {
             let mut unvisited = vec![self.name.to_string()];
             let mut known = BTreeSet::from_iter(unvisited.clone());
             while !unvisited.is_empty() {
-                unvisited = needed_by(&unvisited);
+                unvisited = related(&unvisited, STOPS_WITH);
                 unvisited.retain(|name| known.insert(name.clone()));
             }
-            known.iter().filter_map(|name| name.parse().ok()).collect()
+            let triggers = related(&Vec::from_iter(known.clone()), "TriggeredBy");
+            let near = related(&[self.name.to_string()], WAIT_FOR_IT);
+            let all = known.iter().chain(&triggers).chain(&near);
+            all.filter_map(|name| name.parse().ok()).collect()
         })
     }
 
-    /// Whether a stop of this copy would take it down.
+    /// Whether a change of this copy would wait for it.
     pub fn stops_with(&self, unit: &UnitName, on: Option<&MachineId>) -> bool {
         on == Some(&self.machine) && self.needs().contains(unit)
     }
@@ -68,11 +76,12 @@ impl OwnUnit {
     }
 }
 
-/// The units whose stop reaches one of these directly.
-fn needed_by(units: &[String]) -> Vec<String> {
-    let properties = "--property=Requires,Requisite,BindsTo,PartOf,StopPropagatedFrom";
+/// The units that these properties of the `units` name.
+fn related(units: &[String], properties: &str) -> Vec<String> {
     let mut show = Command::new("systemctl");
-    let shown = show.args(["show", "--value", properties, "--"]).args(units);
+    let shown = show
+        .args(["show", "--value", "--property", properties, "--"])
+        .args(units);
     let listed = shown.output().map(|it| it.stdout).unwrap_or_default();
     let listed = String::from_utf8_lossy(&listed);
     // A name with a backslash is printed in quotes, with the backslash doubled.

@@ -151,6 +151,12 @@ impl Unit {
         next
     }
 
+    /// Whether a plain stop was asked for after this one. A restart or a new version is none: it
+    /// raises both counters.
+    pub fn is_stopped_since(&self, stop: Serial) -> bool {
+        self.stop > self.start.max(stop)
+    }
+
     /// Its options, the drop-ins' included.
     pub fn file(&self) -> UnitFile {
         self.extras.file_over(&self.text)

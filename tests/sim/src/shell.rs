@@ -137,7 +137,7 @@ impl Systemd for SimShell<'_> {
     }
 
     fn start(&mut self, starts: &[Start]) -> Vec<Refusable<u32>> {
-        let start = |Start { name, reset }: &Start| {
+        let start = |Start { name, reset, .. }: &Start| {
             self.call(|manager| {
                 if *reset {
                     manager.reset_failed(name);

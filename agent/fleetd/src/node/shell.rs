@@ -192,7 +192,11 @@ impl converge::Systemd for RealShell {
     }
 
     fn start_lease_unit(&mut self) -> Result<(), Lost> {
-        let start = LEASE_UNIT.parse().map(|name| Start { name, reset: false });
+        let start = LEASE_UNIT.parse().map(|name| Start {
+            name,
+            reset: false,
+            as_dependency: true,
+        });
         let mut answers = self.systemd.start(&Vec::from_iter(start)).into_iter();
         answers.try_for_each(|answer| refusable(answer).map(drop))
     }

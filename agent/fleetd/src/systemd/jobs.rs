@@ -15,7 +15,13 @@ pub async fn start(bus: &Bus, start: &Start) -> Result<u32> {
     if start.reset {
         reset_failed(bus, start.name.as_str()).await?;
     }
-    queue(bus, "StartUnit", start.name.as_str(), "replace").await
+    let name = start.name.as_str();
+    match queue(bus, "StartUnit", name, "replace").await {
+        Err(refusal) if refusal.is("OnlyByDependency") && start.as_dependency => {
+            by_dependency(bus, "start", "Wants", name, "replace").await
+        }
+        other => other,
+    }
 }
 
 pub async fn stop(bus: &Bus, name: &str, mode: StopMode) -> Result<u32> {
@@ -25,20 +31,24 @@ pub async fn stop(bus: &Bus, name: &str, mode: StopMode) -> Result<u32> {
         StopMode::SparingDeferred => "ignore-requirements",
     };
     match queue(bus, "StopUnit", name, mode).await {
-        // `RefuseManualStop=` lets a stop through that another unit's start needs.
         Err(refusal) if refusal.is("OnlyByDependency") => {
-            let helper = format!("fleet-stop-{}.service", Hash::of(name.as_bytes()));
-            let more = [
-                ("Description", format!("fleet stop of {name}").into()),
-                ("Conflicts", vec![name].into()),
-            ];
             let mode = mode.replace("ignore-requirements", "replace");
-            start_transient(bus, &helper, &mode, &["true"], more).await?;
-            let job: (u32, OwnedObjectPath) = bus.get(&unit_path(name), UNIT, "Job").await?;
-            Ok(job.0)
+            by_dependency(bus, "stop", "Conflicts", name, &mode).await
         }
         other => other,
     }
+}
+
+/// `RefuseManualStart=` and `RefuseManualStop=` let a job through that another unit's start needs.
+async fn by_dependency(bus: &Bus, verb: &str, key: &str, name: &str, mode: &str) -> Result<u32> {
+    let helper = format!("fleet-{verb}-{}.service", Hash::of(name.as_bytes()));
+    let more = [
+        ("Description", format!("fleet {verb} of {name}").into()),
+        (key, vec![name].into()),
+    ];
+    start_transient(bus, &helper, mode, &["true"], more).await?;
+    let job: (u32, OwnedObjectPath) = bus.get(&unit_path(name), UNIT, "Job").await?;
+    Ok(job.0)
 }
 
 /// systemd refuses this for a unit that it has dropped, which then has nothing to reset.

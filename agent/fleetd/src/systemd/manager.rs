@@ -194,7 +194,11 @@ impl Systemd for Manager {
         let waiting = self
             .runtime
             .block_on(relations::deferred(self.bus()?, name))?;
-        let starts = waiting.into_iter().map(|name| Start { name, reset: false });
+        let starts = waiting.into_iter().map(|name| Start {
+            name,
+            reset: false,
+            as_dependency: true,
+        });
         for answer in self.start(&Vec::from_iter(starts)) {
             answered(answer)?;
         }

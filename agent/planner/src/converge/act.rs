@@ -55,15 +55,12 @@ impl<S: Shell> Actor<'_, S> {
     /// Says whether systemd refused any.
     pub fn start(&mut self, starts: &[Start]) -> Result<bool, Lost> {
         let mut ready = Vec::new();
-        for Start { name, reset } in starts {
+        for start @ Start { name, .. } in starts {
             self.set_last_run(name);
             let with_files = self.node.entry(name).filter(|it| !it.files.is_empty());
             match with_files.map(|entry| self.shell.write_credentials(entry)) {
                 Some(Err(error)) => self.disk_failed(name, Task::Start, error),
-                _ => ready.push(Start {
-                    name: name.clone(),
-                    reset: *reset,
-                }),
+                _ => ready.push(start.clone()),
             }
         }
         let (answers, starts) = (self.shell.start(&ready), ready);
@@ -76,10 +73,11 @@ impl<S: Shell> Actor<'_, S> {
     /// Each start is asked for once. One that systemd refuses or fails is that unit's own affair.
     pub fn bring_back(&mut self, units: &[(UnitName, Vec<UnitName>)]) -> Result<(), Lost> {
         for (name, others) in units {
-            let starts = others
-                .iter()
-                .cloned()
-                .map(|name| Start { name, reset: true });
+            let starts = others.iter().cloned().map(|name| Start {
+                name,
+                reset: true,
+                as_dependency: true,
+            });
             let answers = self.shell.start(&Vec::from_iter(starts));
             answers
                 .into_iter()

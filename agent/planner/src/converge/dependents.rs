@@ -10,7 +10,7 @@ use super::keep::launched;
 use super::observed::{Fallen, Ledger, Run};
 use super::unit::{Case, Next};
 use fleet_model::readiness::Role;
-use fleet_model::{Assignment, UnitName};
+use fleet_model::{Assignment, Progress, UnitName};
 use std::collections::BTreeMap;
 
 /// The ledger's list, with what a stop would take down now.
@@ -52,12 +52,17 @@ fn why_it_runs(case: &Case, name: &UnitName) -> Fallen {
 /// Whether the unit runs only because something pulled it in, and is meant to go on. A socket would
 /// start it again, but the new version must be judged before then. A timer might never do so.
 pub(super) fn is_pulled_in(case: &Case, ledger: &Ledger) -> bool {
-    let lasts = case.local.nature().is_some_and(|it| it.role != Role::Job);
+    let (seen, Some(nature)) = (case.seen, case.local.nature()) else {
+        return false;
+    };
+    // A daemon that has crashed for good is what a new version is meant to mend.
+    let has_crashed = !nature.may_run_to_an_end && case.local.fresh_failure(seen).is_some();
+    let should_run = ledger.on_trial || has_crashed || (seen.is_busy() && !seen.is_going_down());
+    let is_job = nature.ends_with_its_job || case.links.is_timed(case.name);
     let mut triggers = case.links.triggers_of(case.name).iter();
-    lasts
-        && !case.links.is_timed(case.name)
+    should_run
+        && !is_job
         && ledger.start == 0
-        && (case.seen.is_up() || ledger.on_trial)
         && !case.name.is_template()
         && triggers.all(|it| it.kind() != "automount")
 }
@@ -72,14 +77,19 @@ pub(super) fn end_trial(case: &Case, files: &Files, ledger: &Ledger) -> Option<N
     if !(ledger.on_trial && has_begun && (has_lasted || has_ended)) {
         return None;
     }
-    if !has_lasted && case.local.memo.history.is_none() {
-        return Some(Next::History(case.links.required_by(files)));
-    }
-    (has_lasted || !case.local.lacked_a_dependency()).then(|| {
-        Next::record(Ledger {
+    Some(match &case.local.trouble {
+        _ if !has_lasted && case.local.memo.history.is_none() => {
+            Next::History(case.links.required_by(files))
+        }
+        // Like a launched unit, it is tried again until its dependency has been mended.
+        Some(it) if !has_lasted && case.local.lacked_a_dependency() => match case.now < it.until {
+            true => Next::Rest(Progress::Blocked(it.reason.clone()), Some(it.until)),
+            false => Next::BringBack(vec![case.name.clone()]),
+        },
+        _ => Next::record(Ledger {
             on_trial: false,
             ..ledger.clone()
-        })
+        }),
     })
 }
 
@@ -132,9 +142,8 @@ fn needs_a_start(case: &Case, name: &UnitName, why: Fallen) -> bool {
     };
     match (why, local.and_then(|local| local.wanted())) {
         (Fallen::Foreign, _) => local.is_none(),
-        // A new version raises both counters, so only a request to stop leaves that one ahead.
         (Fallen::PulledIn { stop }, Some((it, _))) => {
-            !launched(it) && it.unit.stop <= stop.max(it.unit.start) && !is_stuck()
+            !launched(it) && !it.unit.is_stopped_since(stop) && !is_stuck()
         }
         _ => false,
     }

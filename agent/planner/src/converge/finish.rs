@@ -2,6 +2,7 @@
 //! in a move, its handlers and any in its group. Each gets its own `FinishSec=`.
 
 use super::change::{Change, End, Kind};
+use super::keep::launched;
 use super::links::Links;
 use super::local::Local;
 use super::observed::{JobKind, Ledger};
@@ -23,7 +24,9 @@ pub(super) fn wait(case: &Case, ledger: &Ledger, change: Change) -> Option<Next>
     let limit_of = |name: &UnitName| limit(name, case.node.units.get(name)?, case.links, change);
     let dependents = case.local.memo.dependents.iter().flat_map(|it| &it.running);
     let making_way = (change == Change::Update).then(|| {
-        let conflicting = case.links.conflicting_with(case.name).iter().copied();
+        let starts = case.local.wanted().is_some_and(|(it, _)| launched(it));
+        let conflicting = starts.then(|| case.links.conflicting_with(case.name));
+        let conflicting = conflicting.into_iter().flatten();
         conflicting.chain(case.links.making_way_for(case.name))
     });
     let stopped = dependents.chain(making_way.into_iter().flatten());
@@ -61,8 +64,9 @@ pub(super) fn handlers(case: &Case) -> Option<Duration> {
     let names = held.wiring.handlers.iter();
     let names = names.flat_map(|name| [Some(name.clone()), name.template()]);
     let here = names.filter_map(|name| case.node.units.get_key_value(&name?));
-    here.filter_map(|(name, local)| limit(name, local, case.links, Change::Move))
-        .max()
+    let limits = here.filter_map(|(name, local)| limit(name, local, case.links, Change::Move));
+    // The job itself may have used up its time.
+    Some(limits.max()?.saturating_add(held.nature.finish_time))
 }
 
 /// The kind of the version that the machine has.

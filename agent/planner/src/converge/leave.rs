@@ -326,9 +326,7 @@ fn change(case: &Case, ledger: &Ledger) -> Change {
     let Some((assignment, _)) = &case.local.assignment else {
         return Change::Remove;
     };
-    // A new version raises both counters, so only a later request leaves the stop ahead.
-    let unit = &assignment.unit;
-    let is_stopped = unit.stop > unit.start.max(ledger.stop);
+    let is_stopped = assignment.unit.is_stopped_since(ledger.stop);
     match &assignment.withdrawn {
         Some(cause) if cause.lets_jobs_finish() && !is_stopped => Change::Move,
         Some(_) => Change::Remove,

@@ -15,6 +15,8 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 type Causes<'a> = BTreeMap<&'a UnitName, &'a UnitName>;
 /// `(cause, affected)`.
 type Edge<'a> = (&'a UnitName, &'a UnitName);
+/// For each cause, the units that it affects directly.
+type Graph<'a> = BTreeMap<&'a UnitName, Vec<&'a UnitName>>;
 
 pub(super) struct Links<'a> {
     node: &'a Node,
@@ -24,8 +26,10 @@ pub(super) struct Links<'a> {
     finishing: OnceCell<Causes<'a>>,
     outgoing: OnceCell<Causes<'a>>,
     making_room: OnceCell<bool>,
-    conflicting: OnceCell<BTreeMap<&'a UnitName, Vec<&'a UnitName>>>,
-    triggers: OnceCell<BTreeMap<&'a UnitName, Vec<&'a UnitName>>>,
+    conflicts: OnceCell<Graph<'a>>,
+    pulls: OnceCell<Graph<'a>>,
+    stops: OnceCell<Graph<'a>>,
+    triggers: OnceCell<Graph<'a>>,
 }
 
 #[derive(PartialEq)]
@@ -45,7 +49,9 @@ impl<'a> Links<'a> {
             finishing: OnceCell::new(),
             outgoing: OnceCell::new(),
             making_room: OnceCell::new(),
-            conflicting: OnceCell::new(),
+            conflicts: OnceCell::new(),
+            pulls: OnceCell::new(),
+            stops: OnceCell::new(),
             triggers: OnceCell::new(),
         }
     }
@@ -122,29 +128,37 @@ impl<'a> Links<'a> {
     }
 
     /// Of a trigger: the fleet units that must stop before it can start again.
-    pub fn making_way_for(&self, name: &UnitName) -> Vec<&'a UnitName> {
-        let files = self.node.units.get(name).and_then(|it| it.files());
-        let Some((_, unit)) = files.and_then(makes_way) else {
-            return Vec::new();
-        };
-        let is_root =
-            |it: &Local| it.files().is_some_and(|it| it.entry.name == *unit) && is_busy(it);
-        Vec::from_iter(self.spread(is_root, stopped_in_a_change).into_keys())
+    pub fn making_way_for(&self, name: &UnitName) -> BTreeSet<&'a UnitName> {
+        let units = &self.node.units;
+        let unit = units.get(name).and_then(|it| it.files()?.unit_in_its_way());
+        match unit.filter(|it| units.get(*it).is_some_and(|it| is_busy(it))) {
+            Some(unit) => reach(
+                self.stops.get_or_init(|| self.graph(stopped_in_a_change)),
+                unit,
+            ),
+            None => BTreeSet::new(),
+        }
     }
 
-    /// The units that this one's start would stop, by a `Conflicts=` of either.
-    pub fn conflicting_with(&self, name: &UnitName) -> &[&'a UnitName] {
-        let conflicting = self.conflicting.get_or_init(|| {
-            let mut all: BTreeMap<_, Vec<_>> = BTreeMap::new();
-            for (name, local) in &self.node.units {
-                for other in local.files().iter().flat_map(|it| &it.wiring.conflicts) {
-                    all.entry(name).or_default().push(other);
-                    all.entry(other).or_default().push(name);
-                }
-            }
-            all
+    /// The units that this one's start would stop, by a `Conflicts=` with any that it pulls in.
+    pub fn conflicting_with(&self, name: &'a UnitName) -> Vec<&'a UnitName> {
+        let conflicts = self.conflicts.get_or_init(|| {
+            self.graph(|files| {
+                let (name, others) = (&files.entry.name, files.wiring.conflicts.iter());
+                let here = others.filter(|it| self.node.units.contains_key(*it));
+                here.flat_map(|it| [(name, it), (it, name)]).collect()
+            })
         });
-        conflicting.get(name).map_or(&[], Vec::as_slice)
+        if conflicts.is_empty() {
+            return Vec::new();
+        }
+        let pulls = self.pulls.get_or_init(|| {
+            let reversed = |(needed, user)| (user, needed);
+            self.graph(|files| required(files).chain(wanted(files)).map(reversed).collect())
+        });
+        let started = reach(pulls, name).into_iter();
+        let stopped = started.filter_map(|it| conflicts.get(it)).flatten();
+        stopped.copied().collect()
     }
 
     /// Whether a unit is still stopping that others have come in [exchange](Local::exchanged) for.
@@ -262,6 +276,15 @@ impl<'a> Links<'a> {
         })
     }
 
+    fn graph(&self, edges_of: impl Fn(&'a Files) -> Vec<Edge<'a>>) -> Graph<'a> {
+        let mut graph = Graph::new();
+        let files = self.node.units.values().filter_map(|local| local.files());
+        for (cause, affected) in files.flat_map(edges_of) {
+            graph.entry(cause).or_default().push(affected);
+        }
+        graph
+    }
+
     /// Follows the edges from every unit that `is_root` picks.
     fn spread(
         &self,
@@ -274,14 +297,7 @@ impl<'a> Links<'a> {
         if causes.is_empty() {
             return causes;
         }
-        let mut edges: BTreeMap<&UnitName, Vec<&UnitName>> = BTreeMap::new();
-        for (cause, affected) in units
-            .values()
-            .filter_map(|local| local.files())
-            .flat_map(edges_of)
-        {
-            edges.entry(cause).or_default().push(affected);
-        }
+        let mut edges = self.graph(edges_of);
         let mut queue: VecDeque<Edge> = causes.keys().map(|name| (*name, *name)).collect();
         while let Some((root, at)) = queue.pop_front() {
             for affected in edges.remove(at).unwrap_or_default() {
@@ -293,6 +309,17 @@ impl<'a> Links<'a> {
         }
         causes
     }
+}
+
+/// The unit, and all that it leads to.
+fn reach<'a>(graph: &Graph<'a>, from: &'a UnitName) -> BTreeSet<&'a UnitName> {
+    let (mut all, mut open) = (BTreeSet::new(), vec![from]);
+    while let Some(name) = open.pop() {
+        if all.insert(name) {
+            open.extend(graph.get(name).into_iter().flatten());
+        }
+    }
+    all
 }
 
 fn required(files: &Files) -> impl Iterator<Item = Edge<'_>> {
@@ -316,12 +343,9 @@ fn stopped_by_text(files: &Files) -> impl Iterator<Item = Edge<'_>> {
 }
 
 fn stopped_in_a_change(files: &Files) -> Vec<Edge<'_>> {
+    let makes_way = files.unit_in_its_way().map(|it| (&files.entry.name, it));
     let edges = stopped_by_text(files).chain(mounted(files));
-    edges.chain(makes_way(files)).collect()
-}
-
-fn makes_way(files: &Files) -> Option<Edge<'_>> {
-    Some((&files.entry.name, files.unit_in_its_way()?))
+    edges.chain(makes_way).collect()
 }
 
 fn bound(files: &Files) -> impl Iterator<Item = Edge<'_>> {

@@ -153,6 +153,10 @@ impl Local {
         seen.failure.as_ref().filter(|_| !stale)
     }
 
+    fn is_on_trial(&self) -> bool {
+        self.ledger.as_ref().is_some_and(|it| it.on_trial)
+    }
+
     /// It has not left `inactive`, and a unit that it requires has failed.
     pub fn lacked_a_dependency(&self) -> bool {
         let has_failed = self.memo.history.is_some_and(|it| it.dependency_failed);
@@ -267,7 +271,12 @@ impl Local {
             }
             Event::JobEnded { id, result } => self.job_ended(id, result, now),
             Event::InstanceChanged => self.seen_is_current = false,
-            Event::History(history) => self.memo.history = Some(history),
+            Event::History(history) => {
+                self.memo.history = Some(history);
+                if self.is_on_trial() && self.lacked_a_dependency() {
+                    self.failed(Task::Start, Reason::DependencyFailed, now);
+                }
+            }
             Event::Saved(entry) => self.saved(entry),
             Event::Recorded(ledger) => self.recorded(ledger),
             Event::Written => {
@@ -304,8 +313,9 @@ impl Local {
             }
             Event::Resumed => (self.memo.deferred, self.memo.resumed) = (false, true),
             Event::BroughtBack => {
-                (self.memo.brought_back, self.seen_is_current) = (true, false);
-                if self.ledger.as_ref().is_some_and(|it| it.on_trial) {
+                self.memo.brought_back = self.ledger.iter().any(|it| !it.took_down.is_empty());
+                self.seen_is_current = false;
+                if self.is_on_trial() {
                     (self.memo.reached, self.memo.history) = (Reached::Nothing, None);
                 }
             }
@@ -375,6 +385,9 @@ impl Local {
             self.trouble = None;
         }
         self.forget_after(old.as_ref());
+        if old.as_ref().is_some_and(|it| it.on_trial) && !self.is_on_trial() {
+            self.succeeded(Task::Start);
+        }
         let same_run = |new: &Ledger| {
             old.as_ref()
                 .is_some_and(|old| (&old.run, old.start) == (&new.run, new.start))

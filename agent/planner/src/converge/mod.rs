@@ -104,11 +104,13 @@ pub enum StopMode {
     SparingDeferred,
 }
 
-#[derive(Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Start {
     pub name: UnitName,
     /// Clear the start limit first: it guards against crash loops, not against operators.
     pub reset: bool,
+    /// It had been pulled in, so `RefuseManualStart=` does not bind this start.
+    pub as_dependency: bool,
 }
 
 impl Round {
@@ -142,11 +144,9 @@ pub fn converge(node: &Node, now: Time) -> Round {
                     (true, _) | (false, None) => StopMode::Plain,
                     (false, Some(_)) => StopMode::Irreversible,
                 };
-                let next = local
-                    .wanted()
-                    .filter(|(it, _)| removal.is_some() && keep::launched(it));
-                let in_its_way = next.and_then(|(_, files)| files.unit_in_its_way());
-                let own = in_its_way.filter(|it| !node.units.contains_key(*it));
+                let own = removal
+                    .as_ref()
+                    .and(triggers::own_unit_in_the_way(local, node));
                 round.stop.push(Stop {
                     name,
                     removal,
@@ -160,7 +160,11 @@ pub fn converge(node: &Node, now: Time) -> Round {
             Next::Resume => round.resume.push(name),
             Next::BringBack(others) => round.bring_back.push((name, others)),
             Next::Swap => round.swap.push(name),
-            Next::Start { reset } => round.start.push(Start { name, reset }),
+            Next::Start { reset } => round.start.push(Start {
+                name,
+                reset,
+                as_dependency: false,
+            }),
             Next::ResetFailed => round.reset_failed.push(name),
             Next::Probe => round.probe.push(name),
             Next::Reload => round.reload.push(name),

@@ -219,6 +219,10 @@ impl Node {
                     destroyed.push(name)
                 }
                 (None, None) => added.push(name),
+                // An earlier agent had got that far with it.
+                (None, Some(local)) if local.assignment.is_none() && self.is_starting(name) => {
+                    added.push(name)
+                }
                 _ => {}
             }
         }

@@ -138,9 +138,6 @@ impl Copy<'_> {
             _ if seen.awaits_restart && restarts.ended_well => Readiness::Done,
             _ if seen.awaits_restart => unhealthy(ENDS_EARLY, true),
             _ if !seen.is_busy() && !self.ledger.on_trial => self.at_rest(),
-            _ if !seen.is_busy() && self.local.lacked_a_dependency() => {
-                Readiness::Unhealthy(Reason::DependencyFailed)
-            }
             state => self.recovering().unwrap_or(match state {
                 _ if !self.must_prove_itself() => Readiness::Stopped,
                 ActiveState::Deactivating if self.nature().role != Role::Job => Readiness::Leaving,

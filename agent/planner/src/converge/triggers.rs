@@ -8,6 +8,7 @@
 use super::change::{Add, End};
 use super::keep::launched;
 use super::local::Local;
+use super::node::Node;
 use super::observed::{JobKind, Ledger, Run};
 use super::unit::{self, Case, Next};
 use fleet_model::{Progress, UnitName};
@@ -43,9 +44,7 @@ pub(super) fn resume(case: &Case, ledger: &Ledger) -> Option<Next> {
 /// as if its trigger had started it.
 pub(super) fn take_over(case: &Case, ledger: &Ledger) -> Option<Next> {
     let (assignment, files) = case.local.wanted()?;
-    let unit = &assignment.unit;
-    // A new version raises both counters.
-    let is_stopped = unit.stop > unit.start.max(ledger.stop);
+    let is_stopped = assignment.unit.is_stopped_since(ledger.stop);
     let is_lowered = ledger.start != 0 && !launched(assignment) && !is_stopped;
     let may_go_on = || files.nature.ends_with_its_job || case.links.is_triggered(case.name);
     (is_lowered && !case.node.adopting && may_go_on()).then(|| {
@@ -91,6 +90,18 @@ pub(super) fn awaits_its_unit(case: &Case) -> bool {
     // A start that is refused anyway must not keep the unit down.
     case.local.trouble.is_none()
         && (unit.and_then(|it| case.node.units.get(it))).is_some_and(|it| is_in_the_way(it))
+}
+
+/// Of a trigger that is being replaced: its unit, if that is the machine's own and outlasts the stop.
+pub(super) fn own_unit_in_the_way<'a>(local: &'a Local, node: &Node) -> Option<&'a UnitName> {
+    let (_, files) = local.wanted().filter(|(it, _)| launched(it))?;
+    let falls = |unit| {
+        local
+            .ledger
+            .iter()
+            .any(|it| it.took_down.contains_key(unit))
+    };
+    (files.unit_in_its_way()).filter(|it| !node.units.contains_key(*it) && !falls(*it))
 }
 
 /// Whether a trigger that leaves along with this unit could still start it.

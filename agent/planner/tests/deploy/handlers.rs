@@ -1,7 +1,7 @@
 //! Which units of a directory `apply` only loads.
 
 use crate::rig::{Rig, name};
-use fleet_model::{State, Unit, UnitFile};
+use fleet_model::{Rules, State, TRIGGER_DROP_IN, Unit, UnitFile, UnitText};
 
 const JOB: &str = "[Service]\nType=oneshot\nExecStart=/job\n";
 const DAEMON: &str = "[Service]\nExecStart=/daemon\n";
@@ -50,6 +50,31 @@ fn a_oneshot_is_only_loaded_if_it_is_nothing_but_a_handler() {
             "{a}{b}"
         );
     }
+}
+
+#[test]
+fn a_timer_that_was_on_one_machine_beside_a_global_service_stays_there() {
+    let timer = |tie: &str| ("a.timer", format!("[Timer]\nOnCalendar=daily\n{tie}"));
+    let service = ("a.service", format!("{JOB}[X-Fleet]\nGlobal=true\n"));
+    let is_global = |rig: &Rig| {
+        let timer = name("a.timer");
+        Rules::of(&timer, &rig.units[&timer].file()).global
+    };
+    let mut rig = Rig::new(2);
+    rig.apply(&[timer(""), service.clone()]);
+    assert!(is_global(&rig) && rig.warnings.is_empty());
+
+    // As release 2.0.0 stored it.
+    let tie = UnitText::stored("[X-Fleet]\nMachineOf=a.service\n");
+    let stored = rig.units.get_mut(&name("a.timer")).unwrap();
+    stored.extras.drop_ins.insert(TRIGGER_DROP_IN.into(), tie);
+    let before = stored.version();
+    rig.apply(&[timer(""), service.clone()]);
+    assert_eq!(rig.units[&name("a.timer")].version(), before);
+    assert_eq!(rig.warnings.len(), 1);
+
+    rig.apply(&[timer("[X-Fleet]\nGlobal=true"), service]);
+    assert!(is_global(&rig));
 }
 
 #[test]

@@ -34,10 +34,15 @@ fn begin_run(host: &Host) {
 }
 
 #[track_caller]
-fn all_say_that_it_waits(host: &Host, command: &mut Job) {
+fn says_that_it_waits(command: &Job) {
     wait_until("the command says what it waits for", || {
         (command.stderr()).contains("waits for a running job to finish")
     });
+}
+
+#[track_caller]
+fn all_say_that_it_waits(host: &Host, command: &mut Job) {
+    says_that_it_waits(command);
     let words = "waits for a running job";
     host.run("fleetctl explain -n 0 job").says(words);
     host.run("fleetctl list-units --fields=unit,reason")
@@ -177,9 +182,7 @@ fn a_changed_socket_waits_for_a_job_that_needs_its_service(lab: &Lab) {
     begin_run(a);
 
     let apply = a.put("d/db.socket", socket(7001)).spawn("fleetctl apply d");
-    wait_until("apply says what it waits for", || {
-        (apply.stderr()).contains("waits for a running job to finish")
-    });
+    says_that_it_waits(&apply);
     assert!(a.is_active("db.socket"));
     a.put("/root/go", "");
     apply.wait().succeeded();
@@ -198,13 +201,21 @@ fn an_update_waits_for_a_job_that_its_start_would_stop(lab: &Lab) {
     begin_run(a);
 
     let apply = a.put("d/db.service", db(1002)).spawn("fleetctl apply d");
-    wait_until("apply says what it waits for", || {
-        (apply.stderr()).contains("waits for a running job to finish")
-    });
+    says_that_it_waits(&apply);
     a.put("/root/go", "");
     apply.wait().succeeded();
     assert_eq!(notes(a), ["begin 1", "end 1"]);
     a.run("pgrep -fx '/bin/sleep 1002'");
+
+    let web = |time| db(time) + "[Unit]\nWants=db.service\n";
+    a.put("d/web.service", web(2001))
+        .run("fleetctl apply d; rm go");
+    begin_run(a);
+    let apply = a.put("d/web.service", web(2002)).spawn("fleetctl apply d");
+    says_that_it_waits(&apply);
+    a.put("/root/go", "");
+    apply.wait().succeeded();
+    assert_eq!(notes(a), ["begin 1", "end 1", "begin 1", "end 1"]);
 }
 
 fn an_apply_lets_a_job_go_on_that_was_started_by_hand(lab: &Lab) {
@@ -220,9 +231,7 @@ fn an_apply_lets_a_job_go_on_that_was_started_by_hand(lab: &Lab) {
 
     a.run("fleetctl start --no-block job.service");
     let apply = a.put("d/job.service", job(2, "")).spawn("fleetctl apply d");
-    wait_until("apply says what it waits for", || {
-        (apply.stderr()).contains("waits for a running job to finish")
-    });
+    says_that_it_waits(&apply);
     a.put("/root/go", "");
     apply.wait().succeeded();
     assert_eq!(notes(a), ["begin 1", "end 1"]);

@@ -8,6 +8,7 @@ scenarios![
     a_job_applies_the_directory_that_holds_it,
     a_launched_job_applies_the_directory_that_holds_it,
     a_job_updates_a_unit_that_it_requires,
+    a_job_changes_the_socket_of_a_unit_that_it_requires,
     a_job_drains_its_own_machine,
 ];
 
@@ -86,6 +87,22 @@ fn a_job_updates_a_unit_that_it_requires(lab: &Lab) {
     wait_notes(a, ["1 exit 0"]);
     a.wait_property("app.service", "Environment", "V=2");
     a.wait_for("fleetctl health");
+}
+
+fn a_job_changes_the_socket_of_a_unit_that_it_requires(lab: &Lab) {
+    let a = &lab.host("a");
+    let socket = |port| format!("[Socket]\nListenStream=127.0.0.1:{port}\n");
+    let needs = "[Unit]\nRequires=app.service\nAfter=app.service\n";
+    a.put("d/sync.service", updater(1) + needs)
+        .put("d/sync.timer", NEVER)
+        .put("d/app.service", app(1))
+        .put("d/app.socket", socket(7000))
+        .run("fleetctl apply d");
+
+    a.put("d/app.socket", socket(7001))
+        .run("systemctl start --no-block sync");
+    wait_notes(a, ["1 exit 0"]);
+    a.wait_for("ss -Hltn | grep 127.0.0.1:7001");
 }
 
 fn a_job_drains_its_own_machine(lab: &Lab) {

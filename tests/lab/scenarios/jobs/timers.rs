@@ -9,6 +9,7 @@ scenarios![
     a_timer_makes_up_for_a_run_that_fell_between_machines,
     a_persistent_timer_with_no_calendar_outlives_an_update_and_a_move,
     a_daemon_that_a_timer_or_a_path_started_outlives_an_update,
+    an_update_starts_a_timers_daemon_in_whatever_state_it_was,
     the_rules_of_a_timer_or_of_its_service_place_both,
     a_timer_needs_no_link_for_its_instance_and_its_target_runs_nothing_early,
 ];
@@ -150,6 +151,55 @@ fn a_daemon_that_a_timer_or_a_path_started_outlives_an_update(lab: &Lab) {
     a.fails("fleetctl apply d")
         .says("back on their earlier version");
     all_run("/bin/sleep 1002");
+
+    // With a dependency that fails, neither version can start until that is mended.
+    put("/bin/sleep 1002");
+    let check = "[Service]\nType=oneshot\nExecStart=/bin/test ! -e /root/broken\n";
+    let needs = "[Unit]\nRequires=check.service\nAfter=check.service\n";
+    a.put("/etc/systemd/system/check.service", check)
+        .put("d/plain.service.d/a.conf", needs)
+        .run("fleetctl apply d; touch broken");
+    a.put("d/plain.service.d/b.conf", "[Service]\nNice=1\n")
+        .fails("fleetctl apply d");
+    a.run("rm broken");
+    all_run("/bin/sleep 1002");
+}
+
+fn an_update_starts_a_timers_daemon_in_whatever_state_it_was(lab: &Lab) {
+    let a = &lab.host("a");
+    let daemon = "Restart=always\nExecStart=/bin/sleep infinity";
+    let crashes = "Restart=always\nExecStart=/bin/false";
+    let remains = "Type=oneshot\nRemainAfterExit=yes\nExecStart=/bin/true";
+    let refuses = format!("{daemon}\n[Unit]\nRefuseManualStart=yes");
+    let cases = [
+        ("auto-restart", format!("{crashes}\nRestartSec=1h"), daemon),
+        ("failed", format!("{crashes}\nRestartSec=0"), daemon),
+        (
+            "start-pre",
+            format!("{daemon}\nExecStartPre=/bin/sleep 1h"),
+            daemon,
+        ),
+        ("exited", remains.into(), remains),
+        ("running", refuses.clone(), &refuses),
+    ];
+    let put = |state, version, text: &str| {
+        let text = format!("[X-Fleet]\nReadySec=0\n[Service]\nEnvironment=V={version}\n{text}\n");
+        a.put(&format!("d/{state}.service"), text)
+            .put(&format!("d/{state}.timer"), AT_ONCE);
+    };
+    cases.iter().for_each(|(state, old, _)| put(state, 1, old));
+    a.try_run("fleetctl apply d");
+    for (state, _, new) in &cases {
+        a.wait_property(&format!("{state}.service"), "SubState", state);
+        put(state, 2, new);
+    }
+
+    a.run("fleetctl apply d");
+    for (state, _, _) in &cases {
+        let unit = format!("{state}.service");
+        assert!(a.is_active(&unit), "{unit} is down");
+        assert_eq!(a.property(&unit, "Environment"), "V=2");
+    }
 }
 
 fn the_rules_of_a_timer_or_of_its_service_place_both(lab: &Lab) {
@@ -171,6 +221,27 @@ fn the_rules_of_a_timer_or_of_its_service_place_both(lab: &Lab) {
         wait_eq(&what, expected.map(|it| (it, it)), || [a, b].map(has_both));
         a.run("fleetctl apply d").says("Nothing to change");
     }
+
+    // Both go back to where they were, when another unit fails.
+    let apply = |role, program| {
+        let rules = format!("[X-Fleet]\nMachineMetadata=role={role}\n");
+        let other = format!("[Service]\nExecStart=/bin/sleep {program}\n[X-Fleet]\nReadySec=3\n");
+        a.put("e/pay.timer", format!("{NEVER}{rules}"))
+            .put("e/pay.service", JOB)
+            .put(
+                "e/all.timer",
+                format!("{NEVER}[X-Fleet]\nGlobal=true\nMachineMetadata=role=b"),
+            )
+            .put("e/all.service", JOB)
+            .put("e/other.service", other)
+            .try_run("fleetctl apply e")
+    };
+    apply("b", "infinity").succeeded();
+    assert_eq!([a, b].map(|it| it.is_loaded("all.service")), [false, true]);
+    apply("a", "2")
+        .failed()
+        .says("back on their earlier version");
+    b.wait_active("pay.timer");
 }
 
 fn a_timer_needs_no_link_for_its_instance_and_its_target_runs_nothing_early(lab: &Lab) {

@@ -244,6 +244,14 @@ fn a_changed_socket_stays_open_while_a_service_of_the_machines_own_runs(lab: &La
     host.run("systemctl stop echo.socket echo.service");
     host.wait_for("curl -fsm 50 127.0.0.1:7001");
     host.wait_for("fleetctl health");
+
+    // One that requires the socket falls with it, and comes back.
+    let requiring = server(2, "[Unit]\nRequires=echo.socket");
+    host.put("/etc/systemd/system/echo.service", requiring)
+        .put("site/echo.socket", &described)
+        .run("systemctl daemon-reload; fleetctl apply site");
+    host.wait_active("echo.service");
+    assert_eq!(host.out("curl -fsm 50 127.0.0.1:7000"), "2");
 }
 
 fn an_apply_after_a_restart_leaves_a_socket_and_its_service_up(lab: &Lab) {
@@ -272,6 +280,20 @@ fn a_renamed_service_and_socket_get_the_port_of_the_old_ones(lab: &Lab) {
     host.run("cd site; mv echo.socket new.socket; mv echo.service new.service");
     host.run("fleetctl apply --prune site; curl -fsm 50 127.0.0.1:7000");
     assert!(host.is_active("new.service") && !host.is_loaded("echo.socket"));
+
+    let held = server(
+        1,
+        "ExecStop=/bin/sh -c 'until test -e /root/go; do sleep 0.1; done'",
+    );
+    host.put("site/new.service", held)
+        .run("fleetctl apply site");
+    host.run("cd site; mv new.socket last.socket; mv new.service last.service");
+    host.run("fleetctl apply --prune --no-block site");
+    host.wait_property("new.service", "ActiveState", "deactivating");
+    host.wait_for("systemctl cat last.socket");
+    host.put("other.service", super::SLEEPER)
+        .run("systemctl restart fleet; fleetctl start other; touch go");
+    host.wait_for("curl -fsm 50 127.0.0.1:7000");
 }
 
 fn a_version_whose_new_socket_cannot_listen_goes_back(lab: &Lab) {

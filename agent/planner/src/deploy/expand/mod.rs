@@ -17,6 +17,8 @@ use triggers::{add_triggered_instances, load_jobs_of_targets, tie_triggers};
 const OTHER_DIRECTORY: &str = "other-directory";
 /// The rule under which a unit that would be only loaded if it were new stays launched.
 const STAYS_LAUNCHED: &str = "stays-launched";
+/// The rule under which a trigger does not follow its unit to other machines.
+const TRIGGER_STAYS: &str = "trigger-stays";
 
 type Units = BTreeMap<UnitName, Unit>;
 /// `None` destroys the unit.
@@ -162,8 +164,15 @@ impl<'a> Expansion<'a> {
                 (want.state, want.triggered) = (None, true);
             }
         }
-        for mount in tie_triggers(self.stored, &mut self.wants)? {
+        let kept = tie_triggers(self.stored, &mut self.wants)?;
+        for mount in kept.launched {
             self.stays_launched(mount, "mounted", "its automount");
+        }
+        for trigger in kept.single {
+            let message = "it was on one machine before, and stays so, though its unit is global; \
+                           to have it on all, give it Global=true";
+            let warning = Warning::new(trigger, TRIGGER_STAYS, message);
+            Warning::gather(&mut self.warnings, [warning]);
         }
         for job in load_jobs_of_targets(self.stored, &mut self.wants) {
             self.stays_launched(job, "run at each boot", "its target");
@@ -228,6 +237,18 @@ impl<'a> Expansion<'a> {
     fn rollback(&mut self, name: &UnitName, content: &Content) {
         if name.is_template() {
             self.follow_template(name, content);
+        }
+        let is_global = |file| Rules::of(name, &file).global;
+        if let Some(unit) = self
+            .stored
+            .get(name)
+            .filter(|it| it.desired == State::Loaded)
+            && is_global(unit.file()) != is_global(content.file())
+        {
+            let message = "Global= changes, and a trigger of this unit does not follow a \
+                           rollback; apply the earlier files for that";
+            let warning = Warning::new(name.clone(), TRIGGER_STAYS, message);
+            Warning::gather(&mut self.warnings, [warning]);
         }
         let want = self.stored.get(name).map(|unit| Want {
             content: content.clone(),

@@ -40,11 +40,23 @@ pub(super) fn add_triggered_instances(sources: &BTreeMap<UnitName, Content>, wan
     }
 }
 
-/// Returns the mounts that are left launched instead, as release 2.0.0 stored them. Lowering one
-/// would unmount it on all its machines at once, and a new tie could move its automount.
-pub(super) fn tie_triggers(stored: &Units, wants: &mut Wants) -> Result<Vec<UnitName>, String> {
-    let mut launched = Vec::new();
-    for (trigger, unit) in pairs(wants) {
+/// What [`tie_triggers`] has left as release 2.0.0 stored it.
+#[derive(Default)]
+pub(super) struct Kept {
+    /// Launched mounts. Lowering one would unmount it on all its machines at once, and a new tie
+    /// could move its automount.
+    pub launched: Vec<UnitName>,
+    /// Triggers of global units that are on one machine. Their jobs would begin to run on all.
+    pub single: Vec<UnitName>,
+}
+
+pub(super) fn tie_triggers(stored: &Units, wants: &mut Wants) -> Result<Kept, String> {
+    let (pairs, mut kept) = (pairs(wants), Kept::default());
+    let mut counts: BTreeMap<UnitName, usize> = BTreeMap::new();
+    for (_, unit) in &pairs {
+        *counts.entry(unit.clone()).or_default() += 1;
+    }
+    for (trigger, unit) in pairs {
         let side = |name| Some(Side::of(name, &wants.get(name)?.as_ref()?.content, stored));
         let (Some(of_trigger), Some(of_unit)) = (side(&trigger), side(&unit)) else {
             continue;
@@ -53,15 +65,15 @@ pub(super) fn tie_triggers(stored: &Units, wants: &mut Wants) -> Result<Vec<Unit
             && trigger.kind() == "automount"
             && mount.desired == State::Launched
         {
-            launched.push(unit.clone());
+            kept.launched.push(unit.clone());
             if tie_of(automount).is_none() && tie_of(mount).is_none() {
                 continue;
             }
         }
-        for (name, lines) in [&trigger, &unit]
-            .into_iter()
-            .zip(ties(&of_trigger, &of_unit)?)
-        {
+        kept.single
+            .extend(was_single(&of_trigger, &of_unit).then(|| trigger.clone()));
+        let ties = ties(&of_trigger, &of_unit, counts.get(&unit) == Some(&1))?;
+        for (name, lines) in [&trigger, &unit].into_iter().zip(ties) {
             if let Some(Some(want)) = wants.get_mut(name).filter(|_| !lines.is_empty()) {
                 let text = UnitText::stored(format!("[X-Fleet]\n{lines}"));
                 let drop_ins = &mut want.content.extras.drop_ins;
@@ -69,13 +81,13 @@ pub(super) fn tie_triggers(stored: &Units, wants: &mut Wants) -> Result<Vec<Unit
             }
         }
         if let Some(Some(want)) = wants.get_mut(&unit)
-            && !launched.contains(&unit)
+            && !kept.launched.contains(&unit)
         {
             want.state = want.state.map(|_| State::Loaded);
             want.triggered |= matches!(trigger.kind(), "timer" | "path");
         }
     }
-    Ok(launched)
+    Ok(kept)
 }
 
 /// A trigger or its unit, without its tie.
@@ -109,12 +121,17 @@ impl<'a> Side<'a> {
 }
 
 /// The lines of `[X-Fleet]` that the trigger gets, and those that its unit gets.
-fn ties(trigger: &Side, unit: &Side) -> Result<[String; 2], String> {
-    let none = String::new;
+fn ties(trigger: &Side, unit: &Side, is_only_trigger: bool) -> Result<[String; 2], String> {
+    let (none, follows) = (String::new, format!("MachineOf={}\n", unit.name));
     Ok(match (trigger.rules.global, unit.rules.global) {
         _ if trigger.follows(unit) || unit.follows(trigger) => [none(), none()],
         (true, true) => [none(), none()],
-        (true, false) if unit.may_be_global() => [none(), "Global=true\n".into()],
+        (true, false) if unit.may_be_global() => {
+            // Metadata that is new in its tie would restart it.
+            let had_metadata = |old| tie_of(old).is_some_and(|it| it.as_str().contains("Metadata"));
+            let with_metadata = is_only_trigger && unit.stored.is_none_or(had_metadata);
+            [none(), spread(unit, trigger, with_metadata)]
+        }
         (true, false) => {
             return Err(format!(
                 "{} is global, so {} must be able to go to every machine; remove its MachineID= \
@@ -122,26 +139,45 @@ fn ties(trigger: &Side, unit: &Side) -> Result<[String; 2], String> {
                 trigger.name, unit.name
             ));
         }
-        (false, true) if trigger.may_be_global() => [
-            format!("Global=true\n{}", lines(&unit.file, "MachineMetadata")),
-            none(),
-        ],
-        (false, _) => [format!("MachineOf={}\n", unit.name), lead(trigger, unit)],
+        (false, true) if trigger.may_be_global() && !was_single(trigger, unit) => {
+            [spread(trigger, unit, true), none()]
+        }
+        (false, false) if is_only_trigger => [follows, lead(trigger, unit)],
+        (false, _) => [follows, none()],
     })
 }
 
+fn was_single(trigger: &Side, unit: &Side) -> bool {
+    let was_global = |side: &Side| {
+        side.stored
+            .map(|it| Rules::of(side.name, &it.file()).global)
+    };
+    let may_spread = unit.rules.global && !trigger.rules.global && trigger.may_be_global();
+    let was_tied =
+        || trigger.stored.and_then(tie_of).is_some() && was_global(trigger) == Some(false);
+    may_spread && was_tied() && was_global(unit) == Some(true)
+}
+
 /// A trigger follows its unit, so the unit must lead the way to the machine that the trigger's own
-/// rules name. It gets them once they change, since each change of its tie restarts it.
+/// rules name. One that was stored without them goes on without: a change of its tie restarts it,
+/// and going back from that could leave it where the trigger cannot follow.
 fn lead(trigger: &Side, unit: &Side) -> String {
     let rules = |file: &UnitFile| lines(file, "MachineID") + &lines(file, "MachineMetadata");
-    let own = rules(&trigger.file);
-    let have_changed = trigger.stored.is_some_and(|old| rules(&old.file()) != own);
-    let has_led = unit.stored.and_then(tie_of).is_some();
-    let is_free = unit.may_be_global() && !unit.rules.global && rules(&unit.file).is_empty();
-    match is_free && (have_changed || has_led) {
-        true => own,
+    let had_none = trigger
+        .stored
+        .is_some_and(|old| rules(&old.file()).is_empty());
+    let has_led = unit.stored.is_none_or(|old| tie_of(old).is_some());
+    match (had_none || has_led) && unit.may_be_global() && rules(&unit.file).is_empty() {
+        true => rules(&trigger.file),
         false => String::new(),
     }
+}
+
+/// The tie of one side to the other, which is global: it goes to the same machines.
+fn spread(side: &Side, global: &Side, with_metadata: bool) -> String {
+    let has_own = !lines(&side.file, "MachineMetadata").is_empty();
+    let metadata = (with_metadata && !has_own).then(|| lines(&global.file, "MachineMetadata"));
+    format!("Global=true\n{}", metadata.unwrap_or_default())
 }
 
 /// The file's lines with this key, in any spelling.

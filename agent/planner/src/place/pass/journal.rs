@@ -153,10 +153,7 @@ impl Pass<'_> {
         match unit {
             None => tombstone.withdrawn = Some(Cause::Destroyed),
             Some(_) if !is_wanted => tombstone.withdrawn = Some(Cause::Unloaded),
-            // A new version raises both counters.
-            Some(it) if it.stop > it.start.max(tombstone.unit.stop) => {
-                tombstone.unit.stop = it.stop
-            }
+            Some(it) if it.is_stopped_since(tombstone.unit.stop) => tombstone.unit.stop = it.stop,
             Some(_) => return,
         }
         tombstone.unit.serial = unit.map_or(tombstone.unit.serial, |it| it.serial);
