@@ -7,6 +7,8 @@ SECTIONS {
     /* The compiler merges equal functions under any one of their names, so these say little. */
     *(.text.*drop_in_place* .text.*raw_vec* .text.*$rustls..crypto..*)
     *(.text.*PartialEq$GT$2eq* .text.*9is_global* .text.*EtcdSettings*7default*)
+    *(.text.*content..VariantRefDeserializer*)
+    *(.text.*serde..private..de..content*)
     *(.text.*_R*4core3fmt* .text.*_R*4core3str* .text.*_R*4core5slice* .text.*_R*5alloc3vec*)
 
     /* The store of a single machine. */
@@ -39,8 +41,12 @@ SECTIONS {
     *(.text.*fleetd7systemd4jobs4stop* .text.*fleetd7systemd7failure* .text.*8template7running*)
     *(.text.*Systemd$GT$10dependents* .text.*Systemd$GT$5defer* .text.*Systemd$GT$6resume*)
     *(.text.*13has_in_memory* .text.*13exclusions_by* .text.*Mirror9set_aside* .text.*Reason6advice*)
+    *(.text.*4jobs13by_dependency* .text.*5state5falls* .text.*4pass5falls*charge_budget* .text.*8do_merge*)
+    *(.text.*zbus10connection5names*watch_name* .text.*RuleStream4open* .text.*18queue_remove_match*)
+    *(.text.*6anyhow* .text.*zbus..error..Error* .text.*_R*5btree*6os_str* .text.*6base64* .text.*3der6*)
+    *(.text.*Pass$GT$10await_turn* .text.*Pass$GT$7set_out* .text.*State$GT$8set_hold* .text.*4jobs8group_of*)
     *(.text.*fmt..Debug$GT$3fmt* .text.*de..Expected$GT$3fmt* .text.*flt2dec* .text.*_R*3sys7process*)
-    *(.text.*serde..private..de..content* .text.*de7Visitor*visit_* .text.*4mpmc4zero*)
+    *(.text.*de7Visitor*visit_* .text.*4mpmc4zero*)
 
     /* Sorting what is far out of order. Each type that is collected into a map has its own copy. */
     *(.text.*4sort*9quicksort* .text.*4sort6shared5pivot* .text.*4sort6stable5merge*)

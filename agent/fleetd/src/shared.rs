@@ -4,8 +4,10 @@ use crate::config::Config;
 use crate::metrics::Metrics;
 use crate::store::Store;
 use fleet_model::{Machine, MachineId, Status, UnitName};
+use fleet_planner::converge::Report;
 pub use fleet_protocol::member::Standing;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, btree_map};
+use std::ops::{Deref, DerefMut};
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
@@ -26,11 +28,38 @@ pub struct Shared {
 pub struct Local {
     pub standing: Standing,
     pub machine: Machine,
-    pub units: BTreeMap<UnitName, Status>,
+    pub units: Statuses,
     pub hold: Option<fleet_model::HoldCause>,
     pub leading: bool,
     /// Why systemd cannot be reached, if it cannot.
     pub systemd_trouble: Option<String>,
+}
+
+/// Those of the node's last report, which has no need of a second copy.
+#[derive(Clone, Debug, Default)]
+pub struct Statuses(pub Arc<Report>);
+
+impl Deref for Statuses {
+    type Target = BTreeMap<UnitName, Status>;
+
+    fn deref(&self) -> &Self::Target {
+        &self.0.units
+    }
+}
+
+impl DerefMut for Statuses {
+    fn deref_mut(&mut self) -> &mut Self::Target {
+        &mut Arc::make_mut(&mut self.0).units
+    }
+}
+
+impl<'a> IntoIterator for &'a Statuses {
+    type Item = (&'a UnitName, &'a Status);
+    type IntoIter = btree_map::Iter<'a, UnitName, Status>;
+
+    fn into_iter(self) -> Self::IntoIter {
+        self.iter()
+    }
 }
 
 impl Shared {

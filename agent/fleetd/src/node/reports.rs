@@ -3,7 +3,7 @@
 use super::{NodeReport, Output, under};
 use crate::inbox::now;
 use crate::log::{self, Topic};
-use crate::shared::Shared;
+use crate::shared::{Shared, Statuses};
 use fleet_model::{Finish, Progress, Reason};
 use fleet_planner::Time;
 use fleet_planner::converge::Report;
@@ -50,7 +50,8 @@ impl Reports {
         self.log_cuts(&news.report);
         self.log_fitness(news.unfit.as_ref());
         self.shared.update(|local| {
-            (local.units, local.machine.unfit) = (units.clone(), news.unfit.clone());
+            local.units = Statuses(news.report.clone());
+            local.machine.unfit = news.unfit.clone();
         });
         let may_wait = news.unfit == self.unfit && news.report.only_begins_after(&self.passed_on);
         (self.last, self.unfit) = (news.report.clone(), news.unfit.clone());

@@ -33,7 +33,7 @@ pub(super) struct Local {
     seen_is_brief: bool,
     pub source_is_current: bool,
     pub memo: Memo,
-    pub trouble: Option<Trouble>,
+    pub trouble: Option<Box<Trouble>>,
 }
 
 /// What only this run of the agent knows. Losing it costs a repeated step, never a wrong one.
@@ -446,12 +446,12 @@ impl Local {
             Some(last) if last.task == task => (last.delay * 2).min(SLOWEST_RETRY),
             _ => FIRST_RETRY,
         };
-        self.trouble = Some(Trouble {
+        self.trouble = Some(Box::new(Trouble {
             task,
             reason,
             until: now + delay,
             delay,
-        });
+        }));
     }
 
     pub fn succeeded(&mut self, task: Task) {
