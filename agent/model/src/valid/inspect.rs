@@ -130,7 +130,20 @@ impl<'a> Inspection<'a> {
             let message = "its file has no settings; move one there from its drop-ins";
             self.found(Flaw::ONLY_DROP_INS, message)?;
         }
-        match self.keys.validate(self.name, file) {
+        // `apply` ties a trigger to its unit by rules that a user could not combine with the others.
+        let untied = content
+            .extras
+            .drop_ins
+            .contains_key(TRIGGER_DROP_IN)
+            .then(|| {
+                let mut content = content.clone();
+                content.extras.drop_ins.remove(TRIGGER_DROP_IN);
+                content.file()
+            });
+        match self
+            .keys
+            .validate(self.name, untied.as_ref().unwrap_or(file))
+        {
             // fleet 1.0 ran such a unit and passed over the item, as the engine does.
             Err(error @ RulesError::Metadata(_)) => self.found(Flaw::BAD_METADATA, error)?,
             Err(error) => self.found(Flaw::BAD_RULES, error)?,

@@ -38,6 +38,24 @@ fn an_export_of_format_1_opens_whole() {
 }
 
 #[test]
+fn an_export_opens_with_the_ties_that_apply_has_made() {
+    let (old, new) = (Rig::new(), Rig::new());
+    let units = json!({
+        "a.timer": {"text": "[Timer]\nOnCalendar=daily\n[X-Fleet]\nMachineID=abcdef01\n"},
+        "a.service": {"text": "[Service]\nExecStart=/a\n[X-Fleet]\nConflicts=b.service\n"},
+    });
+    old.ask("POST /apply", json!({"name": "d", "units": units}))
+        .ok();
+    let units = old.get("/export")["units"].take();
+    assert_eq!(
+        units.to_string().matches("zz-fleet-trigger.conf").count(),
+        2
+    );
+    import(&new, json!({"units": units}));
+    assert_eq!(new.get("/export")["units"], units);
+}
+
+#[test]
 fn a_dry_run_and_a_repeat_write_nothing() {
     let rig = Rig::new();
     let empty = rig.revision();
