@@ -10,8 +10,6 @@ use std::{env, fs};
 
 /// systemd's properties that name the units whose stop reaches this one.
 const STOPS_WITH: &str = "Requires,Requisite,BindsTo,PartOf,StopPropagatedFrom";
-/// And the units whose start would stop it, or whose run it is the end of.
-const WAIT_FOR_IT: &str = "Conflicts,ConflictedBy,OnSuccessOf,OnFailureOf";
 
 pub struct OwnUnit {
     pub name: UnitName,
@@ -42,15 +40,17 @@ impl OwnUnit {
     /// The units whose change would wait for it, itself included.
     pub fn needs(&self) -> &BTreeSet<UnitName> {
         self.needs.get_or_init(|| {
-            let mut unvisited = vec![self.name.to_string()];
-            let mut known = BTreeSet::from_iter(unvisited.clone());
-            while !unvisited.is_empty() {
-                unvisited = related(&unvisited, STOPS_WITH);
-                unvisited.retain(|name| known.insert(name.clone()));
-            }
-            let triggers = related(&Vec::from_iter(known.clone()), "TriggeredBy");
-            let near = related(&[self.name.to_string()], WAIT_FOR_IT);
-            let all = known.iter().chain(&triggers).chain(&near);
+            let own = [self.name.to_string()];
+            let stopping = reach(own.to_vec(), STOPS_WITH);
+            let triggers = related(&stopping, "TriggeredBy");
+            // Every service conflicts with the shutdown, which is no unit of fleet's.
+            let mut conflicting = related(&own, "Conflicts,ConflictedBy");
+            conflicting.retain(|name| name != "shutdown.target");
+            let starting = reach(conflicting, "WantedBy,RequiredBy,BoundBy");
+            let handled = related(&own, "OnSuccessOf,OnFailureOf");
+            let all = [stopping, triggers, starting, handled]
+                .into_iter()
+                .flatten();
             all.filter_map(|name| name.parse().ok()).collect()
         })
     }
@@ -74,6 +74,16 @@ impl OwnUnit {
         let (name, from) = (self.name.clone(), self.machine.clone());
         Origin { name, from }
     }
+}
+
+/// The units, and all that these properties lead to from them.
+fn reach(mut unvisited: Vec<String>, properties: &str) -> Vec<String> {
+    let mut known = BTreeSet::from_iter(unvisited.clone());
+    while !unvisited.is_empty() {
+        unvisited = related(&unvisited, properties);
+        unvisited.retain(|name| known.insert(name.clone()));
+    }
+    Vec::from_iter(known)
 }
 
 /// The units that these properties of the `units` name.

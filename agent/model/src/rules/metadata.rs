@@ -38,6 +38,10 @@ const OPERATORS: [(&str, Operator); 6] = [
 ];
 
 impl MetadataRules {
+    pub fn shares_a_key_with(&self, other: &Self) -> bool {
+        (self.0.iter()).any(|own| other.0.iter().any(|it| it.key == own.key))
+    }
+
     /// Malformed items are left out.
     pub(super) fn of(items: &[String]) -> Self {
         let mut all: Vec<Requirement> = Vec::new();

@@ -55,10 +55,21 @@ pub(super) fn is_pulled_in(case: &Case, ledger: &Ledger) -> bool {
     let (seen, Some(nature)) = (case.seen, case.local.nature()) else {
         return false;
     };
+    let is_triggered = || case.links.is_triggered(case.name);
+    let was_stopped = case
+        .local
+        .held
+        .iter()
+        .any(|it| it.entry.stop > it.entry.start);
     // A daemon that has crashed for good is what a new version is meant to mend.
-    let has_crashed = !nature.may_run_to_an_end && case.local.fresh_failure(seen).is_some();
+    let has_crashed =
+        seen.has_failed() && !nature.may_run_to_an_end && !was_stopped && is_triggered();
     let should_run = ledger.on_trial || has_crashed || (seen.is_busy() && !seen.is_going_down());
-    let is_job = nature.ends_with_its_job || case.links.is_timed(case.name);
+    let is_job = match nature.role {
+        // One that stays active for its trigger holds something up, such as a tunnel.
+        Role::Job => nature.ends_with_its_job || !is_triggered(),
+        _ => case.links.is_timed(case.name),
+    };
     let mut triggers = case.links.triggers_of(case.name).iter();
     should_run
         && !is_job

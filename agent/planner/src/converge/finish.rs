@@ -25,6 +25,7 @@ pub(super) fn wait(case: &Case, ledger: &Ledger, change: Change) -> Option<Next>
     let dependents = case.local.memo.dependents.iter().flat_map(|it| &it.running);
     let making_way = (change == Change::Update).then(|| {
         let starts = case.local.wanted().is_some_and(|(it, _)| launched(it));
+        let starts = starts || super::dependents::is_pulled_in(case, ledger);
         let conflicting = starts.then(|| case.links.conflicting_with(case.name));
         let conflicting = conflicting.into_iter().flatten();
         conflicting.chain(case.links.making_way_for(case.name))

@@ -182,7 +182,7 @@ fn an_update_starts_a_timers_daemon_in_whatever_state_it_was(lab: &Lab) {
         ("exited", remains.into(), remains),
         ("running", refuses.clone(), &refuses),
     ];
-    let put = |state, version, text: &str| {
+    let put = |state: &str, version, text: &str| {
         let text = format!("[X-Fleet]\nReadySec=0\n[Service]\nEnvironment=V={version}\n{text}\n");
         a.put(&format!("d/{state}.service"), text)
             .put(&format!("d/{state}.timer"), AT_ONCE);
@@ -200,6 +200,23 @@ fn an_update_starts_a_timers_daemon_in_whatever_state_it_was(lab: &Lab) {
         assert!(a.is_active(&unit), "{unit} is down");
         assert_eq!(a.property(&unit, "Environment"), "V=2");
     }
+
+    // But not one that was stopped, nor a handler that has run.
+    let handler = |version| format!("{JOB}RemainAfterExit=yes\nEnvironment=V={version}\n");
+    put("failed", 3, crashes);
+    a.put(
+        "d/exited.service.d/a.conf",
+        "[Unit]\nOnFailure=alert.service\n",
+    )
+    .put("d/alert.service", handler(1));
+    a.run("fleetctl load --replace d/failed.service");
+    a.wait_property("failed.service", "ActiveState", "failed");
+    a.run("fleetctl stop failed.service");
+    put("failed", 4, daemon);
+    a.run("fleetctl apply d; systemctl start alert");
+    a.put("d/alert.service", handler(2)).run("fleetctl apply d");
+    assert!(!a.is_active("failed.service"));
+    assert_eq!(notes(a), ["ran"]);
 }
 
 fn the_rules_of_a_timer_or_of_its_service_place_both(lab: &Lab) {

@@ -72,7 +72,13 @@ pub(super) fn tie_triggers(stored: &Units, wants: &mut Wants) -> Result<Kept, St
         }
         kept.single
             .extend(was_single(&of_trigger, &of_unit).then(|| trigger.clone()));
-        let ties = ties(&of_trigger, &of_unit, counts.get(&unit) == Some(&1))?;
+        // `scale` makes instances without a look at the directory's other triggers.
+        let is_plain = !unit.is_template() && unit.instance().is_none();
+        let ties = ties(
+            &of_trigger,
+            &of_unit,
+            is_plain && counts.get(&unit) == Some(&1),
+        )?;
         for (name, lines) in [&trigger, &unit].into_iter().zip(ties) {
             if let Some(Some(want)) = wants.get_mut(name).filter(|_| !lines.is_empty()) {
                 let text = UnitText::stored(format!("[X-Fleet]\n{lines}"));
@@ -120,8 +126,9 @@ impl<'a> Side<'a> {
     }
 }
 
-/// The lines of `[X-Fleet]` that the trigger gets, and those that its unit gets.
-fn ties(trigger: &Side, unit: &Side, is_only_trigger: bool) -> Result<[String; 2], String> {
+/// The lines of `[X-Fleet]` that the trigger gets, and those that its unit gets. With `takes_rules`,
+/// the unit may get the trigger's placement rules.
+fn ties(trigger: &Side, unit: &Side, takes_rules: bool) -> Result<[String; 2], String> {
     let (none, follows) = (String::new, format!("MachineOf={}\n", unit.name));
     Ok(match (trigger.rules.global, unit.rules.global) {
         _ if trigger.follows(unit) || unit.follows(trigger) => [none(), none()],
@@ -129,7 +136,7 @@ fn ties(trigger: &Side, unit: &Side, is_only_trigger: bool) -> Result<[String; 2
         (true, false) if unit.may_be_global() => {
             // Metadata that is new in its tie would restart it.
             let had_metadata = |old| tie_of(old).is_some_and(|it| it.as_str().contains("Metadata"));
-            let with_metadata = is_only_trigger && unit.stored.is_none_or(had_metadata);
+            let with_metadata = takes_rules && unit.stored.is_none_or(had_metadata);
             [none(), spread(unit, trigger, with_metadata)]
         }
         (true, false) => {
@@ -142,7 +149,7 @@ fn ties(trigger: &Side, unit: &Side, is_only_trigger: bool) -> Result<[String; 2
         (false, true) if trigger.may_be_global() && !was_single(trigger, unit) => {
             [spread(trigger, unit, true), none()]
         }
-        (false, false) if is_only_trigger => [follows, lead(trigger, unit)],
+        (false, false) if takes_rules => [follows, lead(trigger, unit)],
         (false, _) => [follows, none()],
     })
 }
@@ -175,9 +182,15 @@ fn lead(trigger: &Side, unit: &Side) -> String {
 
 /// The tie of one side to the other, which is global: it goes to the same machines.
 fn spread(side: &Side, global: &Side, with_metadata: bool) -> String {
-    let has_own = !lines(&side.file, "MachineMetadata").is_empty();
-    let metadata = (with_metadata && !has_own).then(|| lines(&global.file, "MachineMetadata"));
-    format!("Global=true\n{}", metadata.unwrap_or_default())
+    // Two choices for one key would widen each other.
+    let is_new = |line: &&str| {
+        let theirs = UnitText::stored(format!("[X-Fleet]\n{line}")).file();
+        let theirs = Rules::of(global.name, &theirs).metadata;
+        with_metadata && !theirs.shares_a_key_with(&side.rules.metadata)
+    };
+    let metadata = lines(&global.file, "MachineMetadata");
+    let metadata = metadata.split_inclusive('\n').filter(is_new);
+    ["Global=true\n"].into_iter().chain(metadata).collect()
 }
 
 /// The file's lines with this key, in any spelling.
