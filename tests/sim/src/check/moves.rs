@@ -44,6 +44,14 @@ impl Picture {
     }
 
     fn has_cause(&self, m: M, name: &UnitName, assignment: &Assignment, seen: Revision) -> Verdict {
+        let is_same_move = |old: &&Assignment| old.withdrawn == assignment.withdrawn;
+        let old = self.store.assignment(m, name).filter(is_same_move);
+        // Such a write begins no move, and only a stop is a cause for it.
+        if let Some(old) = old.filter(|old| old.withdrawn.is_some() && *old != assignment) {
+            return self.require(assignment.unit.stop > old.unit.stop, Promise::Moves, || {
+                format!("the tombstone of {name} on m{m} changes without a stop")
+            });
+        }
         let known = self.store.written(&Key::Drain(m)) <= seen;
         let (drained, text) = (self.is_drained(m), recipe(&assignment.unit.text));
         let caused = match &assignment.withdrawn {
