@@ -168,6 +168,13 @@ impl Content {
         self.extras.file_over(&self.text)
     }
 
+    /// The same, without the drop-in by which `apply` ties a trigger and its unit together.
+    pub fn untied_file(&self) -> UnitFile {
+        let mut extras = self.extras.clone();
+        extras.drop_ins.remove(crate::TRIGGER_DROP_IN);
+        extras.file_over(&self.text)
+    }
+
     pub fn version(&self) -> Hash {
         self.extras.version_over(&self.text)
     }

@@ -75,6 +75,13 @@ impl Wiring {
         Self::of(sample.flatten().as_ref().unwrap_or(name), file)
     }
 
+    /// The units that its `[Install]` section has pull it in, boot targets too.
+    pub fn installed_in(name: &UnitName, file: &UnitFile) -> impl Iterator<Item = UnitName> {
+        let unit = Reader { name, file };
+        let lists = ["WantedBy", "RequiredBy", "UpheldBy"].map(|key| unit.named_in_install(key));
+        sorted(lists.into_iter().flatten()).into_iter()
+    }
+
     /// Whether a change to this unit is made by a reload, with no stop.
     pub fn changes_in_place(name: &UnitName) -> bool {
         matches!(name.kind(), "slice" | "target")
@@ -177,6 +184,11 @@ impl Reader<'_> {
     }
 
     fn install(&self, key: &str) -> impl Iterator<Item = UnitName> {
+        self.named_in_install(key)
+            .filter(|other| other != self.name && !is_boot_target(other))
+    }
+
+    fn named_in_install(&self, key: &str) -> impl Iterator<Item = UnitName> {
         self.list("Install", key)
             .into_iter()
             .flat_map(str::split_ascii_whitespace)
@@ -185,7 +197,6 @@ impl Reader<'_> {
                 Some(instance) if other.is_template() => other.with_instance(instance).ok(),
                 _ => Some(other),
             })
-            .filter(|other| other != self.name && !is_boot_target(other))
     }
 
     fn may_be_called(&self, alias: &UnitName) -> bool {

@@ -75,25 +75,26 @@ fn local_data(unit: &Member) -> String {
 
 fn part_of(unit: &Member, whole: &UnitName) -> String {
     let whole = shown(whole, &unit.written);
-    let tie = match unit.rules.global || unit.rules.machine_id.is_some() {
-        true => String::new(),
-        false => format!(", or add MachineOf={whole} here"),
-    };
+    let advice = bring_together(unit, &whole);
     format!(
         "PartOf={whole} works only within one machine, and this unit may be on another than \
-         {whole}, where no stop or restart of that reaches it; give {whole} Global=true{tie}"
+         {whole}, where no stop or restart of that reaches it; {advice}"
     )
 }
 
 fn mount_apart(unit: &Member, mount: &UnitName) -> String {
-    let tie = match unit.rules.global || unit.rules.machine_id.is_some() {
-        true => String::new(),
-        false => format!(", or add MachineOf={mount} here"),
-    };
+    let advice = bring_together(unit, mount.as_str());
     format!(
         "this unit keeps files on {mount}, but may be on another machine, where it would find the \
-         bare directory; give {mount} Global=true{tie}"
+         bare directory; {advice}"
     )
+}
+
+fn bring_together(unit: &Member, other: &str) -> String {
+    match unit.rules.global || unit.rules.machine_id.is_some() {
+        true => format!("give {other} Global=true"),
+        false => format!("give {other} Global=true, or add MachineOf={other} here"),
+    }
 }
 
 /// Whether it is an instance of a template of the directory, and nothing there makes instances.

@@ -131,15 +131,8 @@ impl<'a> Inspection<'a> {
             self.found(Flaw::ONLY_DROP_INS, message)?;
         }
         // `apply` ties a trigger to its unit by rules that a user could not combine with the others.
-        let untied = content
-            .extras
-            .drop_ins
-            .contains_key(TRIGGER_DROP_IN)
-            .then(|| {
-                let mut content = content.clone();
-                content.extras.drop_ins.remove(TRIGGER_DROP_IN);
-                content.file()
-            });
+        let is_tied = content.extras.drop_ins.contains_key(TRIGGER_DROP_IN);
+        let untied = is_tied.then(|| content.untied_file());
         match self
             .keys
             .validate(self.name, untied.as_ref().unwrap_or(file))

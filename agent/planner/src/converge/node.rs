@@ -213,6 +213,9 @@ impl Node {
     /// The units that these assignments destroy and those that they add, if they do both.
     fn exchanged<'a>(&self, assignments: &'a BTreeMap<UnitName, Assignment>) -> Vec<&'a UnitName> {
         let (mut destroyed, mut added) = (Vec::new(), Vec::new());
+        if !(assignments.values()).any(|it| it.withdrawn == Some(Cause::Destroyed)) {
+            return destroyed;
+        }
         for (name, assignment) in assignments {
             match (&assignment.withdrawn, self.units.get(name)) {
                 (Some(Cause::Destroyed), Some(local)) if !local.is_withdrawn() => {

@@ -39,6 +39,11 @@ fn a_oneshot_is_only_loaded_if_it_is_nothing_but_a_handler() {
             JOB.into(),
             false,
         ),
+        (
+            with(DAEMON, names),
+            with(JOB, "[Install]\nWantedBy=%H.target"),
+            false,
+        ),
         (with(DAEMON, names), DAEMON.into(), false),
         (with(JOB, names), with(JOB, "OnSuccess=a.service"), false),
     ] {
@@ -49,6 +54,30 @@ fn a_oneshot_is_only_loaded_if_it_is_nothing_but_a_handler() {
             Vec::from_iter(expected.then_some("b.service")),
             "{a}{b}"
         );
+    }
+}
+
+#[test]
+fn a_job_of_a_timers_target_is_only_loaded_unless_a_boot_wants_it() {
+    for (install, is_loaded) in [
+        ("WantedBy=a.target", true),
+        ("WantedBy=a.target multi-user.target", false),
+        ("WantedBy=a.target\nUpheldBy=multi-user.target", false),
+        (
+            "WantedBy=multi-user.target\nWantedBy=\nWantedBy=a.target",
+            true,
+        ),
+    ] {
+        let mut rig = Rig::new(1);
+        rig.apply(&[
+            (
+                "a.timer",
+                "[Timer]\nOnCalendar=daily\nUnit=a.target\n".to_owned(),
+            ),
+            ("a.target", with("", "StopWhenUnneeded=yes")),
+            ("b.service", format!("{JOB}[Install]\n{install}\n")),
+        ]);
+        assert_eq!(loaded(&rig).contains(&"b.service"), is_loaded, "{install}");
     }
 }
 

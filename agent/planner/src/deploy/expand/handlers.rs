@@ -15,6 +15,7 @@ pub(super) fn load_handlers(stored: &Units, wants: &mut Wants) -> Vec<UnitName> 
     // With each, whether it is a job that no `[Install]` section asks to run.
     let units: BTreeMap<UnitName, (Wiring, bool)> = files
         .map(|(name, file)| {
+            // Not by `Wiring`, which leaves out the names that only systemd can resolve.
             let keys = ["WantedBy", "RequiredBy", "UpheldBy"].into_iter();
             let mut lasts = keys.filter_map(|key| file.values("Install", key).last());
             let is_idle = Role::of(name, &file) == Role::Job && lasts.all(str::is_empty);

@@ -106,9 +106,7 @@ struct Side<'a> {
 
 impl<'a> Side<'a> {
     fn of(name: &'a UnitName, content: &Content, stored: &'a Units) -> Self {
-        let mut content = content.clone();
-        content.extras.drop_ins.remove(TRIGGER_DROP_IN);
-        let file = content.file();
+        let file = content.untied_file();
         Self {
             rules: Rules::of(name, &file),
             stored: stored.get(name),
@@ -186,10 +184,11 @@ fn spread(side: &Side, global: &Side, with_metadata: bool) -> String {
     let is_new = |line: &&str| {
         let theirs = UnitText::stored(format!("[X-Fleet]\n{line}")).file();
         let theirs = Rules::of(global.name, &theirs).metadata;
-        with_metadata && !theirs.shares_a_key_with(&side.rules.metadata)
+        !theirs.shares_a_key_with(&side.rules.metadata)
     };
     let metadata = lines(&global.file, "MachineMetadata");
-    let metadata = metadata.split_inclusive('\n').filter(is_new);
+    let metadata = metadata.split_inclusive('\n');
+    let metadata = metadata.filter(|line| with_metadata && is_new(line));
     ["Global=true\n"].into_iter().chain(metadata).collect()
 }
 
@@ -231,12 +230,7 @@ pub(super) fn load_jobs_of_targets(stored: &Units, wants: &mut Wants) -> Vec<Uni
         {
             *pulled.entry(name.clone()).or_insert(true) &= targets.contains(link.other());
         }
-        let lists = ["WantedBy", "RequiredBy"].map(|key| file.values("Install", key));
-        let mut named = lists
-            .into_iter()
-            .flatten()
-            .flat_map(str::split_ascii_whitespace);
-        let boots = named.any(|it| it.parse().is_ok_and(|it| is_boot_target(&it)));
+        let boots = Wiring::installed_in(name, &file).any(|it| is_boot_target(&it));
         jobs.extend((Role::of(name, &file) == Role::Job && !boots).then(|| name.clone()));
     }
     jobs.retain(|name| {

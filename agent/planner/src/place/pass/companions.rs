@@ -96,8 +96,7 @@ impl Pass<'_> {
         for id in homes.collect::<Vec<_>>() {
             self.assign_companion(&id, name);
         }
-        self.overtake_moves(name);
-        self.drop_unconfirmed(name);
+        self.tend_tombstones(name);
         self.amend(name, |state| *state = Default::default());
         self.conclude(name, None);
         self.agenda.wait(name, Vec::new());

@@ -60,8 +60,7 @@ impl Pass<'_> {
                 }
             }
         }
-        self.overtake_moves(name);
-        self.drop_unconfirmed(name);
+        self.tend_tombstones(name);
         self.conclude_global(name, stopping_on, crowded);
     }
 

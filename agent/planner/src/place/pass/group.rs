@@ -107,8 +107,7 @@ impl Pass<'_> {
         }
         let cornered = self.evict(&group);
         for name in &members {
-            self.overtake_moves(name);
-            self.drop_unconfirmed(name);
+            self.tend_tombstones(name);
         }
         let stays = self.carry_moves_on(&group, &unsuited);
         let homes = |state: &State| -> Vec<_> {

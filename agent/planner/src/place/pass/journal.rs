@@ -134,10 +134,17 @@ impl Pass<'_> {
         self.assign(id, name, Some(tombstone));
     }
 
-    pub(super) fn overtake_moves(&mut self, name: &UnitName) {
+    /// Drops the unit's tombstones on machines that will never confirm them, and brings the others
+    /// up to date.
+    pub(super) fn tend_tombstones(&mut self, name: &UnitName) {
         let leaving = self.state.copies(name).filter(|(_, _, it)| !it.is_live());
-        for id in Vec::from_iter(leaving.map(|(id, _, _)| id.clone())) {
-            self.overtake_move(&id, name, self.state.wanted(name).is_some());
+        let leaving =
+            leaving.map(|(id, machine, it)| (id.clone(), machine.has_lost(&it.assignment)));
+        for (id, is_lost) in Vec::from_iter(leaving) {
+            match is_lost {
+                true => self.assign(&id, name, None),
+                false => self.overtake_move(&id, name, self.state.wanted(name).is_some()),
+            }
         }
     }
 
@@ -158,16 +165,6 @@ impl Pass<'_> {
         }
         tombstone.unit.serial = unit.map_or(tombstone.unit.serial, |it| it.serial);
         self.assign(id, name, Some(tombstone));
-    }
-
-    /// Drops the tombstones of machines that will never confirm them.
-    pub(super) fn drop_unconfirmed(&mut self, name: &UnitName) {
-        let copies = self.state.copies(name);
-        let lost =
-            copies.filter(|(_, machine, it)| !it.is_live() && machine.has_lost(&it.assignment));
-        for id in lost.map(|(id, _, _)| id.clone()).collect::<Vec<_>>() {
-            self.assign(&id, name, None);
-        }
     }
 
     /// Changes what the unit's plan says of its moves and updates.

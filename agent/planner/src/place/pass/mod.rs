@@ -140,8 +140,7 @@ impl<'a> Pass<'a> {
         for id in self.machines_of(name) {
             self.withdraw(&id, name, cause.clone());
         }
-        self.overtake_moves(name);
-        self.drop_unconfirmed(name);
+        self.tend_tombstones(name);
         self.conclude(name, None);
         self.agenda.wait(name, Vec::new());
     }
