@@ -3,18 +3,14 @@
 //! This goes through `systemctl`, which as root talks straight to PID 1 and so works without the
 //! D-Bus daemon. The drop-ins could not name the units: each reload removes them for a moment.
 
+use crate::systemd::cgroup::{self, processes};
 use anyhow::{Context, ensure};
 use fleet_model::readiness::ActiveState;
 use fleet_planner::converge::LEASE_UNIT;
 use nix::sys::signal::{Signal, kill};
-use nix::unistd::Pid;
 use std::fs;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::process::Command;
-
-/// Where systemd tracks processes: with cgroup v2, and with v1 or both.
-const UNIFIED: &str = "/sys/fs/cgroup";
-const LEGACY: &str = "/sys/fs/cgroup/systemd";
 
 #[derive(Debug, PartialEq, Eq)]
 pub(super) struct Bound {
@@ -117,23 +113,8 @@ impl Bound {
     }
 
     fn directory(&self) -> Option<PathBuf> {
-        let unified = Path::new(UNIFIED).join("cgroup.controllers").exists();
-        let root = if unified { UNIFIED } else { LEGACY };
-        Some(Path::new(root).join(self.cgroup.as_ref()?))
+        self.cgroup.as_ref().map(cgroup::directory)
     }
-}
-
-/// The processes in a cgroup and below it. A cgroup may vanish at any moment, and then has none.
-fn processes(dir: &Path) -> Vec<Pid> {
-    let own = fs::read_to_string(dir.join("cgroup.procs")).unwrap_or_default();
-    // A process of another PID namespace shows as 0, which to `kill` means the caller's group.
-    let own = own.lines().filter_map(|pid| pid.parse().ok());
-    let entries = fs::read_dir(dir).into_iter().flatten().flatten();
-    let below = entries.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir()));
-    own.filter(|&pid| pid > 0)
-        .map(Pid::from_raw)
-        .chain(below.flat_map(|entry| processes(&entry.path())))
-        .collect()
 }
 
 #[cfg(test)]

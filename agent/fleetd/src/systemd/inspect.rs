@@ -2,10 +2,10 @@
 
 use super::bus::{Bus, SERVICE_UNIT, UNIT, answered, pipeline, unit_path};
 use super::failure::failure;
-use super::steady::{self, Steady};
+use super::steady::{self, Namesakes, Steady};
 use super::{Result, stamp, template};
 use crate::fleet1;
-use fleet_generator::{LATE_DIR, MachineUnits};
+use fleet_generator::LATE_DIR;
 use fleet_model::UnitName;
 use fleet_model::readiness::{ActiveState, LoadState, SubState};
 use fleet_planner::Time;
@@ -49,10 +49,10 @@ pub async fn inspect(
     let asks_source = inquiries
         .iter()
         .any(|it| it.source && (it.outdated || steady.has(&it.name)));
-    let own = asks_source.then(|| MachineUnits::scan(Path::new("/")));
-    let (known, own) = (&*steady, own.as_ref());
+    let namesakes = asks_source.then(Namesakes::scan);
+    let (known, namesakes) = (&*steady, namesakes.as_ref());
     let details = pipeline(rows.map(|((inquiry, run), seen)| async move {
-        match (seen.as_ref()).and_then(|seen| known.recall(inquiry, *run, seen, own)) {
+        match (seen.as_ref()).and_then(|seen| known.recall(inquiry, *run, seen, namesakes)) {
             Some(answer) => Ok(answer),
             None => {
                 detail(
@@ -60,7 +60,7 @@ pub async fn inspect(
                     inquiry,
                     seen,
                     legacy,
-                    own.filter(|_| inquiry.source && inquiry.outdated),
+                    namesakes.filter(|_| inquiry.source && inquiry.outdated),
                 )
                 .await
             }
@@ -78,13 +78,12 @@ pub async fn inspect(
 ///
 /// Files are added only for a name that had none, and a service cannot be loaded without one. So
 /// a service that is loaded now has just been read, and from our file unless another has come.
-fn evident_source(name: &UnitName, seen: &Seen, own: &MachineUnits) -> Option<Source> {
+fn evident_source(name: &UnitName, seen: &Seen, namesakes: &Namesakes) -> Option<Source> {
     let evident = name.kind() == "service"
         && !name.is_template()
         && seen.is_loaded()
         && !seen.is_busy()
-        && own.find(name).is_none()
-        && has_gates(name);
+        && namesakes.leave_ours(name);
     evident.then(|| Source {
         origin: Origin::Ours,
         outdated: false,
@@ -155,7 +154,7 @@ async fn detail(
     inquiry: &Inquiry,
     seen: Option<Seen>,
     legacy: &Path,
-    own: Option<&MachineUnits>,
+    namesakes: Option<&Namesakes>,
 ) -> Result<(Seen, Option<Source>)> {
     let Some(mut seen) = seen else {
         let (load, active, sub) = ("error".into(), "inactive".into(), "dead".into());
@@ -182,7 +181,7 @@ async fn detail(
     } else {
         add_past(bus, inquiry, &mut seen).await?;
     }
-    let source = match own.and_then(|own| evident_source(&inquiry.name, &seen, own)) {
+    let source = match namesakes.and_then(|it| evident_source(&inquiry.name, &seen, it)) {
         None if inquiry.source => Some(source(bus, inquiry, &seen, legacy).await?),
         evident => evident,
     };
@@ -289,41 +288,4 @@ pub async fn history(bus: &Bus, name: &UnitName, requires: &[UnitName]) -> Resul
         dependency_failed: refused || list(bus, &requires).await?.iter().flatten().any(broken),
         reached,
     })
-}
-
-pub async fn probe(bus: &Bus, name: &UnitName) -> Result<bool> {
-    let path = unit_path(name.as_str());
-    let pid: u32 = answered(bus.get(&path, SERVICE_UNIT, "MainPID").await)?.unwrap_or(0);
-    let stat = || std::fs::read(format!("/proc/{pid}/stat")).unwrap_or_default();
-    Ok(pid == 0 || has_settled(&String::from_utf8_lossy(&stat())))
-}
-
-/// Whether a process has left systemd's hands and is waiting for something, from its `stat`.
-fn has_settled(stat: &str) -> bool {
-    let Some((head, state)) = stat.rsplit_once(") ") else {
-        return false;
-    };
-    // Until it runs the program, systemd's child is named after it, in brackets.
-    let unborn = head
-        .split_once(" (")
-        .is_some_and(|(_, name)| name.starts_with('(') || name.starts_with("systemd-exec"));
-    !unborn && state.starts_with('S')
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn only_a_program_that_waits_has_settled() {
-        assert!(has_settled("7 (a) b) S 1 7"));
-        for stat in [
-            "7 ((sleep)) S 1 7",
-            "7 (sleep) R 1 7",
-            "7 (sleep) Z 1 7",
-            "",
-        ] {
-            assert!(!has_settled(stat), "{stat}");
-        }
-    }
 }

@@ -4,7 +4,7 @@ use super::bus::{Bus, MANAGER, MANAGER_PATH, answered, pipeline};
 use super::jobs::{self, JOBS_PER_CONNECTION};
 use super::signals::{self, Flusher};
 use super::steady::Steady;
-use super::{Fault, Result, Sink, Systemd, inspect, journal, relations, template};
+use super::{Fault, Result, Sink, Systemd, inspect, journal, probe, relations, template};
 use crate::log::{self, Topic};
 use fleet_model::UnitName;
 use fleet_planner::Time;
@@ -144,7 +144,7 @@ impl Systemd for Manager {
 
     fn probe(&mut self, names: &[UnitName]) -> Result<Vec<bool>> {
         let bus = self.bus()?;
-        let probes = pipeline(names.iter().map(|name| inspect::probe(bus, name)));
+        let probes = pipeline(names.iter().map(|name| probe::probe(bus, name)));
         self.runtime.block_on(probes).into_iter().collect()
     }
 

@@ -1,11 +1,13 @@
 //! systemd's manager, behind a blocking interface.
 
 pub(crate) mod bus;
+pub(crate) mod cgroup;
 pub(crate) mod failure;
 mod inspect;
 pub(crate) mod jobs;
 mod journal;
 mod manager;
+mod probe;
 mod relations;
 mod signals;
 mod stamp;
@@ -88,7 +90,7 @@ pub trait Systemd: Send {
     /// When each unit last started according to the journal, if it says.
     fn logged_starts(&mut self, names: &[&UnitName]) -> BTreeMap<UnitName, Time>;
 
-    /// Whether each service's main process has got past starting up.
+    /// Whether each service has got past starting up.
     fn probe(&mut self, names: &[UnitName]) -> Result<Vec<bool>>;
 
     /// Answers with the jobs' ids.

@@ -10,7 +10,8 @@ use fleet_model::UnitName;
 use fleet_model::readiness::ActiveState;
 use fleet_planner::Time;
 use fleet_planner::converge::{Inquiry, Origin, Seen, Source};
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
+use std::ffi::{OsStr, OsString};
 use std::fs;
 use std::path::Path;
 
@@ -24,6 +25,30 @@ const OTHER_DIRECTORIES: [&str; 4] = [
 
 /// Half of systemd's invocation id.
 pub type RunId = u64;
+
+/// The files that would take the place of ours. A listing of each directory costs far less than a
+/// look into each for every unit.
+pub struct Namesakes {
+    own: MachineUnits,
+    others: HashSet<OsString>,
+}
+
+impl Namesakes {
+    pub fn scan() -> Self {
+        let files = OTHER_DIRECTORIES.iter().flat_map(fs::read_dir).flatten();
+        Self {
+            own: MachineUnits::scan(Path::new("/")),
+            others: files.flatten().map(|file| file.file_name()).collect(),
+        }
+    }
+
+    /// Whether our file is there, and no other comes before it.
+    pub fn leave_ours(&self, name: &UnitName) -> bool {
+        self.own.find(name).is_none()
+            && !self.others.contains(OsStr::new(name.as_str()))
+            && has_gates(name)
+    }
+}
 
 #[derive(Default)]
 pub struct Steady(HashMap<UnitName, Known>);
@@ -56,23 +81,13 @@ impl Steady {
         inquiry: &Inquiry,
         run: Option<RunId>,
         listed: &Seen,
-        own: Option<&MachineUnits>,
+        namesakes: Option<&Namesakes>,
     ) -> Option<(Seen, Option<Source>)> {
         let (name, known) = (&inquiry.name, self.0.get(&inquiry.name)?);
         let (_, up_since) = known
             .run
             .filter(|(id, _)| Some(*id) == run && is_steady(listed))?;
-        let is_hidden = || {
-            OTHER_DIRECTORIES
-                .iter()
-                .any(|it| Path::new(it).join(name).symlink_metadata().is_ok())
-        };
-        let is_still_ours = || {
-            known.is_ours
-                && own.is_some_and(|it| it.find(name).is_none())
-                && has_gates(name)
-                && !is_hidden()
-        };
+        let is_still_ours = || known.is_ours && namesakes.is_some_and(|it| it.leave_ours(name));
         if inquiry.source && (inquiry.outdated || !is_still_ours()) {
             return None;
         }

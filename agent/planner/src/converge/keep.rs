@@ -10,9 +10,9 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 /// The start job of a plain daemon ends before its program has run at all. The start counts once
-/// the unit has been quiet for this long and its process waits for something.
-const PROBATION: Duration = Duration::from_millis(50);
-/// A process that never waits is simply busy.
+/// the unit has been quiet for this long and all its threads wait for something.
+const PROBATION: Duration = Duration::from_millis(25);
+/// A service that never waits is simply busy.
 const LONGEST_PROBATION: Duration = Duration::from_secs(2);
 
 pub(super) fn launched(assignment: &Assignment) -> bool {
@@ -370,7 +370,9 @@ fn starting(case: &Case, files: &Files, ledger: &Ledger, since: Time) -> Next {
         Some("dependency" | "assert") => become_(again),
         None | Some("done" | "skipped") => {
             let over = memo.proven || case.now >= since + LONGEST_PROBATION;
-            let due = memo.quiet_since + PROBATION;
+            // A service that stays busy is looked at less and less often.
+            let pause = PROBATION * (memo.probes + 1);
+            let due = (memo.quiet_since + pause).min(since + LONGEST_PROBATION);
             if !files.wiring.is_daemon
                 || case.seen.failure.is_some()
                 || !case.seen.is_busy()

@@ -52,6 +52,8 @@ pub(super) struct Memo {
     pub job_result: Option<String>,
     pub quiet_since: Time,
     pub proven: bool,
+    /// How often this start has been probed.
+    pub probes: u32,
     pub fenced_out: bool,
     /// How far the start that was last owed has got.
     pub reached: Reached,
@@ -299,6 +301,7 @@ impl Local {
             Event::Reset => (self.memo.reset, self.seen_is_current) = (true, false),
             Event::Probed { settled } => {
                 (self.memo.proven, self.memo.quiet_since) = (settled, now);
+                self.memo.probes += 1;
                 self.seen_is_current = false;
             }
             Event::Failed(task, reason) => self.failed(task, reason, now),
@@ -404,6 +407,7 @@ impl Local {
         let owed = matches!(new.run, Run::Owed { .. });
         (self.memo.job, self.memo.job_result, self.memo.history) = (None, None, None);
         (self.memo.unsent, self.memo.proven, self.memo.fenced_out) = (owed, false, false);
+        self.memo.probes = 0;
         // A start joins one that is under way, and systemd does not announce its state again.
         let joined = self.seen.as_ref().filter(|it| it.has_job(JobKind::Start));
         self.memo.reached = joined.map_or(Reached::Nothing, |seen| seen.state.into());

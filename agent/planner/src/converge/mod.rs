@@ -76,7 +76,7 @@ pub struct Round {
     /// Start what each unit's stop took down.
     pub bring_back: Vec<(UnitName, Vec<UnitName>)>,
     pub reset_failed: Vec<UnitName>,
-    /// Ask whether the main process has got past starting up.
+    /// Ask whether these services have got past starting up.
     pub probe: Vec<UnitName>,
     /// The units that wait for a daemon-reload. One serves them all.
     pub reload: Vec<UnitName>,

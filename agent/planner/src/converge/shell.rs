@@ -51,7 +51,7 @@ pub trait Systemd {
     /// When each unit last started according to the journal, if it says.
     fn logged_starts(&mut self, names: &[&UnitName]) -> BTreeMap<UnitName, Time>;
 
-    /// Whether each service's main process has got past starting up.
+    /// Whether each service has got past starting up.
     fn probe(&mut self, names: &[UnitName]) -> Result<Vec<bool>, Lost>;
 
     /// Answers with the jobs' ids.

@@ -6,6 +6,8 @@ use fleet_lab::{Lab, scenarios};
 scenarios![
     #[main]
     the_command_that_failed_is_the_cause,
+    #[main]
+    a_start_fails_if_the_program_works_and_then_fails,
 ];
 
 fn the_command_that_failed_is_the_cause(lab: &Lab) {
@@ -24,5 +26,22 @@ fn the_command_that_failed_is_the_cause(lab: &Lab) {
         host.put("web.service", format!("{SLEEPER}{setting}\n"));
         let said = host.fails("fleetctl start --replace web").says(cause);
         assert!(!said.stderr.contains("SIGTERM"), "{said}");
+    }
+}
+
+/// In each case but the first two, the main thread waits all along.
+fn a_start_fails_if_the_program_works_and_then_fails(lab: &Lab) {
+    let host = awake_host(lab);
+    let work = "end=$((${EPOCHREALTIME/./} + 300000)); until ((${EPOCHREALTIME/./} > end)); do";
+    for script in [
+        "exit 3".to_owned(),
+        format!("{work} :; done; exit 3"),
+        format!("({work} :; done); exit 3"),
+        format!("{work} /bin/true; done; exit 3"),
+    ] {
+        host.put_executable("/opt/program", format!("#!/bin/bash\n{script}\n"));
+        host.put("web.service", "[Service]\nExecStart=/opt/program\n");
+        host.fails("fleetctl start web").says("status 3");
+        host.run("fleetctl destroy web");
     }
 }
