@@ -56,11 +56,12 @@ pub fn delete(api: &Api, caller: &Caller, name: &str) -> Result<Response> {
 pub fn batch(api: &Api, caller: &Caller, edits: &[Edit]) -> Result<Response> {
     let unreached = parts::unreached(&*api.shared.store, edits)?;
     let running = running::before_stop(&*api.shared.store, edits)?;
+    let hidden = running::hidden(&*api.shared.store, edits)?;
     let mut accepted = store(api, caller, edits)?;
     for receipt in accepted.receipts.iter_mut().filter(|it| it.goal.stop) {
         receipt.was_running = running.contains(&receipt.goal.name);
     }
-    Warning::gather(&mut accepted.warnings, unreached);
+    Warning::gather(&mut accepted.warnings, unreached.into_iter().chain(hidden));
     Ok(reply::json(&accepted))
 }
 

@@ -5,6 +5,7 @@ use super::observed::{JobKind, Ledger, Origin, Reached, Run};
 use super::unit::{Case, Next, not_loaded, shadow};
 use super::{dependents, finish, triggers};
 use crate::Time;
+use fleet_model::readiness::ActiveState;
 use fleet_model::{Assignment, Progress, Reason, State, Step, UnitName};
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -158,7 +159,7 @@ pub(super) fn start_unasked(case: &Case, ledger: &Ledger) -> Option<Next> {
 
 fn stop(case: &Case, assignment: &Assignment, ledger: &Ledger) -> Option<Next> {
     let makes_way = ledger.run != Run::Stopping && triggers::is_in_the_way(case);
-    if owes_stop(assignment, ledger) || makes_way {
+    if (owes_stop(assignment, ledger) || makes_way) && case.runs_hidden().is_none() {
         let answer = case.local.memo.dependents.as_ref();
         if answer.is_none() && case.seen.is_busy() && case.local.is_ours() {
             return Some(Next::AskDependents);
@@ -368,6 +369,12 @@ fn starting(case: &Case, files: &Files, ledger: &Ledger, since: Time) -> Next {
             Next::working(Step::Starting)
         }
         Some("dependency" | "assert") => become_(again),
+        // Its program has ended, and how will show when systemd has cleaned up after it.
+        None | Some("done" | "skipped")
+            if files.wiring.is_daemon && case.seen.state == ActiveState::Deactivating =>
+        {
+            Next::working(Step::Starting)
+        }
         None | Some("done" | "skipped") => {
             let over = memo.proven || case.now >= since + LONGEST_PROBATION;
             // A service that stays busy is looked at less and less often.

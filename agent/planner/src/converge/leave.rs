@@ -54,6 +54,9 @@ impl Leaving<'_, '_> {
     /// already run elsewhere, and waits for nothing.
     fn prepare(&self) -> Option<Next> {
         let Self { case, ledger, .. } = self;
+        if let Some(reason) = case.runs_hidden().filter(|_| self.change == Change::Move) {
+            return Some(Next::blocked(reason));
+        }
         if case.local.assignment.is_none() || !case.local.is_ours() {
             return None;
         }

@@ -403,6 +403,9 @@ fn loading(local: &Local) -> Loading {
         let refused = !local.is_here() && admission(files, seen, source).is_err();
         return if refused { Loading::Stuck } else { unfinished };
     };
+    if !local.is_ours() && seen.is_busy() && !ledger.closed && ledger.extras.is_some() {
+        return Loading::Stuck;
+    }
     let current = !ledger.closed
         && !held.entry.stopping
         && (ledger.version, ledger.extras) == (files.version, Some(files.extras))

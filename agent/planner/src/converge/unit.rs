@@ -126,6 +126,12 @@ impl Case<'_> {
         (self.now < until).then_some(Next::Rest(Progress::Working(step), Some(until)))
     }
 
+    /// The reason, if it runs while another file hides ours. It cannot be stopped then, and what
+    /// runs may be our last version, so a stop, an update or a move stays owed.
+    pub fn runs_hidden(&self) -> Option<Reason> {
+        shadow(self.source).filter(|_| self.seen.is_busy())
+    }
+
     fn decide(&self) -> Next {
         let Local {
             held, ledger, memo, ..
@@ -163,8 +169,9 @@ impl Case<'_> {
                 keep::next(self, assignment, files, ledger)
             }
             Some((assignment, files)) if !stopping => {
-                let in_place = in_place::update(self, assignment, files, ledger);
-                in_place.unwrap_or_else(|| leave::next(self, ledger))
+                let next = self.runs_hidden().map(Next::blocked);
+                let next = next.or_else(|| in_place::update(self, assignment, files, ledger));
+                next.unwrap_or_else(|| leave::next(self, ledger))
             }
             // With no word from the store, the unit stays as it is. A removal that was under way
             // goes on, though, and may take it down.

@@ -8,6 +8,7 @@ scenarios![
     the_command_that_failed_is_the_cause,
     #[main]
     a_start_fails_if_the_program_works_and_then_fails,
+    a_start_fails_however_long_the_cleaning_up_takes,
 ];
 
 fn the_command_that_failed_is_the_cause(lab: &Lab) {
@@ -41,6 +42,19 @@ fn a_start_fails_if_the_program_works_and_then_fails(lab: &Lab) {
     ] {
         host.put_executable("/opt/program", format!("#!/bin/bash\n{script}\n"));
         host.put("web.service", "[Service]\nExecStart=/opt/program\n");
+        host.fails("fleetctl start web").says("status 3");
+        host.run("fleetctl destroy web");
+    }
+}
+
+fn a_start_fails_however_long_the_cleaning_up_takes(lab: &Lab) {
+    let host = awake_host(lab);
+    for settings in [
+        "ExecStart=/bin/sh -c 'exit 3'\nExecStopPost=/bin/sleep 0.2",
+        "ExecStart=/bin/sh -c 'exit 3'\nExecStopPost=/bin/sleep 3\nRestart=always",
+        "ExecStart=/bin/sh -c 'trap \"\" TERM; sleep 1 & exit 3'",
+    ] {
+        host.put("web.service", format!("[Service]\n{settings}\n"));
         host.fails("fleetctl start web").says("status 3");
         host.run("fleetctl destroy web");
     }

@@ -1,12 +1,14 @@
 //! The machine's own units win, and fleet never touches them.
 
 use super::{Machine, SLEEPER, awake_host, careful};
-use fleet_lab::{Lab, scenarios, wait_until};
+use fleet_lab::{Lab, scenarios, wait_eq, wait_until};
 
 scenarios![
     #[main]
     a_name_of_the_machines_own_is_refused,
     shadowing_from_etc_is_reported,
+    what_is_asked_of_a_hidden_unit_happens_once_it_shows_again,
+    a_hidden_unit_that_runs_is_not_moved,
 ];
 
 fn a_name_of_the_machines_own_is_refused(lab: &Lab) {
@@ -63,7 +65,69 @@ fn shadowing_from_etc_is_reported(lab: &Lab) {
 
     shadow();
     host.fails("fleetctl stop web").says("hides fleet's unit");
-    host.run("fleetctl destroy web");
+    host.run("fleetctl destroy web")
+        .says("fleet does not stop it");
     assert!(host.is_active("web.service"));
     assert_eq!(host.invocation_id("web.service"), run);
+}
+
+fn what_is_asked_of_a_hidden_unit_happens_once_it_shows_again(lab: &Lab) {
+    let host = awake_host(lab);
+    let user = format!("[Unit]\nRequires=web.service\n{SLEEPER}");
+    host.put("web.service", careful("1"))
+        .put("user.service", user);
+    host.run("fleetctl start web user");
+    host.put("web.service", careful("2"));
+    let mut diary = host.diary("web");
+    for (command, entries, state) in [
+        (
+            "start --replace web",
+            "first-1 second-1 last-1 start-2",
+            "active",
+        ),
+        ("restart web", "first-2 second-2 last-2 start-2", "active"),
+        ("stop web", "first-2 second-2 last-2", "inactive"),
+    ] {
+        host.run("systemctl mask web");
+        wait_until("it is hidden", || {
+            host.listed("web.service", "reason").contains("hides")
+        });
+        host.fails(format!("fleetctl {command}"))
+            .says("hides fleet's unit");
+        assert_eq!(host.diary("web"), diary);
+        assert!(host.is_active("user.service"));
+
+        host.run("systemctl unmask web");
+        diary += &format!(" {entries}");
+        wait_eq(command, diary.clone(), || host.diary("web"));
+        for unit in ["web.service", "user.service"] {
+            wait_eq(unit, state.to_owned(), || {
+                host.property(unit, "ActiveState")
+            });
+        }
+    }
+}
+
+fn a_hidden_unit_that_runs_is_not_moved(lab: &Lab) {
+    let cluster = lab.cluster_with(&lab.etcd(), 2, |_| String::new());
+    let hosts = &cluster.hosts;
+    hosts[0]
+        .put("web.service", SLEEPER)
+        .run("fleetctl start web");
+    let home = usize::from(hosts[1].is_active("web.service"));
+    let (home, other) = (&hosts[home], &hosts[1 - home]);
+    home.run("systemctl mask web");
+    wait_until("it is hidden", || {
+        home.listed("web.service", "reason").contains("hides")
+    });
+
+    // The second finds the move under way.
+    for _ in 0..2 {
+        home.fails("fleetctl drain $(cat /etc/machine-id)")
+            .says("hides fleet's unit");
+    }
+    assert!(home.is_active("web.service") && !other.is_active("web.service"));
+    home.run("systemctl unmask web");
+    other.wait_active("web.service");
+    assert!(!home.is_active("web.service"));
 }
