@@ -110,6 +110,26 @@ fn a_companion_stays_with_a_user_that_cannot_leave() {
 }
 
 #[test]
+fn a_slice_that_leaves_users_behind_goes_where_the_rebalance_sends_it() {
+    let mut world = World::new(1);
+    let slice = format!("{SLICE}[X-Fleet]\nConflicts=other.slice");
+    start(&mut world, "shop.slice", &slice);
+    start(&mut world, "db", &user("MachineID=m1"));
+    start(&mut world, "cache", &service("v1", "MachineID=m1"));
+    world.run(7);
+    world.join("m2");
+    world.rebalance();
+    // With these, the machine that the slice leaves is the emptier one.
+    for unit in ["a", "b", "c"] {
+        start(&mut world, unit, &service("v1", "MachineID=m2"));
+    }
+    world.run(7);
+    assert_eq!(world.plan("shop.slice").machines, [id("m2")]);
+    assert_eq!(world.plan("shop.slice").companions, [id("m1")]);
+    assert_eq!(world.plan("shop.slice").moving(), None);
+}
+
+#[test]
 fn a_companion_that_comes_later_goes_to_users_that_were_started_by_hand() {
     let mut world = World::new(3);
     start(&mut world, "a", &user(""));

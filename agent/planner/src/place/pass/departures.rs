@@ -49,6 +49,8 @@ impl Pass<'_> {
                 note(&names, stay);
             }
         }
+        // A slice that stays on for its users has no stop to wait for.
+        self.take_up_booking(group);
         Some(stays)
     }
 
