@@ -214,3 +214,42 @@ fn a_rollout_notices_room_for_the_new_version_of_a_global_unit() {
         (unload("a"), 0),
     ]);
 }
+
+const NEEDS_A: &str = "[Unit]\nRequires=a.service\nX-FallsWith=a.service\n";
+
+fn apply_with(settings: &str) -> Step {
+    Step::Apply(settings.to_owned() + &service("v1", "Instances=3"))
+}
+
+#[test]
+fn a_move_that_lets_dependents_go_first_notices_that_the_chain_to_them_is_gone() {
+    let slice = NEEDS_A.to_owned() + &service("v1", "MachineOf=a.service");
+    agrees([
+        (start("c", ""), 0),
+        (apply("v1", ""), 0),
+        (apply_with("[Service]\nSlice=s.slice\n"), 1),
+        (start("a", ""), 0),
+        (Step::Drain("m1", true), 17),
+        (start("b", ""), 1),
+        (start("db@1", ""), 2),
+        (Step::Want("s.slice", Some(slice), State::Launched), 0),
+        (Step::Break("m1", Fault::PowerCut), 0),
+        (Step::Drain("m2", true), 0),
+        (start("s.slice", ""), 0),
+    ]);
+}
+
+#[test]
+fn a_move_with_nowhere_to_go_notices_that_its_dependents_have_used_up_their_budget() {
+    agrees([
+        (Step::Break("m1", Fault::PowerCut), 0),
+        (Step::Break("m3", Fault::FullDisk), 0),
+        (start("db@1", ""), 0),
+        (apply_with(NEEDS_A), 7),
+        (start("a", ""), 0),
+        (Step::Drain("m2", true), 7),
+        (apply("v1", ""), 0),
+        (apply("v1", "Conflicts=db@*"), 0),
+        (start("b", ""), 2),
+    ]);
+}

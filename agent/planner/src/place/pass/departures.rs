@@ -224,6 +224,7 @@ impl Pass<'_> {
             return Err(Stay::Queued);
         }
         let change = copies(names, from);
+        self.awaited.extend(self.fall_topics(&change, Stop::Move));
         if motive == Motive::Drain && self.lets_dependents_go_first(&change, from) {
             return Err(Stay::Queued);
         }

@@ -19,11 +19,18 @@ impl Pass<'_> {
         }
         let checked = self.budget.check(self.state, &with_falls(change, &falls));
         checked.map_err(|mut refusal| {
-            // What would fall changes with each of them, whichever budget is in the way.
-            let templates = falls.iter().map(|(name, _)| template_or_self(name));
-            refusal.topics.extend(templates.map(Topic::Template));
+            refusal.topics.extend(self.fall_topics(change, stop));
             refusal
         })
+    }
+
+    /// What could change which copies fall with the change, or their budgets. A dependent that is
+    /// down already counts too, since a chain may lead through it.
+    pub(super) fn fall_topics(&self, change: &Change, stop: Stop) -> Vec<Topic> {
+        let state = &*self.state;
+        let dependents = (change.iter()).flat_map(|(root, id)| state.dependents(id, root, stop));
+        let leads = dependents.flat_map(|name| state.leads(name));
+        leads.map(template_or_self).map(Topic::Template).collect()
     }
 
     pub(super) fn charge_budget(&mut self, change: &Change, stop: Stop) {
@@ -68,7 +75,7 @@ impl Pass<'_> {
     ///
     /// It waits only for one whose own move takes no other instance down. That one waits for
     /// nobody in this way, so there is no circle.
-    pub(super) fn lets_dependents_go_first(&mut self, change: &Change, from: &MachineId) -> bool {
+    pub(super) fn lets_dependents_go_first(&self, change: &Change, from: &MachineId) -> bool {
         let state = &*self.state;
         let falling = |change: &Change| {
             let mut templates: BTreeMap<UnitName, BTreeSet<UnitName>> = BTreeMap::new();
@@ -90,13 +97,10 @@ impl Pass<'_> {
                 && !group.iter().any(|member| change.contains(member))
                 && falling(&group).is_empty()
         };
-        let first = falling(change).into_iter().find(|(_, leads)| {
+        falling(change).values().any(|leads| {
             let is_over = |lead| leads.len() > state.rules(lead).update.batch;
             leads.iter().any(|lead| is_over(lead) && will_leave(lead))
-        });
-        let topic = first.map(|(template, _)| Topic::Template(template));
-        self.awaited.extend(topic.clone());
-        topic.is_some()
+        })
     }
 }
 

@@ -38,6 +38,11 @@ impl State {
         }
         let used = old.as_ref().map(Assigned::as_user);
         if used != uses {
+            // A move that waits for its turn would now take this copy down with it.
+            if let Some((relations, _)) = uses.as_ref().filter(|_| !self.is_still()) {
+                let needed = relations.stops_with.iter().chain(&relations.companions);
+                self.events.extend(needed.cloned().map(Event::Progress));
+            }
             uses.inspect(|it| self.index_user(id, it, true));
             used.inspect(|it| self.index_user(id, it, false));
         }

@@ -38,7 +38,7 @@ impl State {
     }
 
     /// The units that systemd stops with this one. A chain may pass through one that is not fleet's.
-    fn dependents<'a>(
+    pub fn dependents<'a>(
         &'a self,
         id: &MachineId,
         root: &'a UnitName,
