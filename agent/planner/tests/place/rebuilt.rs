@@ -253,3 +253,20 @@ fn a_move_with_nowhere_to_go_notices_that_its_dependents_have_used_up_their_budg
         (start("b", ""), 2),
     ]);
 }
+
+#[test]
+fn a_copy_that_went_back_long_ago_gets_its_time_again_when_it_is_restarted() {
+    agrees([
+        (apply_with(NEEDS_A), 0),
+        (apply_with("[Service]\nSlice=s.slice\n"), 0),
+        (start("db@3", ""), 0),
+        (Step::Break("m3", Fault::PowerCut), 0),
+        (apply("v1", "MachineOf=b.service"), 8),
+        (start("a", ""), 2),
+        (Step::Break("m2", Fault::NoBus), 16),
+        (start("a", "MachineOf=db@*"), 7),
+        (unload("db@3"), 1),
+        (start("a", ""), 2),
+        (start("b", ""), 1),
+    ]);
+}

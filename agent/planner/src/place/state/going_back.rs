@@ -75,9 +75,10 @@ impl State {
     }
 
     /// `None` while no time counts against the copy: its machine has not answered, its turn has
-    /// not come, or `FinishSec=` limits the wait.
+    /// not come, or `FinishSec=` limits the wait. One that is steady gets all of its time again, if
+    /// something takes it down later.
     fn phase(&self, id: &MachineId, name: &UnitName) -> Option<Phase> {
-        let report = self.report(id, name)?;
+        let report = self.report(id, name).filter(|it| !it.is_steady())?;
         let counts =
             self.machine(id)?.is_current() && !report.awaits_job && !self.is_outdated(id, name);
         counts.then_some(Phase {

@@ -135,6 +135,11 @@ impl Report {
         }
     }
 
+    /// Whether the copy has stayed up for its `ReadySec=`, at the first attempt.
+    pub fn is_steady(&self) -> bool {
+        self.counts_ready_time && self.restarts == 0 && self.says_ready()
+    }
+
     /// Why systemd does not stop the copy, if it has refused to.
     pub fn stop_refusal(&self) -> Option<&Reason> {
         let reason = match &self.reading {
