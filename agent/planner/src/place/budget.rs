@@ -17,7 +17,7 @@ use fleet_model::deploy::{Blocked, Copy};
 use fleet_model::readiness::Role;
 use fleet_model::{MachineId, Reason, UnitName};
 use foldhash::HashMap;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 /// The copies that one change takes down together.
 pub type Change = [(UnitName, MachineId)];
@@ -65,6 +65,8 @@ struct Count {
     starting: usize,
     /// Those of them that need someone's help.
     stuck: BTreeMap<Instance, Blocked>,
+    /// The templates of the units that some of them have fallen with.
+    causes: BTreeSet<UnitName>,
     changes_at: Option<Time>,
 }
 
@@ -115,12 +117,10 @@ impl DisruptionBudget {
                 .filter(|it| !instances.contains_key(it.0));
             let behind = stuck.clone().next().filter(|_| !fits(stuck.count()));
             let time = count.changes_at.map(Topic::Time);
+            let templates = count.causes.iter().cloned().chain([template]);
             return Err(Refusal {
                 behind: behind.map(|(_, blocked)| Box::new(blocked.clone())),
-                topics: time
-                    .into_iter()
-                    .chain([Topic::Template(template)])
-                    .collect(),
+                topics: templates.map(Topic::Template).chain(time).collect(),
             });
         }
         Ok(())
@@ -233,6 +233,7 @@ impl Count {
             self.put(state, name, Some(&update.machine), Unready::Charged, stuck);
         }
         for fall in state.falls(name) {
+            self.causes.extend(state.fall_causes(name, fall));
             let Some(condition) = state.fall_condition(name, fall) else {
                 continue;
             };

@@ -270,3 +270,18 @@ fn a_copy_that_went_back_long_ago_gets_its_time_again_when_it_is_restarted() {
         (start("b", ""), 1),
     ]);
 }
+
+#[test]
+fn a_queued_move_notices_that_a_fallen_instance_no_longer_waits_for_its_cause() {
+    let part = "[Unit]\nPartOf=web@1.service\nX-FallsWith=web@1.service\n".to_owned();
+    let part = part + &service("bad", "");
+    agrees([
+        (start("b", ""), 0),
+        (start("db@2", ""), 2),
+        (apply("v1", "Global=true"), 2),
+        (start("a", ""), 1),
+        (Step::Want("db@3", Some(part), State::Launched), 2),
+        (apply("v1", ""), 1),
+        (Step::Drain("m2", true), 1),
+    ]);
+}

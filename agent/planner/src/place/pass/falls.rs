@@ -4,9 +4,9 @@
 use super::Pass;
 use crate::place::agenda::Topic;
 use crate::place::budget::{Change, Refusal};
-use crate::place::state::{Condition, Stop, template_or_self};
+use crate::place::state::{Stop, template_or_self};
 use fleet_model::moves::{Fall, Stay};
-use fleet_model::{MachineId, Reason, UnitName};
+use fleet_model::{MachineId, UnitName};
 use std::collections::{BTreeMap, BTreeSet};
 
 impl Pass<'_> {
@@ -57,12 +57,7 @@ impl Pass<'_> {
             let Some(condition) = self.state.fall_condition(name, fall) else {
                 return false;
             };
-            let dependency = match self.state.condition(&fall.machine, name) {
-                Condition::Failed(Reason::StoppedWith { dependency }) => Some(dependency),
-                _ => None,
-            };
-            let causes = [&fall.with, self.state.lead(&fall.with)];
-            let causes = causes.into_iter().chain(&dependency).map(template_or_self);
+            let causes = self.state.fall_causes(name, fall);
             self.awaited.extend(causes.map(Topic::Template));
             self.awaited.extend(condition.changes_at().map(Topic::Time));
             true

@@ -1,6 +1,6 @@
 //! What a planned stop takes down with it, and how such a copy is doing until it is ready again.
 
-use super::{Condition, Event, MachineState, State};
+use super::{Condition, Event, MachineState, State, template_or_self};
 use fleet_model::moves::{Fall, MoveState};
 use fleet_model::{MachineId, Reason, UnitName, Wiring};
 use std::collections::BTreeSet;
@@ -132,6 +132,16 @@ impl State {
             Condition::Failed(_) => goes_on.then_some(own),
             _ => (!own.is_good()).then_some(own),
         }
+    }
+
+    /// The templates of the other units on which [`State::fall_condition`] depends.
+    pub fn fall_causes(&self, name: &UnitName, fall: &Fall) -> impl Iterator<Item = UnitName> {
+        let dependency = match self.condition(&fall.machine, name) {
+            Condition::Failed(Reason::StoppedWith { dependency }) => Some(dependency),
+            _ => None,
+        };
+        let causes = [&fall.with, self.lead(&fall.with)].map(template_or_self);
+        (causes.into_iter()).chain(dependency.as_ref().map(template_or_self))
     }
 
     /// How the unit's update on this machine, or its stop for a move, is going.
