@@ -219,6 +219,9 @@ impl Stay {
                 "end the hold with `fleetctl accept-store {}`",
                 machine.short()
             ),
+            Self::Nowhere {
+                reason: Reason::Shadowed { .. },
+            } => "remove that file and run `systemctl daemon-reload`".into(),
             _ => "make another machine suit the unit, or unload it".into(),
         };
         format!(

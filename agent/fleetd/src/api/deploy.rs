@@ -1,10 +1,11 @@
 //! `/apply`, `/scale` and `/rollback`.
 
-use super::change;
 use super::context::Api;
+use super::{change, running};
 use crate::http::access::Caller;
 use crate::http::query::Query;
 use crate::http::reply::{self, Response, Result};
+use fleet_model::Warning;
 use fleet_model::deploy::{Apply, Rollback, Scale};
 use fleet_planner::deploy::{self, Request};
 use fleet_protocol::command::{self, Context, Planned};
@@ -38,7 +39,11 @@ fn carry_out(api: &Api, caller: &Caller, request: &Request) -> Result<Response> 
     let ranges = command::deploy_ranges(request);
     let Planned { mut report, units } =
         change::commit(&*api.shared.store, ranges, |context, view| {
-            command::deploy(context, view, request)
+            let (txn, mut planned) = command::deploy(context, view, request)?;
+            let destroyed = planned.units.iter().filter(|(_, unit)| unit.is_none());
+            let hidden = running::hidden(&*api.shared.store, destroyed.map(|it| it.0).collect())?;
+            Warning::gather(&mut planned.report.warnings, hidden);
+            Ok((txn, planned))
         })?;
     if request.dry_run {
         deploy::foresee(crate::preview::cluster(&api.shared)?, units, &mut report);

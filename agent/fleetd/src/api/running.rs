@@ -4,7 +4,7 @@ use super::view::{ReadView, View, under};
 use crate::schema::{self, Key, STATUS};
 use crate::store::{self, Store};
 use fleet_model::api::Verb;
-use fleet_model::{MachineId, Progress, Reason, Status, UnitName, Warning};
+use fleet_model::{MachineId, Progress, Reason, State, Status, UnitName, Warning};
 use fleet_planner::change::{Ask, Edit};
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -23,29 +23,38 @@ pub fn by_machine(
 
 /// Those of the units that the edits are about to `stop`.
 pub fn before_stop(store: &dyn Store, edits: &[Edit]) -> store::Result<BTreeSet<UnitName>> {
-    let running = by_machine(store, asked_to(edits, &[Verb::Stop]))?;
+    let stops = edits.iter().filter(|it| it.ask == Ask::Verb(Verb::Stop));
+    let running = by_machine(store, stops.map(|it| &it.name).collect())?;
     Ok(running.into_values().flatten().collect())
 }
 
-/// A warning for each copy that the edits will take away without a stop.
-pub fn hidden(store: &dyn Store, edits: &[Edit]) -> store::Result<Vec<Warning>> {
+/// The units that the edits take off their machines.
+pub fn leaving(edits: &[Edit]) -> BTreeSet<&UnitName> {
+    let leaves = |edit: &&Edit| {
+        use {State::Inactive, Verb::Destroy, Verb::Unload};
+        matches!(
+            edit.ask,
+            Ask::Verb(Unload | Destroy) | Ask::Put(Some(Inactive))
+        )
+    };
+    edits.iter().filter(leaves).map(|it| &it.name).collect()
+}
+
+/// A warning for each copy of these units that would be taken away without a stop.
+pub fn hidden(store: &dyn Store, leaving: BTreeSet<&UnitName>) -> store::Result<Vec<Warning>> {
     let warning = |(name, id, status): (UnitName, MachineId, Status)| {
         let Progress::Blocked(Reason::Shadowed { by }) = status.progress else {
             return None;
         };
+        let id = id.short();
         let message = format!(
             "{by} on machine {id} hides it, so fleet does not stop it; if it still runs there, use \
              `systemctl stop`"
         );
         Some(Warning::new(name, "hidden", &message))
     };
-    let leaving = statuses(store, asked_to(edits, &[Verb::Unload, Verb::Destroy]))?;
+    let leaving = statuses(store, leaving)?;
     Ok(leaving.into_iter().filter_map(warning).collect())
-}
-
-fn asked_to<'a>(edits: &'a [Edit], verbs: &[Verb]) -> BTreeSet<&'a UnitName> {
-    let asked = |edit: &&Edit| verbs.iter().any(|verb| edit.ask == Ask::Verb(*verb));
-    edits.iter().filter(asked).map(|it| &it.name).collect()
 }
 
 fn statuses(

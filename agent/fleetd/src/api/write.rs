@@ -29,12 +29,16 @@ pub fn put(api: &Api, caller: &Caller, edit: Edit, old_client: bool) -> Result<R
             status = StatusCode::CREATED;
         }
     }
-    // fleet 1.0's answer has no body.
+    Ok(without_body(status, &warnings))
+}
+
+/// fleet 1.0's answers have no body.
+fn without_body(status: StatusCode, warnings: &[Warning]) -> Response {
     let mut response = reply::empty(status);
     for warning in warnings.iter().take(WARNING_HEADERS) {
         reply::warn(&mut response, &warning.to_string());
     }
-    Ok(response)
+    response
 }
 
 pub fn delete(api: &Api, caller: &Caller, name: &str) -> Result<Response> {
@@ -43,12 +47,9 @@ pub fn delete(api: &Api, caller: &Caller, name: &str) -> Result<Response> {
         ask: Ask::Verb(Verb::Destroy),
         text: None,
     };
-    match store(api, caller, &[edit])?
-        .receipts
-        .pop()
-        .and_then(|r| r.previous)
-    {
-        Some(_) => Ok(reply::empty(StatusCode::NO_CONTENT)),
+    let Accepted { receipts, warnings } = store(api, caller, &[edit])?;
+    match receipts.last().and_then(|it| it.previous) {
+        Some(_) => Ok(without_body(StatusCode::NO_CONTENT, &warnings)),
         None => Err(read::no_such_unit()),
     }
 }
@@ -56,19 +57,20 @@ pub fn delete(api: &Api, caller: &Caller, name: &str) -> Result<Response> {
 pub fn batch(api: &Api, caller: &Caller, edits: &[Edit]) -> Result<Response> {
     let unreached = parts::unreached(&*api.shared.store, edits)?;
     let running = running::before_stop(&*api.shared.store, edits)?;
-    let hidden = running::hidden(&*api.shared.store, edits)?;
     let mut accepted = store(api, caller, edits)?;
     for receipt in accepted.receipts.iter_mut().filter(|it| it.goal.stop) {
         receipt.was_running = running.contains(&receipt.goal.name);
     }
-    Warning::gather(&mut accepted.warnings, unreached.into_iter().chain(hidden));
+    Warning::gather(&mut accepted.warnings, unreached);
     Ok(reply::json(&accepted))
 }
 
 fn store(api: &Api, caller: &Caller, edits: &[Edit]) -> Result<Accepted> {
+    let hidden = running::hidden(&*api.shared.store, running::leaving(edits))?;
     let (ranges, mut writes) = (command::change_ranges(edits), false);
     let stored = change::commit(&*api.shared.store, ranges, |context, view| {
-        let (txn, accepted) = command::change(context, view, edits)?;
+        let (txn, mut accepted) = command::change(context, view, edits)?;
+        Warning::gather(&mut accepted.warnings, hidden.iter().cloned());
         writes = !txn.ops.is_empty();
         Ok((txn, accepted))
     });

@@ -327,7 +327,14 @@ fn owed_start(case: &Case, files: &Files, ledger: &Ledger, since: Time) -> Next 
         Some((_, false)) => Next::working(Step::Loading),
         None if case.local.exchanged && case.links.is_making_room() => Next::working(Step::Loading),
         None if ledger.deferring || triggers::awaits_trigger(case) => Next::working(Step::Loading),
-        None if !case.seen.is_up() && triggers::awaits_its_unit(case) => Next::AwaitItsUnit,
+        None if !case.seen.is_up() && triggers::awaits_its_unit(case) => {
+            let is_hidden =
+                |it: &&UnitName| case.node.units.get(*it).is_some_and(|it| !it.is_ours());
+            match files.unit_in_its_way().filter(is_hidden).cloned() {
+                Some(member) => Next::blocked(Reason::MemberNotLoaded { member }),
+                None => Next::AwaitItsUnit,
+            }
+        }
         None => Next::Start {
             reset: !memo.written && case.local.trouble.is_none() || case.seen.has_failed(),
         },
@@ -376,10 +383,11 @@ fn starting(case: &Case, files: &Files, ledger: &Ledger, since: Time) -> Next {
             Next::working(Step::Starting)
         }
         None | Some("done" | "skipped") => {
-            let over = memo.proven || case.now >= since + LONGEST_PROBATION;
+            let limit = since.max(memo.job_ended_at) + LONGEST_PROBATION;
+            let over = memo.proven || case.now >= limit;
             // A service that stays busy is looked at less and less often.
             let pause = PROBATION * (memo.probes + 1);
-            let due = (memo.quiet_since + pause).min(since + LONGEST_PROBATION);
+            let due = (memo.quiet_since + pause).min(limit);
             if !files.wiring.is_daemon
                 || case.seen.failure.is_some()
                 || !case.seen.is_busy()

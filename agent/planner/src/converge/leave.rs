@@ -54,7 +54,10 @@ impl Leaving<'_, '_> {
     /// already run elsewhere, and waits for nothing.
     fn prepare(&self) -> Option<Next> {
         let Self { case, ledger, .. } = self;
-        if let Some(reason) = case.runs_hidden().filter(|_| self.change == Change::Move) {
+        // Another machine would get the unit, even if a stop has overtaken the move.
+        let cause = (case.local.assignment.as_ref()).and_then(|(it, _)| it.withdrawn.as_ref());
+        let is_move = cause.is_some_and(Cause::lets_jobs_finish);
+        if let Some(reason) = case.runs_hidden().filter(|_| is_move) {
             return Some(Next::blocked(reason));
         }
         if case.local.assignment.is_none() || !case.local.is_ours() {

@@ -403,6 +403,7 @@ fn loading(local: &Local) -> Loading {
         let refused = !local.is_here() && admission(files, seen, source).is_err();
         return if refused { Loading::Stuck } else { unfinished };
     };
+    // It was loaded, and now runs while another file hides it. Its stop or update may never come.
     if !local.is_ours() && seen.is_busy() && !ledger.closed && ledger.extras.is_some() {
         return Loading::Stuck;
     }

@@ -50,6 +50,7 @@ pub(super) struct Memo {
     /// The job that the agent asked for, or found under way.
     pub job: Option<u32>,
     pub job_result: Option<String>,
+    pub job_ended_at: Time,
     pub quiet_since: Time,
     pub proven: bool,
     /// How often this start has been probed.
@@ -339,7 +340,7 @@ impl Local {
         if self.memo.job != Some(id) {
             return;
         }
-        self.memo.quiet_since = now;
+        (self.memo.job_ended_at, self.memo.quiet_since) = (now, now);
         let starting = matches!(self.run(), Some(Run::Owed { .. } | Run::Starting { .. }));
         match result.as_str() {
             "dependency" if starting => self.failed(Task::Start, Reason::DependencyFailed, now),

@@ -61,6 +61,10 @@ pub(super) fn judge(local: &Local, progress: &Progress, node: &Node, now: Time) 
         {
             Readiness::Unknown
         }
+        // What runs may be ours, and serve.
+        (Progress::Blocked(Reason::Shadowed { .. }), Some(copy)) if copy.seen.is_busy() => {
+            Readiness::Unknown
+        }
         (Progress::Blocked(reason), _) => Readiness::of_blocked(reason),
         (Progress::Working(Step::Stopping | Step::Removing), _) => Readiness::Leaving,
         (_, Some(copy)) if copy.must_stop() && copy.seen.is_busy() => Readiness::Leaving,

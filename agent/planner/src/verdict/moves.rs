@@ -4,9 +4,8 @@ use super::jobs::Jobs;
 use super::obstacles::Obstacles;
 use fleet_model::api::Explained;
 use fleet_model::moves::{Follow, News, Origin, Stage, Stay};
-use fleet_model::readiness::Readiness;
 use fleet_model::{
-    Assignment, Hold, HoldStage, MachineId, Parting, Plan, Progress, Reason, Status, UnitName,
+    Assignment, Hold, HoldStage, MachineId, Parting, Plan, Reason, Status, UnitName,
 };
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -20,8 +19,6 @@ pub struct Moves {
     unsaid: BTreeSet<Origin>,
     is_rebalancing: bool,
     jobs: Jobs,
-    /// The leaving copies that their machines cannot stop, because other files hide them.
-    hidden: BTreeMap<Origin, Reason>,
     /// The units that the engine has looked at, and that wait for their turn.
     queued: BTreeSet<UnitName>,
     /// The machine of the job that follows the moves, if one does.
@@ -75,13 +72,6 @@ impl Moves {
     }
 
     pub fn set_status(&mut self, copy: Origin, status: Option<&Status>) {
-        let leaving = status.filter(|it| it.readiness == Some(Readiness::Leaving));
-        match leaving.map(|it| &it.progress) {
-            Some(Progress::Blocked(reason @ Reason::Shadowed { .. })) => {
-                self.hidden.insert(copy.clone(), reason.clone())
-            }
-            _ => self.hidden.remove(&copy),
-        };
         let is_waiting = status.is_some_and(Status::awaits_job);
         if self.jobs.set_waiting(copy.clone(), is_waiting) {
             self.unsaid.insert(copy);
@@ -201,26 +191,26 @@ impl Moves {
 
     /// Ends the moves that are left if none of them can go on, and says whether it did.
     fn give_up(&mut self, obstacles: &Obstacles) -> bool {
-        let hidden = self.hidden.clone();
-        let obstacle = |origin: &Origin, stage: &Stage| {
+        let obstacle = |from: &MachineId, stage: &Stage| {
             let machine = match stage {
                 Stage::Starting { to } => to,
-                _ => &origin.from,
+                _ => from,
             };
-            let hidden = hidden.get(origin).filter(|_| *stage == Stage::Stopping);
             let unfit = obstacles
                 .stalls_jobs(machine)
                 .filter(|_| obstacles.trouble_lasts);
-            obstacles.store_full().or(unfit.or(hidden).cloned())
+            obstacles.store_full().or(unfit.cloned())
         };
         let (mut is_blocked, mut is_moving) = (false, false);
-        for (name, stages) in &self.stages {
-            for (from, stage) in stages.iter().filter(|(_, it)| it.is_transient()) {
-                let (name, from) = (name.clone(), from.clone());
-                match obstacle(&Origin { name, from }, stage) {
-                    Some(_) => is_blocked = true,
-                    None => is_moving |= *stage != Stage::Waiting,
-                }
+        for (from, stage) in self
+            .stages
+            .values()
+            .flatten()
+            .filter(|(_, it)| it.is_transient())
+        {
+            match obstacle(from, stage) {
+                Some(_) => is_blocked = true,
+                None => is_moving |= *stage != Stage::Waiting,
             }
         }
         if !is_blocked || is_moving {
@@ -228,7 +218,7 @@ impl Moves {
         }
         self.replace_stages(|origin, stage| {
             let stage = Some(stage).filter(|stage| stage.is_transient())?;
-            Some(match obstacle(origin, stage) {
+            Some(match obstacle(&origin.from, stage) {
                 Some(reason) => ended(origin, stage, reason),
                 None => Stage::stays(Stay::Queued),
             })

@@ -9,6 +9,7 @@ scenarios![
     #[main]
     a_start_fails_if_the_program_works_and_then_fails,
     a_start_fails_however_long_the_cleaning_up_takes,
+    a_start_fails_however_long_the_preparing_takes,
 ];
 
 fn the_command_that_failed_is_the_cause(lab: &Lab) {
@@ -58,4 +59,12 @@ fn a_start_fails_however_long_the_cleaning_up_takes(lab: &Lab) {
         host.fails("fleetctl start web").says("status 3");
         host.run("fleetctl destroy web");
     }
+}
+
+fn a_start_fails_however_long_the_preparing_takes(lab: &Lab) {
+    let host = awake_host(lab);
+    let work = "i=0; while [ $$i -lt 100000 ]; do i=$$((i+1)); done; exit 3";
+    let unit = format!("[Service]\nExecStartPre=/bin/sleep 2.5\nExecStart=/bin/sh -c '{work}'\n");
+    host.put("web.service", unit);
+    host.fails("fleetctl start web").says("status 3");
 }

@@ -1,7 +1,7 @@
 //! The machine's own units win, and fleet never touches them.
 
 use super::{Machine, SLEEPER, awake_host, careful};
-use fleet_lab::{Lab, scenarios, wait_eq, wait_until};
+use fleet_lab::{Host, Lab, scenarios, wait_eq, wait_until};
 
 scenarios![
     #[main]
@@ -9,6 +9,8 @@ scenarios![
     shadowing_from_etc_is_reported,
     what_is_asked_of_a_hidden_unit_happens_once_it_shows_again,
     a_hidden_unit_that_runs_is_not_moved,
+    a_hidden_instance_holds_a_rollout_up_and_is_not_blamed,
+    a_socket_says_that_its_hidden_service_is_in_its_way,
 ];
 
 fn a_name_of_the_machines_own_is_refused(lab: &Lab) {
@@ -71,6 +73,13 @@ fn shadowing_from_etc_is_reported(lab: &Lab) {
     assert_eq!(host.invocation_id("web.service"), run);
 }
 
+fn hide(host: &Host, unit: &str) {
+    host.run(format!("systemctl mask {unit}"));
+    wait_until("it is hidden", || {
+        host.listed(unit, "reason").contains("hides")
+    });
+}
+
 fn what_is_asked_of_a_hidden_unit_happens_once_it_shows_again(lab: &Lab) {
     let host = awake_host(lab);
     let user = format!("[Unit]\nRequires=web.service\n{SLEEPER}");
@@ -88,10 +97,7 @@ fn what_is_asked_of_a_hidden_unit_happens_once_it_shows_again(lab: &Lab) {
         ("restart web", "first-2 second-2 last-2 start-2", "active"),
         ("stop web", "first-2 second-2 last-2", "inactive"),
     ] {
-        host.run("systemctl mask web");
-        wait_until("it is hidden", || {
-            host.listed("web.service", "reason").contains("hides")
-        });
+        hide(&host, "web.service");
         host.fails(format!("fleetctl {command}"))
             .says("hides fleet's unit");
         assert_eq!(host.diary("web"), diary);
@@ -111,23 +117,66 @@ fn what_is_asked_of_a_hidden_unit_happens_once_it_shows_again(lab: &Lab) {
 fn a_hidden_unit_that_runs_is_not_moved(lab: &Lab) {
     let cluster = lab.cluster_with(&lab.etcd(), 2, |_| String::new());
     let hosts = &cluster.hosts;
+    let side = format!("{SLEEPER}[X-Fleet]\nMachineOf=web.service\n");
+    hosts[0].put("web.service", SLEEPER);
     hosts[0]
-        .put("web.service", SLEEPER)
-        .run("fleetctl start web");
+        .put("side.service", side)
+        .run("fleetctl start web side");
     let home = usize::from(hosts[1].is_active("web.service"));
     let (home, other) = (&hosts[home], &hosts[1 - home]);
-    home.run("systemctl mask web");
-    wait_until("it is hidden", || {
-        home.listed("web.service", "reason").contains("hides")
-    });
+    hide(home, "web.service");
 
-    // The second finds the move under way.
+    // The second finds the drain under way.
     for _ in 0..2 {
         home.fails("fleetctl drain $(cat /etc/machine-id)")
             .says("hides fleet's unit");
     }
-    assert!(home.is_active("web.service") && !other.is_active("web.service"));
+    for unit in ["web.service", "side.service"] {
+        assert!(home.is_active(unit) && !other.is_active(unit), "{unit}");
+    }
+    home.fails("fleetctl stop web").says("hides fleet's unit");
+    home.fails("fleetctl start web").says("hides fleet's unit");
+    assert!(!other.is_loaded("web.service"));
+
     home.run("systemctl unmask web");
     other.wait_active("web.service");
+    other.wait_active("side.service");
     assert!(!home.is_active("web.service"));
+}
+
+fn a_hidden_instance_holds_a_rollout_up_and_is_not_blamed(lab: &Lab) {
+    let host = awake_host(lab);
+    let web =
+        |version| format!("{SLEEPER}Environment=V={version}\n[X-Fleet]\nInstances=2\nReadySec=0\n");
+    host.put("app/web@.service", web(1))
+        .run("fleetctl apply app");
+    hide(&host, "web@1.service");
+    host.put("app/web@.service", web(2));
+    host.fails("fleetctl apply app").says("hides fleet's unit");
+
+    host.run("systemctl unmask web@1");
+    for unit in ["web@1.service", "web@2.service"] {
+        wait_eq(unit, "V=2".to_owned(), || {
+            host.property(unit, "Environment")
+        });
+    }
+    host.run("fleetctl apply app");
+
+    hide(&host, "web@2.service");
+    host.run("fleetctl scale web@ 1")
+        .says("fleet does not stop it");
+}
+
+fn a_socket_says_that_its_hidden_service_is_in_its_way(lab: &Lab) {
+    let host = awake_host(lab);
+    host.put("web.socket", "[Socket]\nListenStream=8080\n");
+    host.put("web.service", SLEEPER);
+    host.run("fleetctl start web.socket web.service");
+    hide(&host, "web.service");
+    host.fails("fleetctl restart web.socket")
+        .says("it starts only with web.service");
+
+    host.run("systemctl unmask web");
+    host.wait_active("web.socket");
+    host.wait_active("web.service");
 }

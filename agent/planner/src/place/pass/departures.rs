@@ -208,7 +208,11 @@ impl Pass<'_> {
                 return Err(Stay::Paused { unit });
             }
         }
-        self.bar_to_moving(names, group).map_or(Ok(()), nowhere)?;
+        // The rest of its group would be down for as long as one member cannot be stopped.
+        let mut reports = names.iter().flat_map(|it| self.state.last_report(from, it));
+        let refusal = reports.find_map(|it| it.stop_refusal().cloned());
+        let bar = refusal.or_else(|| self.bar_to_moving(names, group));
+        bar.map_or(Ok(()), nowhere)?;
         if motive == Motive::Failures {
             return Ok(());
         }

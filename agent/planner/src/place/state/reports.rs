@@ -73,10 +73,12 @@ impl Said {
         if let Progress::Blocked(
             reason @ (Reason::DiskTrouble { .. }
             | Reason::SystemdTrouble { .. }
-            | Reason::SetAside { .. }
-            | Reason::StopRefused { .. }),
+            | Reason::SetAside { .. }),
         ) = &status.progress
         {
+            return Self::Hindered(Box::new(reason.clone()));
+        }
+        if let Some(reason) = stop_refusal(status) {
             return Self::Hindered(Box::new(reason.clone()));
         }
         match status.readiness(unit) {
@@ -88,6 +90,21 @@ impl Said {
             Readiness::Unhealthy(reason) => Self::Failed(Box::new(reason)),
             Readiness::Unknown | Readiness::Other(_) => Self::Unknown,
         }
+    }
+}
+
+/// Why the machine does not stop the copy. A hidden one that does not run is unhealthy, and can go.
+fn stop_refusal(status: &Status) -> Option<&Reason> {
+    match &status.progress {
+        Progress::Blocked(reason @ Reason::StopRefused { .. }) => Some(reason),
+        Progress::Blocked(reason @ Reason::Shadowed { .. }) => {
+            let runs = matches!(
+                status.readiness,
+                Some(Readiness::Unknown | Readiness::Leaving)
+            );
+            runs.then_some(reason)
+        }
+        _ => None,
     }
 }
 
@@ -135,22 +152,21 @@ impl Report {
         }
     }
 
-    /// Whether the copy has stayed up for its `ReadySec=`, at the first attempt.
+    /// Whether the copy has proved itself at the first attempt. Only a machine that counts
+    /// `ReadySec=` can say so.
     pub fn is_steady(&self) -> bool {
-        self.counts_ready_time && self.restarts == 0 && self.says_ready()
+        let is_done = self.reading == Reading::Read(Said::Done);
+        self.counts_ready_time && self.restarts == 0 && (is_done || self.says_ready())
     }
 
-    /// Why systemd does not stop the copy, if it has refused to.
+    /// Why the machine does not stop the copy, if it has refused to or would.
     pub fn stop_refusal(&self) -> Option<&Reason> {
-        let reason = match &self.reading {
-            Reading::Read(Said::Hindered(reason)) => &**reason,
-            Reading::Unread(status) => match &status.progress {
-                Progress::Blocked(reason) => reason,
-                _ => return None,
-            },
-            Reading::Read(_) => return None,
-        };
-        matches!(reason, Reason::StopRefused { .. }).then_some(reason)
+        match &self.reading {
+            Reading::Read(Said::Hindered(reason)) => Some(&**reason)
+                .filter(|it| matches!(it, Reason::StopRefused { .. } | Reason::Shadowed { .. })),
+            Reading::Unread(status) => stop_refusal(status),
+            Reading::Read(_) => None,
+        }
     }
 
     /// `None` while the machine is at work on the copy.
