@@ -97,7 +97,7 @@ pub(super) fn holds_up<'a>(case: &Case<'a>) -> Option<&'a UnitName> {
     let Case {
         name, local, links, ..
     } = *case;
-    let may_run_again = kind(name, local, links) == Kind::Job && links.is_triggered(name);
+    let may_run_again = links.is_triggered(name) && kind(name, local, links) == Kind::Job;
     may_run_again.then(|| links.about_to_fall_with(name))?
 }
 

@@ -209,12 +209,9 @@ fn stop(case: &Case, assignment: &Assignment, ledger: &Ledger) -> Option<Next> {
 /// Brings the snapshot, the gate and systemd's copy up to date.
 fn load(case: &Case, files: &Files, ledger: &Ledger) -> Option<Next> {
     let memo = &case.local.memo;
-    if case
-        .local
-        .held
-        .as_ref()
-        .is_none_or(|held| held.entry != files.entry)
-    {
+    // At rest both are the same files, and this is asked of every unit in every round.
+    let is_saved = |held: &Files| std::ptr::eq(held, files) || held.entry == files.entry;
+    if !case.local.held.as_deref().is_some_and(is_saved) {
         return Some(Next::Save(Some(files.entry.clone())));
     }
     if case.node.confirmed && !ledger.confirmed {

@@ -407,5 +407,5 @@ impl Node {
 
 /// Whether it is a service that is ordered after the agent, unless it is early.
 fn may_be_ordered(name: &UnitName, local: &Local) -> bool {
-    name.kind() == "service" && local.wanted().is_some_and(|(it, _)| needs_confirming(it))
+    local.wanted().is_some_and(|(it, _)| needs_confirming(it)) && name.kind() == "service"
 }

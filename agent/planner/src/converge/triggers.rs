@@ -134,10 +134,10 @@ fn first_triggers<'a>(case: &Case<'a>) -> impl Iterator<Item = (&'a Local, Next)
     let starts_first =
         |local: &Local| (local.nature()).is_some_and(|it| it.row().add == Add::StartBeforeItsUnit);
     // Sockets that name each other would otherwise ask about each other for ever.
-    let may_wait = !starts_first(case.local) && !case.name.is_template();
-    let (node, links, now) = (case.node, case.links, case.now);
+    let (name, local, node, links, now) = (case.name, case.local, case.node, case.links, case.now);
+    let may_wait = move || !starts_first(local) && !name.is_template();
     triggers(case)
-        .filter(move |(_, local)| may_wait && starts_first(local))
+        .filter(move |(_, local)| may_wait() && starts_first(local))
         .filter(|(_, local)| local.wanted().is_some_and(|(it, _)| launched(it)))
         .map(move |(name, local)| (local, unit::next(name, local, node, links, now)))
 }
