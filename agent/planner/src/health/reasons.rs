@@ -1,6 +1,7 @@
 //! Small judgements that the lists, the waits and `health` must make alike.
 
-use fleet_model::{MachineId, Plan, Reason, Rules, State, Unit, UnitName};
+use fleet_model::readiness::Readiness;
+use fleet_model::{MachineId, Plan, Progress, Reason, Rules, State, Status, Unit, UnitName};
 
 pub fn is_global(name: &UnitName, unit: &Unit) -> bool {
     Rules::of(name, &unit.file()).global
@@ -25,10 +26,18 @@ pub fn wants_copy(name: &UnitName, unit: &Unit, plan: &Plan, on: &MachineId) -> 
         || (unit.desired != State::Inactive && (!is_elsewhere || is_global(name, unit)))
 }
 
-/// Whether a copy that is blocked for this reason cannot leave its machine.
-pub fn prevents_stop(reason: &Reason) -> bool {
-    matches!(
-        reason,
-        Reason::StopRefused { .. } | Reason::DiskTrouble { .. } | Reason::SystemdTrouble { .. }
-    )
+/// Why a withdrawn copy cannot leave its machine, if its status says so.
+pub fn prevents_stop(status: &Status) -> Option<&Reason> {
+    let Progress::Blocked(reason) = &status.progress else {
+        return None;
+    };
+    let prevents = match reason {
+        Reason::StopRefused { .. } | Reason::DiskTrouble { .. } | Reason::SystemdTrouble { .. } => {
+            true
+        }
+        // Only a move waits for a hidden unit, and only while that runs.
+        Reason::Shadowed { .. } => status.readiness == Some(Readiness::Leaving),
+        _ => false,
+    };
+    prevents.then_some(reason)
 }

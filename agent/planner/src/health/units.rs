@@ -187,8 +187,8 @@ fn of_postponed_start(
 }
 
 fn of_leaving_copy(name: &UnitName, cause: &Cause, status: Option<&Status>) -> Finding {
-    match status.map(|status| &status.progress) {
-        Some(Progress::Blocked(reason)) if prevents_stop(reason) => Finding::new(
+    match status.and_then(prevents_stop) {
+        Some(reason) => Finding::new(
             Kind::Failed,
             format!("{cause}, but {reason}"),
             reason.advice(name),

@@ -174,9 +174,14 @@ impl Case<'_> {
         let is_stopped_at_home = self.goal.stop && plan.machines.is_empty();
         if let Some(reason) = plan.pending.as_ref().filter(|_| !is_stopped_at_home) {
             let verdict = match reason {
-                Reason::AwaitingStop { machine, .. } if self.awaits_job(machine) => {
-                    self.awaiting_job(machine)
-                }
+                Reason::AwaitingStop { machine, .. } => match self.prevented_stop(machine) {
+                    // A machine's own trouble may pass, which is for `unless_stuck` to judge.
+                    Some(cause @ (Reason::StopRefused { .. } | Reason::Shadowed { .. })) => {
+                        self.because(cause, Some(machine))
+                    }
+                    _ if self.awaits_job(machine) => self.awaiting_job(machine),
+                    _ => self.because(reason, None),
+                },
                 _ => self.because(reason, None),
             };
             return match verdict {
@@ -285,12 +290,17 @@ impl Case<'_> {
         let verdict = match status.map(|status| &status.progress) {
             Some(Progress::Working(_)) if self.awaits_job(id) => self.awaiting_job(id),
             Some(Progress::Working(step)) => waiting(Some(*step)),
-            Some(Progress::Blocked(reason)) if prevents_stop(reason) => {
-                self.because(reason, Some(id))
-            }
-            _ => waiting(None),
+            _ => (self.prevented_stop(id)).map_or(waiting(None), |it| self.because(it, Some(id))),
         };
         self.unless_stuck(id, verdict)
+    }
+
+    fn prevented_stop(&self, id: &MachineId) -> Option<&Reason> {
+        let status = self.facts.statuses.get(id).filter(|it| it.hash.is_some())?;
+        let reason = prevents_stop(status).filter(|_| self.is_present(id))?;
+        // An unload or a destroy is about to end a move's wait for a hidden unit.
+        let is_wanted = self.goal.state.is_some_and(|it| it != State::Inactive);
+        (is_wanted || !matches!(reason, Reason::Shadowed { .. })).then_some(reason)
     }
 
     /// The same verdict, unless it waits for a machine that will not answer without help.

@@ -9,6 +9,7 @@ scenarios![
     shadowing_from_etc_is_reported,
     what_is_asked_of_a_hidden_unit_happens_once_it_shows_again,
     a_hidden_unit_that_runs_is_not_moved,
+    a_stop_does_not_hand_on_a_job_that_was_hidden_in_mid_move,
     a_hidden_instance_holds_a_rollout_up_and_is_not_blamed,
     a_socket_says_that_its_hidden_service_is_in_its_way,
 ];
@@ -142,6 +143,39 @@ fn a_hidden_unit_that_runs_is_not_moved(lab: &Lab) {
     other.wait_active("web.service");
     other.wait_active("side.service");
     assert!(!home.is_active("web.service"));
+}
+
+fn a_stop_does_not_hand_on_a_job_that_was_hidden_in_mid_move(lab: &Lab) {
+    let cluster = lab.cluster_with(&lab.etcd(), 2, |_| String::new());
+    let hosts = &cluster.hosts;
+    let job = "[Service]\nType=oneshot\nExecStart=/bin/sleep infinity\n";
+    hosts[0]
+        .put("job.service", job)
+        .run("fleetctl start --no-block job");
+    let runs = |host: &Host| host.property("job.service", "ActiveState") == "activating";
+    wait_until("it runs", || hosts.iter().any(runs));
+    let home = usize::from(runs(&hosts[1]));
+    let (home, other) = (&hosts[home], &hosts[1 - home]);
+    home.run("fleetctl drain --no-block $(cat /etc/machine-id)");
+    wait_until("the move waits for it", || {
+        home.out("fleetctl explain job").contains("finish")
+    });
+    home.run("systemctl mask job");
+    wait_until("it is hidden", || {
+        home.out("fleetctl explain job").contains("hides")
+    });
+
+    for command in [
+        "fleetctl restart job",
+        "fleetctl stop job",
+        "fleetctl health",
+    ] {
+        home.fails(command).says("hides fleet's unit");
+    }
+    assert!(runs(home) && !other.is_loaded("job.service"));
+    home.run("systemctl unmask job");
+    wait_until("it has moved", || other.is_loaded("job.service"));
+    assert!(!runs(home) && !runs(other));
 }
 
 fn a_hidden_instance_holds_a_rollout_up_and_is_not_blamed(lab: &Lab) {
