@@ -363,6 +363,9 @@ impl Driver {
                 unfit: news.unfit.clone(),
             });
             self.reported = Some(news);
+        } else {
+            // Nothing was written, so the next news need not wait.
+            self.reported_at = self.reported_at.saturating_sub(REPORT_AT_MOST_EVERY);
         }
     }
 

@@ -12,7 +12,9 @@ use std::time::Duration;
 
 /// The start job of a plain daemon ends before its program has run at all. The start counts once
 /// the unit has been quiet for this long and all its threads wait for something.
-const PROBATION: Duration = Duration::from_millis(25);
+const PROBATION: Duration = Duration::from_millis(10);
+/// A service that stays busy is looked at less and less often, by this much each time.
+const PROBATION_STEP: Duration = Duration::from_millis(25);
 /// A service that never waits is simply busy.
 const LONGEST_PROBATION: Duration = Duration::from_secs(2);
 
@@ -382,8 +384,7 @@ fn starting(case: &Case, files: &Files, ledger: &Ledger, since: Time) -> Next {
         None | Some("done" | "skipped") => {
             let limit = since.max(memo.job_ended_at) + LONGEST_PROBATION;
             let over = memo.proven || case.now >= limit;
-            // A service that stays busy is looked at less and less often.
-            let pause = PROBATION * (memo.probes + 1);
+            let pause = PROBATION + PROBATION_STEP * memo.probes;
             let due = (memo.quiet_since + pause).min(limit);
             if !files.wiring.is_daemon
                 || case.seen.failure.is_some()
