@@ -119,6 +119,7 @@ pub fn is_own_failure(reason: &Reason) -> bool {
             | Reason::DiskTrouble { .. }
             | Reason::SystemdTrouble { .. }
             | Reason::StopRefused { .. }
+            | Reason::Shadowed { .. }
     )
 }
 

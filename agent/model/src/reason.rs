@@ -114,6 +114,9 @@ pub enum Reason {
 }
 
 impl Reason {
+    /// What has taken a name, if a unit runs under it whose file is gone.
+    pub const WITH_NO_FILE: &str = "active, with no file";
+
     /// Whether it passes without anyone's help, so that a command should go on waiting.
     pub fn is_transient(&self) -> bool {
         match self {
@@ -199,6 +202,10 @@ impl Reason {
                  machine is gone for good, run `fleetctl forget-machine {0}`, and the unit starts \
                  elsewhere without its data",
                 machine.short()
+            ),
+            Self::NameTaken { by } if by == Self::WITH_NO_FILE => format!(
+                "if an earlier copy was left running, end it there with `systemctl stop {unit}`; \
+                 otherwise give the fleet unit another name"
             ),
             Self::NameTaken { .. } => {
                 "give the fleet unit another name, or remove the machine's own unit and run \

@@ -173,10 +173,11 @@ fn report(stages: BTreeMap<Origin, Stage>, names: &Names) -> Outcome {
                     .machine
                     .map(|id| format!(" on {}", names.of(&id)))
                     .unwrap_or_default();
-                out::note(format_args!(
-                    "Unit {name} left {from}, and is not ready{on}: {}",
-                    why.message
-                ));
+                let what = match why.reason {
+                    Reason::Shadowed { .. } if on.is_empty() => format!("could not leave {from}"),
+                    _ => format!("left {from}, and is not ready{on}"),
+                };
+                out::note(format_args!("Unit {name} {what}: {}", why.message));
                 out::note(format_args!("What to do: {}", why.advice));
             }
             Stage::Waiting | Stage::Stopping => {

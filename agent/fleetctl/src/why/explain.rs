@@ -207,8 +207,10 @@ fn copy(unit: &Explanation, copy: &Copy) {
         ActiveState::Failed => Tone::Bad,
         _ => Tone::Warning,
     };
+    let is_hidden = (copy.why.iter()).any(|why| matches!(why.reason, Reason::Shadowed { .. }));
     match copy.active_state.as_str() {
         _ if !copy.present => field("State", Tone::Bad, "unknown, since the machine is absent"),
+        "" if is_hidden => field("State", tone, "unknown: it may run while it is hidden"),
         "" => field("State", tone, format_args!("not loaded{doing}")),
         active => field(
             "State",

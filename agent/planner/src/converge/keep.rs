@@ -247,7 +247,12 @@ fn start(case: &Case, assignment: &Assignment, files: &Files, ledger: &Ledger) -
     let owed = Run::Owed { since: case.now };
     if ledger.start != assignment.unit.start {
         // Starting an active unit would run its finished dependencies again.
-        let run = if case.seen.is_up() { Run::Rest } else { owed };
+        let run = match ledger.run {
+            _ if !case.seen.is_up() => owed,
+            // It has yet to pass its probation.
+            Run::Starting { since } => Run::Starting { since },
+            _ => Run::Rest,
+        };
         return Next::record(Ledger {
             start: assignment.unit.start,
             ..ledger.with(run)

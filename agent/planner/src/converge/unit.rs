@@ -274,7 +274,7 @@ pub(super) fn admission(files: &Files, seen: &Seen, source: &Source) -> Result<(
     let taken = |by: &str| Err(Reason::NameTaken { by: by.to_owned() });
     match &source.origin {
         Origin::Nobody if seen.is_busy() && !is_free_slice(&files.entry.name) => {
-            taken("active, with no file")
+            taken(Reason::WITH_NO_FILE)
         }
         Origin::Nobody | Origin::Ours => Ok(()),
         Origin::Legacy(hash) if *hash == files.text => Ok(()),

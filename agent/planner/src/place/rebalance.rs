@@ -102,6 +102,7 @@ impl Balance {
             copy.is_some_and(|it| it.is_live() && it.assignment.movable)
                 && state.wanted(name).is_some_and(|spec| !spec.rules.global)
                 && state.moving(name).is_none()
+                && (state.last_report(from, name)).is_none_or(|it| it.stop_refusal().is_none())
                 && !state.is_aside(name)
                 && !state.is_only_companion(name)
                 && state.aside_relative(name).is_none()

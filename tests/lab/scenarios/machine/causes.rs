@@ -10,6 +10,7 @@ scenarios![
     a_start_fails_if_the_program_works_and_then_fails,
     a_start_fails_however_long_the_cleaning_up_takes,
     a_start_fails_however_long_the_preparing_takes,
+    a_second_start_does_not_end_the_watch_for_a_quick_failure,
 ];
 
 fn the_command_that_failed_is_the_cause(lab: &Lab) {
@@ -67,4 +68,18 @@ fn a_start_fails_however_long_the_preparing_takes(lab: &Lab) {
     let unit = format!("[Service]\nExecStartPre=/bin/sleep 2.5\nExecStart=/bin/sh -c '{work}'\n");
     host.put("web.service", unit);
     host.fails("fleetctl start web").says("status 3");
+}
+
+fn a_second_start_does_not_end_the_watch_for_a_quick_failure(lab: &Lab) {
+    let host = awake_host(lab);
+    let work =
+        "end=$((${EPOCHREALTIME/./} + 800000)); until ((${EPOCHREALTIME/./} > end)); do :; done";
+    host.put_executable(
+        "/opt/program",
+        format!("#!/bin/bash\n>/run/began; {work}; exit 3\n"),
+    );
+    host.put("web.service", "[Service]\nExecStart=/opt/program\n");
+    let first = "fleetctl start --no-block web; until [ -e /run/began ]; do sleep 0.1; done";
+    host.fails(format!("{first}; fleetctl start web"))
+        .says("status 3");
 }

@@ -10,6 +10,7 @@ scenarios![
     what_is_asked_of_a_hidden_unit_happens_once_it_shows_again,
     a_hidden_unit_that_runs_is_not_moved,
     a_stop_does_not_hand_on_a_job_that_was_hidden_in_mid_move,
+    a_rebalance_moves_others_than_the_hidden,
     a_hidden_instance_holds_a_rollout_up_and_is_not_blamed,
     a_socket_says_that_its_hidden_service_is_in_its_way,
 ];
@@ -72,6 +73,10 @@ fn shadowing_from_etc_is_reported(lab: &Lab) {
         .says("fleet does not stop it");
     assert!(host.is_active("web.service"));
     assert_eq!(host.invocation_id("web.service"), run);
+
+    host.run("rm /etc/systemd/system/web.service; systemctl daemon-reload");
+    host.fails("fleetctl start web")
+        .says("systemctl stop web.service");
 }
 
 fn hide(host: &Host, unit: &str) {
@@ -176,6 +181,20 @@ fn a_stop_does_not_hand_on_a_job_that_was_hidden_in_mid_move(lab: &Lab) {
     home.run("systemctl unmask job");
     wait_until("it has moved", || other.is_loaded("job.service"));
     assert!(!runs(home) && !runs(other));
+}
+
+fn a_rebalance_moves_others_than_the_hidden(lab: &Lab) {
+    let cluster = lab.cluster_with(&lab.etcd(), 2, |_| String::new());
+    let (home, other) = (&cluster.hosts[0], &cluster.hosts[1]);
+    other.run("fleetctl drain $(cat /etc/machine-id)");
+    home.put("web@.service", format!("{SLEEPER}[X-Fleet]\nReadySec=0\n"));
+    home.run("fleetctl start web@1 web@2");
+    other.run("fleetctl undrain $(cat /etc/machine-id)");
+    hide(home, "web@1.service");
+    home.run("fleetctl explain web@1").says("it may run");
+
+    home.run("fleetctl rebalance");
+    assert!(home.is_active("web@1.service") && other.is_active("web@2.service"));
 }
 
 fn a_hidden_instance_holds_a_rollout_up_and_is_not_blamed(lab: &Lab) {
