@@ -37,7 +37,7 @@ pub struct DisruptionBudget {
 }
 
 /// Why a change must wait.
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub struct Refusal {
     /// What could end the wait.
     pub topics: Vec<Topic>,
@@ -90,6 +90,7 @@ impl DisruptionBudget {
         if self.unlimited {
             return Ok(());
         }
+        let mut refusal: Option<Refusal> = None;
         for (template, instances) in by_template(state, change) {
             let count = self.count(state, &template);
             let costs = |(instance, change): &(&Instance, &Vec<_>)| {
@@ -118,12 +119,15 @@ impl DisruptionBudget {
             let behind = stuck.clone().next().filter(|_| !fits(stuck.count()));
             let time = count.changes_at.map(Topic::Time);
             let templates = count.causes.iter().cloned().chain([template]);
-            return Err(Refusal {
-                behind: behind.map(|(_, blocked)| Box::new(blocked.clone())),
-                topics: templates.map(Topic::Template).chain(time).collect(),
-            });
+            // One budget may only call for a wait, while another needs someone's help.
+            let Refusal {
+                topics,
+                behind: first,
+            } = refusal.get_or_insert_default();
+            topics.extend(templates.map(Topic::Template).chain(time));
+            *first = first.take().or(behind.map(|(_, it)| Box::new(it.clone())));
         }
-        Ok(())
+        refusal.map_or(Ok(()), Err)
     }
 
     pub fn charge(&mut self, state: &State, change: &Change) {

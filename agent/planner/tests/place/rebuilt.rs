@@ -285,3 +285,15 @@ fn a_queued_move_notices_that_a_fallen_instance_no_longer_waits_for_its_cause() 
         (Step::Drain("m2", true), 1),
     ]);
 }
+
+#[test]
+fn an_instance_that_is_stuck_is_named_though_another_budget_only_calls_for_a_wait() {
+    agrees([
+        (start("db@1", "Failover=no"), 0),
+        (start("db@2", "MachineOf=db@*"), 0),
+        (apply("v1", "MachineOf=db@%i.service"), 0),
+        (Step::Break("m1", Fault::PowerCut), 2),
+        (apply("bad", ""), 7),
+        (start("a", ""), 21),
+    ]);
+}
