@@ -213,7 +213,15 @@ fn load(case: &Case, files: &Files, ledger: &Ledger) -> Option<Next> {
     let memo = &case.local.memo;
     // At rest both are the same files, and this is asked of every unit in every round.
     let is_saved = |held: &Files| std::ptr::eq(held, files) || held.entry == files.entry;
-    if !case.local.held.as_deref().is_some_and(is_saved) {
+    let held = case.local.held.as_deref();
+    if !held.is_some_and(is_saved) {
+        // A change is taken back, but a reload may already have given it to systemd.
+        if ledger.extras == Some(files.extras) && held.is_some_and(|it| it.extras != files.extras) {
+            return Some(Next::record(Ledger {
+                extras: None,
+                ..ledger.clone()
+            }));
+        }
         return Some(Next::Save(Some(files.entry.clone())));
     }
     if case.node.confirmed && !ledger.confirmed {

@@ -28,6 +28,20 @@ fn only_a_unit_that_systemd_keeps_in_memory_costs_a_reload() {
 }
 
 #[test]
+fn a_drop_in_that_is_taken_back_at_any_moment_does_not_stay_loaded() {
+    for turns in 1..6 {
+        let mut rig = with_web();
+        rig.edit("web", |it| it.fenced = true);
+        rig.take_turns(turns);
+        // Anyone's reload may have loaded it since it reached the snapshot.
+        let reloads = rig.machine.reloads;
+        rig.edit("web", |it| it.fenced = false);
+        rig.pass(10_000);
+        assert_eq!(rig.machine.reloads, reloads + 1, "after {turns} turns");
+    }
+}
+
+#[test]
 fn the_old_version_runs_until_there_is_room_for_the_new_one() {
     let mut rig = with_web();
     rig.machine.no_room_to_spare = true;
