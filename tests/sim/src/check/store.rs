@@ -36,6 +36,10 @@ impl Picture {
                         }),
                     ..
                 })) => self.not_taken_up(*m, name, seen)?,
+                // A stop that reaches a tombstone withdraws nothing. `has_cause` judges that.
+                Some(Value::Assignment(new))
+                    if (self.store.assignment(*m, name))
+                        .is_some_and(|old| old.withdrawn == new.withdrawn) => {}
                 Some(_) => self.withdrawn(*m, name)?,
                 None => self.taken(*m, name)?,
             },
