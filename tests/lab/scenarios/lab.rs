@@ -10,6 +10,7 @@ scenarios![
     etcd_fails_and_comes_back,
     a_small_disk_fills_up,
     a_background_command_takes_signals,
+    a_command_that_its_host_stops_and_continues_ends,
 ];
 
 fn only_a_shutdown_runs_stop_commands(lab: &Lab) {
@@ -99,4 +100,9 @@ fn a_background_command_takes_signals(lab: &Lab) {
     wait_until("the trap is set", || job.stdout() == "ready\n");
     job.signal(Signal::SIGTERM);
     assert_eq!(job.wait().code, 7);
+}
+
+fn a_command_that_its_host_stops_and_continues_ends(lab: &Lab) {
+    let script = "(sleep 0.5; kill -CONT $$) & kill -STOP $$; echo went on";
+    lab.bare_host("a").run(script).says("went on");
 }

@@ -129,9 +129,8 @@ impl Job {
         }
         // nsenter is spared so that it can reap its child. An orphan from inside a host would fall
         // to this machine's PID 1, and the host could not power off until that had reaped it.
-        let name = std::fs::read_to_string(format!("/proc/{}/comm", self.pid()));
         let mut targets = children(self.pid());
-        if targets.is_empty() || !name.is_ok_and(|name| name == "nsenter\n") {
+        if targets.is_empty() || !stat(self.pid()).contains("(nsenter) ") {
             targets.push(self.pid());
         }
         while let Some(pid) = targets.pop() {
@@ -181,7 +180,22 @@ impl Job {
     }
 
     fn status(&mut self) -> Option<ExitStatus> {
-        self.child.try_wait().must("wait for a command")
+        let status = self.child.try_wait().must("wait for a command");
+        if status.is_none() {
+            self.continue_nsenter();
+        }
+        status
+    }
+
+    /// nsenter stops when its child does, but does not go on with it. A soft reboot stops and
+    /// continues all that runs in a host.
+    fn continue_nsenter(&self) {
+        let is_stopped = |child: Pid| stat(child).contains(") T ");
+        if stat(self.pid()).contains("(nsenter) T ")
+            && !children(self.pid()).into_iter().any(is_stopped)
+        {
+            kill(self.pid(), Signal::SIGCONT).must("continue nsenter");
+        }
     }
 
     fn output(&self, status: ExitStatus) -> Output {
@@ -200,6 +214,11 @@ impl Drop for Job {
         self.signal(Signal::SIGKILL);
         let _ = self.child.wait();
     }
+}
+
+/// Begins with the id, the name in brackets and the state. Empty once the process is gone.
+fn stat(pid: Pid) -> String {
+    std::fs::read_to_string(format!("/proc/{pid}/stat")).unwrap_or_default()
 }
 
 pub(crate) fn children(parent: Pid) -> Vec<Pid> {
