@@ -339,14 +339,7 @@ fn owed_start(case: &Case, files: &Files, ledger: &Ledger, since: Time) -> Next 
         Some((_, false)) => Next::working(Step::Loading),
         None if case.local.exchanged && case.links.is_making_room() => Next::working(Step::Loading),
         None if ledger.deferring || triggers::awaits_trigger(case) => Next::working(Step::Loading),
-        None if !case.seen.is_up() && triggers::awaits_its_unit(case) => {
-            let is_hidden =
-                |it: &&UnitName| case.node.units.get(*it).is_some_and(|it| !it.is_ours());
-            match files.unit_in_its_way().filter(is_hidden).cloned() {
-                Some(member) => Next::blocked(Reason::MemberNotLoaded { member }),
-                None => Next::AwaitItsUnit,
-            }
-        }
+        None if !case.seen.is_up() && triggers::awaits_its_unit(case) => Next::AwaitItsUnit,
         None => Next::Start {
             reset: !memo.written && case.local.trouble.is_none() || case.seen.has_failed(),
         },
