@@ -1,0 +1,131 @@
+//! `fleet-helper check`: judges one copy for as long as it runs, and holds up its stop until its
+//! connections have ended.
+
+mod announcer;
+mod exec;
+mod judge;
+mod leaving;
+mod memory;
+mod output;
+mod probe;
+mod response;
+mod sockets;
+mod waiter;
+
+pub use judge::Rules;
+pub use probe::Probe;
+
+use crate::verdict::{State, Verdict};
+use crate::{Fatal, report, words};
+use judge::Judge;
+use leaving::{Leaving, Step};
+use memory::MemoryFile;
+use std::path::PathBuf;
+use std::process::ExitCode;
+use std::time::{Duration, Instant};
+use waiter::{Stop, Waiter};
+
+/// `EX_TEMPFAIL`. systemd then restarts the checked unit, and this one with it.
+const RESTART: u8 = 75;
+/// Before that exit, for the agent to read the cause. systemd clears a status at the next start.
+const TIME_TO_READ: Duration = Duration::from_millis(200);
+
+#[derive(Debug)]
+pub struct Options {
+    pub probe: Probe,
+    pub timeout: Duration,
+    pub address_file: Option<PathBuf>,
+    pub rules: Rules,
+    pub linger: Duration,
+    pub linger_ports: Vec<u16>,
+    pub listed_file: Option<PathBuf>,
+}
+
+pub fn run(options: &Options) -> Result<ExitCode, Fatal> {
+    let mut waiter = Waiter::new()?;
+    let mut file = MemoryFile::open();
+    let pace = options.probe.longest_start_pause();
+    let mut judge = Judge::new(options.rules, pace, file.saved(), Instant::now());
+    match check(options, &mut judge, &mut file, &mut waiter) {
+        Ok(()) => {
+            file.save(judge.memory_for_restart());
+            return Ok(ExitCode::from(RESTART));
+        }
+        Err(Stop::Now) => {}
+        Err(Stop::Leave) => {
+            file.save(judge.memory(Instant::now()));
+            leave(options, &judge, &mut waiter);
+        }
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+/// Returns once the copy is to be restarted.
+fn check(
+    options: &Options,
+    judge: &mut Judge,
+    file: &mut MemoryFile,
+    waiter: &mut Waiter,
+) -> Result<(), Stop> {
+    waiter.announce(judge.verdict());
+    loop {
+        let outcome = probe::attempt(options, waiter)?;
+        let (before, now) = (judge.verdict().state, Instant::now());
+        let next = judge.observe(outcome, now);
+        let verdict = judge.verdict();
+        file.save(judge.memory(now));
+        match (before, verdict.state) {
+            (State::Failing, State::Passing) => report::info("the check passes again"),
+            (State::Waiting | State::Passing, State::Failing) => {
+                report::warning(format_args!("the check fails: {}", verdict.answer));
+            }
+            _ => {}
+        }
+        let Some(next) = next else {
+            waiter.announce_now(verdict);
+            return waiter.sleep(Some(now + TIME_TO_READ));
+        };
+        let settled = matches!(options.probe, Probe::Accept(_)) && verdict.state == State::Passing;
+        waiter.announce(verdict);
+        waiter.sleep((!settled).then_some(next))?;
+    }
+}
+
+fn leave(options: &Options, judge: &Judge, waiter: &mut Waiter) {
+    let verdict = |answer| Verdict {
+        state: State::Leaving,
+        answer,
+        ..judge.verdict()
+    };
+    waiter.announce_now(verdict(String::new()));
+    if !judge.has_passed() || options.linger_ports.is_empty() {
+        return;
+    }
+    let mut leaving = Leaving::new(options.linger, Instant::now());
+    let mut unreadable = report::Recurring::default();
+    loop {
+        let listed = options
+            .listed_file
+            .as_ref()
+            .is_some_and(|file| file.exists());
+        let (sample, now) = (sockets::sample(&options.linger_ports), Instant::now());
+        if let Err(error) = &sample {
+            unreadable.warn(now, format_args!("cannot count open connections: {error}"));
+        }
+        match leaving.step(sample.ok(), listed, now) {
+            Step::Done => return,
+            Step::OutOfTime { open } => {
+                let (linger, open) = (words::span(options.linger), words::open_connections(open));
+                return report::warning(format_args!("stopping after {linger}, though {open}"));
+            }
+            Step::Wait { until, announce } => {
+                if let Some(open) = announce {
+                    waiter.announce_now(verdict(words::open_connections(open)));
+                }
+                if waiter.sleep(Some(until)) == Err(Stop::Now) {
+                    return;
+                }
+            }
+        }
+    }
+}

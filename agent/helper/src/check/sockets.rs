@@ -1,0 +1,96 @@
+//! Counts the TCP sockets on some local ports, from the kernel's tables.
+
+use std::fs::File;
+use std::io::{self, BufRead, BufReader};
+
+// Not by way of `/proc/net`, which `ProcSubset=pid` hides.
+const TABLE_4: &str = "/proc/self/net/tcp";
+const TABLE_6: &str = "/proc/self/net/tcp6";
+
+const ESTABLISHED: &str = "01";
+const SYN_RECV: &str = "03";
+const FIN_WAIT_1: &str = "04";
+const FIN_WAIT_2: &str = "05";
+const CLOSE_WAIT: &str = "08";
+const LISTEN: &str = "0A";
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Sample {
+    pub listening: bool,
+    pub open: usize,
+}
+
+pub fn sample(ports: &[u16]) -> io::Result<Sample> {
+    let mut sample = Sample::default();
+    sample.add(BufReader::new(File::open(TABLE_4)?), ports)?;
+    match File::open(TABLE_6) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => {}
+        table => sample.add(BufReader::new(table?), ports)?,
+    }
+    Ok(sample)
+}
+
+impl Sample {
+    fn add(&mut self, mut table: impl BufRead, ports: &[u16]) -> io::Result<()> {
+        let mut line = String::new();
+        while table.read_line(&mut line)? > 0 {
+            match parse(&line, ports) {
+                Some((LISTEN, _)) => self.listening = true,
+                Some((ESTABLISHED | SYN_RECV | CLOSE_WAIT, _)) => self.open += 1,
+                // With no inode the server has closed it, and the kernel finishes by itself.
+                Some((FIN_WAIT_1 | FIN_WAIT_2, inode)) if inode != "0" => self.open += 1,
+                _ => {}
+            }
+            line.clear();
+        }
+        Ok(())
+    }
+}
+
+/// The state and the inode of a socket on one of the ports.
+fn parse<'a>(line: &'a str, ports: &[u16]) -> Option<(&'a str, &'a str)> {
+    let mut fields = line.split_ascii_whitespace();
+    let (_, port) = fields.nth(1)?.split_once(':')?;
+    u16::from_str_radix(port, 16)
+        .ok()
+        .filter(|port| ports.contains(port))?;
+    Some((fields.nth(1)?, fields.nth(5)?))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn count(local: u16, state: &str, inode: u32) -> (bool, usize) {
+        let table = format!(
+            "  sl  local_address rem_address   st tx_queue rx_queue tr tm->when retrnsmt   uid  timeout inode\n   \
+             0: 0100007F:{local:04X} 0100007F:1F90 {state} 00000000:00000000 00:00000000 00000000  1000        0 {inode} 1\n"
+        );
+        let mut sample = Sample::default();
+        sample.add(table.as_bytes(), &[80, 8080]).unwrap();
+        (sample.listening, sample.open)
+    }
+
+    #[test]
+    fn only_connections_that_the_server_holds_or_will_accept_are_open() {
+        assert_eq!(count(8080, "0A", 7), (true, 0));
+        for (state, inode) in [
+            ("01", 0),
+            ("01", 7),
+            ("03", 0),
+            ("08", 7),
+            ("04", 7),
+            ("05", 7),
+        ] {
+            assert_eq!(count(80, state, inode), (false, 1), "{state}");
+        }
+        for state in ["04", "05", "06", "09"] {
+            assert_eq!(count(80, state, 0), (false, 0), "{state}");
+        }
+    }
+
+    #[test]
+    fn the_clients_end_is_not_counted() {
+        assert_eq!(count(40_000, "01", 7), (false, 0));
+    }
+}

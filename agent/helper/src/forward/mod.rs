@@ -1,0 +1,156 @@
+//! `fleet-helper forward`: passes connections from systemd's sockets to the ready copies of a unit.
+//!
+//! One thread turns one loop. Each turn does a bounded share of every kind of work, so that no
+//! connection can hold up another.
+
+mod agenda;
+mod balancer;
+mod connections;
+mod dial;
+mod end;
+mod flow;
+mod follow;
+mod limits;
+mod link;
+mod listeners;
+mod pipes;
+mod poller;
+mod proxy;
+mod search;
+
+use crate::routes::Routes;
+use crate::signals::Signals;
+use crate::{Fatal, cannot, report, words};
+use connections::Connections;
+use follow::Follower;
+use limits::Limits;
+use listeners::Listeners;
+use nix::sys::epoll::EpollEvent;
+use nix::sys::signal::Signal::{SIGINT, SIGTERM};
+use poller::{Poller, Token};
+use std::path::PathBuf;
+use std::time::{Duration, Instant};
+
+/// Until there are routes: the default of `LingerSec=`.
+const FIRST_LINGER: Duration = Duration::from_secs(30);
+/// Enough to spread the cost of a wait, and few enough that timers and accepting are soon served.
+const EVENTS_PER_TURN: usize = 256;
+
+struct Forwarder<'a> {
+    poller: &'a Poller,
+    signals: Signals,
+    listeners: Listeners,
+    follower: Follower,
+    connections: Connections<'a>,
+    linger: Duration,
+    stopping_since: Option<Instant>,
+    looping: report::Recurring,
+}
+
+pub fn run(routes: PathBuf) -> Result<(), Fatal> {
+    let signals = Signals::catch(&[SIGTERM, SIGINT])?;
+    let poller = &Poller::new().map_err(cannot("create an epoll instance"))?;
+    let listeners = Listeners::from_systemd(poller).map_err(cannot("take systemd's sockets"))?;
+    let limits = Limits::raise(listeners.len()).map_err(cannot("read the limit of open files"))?;
+    let follower = Follower::new(routes, Instant::now()).map_err(cannot("use inotify"))?;
+    poller
+        .watch_input(&signals, Token::Signals)
+        .and_then(|()| poller.watch_input(&follower, Token::Routes))
+        .map_err(cannot("use epoll"))?;
+    let forwarder = Forwarder {
+        poller,
+        signals,
+        listeners,
+        follower,
+        connections: Connections::new(poller, limits),
+        linger: FIRST_LINGER,
+        stopping_since: None,
+        looping: report::Recurring::default(),
+    };
+    forwarder.serve()
+}
+
+impl Forwarder<'_> {
+    fn serve(mut self) -> Result<(), Fatal> {
+        let mut events = [EpollEvent::empty(); EVENTS_PER_TURN];
+        loop {
+            let ready = self.poller.wait(&mut events, self.next_turn());
+            let now = Instant::now();
+            for (token, flags) in ready.map_err(cannot("wait for events"))? {
+                match token {
+                    Token::Socket(slot, tag) => self.connections.on_event(slot, tag, flags, now),
+                    Token::Listener(index) => self.listeners.on_event(index),
+                    Token::Routes => self.follower.on_event(now),
+                    Token::Signals => match self.signals.take() {
+                        Some(SIGINT) => return Ok(()),
+                        Some(_) => self.begin_stopping(now),
+                        None => {}
+                    },
+                }
+            }
+            if let Some(routes) = self.follower.changed(now) {
+                self.apply(routes, now);
+            }
+            // Only now, after the events: one that is left over from a closed connection must not
+            // find a new connection in its slot.
+            self.listeners.accept(&mut self.connections, now);
+            self.connections.on_time(now);
+            if self.has_stopped(now) {
+                return Ok(());
+            }
+        }
+    }
+
+    fn next_turn(&self) -> Option<Instant> {
+        let accept = self.listeners.next_turn();
+        let times = [
+            accept.filter(|_| self.connections.has_room()),
+            self.connections.next_turn(),
+            self.follower.next_turn(),
+            self.stopping_since.map(|since| since + self.linger),
+        ];
+        times.into_iter().flatten().min()
+    }
+
+    fn apply(&mut self, mut routes: Routes, now: Instant) {
+        // A single connection to its own socket would go round until it had used up the limit.
+        routes.backends.retain(|backend| {
+            let own = self.listeners.listens_on(backend.address);
+            if own {
+                let (name, address) = (words::one_line(&backend.name), backend.address);
+                let message = format_args!("ignoring {name}: {address} is this forwarder itself");
+                self.looping.warn(now, message);
+            }
+            !own
+        });
+        self.linger = Duration::from_millis(routes.linger_ms);
+        self.connections.route(&routes, now);
+        let target = words::one_line(&routes.target);
+        report::status(match routes.backends.len() {
+            0 => format!("no ready copy of {target}"),
+            1 => format!("1 ready copy of {target}"),
+            count => format!("{count} ready copies of {target}"),
+        });
+    }
+
+    fn begin_stopping(&mut self, now: Instant) {
+        self.listeners.give_back(self.poller);
+        self.stopping_since.get_or_insert(now);
+        report::status(format_args!(
+            "stopping: {}",
+            words::open_connections(self.connections.len())
+        ));
+    }
+
+    fn has_stopped(&self, now: Instant) -> bool {
+        match (self.stopping_since, self.connections.len()) {
+            (Some(_), 0) => true,
+            (Some(since), open) if now >= since + self.linger => {
+                let (linger, open) = (words::span(self.linger), words::open_connections(open));
+                report::warning(format_args!("stopping after {linger}, though {open}"));
+                true
+            }
+            _ => false,
+        }
+    }
+}
