@@ -8,6 +8,6 @@ fn main() {
     let flags = env::var("CARGO_ENCODED_RUSTFLAGS").unwrap_or_default();
     if !flags.contains("-fuse-ld=") {
         let folder = env::var("CARGO_MANIFEST_DIR").unwrap_or_default();
-        println!("cargo::rustc-link-arg-bins=-T{folder}/text.ld");
+        println!("cargo::rustc-link-arg-bin=fleetd=-T{folder}/text.ld");
     }
 }

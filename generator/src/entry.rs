@@ -56,9 +56,12 @@ pub struct Entry {
     /// The version that takes its place once it has stopped. The generator does not read it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub next: Option<Box<Entry>>,
-    /// The unit that it is a helper of. The generator does not read it.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub owner: Option<UnitName>,
+    /// The texts of the units that exist for this one alone, and come and go with its own files.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub helpers: BTreeMap<UnitName, String>,
+    /// What the machine has chosen for each `Port=auto`, by name. The generator does not read it.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub auto_ports: BTreeMap<String, u16>,
 }
 
 impl Entry {

@@ -6,6 +6,7 @@
 mod boot_view;
 mod durable;
 mod entry;
+pub mod helper;
 mod label;
 mod materialize;
 mod mounts;

@@ -117,6 +117,7 @@ pub fn remove_entry(entry: &Entry, out_dir: &Path) -> io::Result<()> {
     let beside = |name: &dyn Display, suffix| out_dir.join(format!("{name}.{suffix}"));
     let mut paths = vec![out_dir.join(unit), beside(&BOOT_TARGET, "wants").join(unit)];
     paths.extend(entry.drop_ins.keys().map(|it| beside(unit, "d").join(it)));
+    paths.extend(entry.helpers.keys().map(|helper| out_dir.join(helper)));
     for link in &entry.links {
         match link {
             Link::Alias(alias) => {
@@ -165,6 +166,9 @@ impl Writer<'_> {
         }
         for name in entry.drop_ins.keys() {
             check_drop_in_name(name).map_err(invalid)?;
+        }
+        for (helper, text) in &entry.helpers {
+            self.file(&self.out_dir.join(helper), text)?;
         }
         let text = self.drop_ins(entry)?;
         if !entry.stopping {

@@ -151,7 +151,8 @@ fn entries() -> impl Strategy<Value = Vec<Entry>> {
                     start,
                     stop,
                     next: None,
-                    owner: None,
+                    helpers: Default::default(),
+                    auto_ports: Default::default(),
                 },
             )
             .collect()

@@ -109,6 +109,7 @@ fi
 %dir %{_sysconfdir}/needrestart
 %dir %{_sysconfdir}/needrestart/conf.d
 %config(noreplace) %{_sysconfdir}/needrestart/conf.d/fleet-node.conf
+%{_bindir}/fleet-helper
 %{_bindir}/fleetctl
 %{_bindir}/fleetd
 /usr/libexec/fleet-node
@@ -117,6 +118,7 @@ fi
 %{_unitdir}/multi-user.target.wants/fleet-units.target
 %{_unitdir}/soft-reboot.target.wants
 %{_sysusersdir}/fleet-node.conf
+/usr/lib/tmpfiles.d/fleet-node.conf
 %{_mandir}/man?/*
 %{_datadir}/bash-completion/completions/fleetctl
 %{_datadir}/fish/vendor_completions.d/fleetctl.fish

@@ -61,7 +61,14 @@ pub enum Command {
     /// Stop units, and start them again
     ///
     /// A unit that does not run is started.
-    Restart(Raise),
+    Restart {
+        #[command(flatten)]
+        raise: Raise,
+        /// Restart a template's launched instances, or a global unit's copies, as a rollout does:
+        /// each is ready again before the next stops
+        #[arg(long, conflicts_with = "replace")]
+        rolling: bool,
+    },
     /// Run a job now, show its log, and exit with its result
     ///
     /// The job is a loaded oneshot or a timer's service. Its desired state stays as it is, so no
@@ -130,6 +137,12 @@ pub enum Command {
     },
     /// Roll a unit, or a template's instances, back to an earlier version
     Rollback(crate::deploy::Rollback),
+    /// Let a rollout go on that has paused at its canaries
+    ///
+    /// A template with Canary=N pauses after N instances. `fleetctl rollback` ends it instead.
+    Promote(crate::deploy::Promote),
+    /// List where the ready copies of a unit serve, as ADDRESS:PORT NAME
+    Endpoints(crate::endpoints::Endpoints),
     /// Say where a unit is and why, or what keeps it from running
     ///
     /// Gives each machine's verdict on the unit, and for a unit that has failed, systemd's result,

@@ -7,6 +7,7 @@ mod cli;
 mod client;
 mod deploy;
 mod docs;
+mod endpoints;
 mod fd_forward;
 mod format;
 mod go_flags;
@@ -111,13 +112,19 @@ fn run(
         }
         Command::Load(args) => return raise(Verb::Load, args),
         Command::Start(args) => return raise(Verb::Start, args),
-        Command::Restart(args) => return raise(Verb::Restart, args),
+        Command::Restart {
+            raise,
+            rolling: true,
+        } => return deploy::restart(&client()?, &raise),
+        Command::Restart { raise: args, .. } => return raise(Verb::Restart, args),
         Command::Stop(args) => return change::lower(&client()?, Verb::Stop, &args),
         Command::Unload(args) => return change::lower(&client()?, Verb::Unload, &args),
         Command::Destroy(args) => return change::lower(&client()?, Verb::Destroy, &args),
         Command::Apply(args) => return deploy::apply(&client()?, args),
         Command::Scale(args) => return deploy::scale(&client()?, args),
         Command::Rollback(args) => return deploy::rollback(&client()?, args),
+        Command::Promote(args) => return deploy::promote(&client()?, args),
+        Command::Endpoints(args) => endpoints::endpoints(&client()?, &args)?,
         Command::History { unit, format } => deploy::history(&client()?, &unit, format)?,
         Command::Explain(args) => why::explain(&client()?, &args)?,
         Command::Health(args) => return why::health(&client()?, &args),

@@ -71,7 +71,8 @@ impl Agent {
             contact.clone(),
             (member.clone(), member_inbox),
             from_member(node.clone(), engine.clone(), contact.clone()),
-        )?;
+        )?
+        .under(root);
         let doubts = member.clone();
         let engine_loop = Engine::open(
             shared.clone(),
@@ -142,11 +143,13 @@ pub(crate) fn from_member(
             node.send(node::Message::Assignments(node::Assignments {
                 assignments: sent.assignments,
                 aside: sent.aside,
+                runs: sent.runs,
                 adopting: sent.adopting,
                 sequence: sent.sequence,
                 arming: Box::new(move || contact.change(LeaseChange::Arm(sent.lease))),
             }));
         }
+        member::Output::Lists(digests) => node.send(node::Message::Lists(digests)),
         member::Output::SuspectDisk => node.send(node::Message::SuspectDisk),
         member::Output::NoContact => node.send(node::Message::NoContact),
         member::Output::Session(lease) => engine.send(engine::Message::Session(lease)),

@@ -1,12 +1,17 @@
 //! The file that `fleetctl export` writes, and the requests by which `fleetctl import` stores it.
 
-use crate::{Content, Extras, MachineId, State, UnitName, UnitText, ValidContent, Warning, WayIn};
+use crate::once;
+use crate::{
+    Content, Extras, Hash, MachineId, State, UnitName, UnitText, ValidContent, Warning, WayIn,
+};
 use serde::{Deserialize, Serialize};
 use std::collections::{BTreeMap, BTreeSet};
 
 pub const KIND: &str = "fleet-node-export";
-/// Rises with any change that an older release would refuse or misread.
+/// The format of an export that needs no later one, so that older releases can import it.
 pub const FORMAT: u32 = 1;
+/// Rises with any change that an older release would refuse or misread. 2 adds [`Unit::runs`].
+pub const NEWEST_FORMAT: u32 = 2;
 
 /// What every format begins with.
 #[derive(Clone, Debug, Deserialize)]
@@ -23,6 +28,19 @@ pub struct Backup {
     pub format: u32,
     pub units: Vec<Unit>,
     pub machines: Vec<Machine>,
+}
+
+impl Backup {
+    /// In the oldest format that holds it all.
+    pub fn new(units: Vec<Unit>, machines: Vec<Machine>) -> Self {
+        let has_runs = units.iter().any(|unit| !unit.runs.is_empty());
+        Self {
+            kind: KIND.into(),
+            format: if has_runs { NEWEST_FORMAT } else { FORMAT },
+            units,
+            machines,
+        }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -42,6 +60,18 @@ pub struct Unit {
     pub derived: bool,
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub triggered: bool,
+    /// Of a job with `RunOnce=`, which an import must not run again.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub runs: Vec<Run>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Run {
+    pub version: Hash,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub machine: Option<MachineId>,
+    pub outcome: once::Outcome,
 }
 
 impl Unit {
@@ -56,6 +86,7 @@ impl Unit {
             count: None,
             derived: false,
             triggered: false,
+            runs: Vec::new(),
         }
     }
 

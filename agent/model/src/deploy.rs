@@ -4,7 +4,7 @@ use crate::api::{Explained, Receipt};
 use crate::sparse::Empty;
 use crate::{Content, Hash, MachineId, Reason, Serial, State, UnitName};
 use serde::{Deserialize, Serialize};
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::LazyLock;
 
 #[allow(deprecated)]
@@ -45,7 +45,7 @@ pub struct DeployMetadata {
     pub unknown: crate::UnknownFields,
 }
 
-fn is_zero(number: &u32) -> bool {
+pub(crate) fn is_zero(number: &u32) -> bool {
     *number == 0
 }
 
@@ -126,6 +126,22 @@ pub struct Rollout {
     /// The first few whose change has cut a running job short.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub cut: Vec<Copy>,
+    /// The templates and global units that pause, and after how many instances. `promote` takes
+    /// one out.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub canaries: BTreeMap<UnitName, u32>,
+    /// Those of them that have paused, once nothing else is left to do.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub paused: Vec<UnitName>,
+    /// The templates and units that get an earlier version again. They wait for no other unit.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub returning: BTreeSet<UnitName>,
+    /// It only restarts its units, and so has nothing to go back to. A failure holds it up.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub restart: bool,
+    /// The unit of a `StartAfter=` that the next update waits for.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub awaiting_unit: Option<UnitName>,
     #[serde(flatten)]
     pub unknown: crate::UnknownFields,
 }
@@ -202,13 +218,18 @@ impl Rollout {
             blocked: None,
             awaiting_job: Vec::new(),
             cut: Vec::new(),
+            canaries: BTreeMap::new(),
+            paused: Vec::new(),
+            returning: BTreeSet::new(),
+            restart: false,
+            awaiting_unit: None,
             unknown: Default::default(),
         }
     }
 
     /// Whether it changes nothing more until someone helps.
     pub fn is_stalled(&self) -> bool {
-        self.blocked.is_some() || self.stalled_by().is_some()
+        self.blocked.is_some() || !self.paused.is_empty() || self.stalled_by().is_some()
     }
 
     /// The machine on hold, once nothing else is left to do.
@@ -252,7 +273,17 @@ pub struct Rollback {
     pub dry_run: bool,
 }
 
-/// The answer to all three.
+/// `POST /promote` and `POST /rolling-restart`.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Named {
+    /// A template, or a unit.
+    pub unit: UnitName,
+    #[serde(default)]
+    pub dry_run: bool,
+}
+
+/// The answer to all of these.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Deployed {
     pub changes: Vec<Change>,

@@ -14,6 +14,7 @@ pub mod logs;
 mod machine;
 mod mounts;
 pub mod moves;
+pub mod once;
 mod parting;
 pub mod readiness;
 mod reason;
@@ -21,6 +22,7 @@ mod record;
 mod resources;
 mod rules;
 pub mod run;
+pub mod serving;
 mod sparse;
 pub mod store_health;
 pub mod trigger;
@@ -44,10 +46,10 @@ pub use record::{Assignment, Finish, Plan, Progress, Serial, State, Status, Unit
 pub use resources::{Resource, Resources};
 pub use rules::{
     Demands, Empty, Failover, KEYS, Key, KeyTable, MetadataRules, Peer, Repeated, Rules,
-    RulesError, RulesVersion, Specifiers, UpdateRules,
+    RulesError, RulesVersion, Specifiers, StartRules, UpdateRules,
 };
 pub use sparse::Sparse;
 pub use unit_file::{Hash, ParseError, UnitFile, UnitOption, UnitText};
 pub use unknown::{UnknownFields, UnknownValue, UnknownWord};
 pub use valid::{Flaw, ValidContent, Warning, WayIn};
-pub use wiring::Wiring;
+pub use wiring::{Wiring, part_of_name};

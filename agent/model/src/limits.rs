@@ -18,6 +18,10 @@ pub const FILE: usize = 64 * 1024;
 pub const EXTRAS: usize = 192 * 1024;
 /// Numbered instances of one template.
 pub const INSTANCES: u32 = 10_000;
+/// Items of `Port=` in one unit.
+pub const PORTS: usize = 32;
+/// Units that one unit names in `Discover=`, and as many in `StartAfter=`.
+pub const NAMED_UNITS: usize = 64;
 /// Moves of one unit for `MoveAfterFailures=`. What fails on more machines is not their fault.
 pub const FAILURE_MOVES: usize = 5;
 /// Units that one rebalance moves, so that its record fits in any store.

@@ -101,14 +101,18 @@ pub mod feature {
     pub const COMPANIONS: &str = "companions";
     /// It runs a job when `fleetctl trigger` asks.
     pub const TRIGGER: &str = "trigger";
+    /// It knows ports, checks, forwarding, `StartAfter=` and `RunOnce=`. As the leader, it pauses
+    /// a rollout at its canaries, and paces a restart.
+    pub const SERVING: &str = "serving";
     /// Those of this release.
-    pub const ALL: [&str; 6] = [
+    pub const ALL: [&str; 7] = [
         READINESS,
         OPEN_RECORDS,
         LARGE_UNITS,
         JOBS,
         COMPANIONS,
         TRIGGER,
+        SERVING,
     ];
 }
 

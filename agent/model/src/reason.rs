@@ -107,6 +107,51 @@ pub enum Reason {
     },
     /// It is never stored: a status says this with [`crate::Finish::Waiting`].
     AwaitingJob,
+    /// `unit` is named in `StartAfter=`, and is on its way.
+    AwaitingUnit {
+        unit: UnitName,
+    },
+    /// `unit` is named in `StartAfter=`, and waiting for it does not help.
+    UnitNotReady {
+        unit: UnitName,
+        why: String,
+    },
+    StartCycle {
+        unit: UnitName,
+    },
+    /// `setting` is the line, such as `ForwardTo=web@.service`.
+    NoSuchUnit {
+        setting: String,
+    },
+    NoSuchPort {
+        setting: String,
+    },
+    AwaitingCheck {
+        answer: String,
+    },
+    CheckFailed {
+        answer: String,
+    },
+    NotReadyInTime {
+        ms: u64,
+    },
+    /// The machine chose this port for `by`, before a unit came that has it as a fixed one.
+    PortTaken {
+        port: u16,
+        by: UnitName,
+    },
+    NoFreePort,
+    /// The reload for a change in `Discover=` ended with this result.
+    ReloadFailed {
+        result: String,
+    },
+    /// The one run of this version failed.
+    RunFailed {
+        detail: String,
+    },
+    RunUnknown {
+        machine: Option<MachineId>,
+    },
     /// What an agent of release 2.0.0 makes of a reason that it does not know.
     Unknown,
     #[serde(untagged)]
@@ -121,7 +166,7 @@ impl Reason {
     pub fn is_transient(&self) -> bool {
         match self {
             Self::AwaitingStop { .. } | Self::MachineSilent { .. } | Self::StoreSettling => true,
-            Self::AwaitingJob => true,
+            Self::AwaitingJob | Self::AwaitingUnit { .. } | Self::AwaitingCheck { .. } => true,
             Self::NoEligibleMachine { excluded } => excluded
                 .iter()
                 .any(|exclusion| exclusion.rule.is_transient()),
@@ -261,6 +306,37 @@ impl Reason {
                 "upgrade fleet-node if a newer release wrote it; otherwise restore or delete that key"
                     .into()
             }
+            Self::AwaitingUnit { unit: other } | Self::UnitNotReady { unit: other, .. } => {
+                format!("see `fleetctl explain {other}`; this unit goes ahead when that is ready")
+            }
+            Self::StartCycle { .. } => format!("drop StartAfter= from one unit of the circle, {edit}"),
+            Self::NoSuchUnit { .. } => format!("start that unit, or correct the name and {edit}"),
+            Self::NoSuchPort { .. } => "give that unit the Port=, and send it again".into(),
+            Self::AwaitingCheck { .. } => {
+                format!("wait, or see `fleetctl journal {unit}`; ReadyTimeoutSec= limits the wait")
+            }
+            Self::CheckFailed { .. } => {
+                format!("see `fleetctl journal {unit}`; it is ready again once its check passes")
+            }
+            Self::NotReadyInTime { .. } => {
+                format!("see `fleetctl journal {unit}`; if it needs longer, raise ReadyTimeoutSec=")
+            }
+            Self::PortTaken { by, .. } => {
+                format!("run `fleetctl unload {by}` and start that again, to give it another port")
+            }
+            Self::NoFreePort => {
+                "narrow net.ipv4.ip_local_port_range on the machine, or give a fixed Port=".into()
+            }
+            Self::ReloadFailed { .. } => {
+                format!("see `fleetctl journal {unit}` and remove the cause; fleet tries again")
+            }
+            Self::RunFailed { .. } => {
+                format!("see `fleetctl journal {unit}`; `fleetctl trigger {unit}` runs it again")
+            }
+            Self::RunUnknown { .. } => format!(
+                "find out what it has done; `fleetctl trigger {unit}` runs it again, and a new \
+                 version or `fleetctl rollback {unit}` takes its place"
+            ),
             Self::Unknown | Self::Other(_) => {
                 "upgrade fleet-node on this machine to read it".into()
             }
@@ -354,6 +430,38 @@ impl Display for Reason {
                 )
             }
             Self::AwaitingJob => write!(f, "it waits for a running job to finish"),
+            Self::AwaitingUnit { unit } => {
+                write!(f, "it starts after {unit}, which is not ready yet")
+            }
+            Self::UnitNotReady { unit, why } => {
+                write!(f, "it starts after {unit}, which is not ready: {why}")
+            }
+            Self::StartCycle { unit } => write!(f, "its StartAfter={unit} leads in a circle"),
+            Self::NoSuchUnit { setting } => write!(f, "{setting} names no unit that exists"),
+            Self::NoSuchPort { setting } => write!(f, "{setting} names a unit without that Port="),
+            Self::AwaitingCheck { answer } if answer.is_empty() => {
+                write!(f, "it has yet to pass its check")
+            }
+            Self::AwaitingCheck { answer } => write!(f, "it has yet to pass its check ({answer})"),
+            Self::CheckFailed { answer } => write!(f, "it fails its check ({answer})"),
+            Self::NotReadyInTime { ms } => {
+                let limit = std::time::Duration::from_millis(*ms);
+                write!(f, "it did not start within ReadyTimeoutSec={limit:?}")
+            }
+            Self::PortTaken { port, by } => write!(f, "{by} has port {port} on its machine"),
+            Self::NoFreePort => write!(f, "its machine has no free port for Port=auto"),
+            Self::ReloadFailed { result } => write!(
+                f,
+                "its endpoints have changed, and its reload ended with the result {result}"
+            ),
+            Self::RunFailed { detail } => write!(f, "its one run failed ({detail})"),
+            Self::RunUnknown { machine } => {
+                let machine = machine.as_ref().map_or("its machine", MachineId::short);
+                write!(
+                    f,
+                    "{machine} went down during its one run, and the outcome is unknown"
+                )
+            }
             Self::StoreFull { error } => f.write_str(error),
             Self::Unreadable { key } => write!(f, "the store's record {key} cannot be read"),
             Self::Unconfirmed => {
@@ -426,6 +534,14 @@ pub enum Rule {
     },
     /// A record of the machine cannot be read.
     Unreadable,
+    /// `with` has the same fixed port there; with `stopping`, only until it has stopped.
+    Port {
+        port: u16,
+        with: UnitName,
+        stopping: bool,
+    },
+    /// The machine's release lacks what the unit's keys need.
+    OlderRelease,
     Unknown,
     #[serde(untagged)]
     Other(crate::UnknownValue),
@@ -434,9 +550,14 @@ pub enum Rule {
 impl Rule {
     /// Whether it ends once units that are stopping have stopped.
     pub fn is_transient(&self) -> bool {
+        self.is_stopping_neighbour() || matches!(self, Self::NoRoom { stopping: true, .. })
+    }
+
+    /// Whether it is a unit on its way out. That keeps newcomers off, and evicts nobody.
+    pub fn is_stopping_neighbour(&self) -> bool {
         matches!(
             self,
-            Self::ConflictStopping { .. } | Self::NoRoom { stopping: true, .. }
+            Self::ConflictStopping { .. } | Self::Port { stopping: true, .. }
         )
     }
 
@@ -444,7 +565,10 @@ impl Rule {
     pub fn is_crowding(&self) -> bool {
         matches!(
             self,
-            Self::Conflict { .. } | Self::ConflictStopping { .. } | Self::NoRoom { .. }
+            Self::Conflict { .. }
+                | Self::ConflictStopping { .. }
+                | Self::NoRoom { .. }
+                | Self::Port { .. }
         )
     }
 }
@@ -476,6 +600,15 @@ impl Display for Rule {
                 };
                 write!(f, "{key}={wanted} (at least {short} short{until})")
             }
+            Self::Port {
+                port,
+                with,
+                stopping,
+            } => {
+                let state = if *stopping { " (stopping)" } else { "" };
+                write!(f, "sharing Port={port} with {with}{state}")
+            }
+            Self::OlderRelease => write!(f, "running an older release"),
             Self::FailedThere => write!(f, "having failed there"),
             Self::Unfit { cause } => write!(f, "being unfit ({cause})"),
             Self::Unreadable => write!(f, "having a record that cannot be read"),

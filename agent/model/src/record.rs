@@ -214,6 +214,9 @@ pub struct Assignment {
     /// raises systemd's stamp to it before it starts the timer.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub last_run: Option<u64>,
+    /// The unit is loaded, but its start waits for another unit. The plan says for which.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub start_held: bool,
     #[serde(flatten)]
     pub unknown: crate::UnknownFields,
 }
@@ -284,6 +287,12 @@ pub struct Status {
     /// microseconds since the epoch.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub last_run: Option<u64>,
+    /// What a copy that is starting waits for: its check, with the last answer.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub waits_for: Option<Box<Reason>>,
+    /// How often its check has found it unhealthy. Only `MoveAfterFailures=` has that counted.
+    #[serde(default, skip_serializing_if = "crate::deploy::is_zero")]
+    pub check_failures: u32,
 }
 
 impl Status {
@@ -312,7 +321,8 @@ impl Status {
     pub fn reason(&self) -> Option<&Reason> {
         match &self.progress {
             Progress::Blocked(reason) => Some(reason),
-            _ => self.awaits_job().then_some(&Reason::AwaitingJob),
+            _ if self.awaits_job() => Some(&Reason::AwaitingJob),
+            _ => self.waits_for.as_deref(),
         }
     }
 }

@@ -1,6 +1,7 @@
 //! How a unit's text ties it to other units, by systemd's rules.
 
-use crate::{Link, UnitFile, UnitName};
+use crate::rules::SECTION;
+use crate::{Link, RulesVersion, UnitFile, UnitName};
 use fleet_generator::is_boot_target;
 use std::collections::BTreeSet;
 
@@ -82,6 +83,12 @@ impl Wiring {
         sorted(lists.into_iter().flatten()).into_iter()
     }
 
+    /// Whether the socket has `ForwardTo=`, and so a forwarder in place of a service.
+    pub fn forwards(file: &UnitFile) -> bool {
+        let last = file.values(SECTION, "ForwardTo").last();
+        file.rules_version() >= RulesVersion::SERVING && last.is_some_and(|it| !it.is_empty())
+    }
+
     /// Whether a change to this unit is made by a reload, with no stop.
     pub fn changes_in_place(name: &UnitName) -> bool {
         matches!(name.kind(), "slice" | "target")
@@ -135,6 +142,7 @@ impl Reader<'_> {
         let stated = match self.name.kind() {
             "timer" => self.file.values("Timer", "Unit").next(),
             "path" => self.file.values("Path", "Unit").next(),
+            "socket" if Wiring::forwards(self.file) => return None,
             "socket" if accepts() => return self.resolve("%p@.service"),
             "socket" => self.file.values("Socket", "Service").last(),
             "automount" => Some("%N.mount"),
@@ -253,7 +261,7 @@ impl Reader<'_> {
 }
 
 /// What the specifier stands for, if that is a piece of the unit's name.
-pub(crate) fn part_of_name(name: &UnitName, specifier: char) -> Option<&str> {
+pub fn part_of_name(name: &UnitName, specifier: char) -> Option<&str> {
     match specifier {
         'i' => Some(name.instance().unwrap_or_default()),
         'n' => Some(name.as_str()),

@@ -149,6 +149,8 @@ pub fn obstacle(status: Option<&Status>, serial: Serial) -> Option<Obstacle> {
         // These speak of an earlier start. The next may go better.
         Progress::Blocked(
             Reason::Failed { .. }
+            | Reason::RunFailed { .. }
+            | Reason::RunUnknown { .. }
             | Reason::StartCancelled
             | Reason::StartRefused { .. }
             | Reason::StoppedWith { .. }

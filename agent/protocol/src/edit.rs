@@ -5,7 +5,7 @@ use crate::schema::{Key, PLANS, UNITS};
 use crate::store::{Op, Result, Txn};
 use crate::view::View;
 use fleet_model::deploy::{Past, VERSIONS_KEPT};
-use fleet_model::{Plan, Unit, UnitName};
+use fleet_model::{Plan, RulesVersion, Unit, UnitName};
 use fleet_planner::change::{Changed, Changes};
 use fleet_planner::deploy::Stored;
 use std::collections::{BTreeMap, BTreeSet};
@@ -84,6 +84,10 @@ pub fn transaction(view: &View, units: Changes, since_epoch: Duration) -> Txn {
             }
             None => {
                 txn.ops.push(key.delete());
+                let may_have_runs = |it: &Unit| it.extras.rules >= RulesVersion::SERVING;
+                if unit.before.as_ref().is_some_and(may_have_runs) {
+                    txn.ops.push(Key::Runs(name.clone()).delete());
+                }
                 &[]
             }
         };

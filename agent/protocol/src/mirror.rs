@@ -30,6 +30,10 @@ pub struct Mirror {
     on_hold: HashSet<MachineId>,
     /// Machines that are told to wait, because their assignments are half written.
     pub(crate) open: BTreeSet<MachineId>,
+    /// The copies that are listed as endpoints, by machine.
+    listed: HashMap<MachineId, BTreeSet<UnitName>>,
+    /// The absent machines among those.
+    listed_absent: BTreeSet<MachineId>,
     /// Batches that are committed, and not yet wholly applied.
     pub(crate) commits: BTreeSet<String>,
 }
@@ -51,6 +55,7 @@ impl Mirror {
             MACHINES, OVERRIDES, UNITS, NODES, PLANS, STATUS, PARTINGS, ROLLOUTS, COMMITS,
         ];
         let mut ranges = Vec::from(prefixes.map(|prefix| Range::Prefix(prefix.to_owned())));
+        ranges.push(Range::KeysUnder(schema::ENDPOINTS.to_owned()));
         ranges.push(Range::Key(Key::Rebalance.to_string()));
         ranges
     }
@@ -69,6 +74,8 @@ impl Mirror {
             holds: HashMap::new(),
             on_hold: HashSet::new(),
             open: BTreeSet::new(),
+            listed: HashMap::new(),
+            listed_absent: BTreeSet::new(),
             commits: BTreeSet::new(),
         }
     }
@@ -112,6 +119,27 @@ impl Mirror {
         Some(Guard::WrittenAt(key.to_string(), written_at))
     }
 
+    pub(crate) fn is_listed(&self, id: &MachineId, name: &UnitName) -> bool {
+        self.listed.get(id).is_some_and(|it| it.contains(name))
+    }
+
+    /// The endpoints that no machine will take back.
+    pub(crate) fn lost_endpoints(&self) -> impl Iterator<Item = (&MachineId, &UnitName)> {
+        let lost = (self.listed_absent.iter()).filter(|id| self.cluster.is_lost(id));
+        lost.flat_map(|id| {
+            self.listed
+                .get(id)
+                .into_iter()
+                .flatten()
+                .map(move |name| (id, name))
+        })
+    }
+
+    fn review_listed(&mut self, id: MachineId) {
+        let is_absent = self.listed.contains_key(&id) && !self.present.contains(&id);
+        set_member(&mut self.listed_absent, id, is_absent);
+    }
+
     fn set(&mut self, record: Record, revision: Revision) {
         let cluster = &mut self.cluster;
         match record {
@@ -139,6 +167,13 @@ impl Mirror {
                     None => self.present.remove(&id),
                 };
                 cluster.set_machine(&id, machine);
+                self.review_listed(id);
+            }
+            Record::Endpoint(name, id, exists) => {
+                let mut names = self.listed.remove(&id).unwrap_or_default();
+                set_member(&mut names, name, exists);
+                (self.listed).extend((!names.is_empty()).then(|| (id.clone(), names)));
+                self.review_listed(id);
             }
             Record::Overrides(id, overrides) => {
                 cluster.set_overrides(&id, overrides.unwrap_or_default());

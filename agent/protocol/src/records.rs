@@ -23,7 +23,13 @@ pub fn matters(key: &str) -> bool {
     key.starts_with(EVENTS)
         || !matches!(
             Key::parse(key),
-            None | Some(Key::Past(..) | Key::Previous(_) | Key::Peer { .. })
+            None | Some(
+                Key::Past(..)
+                    | Key::Previous(_)
+                    | Key::Peer { .. }
+                    | Key::Endpoint(..)
+                    | Key::Runs(_)
+            )
         )
 }
 

@@ -16,6 +16,8 @@
 //! | `plans/NAME` | `Plan` | the engine |
 //! | `status/NAME/MACHINE` | `Status` | the machine |
 //! | `partings/NAME` | `Parting`, what outlasts a status | whoever deletes an assignment; the engine deletes it after its unit |
+//! | `endpoints/NAME/MACHINE` | `Endpoint`, while the copy is ready | the machine; the engine deletes those of a lost one |
+//! | `runs/NAME` | `Runs`, of a job with `RunOnce=` | the machine that has the job; the API deletes it with the unit |
 //! | `machines/MACHINE` | `Machine`, leased | the machine |
 //! | `overrides/MACHINE` | `Overrides` | the API |
 //! | `node/MACHINE/units/NAME` | `Assignment` | the engine; the machine deletes it |
@@ -44,6 +46,8 @@ pub const EVENTS: &str = "events/";
 pub const PLANS: &str = "plans/";
 pub const STATUS: &str = "status/";
 pub const PARTINGS: &str = "partings/";
+pub const ENDPOINTS: &str = "endpoints/";
+pub const RUNS: &str = "runs/";
 pub const MACHINES: &str = "machines/";
 pub const OVERRIDES: &str = "overrides/";
 pub const NODES: &str = "node/";
@@ -79,6 +83,8 @@ pub enum Key {
     Plan(UnitName),
     Status(UnitName, MachineId),
     Parting(UnitName),
+    Endpoint(UnitName, MachineId),
+    Runs(UnitName),
     Machine(MachineId),
     Overrides(MachineId),
     Assignment(MachineId, UnitName),
@@ -111,6 +117,8 @@ impl Key {
             ["plans", name] => Self::Plan(name.parse().ok()?),
             ["status", name, id] => Self::Status(name.parse().ok()?, id.parse().ok()?),
             ["partings", name] => Self::Parting(name.parse().ok()?),
+            ["endpoints", name, id] => Self::Endpoint(name.parse().ok()?, id.parse().ok()?),
+            ["runs", name] => Self::Runs(name.parse().ok()?),
             ["machines", id] => Self::Machine(id.parse().ok()?),
             ["overrides", id] => Self::Overrides(id.parse().ok()?),
             ["node", id, "units", name] => Self::Assignment(id.parse().ok()?, name.parse().ok()?),
@@ -145,6 +153,8 @@ impl fmt::Display for Key {
             Self::Plan(name) => write!(f, "{PLANS}{name}"),
             Self::Status(name, id) => write!(f, "{STATUS}{name}/{id}"),
             Self::Parting(name) => write!(f, "{PARTINGS}{name}"),
+            Self::Endpoint(name, id) => write!(f, "{ENDPOINTS}{name}/{id}"),
+            Self::Runs(name) => write!(f, "{RUNS}{name}"),
             Self::Machine(id) => write!(f, "{MACHINES}{id}"),
             Self::Overrides(id) => write!(f, "{OVERRIDES}{id}"),
             Self::Assignment(id, name) => write!(f, "{NODES}{id}/units/{name}"),
@@ -163,6 +173,15 @@ pub fn node_prefix(id: &MachineId) -> String {
 /// The prefix of every machine's status for one unit.
 pub fn status_prefix(name: &UnitName) -> String {
     format!("{STATUS}{name}/")
+}
+
+/// The prefix of the endpoints of a unit, or of a template's instances and their namesakes of
+/// other types.
+pub fn endpoints_prefix(name: &UnitName) -> String {
+    match name.is_template() {
+        true => format!("{ENDPOINTS}{}", name.stem()),
+        false => format!("{ENDPOINTS}{name}/"),
+    }
 }
 
 pub fn encode(record: &impl Serialize) -> Vec<u8> {

@@ -74,11 +74,10 @@ fn reloads_in_a_rollout(host: &Host) -> usize {
         |version| text(version) + &format!("[X-Fleet]\nInstances={INSTANCES}\nReadySec=0\n");
     host.put("app/web@.service", template(1));
     host.run("fleetctl apply app; systemctl daemon-reload");
-    let counter = "#!/bin/sh\necho >>/run/reloads\n";
-    host.put_executable("/etc/systemd/system-generators/count", counter);
+    let reloads = host.count_reloads();
     host.put("app/web@.service", template(2))
         .run("fleetctl apply app");
     let updated = host.out("systemctl show -P Environment 'web@*' | grep -c V=2");
     assert_eq!(updated, INSTANCES.to_string());
-    host.read("/run/reloads").len()
+    reloads()
 }

@@ -16,6 +16,7 @@ mod nemesis;
 mod package;
 mod readiness;
 mod records;
+mod serving;
 mod upgrade;
 mod validation;
 mod why;

@@ -14,7 +14,7 @@ use fleet_planner::converge::{
     Dependents, Disk, History, Inquiry, Ledger, Lost, NodeReport, Notice, Refusable, Seen, Shell,
     Source, Start, Stop, StopMode, Systemd,
 };
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 const RELOAD: Ms = 200;
 
@@ -96,6 +96,10 @@ impl Shell for SimShell<'_> {
     fn report(&mut self, report: NodeReport) {
         self.outputs
             .extend((!self.died).then_some(Output::Report(report)));
+    }
+
+    fn free_port(&mut self, _: &UnitName, taken: &BTreeSet<u16>) -> Option<u16> {
+        (61_000..).find(|port| !taken.contains(port))
     }
 }
 
@@ -192,6 +196,10 @@ impl Systemd for SimShell<'_> {
         self.reach_systemd()?;
         let systemd = &self.world.machines[self.m].systemd;
         Ok(names.iter().map(|it| systemd.dependents(it)).collect())
+    }
+
+    fn refresh(&mut self, names: &[&UnitName]) -> Vec<Refusable<u32>> {
+        unreachable!("{names:?} can have no ExecReload= in the model")
     }
 
     fn has_in_memory(&mut self, names: &[&UnitName]) -> Result<Vec<bool>, Lost> {

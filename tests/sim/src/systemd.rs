@@ -125,6 +125,7 @@ impl Systemd {
             up_since: up_since.map(Duration::from_millis),
             ended_at: failed.then(|| Duration::from_millis(unit.changed_at)),
             last_run: None,
+            check: None,
         };
         let source = inquiry.source.then(|| Source {
             origin,

@@ -45,10 +45,10 @@ impl Source {
             .map_err(|error| dump::flaw::<Header>(bytes).unwrap_or(error))
             .context(damaged)?;
         ensure!(
-            format <= backup::FORMAT,
+            format <= backup::NEWEST_FORMAT,
             "it is an export of the newer format {format}, and this release reads format {}; \
              upgrade fleet-node",
-            backup::FORMAT
+            backup::NEWEST_FORMAT
         );
         let backup: Backup = serde_json::from_value(export)
             .map_err(|error| dump::flaw::<Backup>(bytes).unwrap_or(error))

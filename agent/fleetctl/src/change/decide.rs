@@ -84,7 +84,7 @@ impl Decider<'_> {
             None => Some(self.first_text(argument)?),
         };
         if let Some(file) = &file {
-            self.check(name, file)?;
+            self.check(argument, file)?;
         }
         let options = file.as_ref().map(|file| file.options().to_vec());
         let mut verb = self.verb;
@@ -105,9 +105,12 @@ impl Decider<'_> {
         Ok(())
     }
 
-    fn check(&mut self, name: &UnitName, file: &UnitFile) -> Result<()> {
-        let valid = ValidContent::text(name, file)
-            .map_err(|why| anyhow!("failed creating unit {name}: {why}"))?;
+    fn check(&mut self, argument: &Argument, file: &UnitFile) -> Result<()> {
+        let name = &argument.name;
+        let valid = ValidContent::text(name, file).map_err(|why| {
+            let place = super::local::place_of_fault(argument, file);
+            anyhow!("failed creating unit {name}: {place}{why}")
+        })?;
         let found = valid.warnings().iter().filter(|it| is_found_in_files(it));
         (self.decision.warnings).extend(found.map(|warning| format!("WARNING: {warning}")));
         Ok(())

@@ -65,6 +65,25 @@ impl Reader {
     }
 }
 
+/// `FILE:LINE: ` of the key that the unit is refused for, if a local file has that text.
+pub fn place_of_fault(argument: &Argument, file: &UnitFile) -> String {
+    let names = [argument.name.clone()]
+        .into_iter()
+        .chain(argument.name.template());
+    let paths = names.map(|name| argument.path_of(&name));
+    let sources = Vec::from_iter(paths.filter_map(|path| Some((bytes(&path).ok()??, path))));
+    let same =
+        (sources.iter()).filter(|(bytes, _)| UnitFile::parse(bytes).is_ok_and(|it| it == *file));
+    let place = lint::faulty_line(
+        &argument.name,
+        file,
+        same.map(|(bytes, path)| (path, &bytes[..])),
+    );
+    place.map_or_else(String::new, |(path, line)| {
+        format!("{}:{line}: ", path.display())
+    })
+}
+
 /// The unit that the argument is an alias of, by a link among the local files. A unit of the
 /// cluster keeps its name, whatever the files say.
 pub fn aliased(argument: &Argument, cluster: &Units) -> Option<UnitName> {

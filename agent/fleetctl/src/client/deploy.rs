@@ -1,8 +1,9 @@
-//! The calls of `apply`, `scale`, `rollback` and `history`.
+//! The calls about deployments, their history and their endpoints.
 
 use super::http::{Client, Result, encode, json};
 use fleet_model::UnitName;
 use fleet_model::deploy::{Deployed, History, RolloutState};
+use fleet_model::serving::Endpoints;
 use serde::Serialize;
 use std::time::Duration;
 
@@ -21,6 +22,18 @@ impl Client {
 
     pub fn history(&self, name: &UnitName) -> Result<History> {
         self.read(&format!("/history/{}", encode(name.as_str())), None, 0)
+    }
+
+    pub fn endpoints(&self, name: &UnitName, port: Option<&str>) -> Result<Endpoints> {
+        let query: String = port
+            .iter()
+            .map(|it| format!("?port={}", encode(it)))
+            .collect();
+        self.read(
+            &format!("/endpoints/{}{query}", encode(name.as_str())),
+            None,
+            0,
+        )
     }
 
     /// Waits a while for a revision other than `after`.

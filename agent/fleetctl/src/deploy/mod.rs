@@ -1,4 +1,4 @@
-//! `apply`, `scale`, `rollback` and `history`.
+//! `apply`, `scale`, `rollback`, `promote`, `restart --rolling` and `history`.
 
 pub mod directory;
 mod own_job;
@@ -8,7 +8,7 @@ mod show;
 
 pub use show::history;
 
-use crate::args::Block;
+use crate::args::{Block, Raise};
 use crate::client::Client;
 use crate::format::{self, Format};
 use crate::own_unit::OwnUnit;
@@ -58,6 +58,8 @@ enum End {
     Done,
     /// The rest waits for the job in which this command runs.
     Early,
+    /// The rollout waits for `promote`.
+    Paused,
     Failed,
 }
 
@@ -111,6 +113,15 @@ pub struct Rollback {
     to: Option<u32>,
     #[command(flatten)]
     how: How,
+}
+
+#[derive(Debug, Args)]
+pub struct Promote {
+    /// A template, or a global unit
+    unit: String,
+    /// Return once the request is stored; the cluster carries it out
+    #[arg(long)]
+    no_block: bool,
 }
 
 pub fn apply(
@@ -215,6 +226,44 @@ pub fn rollback(client: &Client, Rollback { unit, to, how }: Rollback) -> Result
     .map(End::code)
 }
 
+pub fn promote(client: &Client, Promote { unit, no_block }: Promote) -> Result<ExitCode> {
+    let (unit, dry_run) = (named::existing(client, &unit)?, false);
+    let request = deploy::Named { unit, dry_run };
+    let deployed = client
+        .deploy("/promote", &request)
+        .context("Error promoting")?;
+    out::line(format_args!("Promoted {}", request.unit));
+    follow(client, &deployed, no_block).map(End::code)
+}
+
+/// Takes the units one after another, and stops at the first that fails.
+pub fn restart(client: &Client, Raise { create, block }: &Raise) -> Result<ExitCode> {
+    ensure!(
+        !create.units.is_empty(),
+        "No units given; name a template, such as web@.service"
+    );
+    for typed in &create.units {
+        let (unit, dry_run) = (named::any(client, typed)?, false);
+        let deployed = client.deploy("/rolling-restart", &deploy::Named { unit, dry_run });
+        if follow(
+            client,
+            &deployed.context("Error restarting")?,
+            block.no_block,
+        )? == End::Failed
+        {
+            return Ok(ExitCode::FAILURE);
+        }
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+fn follow(client: &Client, deployed: &Deployed, no_block: bool) -> Result<End> {
+    match deployed.rollout.as_ref().filter(|_| !no_block) {
+        Some(name) => rollout::follow(client, name, deployed.asked),
+        None => Ok(End::Done),
+    }
+}
+
 fn carry_out(client: &Client, deployed: &Deployed, how: How) -> Result<End> {
     match how.format.is_json() {
         true => format::json(deployed)?,
@@ -223,11 +272,16 @@ fn carry_out(client: &Client, deployed: &Deployed, how: How) -> Result<End> {
     if how.dry_run || how.no_block {
         return Ok(End::Done);
     }
-    if let Some(name) = &deployed.rollout
-        && let end @ (End::Early | End::Failed) = rollout::follow(client, name, deployed.asked)?
-    {
+    let end = follow(client, deployed, false)?;
+    if matches!(end, End::Early | End::Failed) {
         return Ok(end);
     }
+    // Any instance may be waiting for `promote`, also a new one.
+    let is_due = |it: &Receipt| {
+        end == End::Done
+            || it.goal.state.is_none()
+            || (it.created && it.goal.name.instance().is_none())
+    };
     // The start of a job lasts as long as the job.
     let is_own = |name: &UnitName| OwnUnit::get().is_some_and(|own| own.name == *name);
     let mut success = true;
@@ -239,7 +293,7 @@ fn carry_out(client: &Client, deployed: &Deployed, how: How) -> Result<End> {
         let receipts = deployed
             .receipts
             .iter()
-            .filter(|receipt| receipt.goal.state == state)
+            .filter(|receipt| receipt.goal.state == state && is_due(receipt))
             .filter(|receipt| verb != Verb::Start || !is_own(&receipt.goal.name));
         let receipts: Vec<Receipt> = receipts.cloned().collect();
         if let Err(error) = change::follow(client, verb, &receipts, Block::default()) {
@@ -247,5 +301,5 @@ fn carry_out(client: &Client, deployed: &Deployed, how: How) -> Result<End> {
             success = false;
         }
     }
-    Ok(End::of(success))
+    Ok(if success { end } else { End::Failed })
 }

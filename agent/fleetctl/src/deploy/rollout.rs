@@ -64,10 +64,10 @@ pub fn follow(client: &Client, name: &str, asked: Option<Serial>) -> Result<End>
                 .as_ref()
                 .is_some_and(|shown| shown.stage == now.stage && shown.current.contains(copy))
         };
-        let verb = if now.failure.is_some() {
-            "Restoring"
-        } else {
-            "Updating"
+        let verb = match &now.failure {
+            Some(_) => "Restoring",
+            None if now.restart => "Restarting",
+            None => "Updating",
         };
         for copy in now
             .current
@@ -92,6 +92,13 @@ pub fn follow(client: &Client, name: &str, asked: Option<Serial>) -> Result<End>
             ));
         }
         say_jobs(&now, shown.as_ref());
+        if let Some(unit) = &now.awaiting_unit
+            && shown
+                .as_ref()
+                .is_none_or(|it| it.awaiting_unit != now.awaiting_unit)
+        {
+            out::line(format_args!("Waiting for {unit}, by StartAfter="));
+        }
         if let Some(machine) = now.stalled_by() {
             let id = machine.short();
             bail!(
@@ -101,6 +108,7 @@ pub fn follow(client: &Client, name: &str, asked: Option<Serial>) -> Result<End>
         if let Some(Blocked { copy, reason, .. }) = &now.blocked {
             let task = match now.failure {
                 Some(_) => "Going back",
+                None if now.restart => "The restart",
                 None => "The rollout",
             };
             out::note(format_args!("{task} waits for {}: {reason}", label(copy)));
@@ -108,11 +116,18 @@ pub fn follow(client: &Client, name: &str, asked: Option<Serial>) -> Result<End>
             out::note(format_args!("  What to do: {}", reason.advice(&copy.unit)));
             return Ok(End::Failed);
         }
+        if !now.paused.is_empty() {
+            say_paused(&now);
+            return Ok(End::Paused);
+        }
         if OwnUnit::get().is_some_and(|own| own_job::holds_up(own, &now)) {
             (now.current.iter()).for_each(|copy| jobs::say_left_for_later(&label(copy)));
             return Ok(now.failure.map_or(End::Early, |_| End::Failed));
         }
         match now.stage {
+            Stage::Done if now.restart => {
+                out::line(format_args!("Restarted {} of {}", now.done, now.total))
+            }
             Stage::Done => out::line(format_args!(
                 "Rolled out: {} of {} updated",
                 now.done, now.total
@@ -130,6 +145,18 @@ pub fn follow(client: &Client, name: &str, asked: Option<Serial>) -> Result<End>
             }
         }
         return Ok(End::of(now.stage == Stage::Done));
+    }
+}
+
+fn say_paused(rollout: &Rollout) {
+    let (done, total) = (rollout.done, rollout.total);
+    out::line(format_args!(
+        "Paused at the canaries: {done} of {total} updated"
+    ));
+    for name in &rollout.paused {
+        out::line(format_args!(
+            "  Go on with `fleetctl promote {name}`, or back with `fleetctl rollback {name}`"
+        ));
     }
 }
 

@@ -8,9 +8,10 @@ use crate::batch;
 use crate::http::access::Caller;
 use crate::http::json;
 use crate::http::reply::{self, Failure, Response, Result};
-use crate::schema::{Key, MACHINES, NODES, OVERRIDES, PLANS, UNITS};
+use crate::schema::{Key, MACHINES, NODES, OVERRIDES, PLANS, RUNS, UNITS};
 use crate::store::Txn;
 use fleet_model::backup::{self, Backup, Import, Imported, Outcome};
+use fleet_model::once::Runs;
 use fleet_model::{Hold, MachineId, Overrides, Plan, UnitName, run};
 use fleet_planner::change::import;
 use fleet_protocol::command;
@@ -23,7 +24,7 @@ const UNITS_PER_ENTRY: usize = 100;
 /// An export that lacks a record must not pass for a backup, so it takes `partial` to get one.
 pub fn export(api: &Api, caller: &Caller, partial: bool) -> Result<Response> {
     let store = &*api.shared.store;
-    let mut ranges = Vec::from([UNITS, PLANS, OVERRIDES].map(under));
+    let mut ranges = Vec::from([UNITS, PLANS, RUNS, OVERRIDES].map(under));
     ranges.extend([MACHINES, NODES].map(keys_under));
     // A write of nothing, because it waits out a large batch that a plain read would see half of.
     let view = batch::write(store, ranges, |listing| {
@@ -74,7 +75,16 @@ fn backup_of(
                 .get(view, &Key::Plan(name.clone()))
                 .unwrap_or_default();
             homes.insert(name.clone(), plan.machines);
-            units.push(import::exported(name.clone(), &unit));
+            let runs: Runs = set_aside
+                .get(view, &Key::Runs(name.clone()))
+                .unwrap_or_default();
+            if !runs.unknown.is_empty() {
+                *newer = Some(Key::Runs(name.clone()));
+            }
+            units.push(backup::Unit {
+                runs: import::exported_runs(runs),
+                ..import::exported(name.clone(), &unit)
+            });
             if !(unit.unknown.is_empty() && unit.book.unknown.is_empty()) {
                 *newer = Some(key);
             }
@@ -111,12 +121,7 @@ fn backup_of(
             describe(id, &mut |it| it.units.extend([name.clone()]));
         }
     }
-    Backup {
-        kind: backup::KIND.into(),
-        format: backup::FORMAT,
-        units,
-        machines: machines.into_values().collect(),
-    }
+    Backup::new(units, machines.into_values().collect())
 }
 
 pub fn import(api: &Api, caller: &Caller, body: &[u8]) -> Result<Response> {

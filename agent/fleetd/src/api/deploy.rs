@@ -1,4 +1,4 @@
-//! `/apply`, `/scale` and `/rollback`.
+//! The routes that may begin a rollout, and `/promote`.
 
 use super::context::Api;
 use super::{change, running};
@@ -6,8 +6,8 @@ use crate::http::access::Caller;
 use crate::http::query::Query;
 use crate::http::reply::{self, Response, Result};
 use fleet_model::Warning;
-use fleet_model::deploy::{Apply, Rollback, Scale};
-use fleet_planner::deploy::{self, Request};
+use fleet_model::deploy::{Apply, Named, Rollback, Scale};
+use fleet_planner::deploy::{self, Ask, Request};
 use fleet_protocol::command::{self, Context, Planned};
 
 pub fn apply(api: &Api, caller: &Caller, apply: Apply, query: &Query) -> Result<Response> {
@@ -21,6 +21,18 @@ pub fn scale(api: &Api, caller: &Caller, scale: Scale, query: &Query) -> Result<
 pub fn rollback(api: &Api, caller: &Caller, rollback: Rollback) -> Result<Response> {
     run(api, caller, &Query::default(), |context| {
         command::rollback(context, rollback)
+    })
+}
+
+pub fn promote(api: &Api, caller: &Caller, named: Named) -> Result<Response> {
+    run(api, caller, &Query::default(), |context| {
+        command::promote(context, named)
+    })
+}
+
+pub fn restart(api: &Api, caller: &Caller, named: Named) -> Result<Response> {
+    run(api, caller, &Query::default(), |context| {
+        command::restart(context, named)
     })
 }
 
@@ -51,6 +63,8 @@ fn carry_out(api: &Api, caller: &Caller, request: &Request) -> Result<Response> 
         let (what, count) = (&request.what, report.changes.len());
         let entry = caller.asked(format!("{what}, which changes {count} units"));
         entry.send();
+    } else if matches!(request.ask, Ask::Promote { .. }) {
+        caller.asked(request.what.clone()).send();
     }
     Ok(reply::json(&report))
 }

@@ -10,6 +10,7 @@ mod changes;
 mod context;
 mod decode;
 mod deploy;
+mod endpoints;
 mod events;
 mod explain;
 mod fleet1_fleetctl;

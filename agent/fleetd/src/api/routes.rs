@@ -4,8 +4,8 @@ use super::router::Handler::{self, Async, Blocking};
 use super::router::Needs::{self, Read, Write};
 use super::router::Route;
 use super::{
-    about, ask, backup, decode, deploy, events, explain, follow, health, history, machines,
-    maintain, read, reasons, rollouts, trigger, wait, write,
+    about, ask, backup, decode, deploy, endpoints, events, explain, follow, health, history,
+    machines, maintain, read, reasons, rollouts, trigger, wait, write,
 };
 
 const fn route(method: &'static str, path: &'static str, needs: Needs, handler: Handler) -> Route {
@@ -34,6 +34,7 @@ pub static ROUTES: &[Route] = &[
     })),
     route("GET", "state", Read, Blocking(read::states)),
     route("GET", "state/{name}", Read, Blocking(read::state)),
+    route("GET", "endpoints/{name}", Read, Blocking(endpoints::list)),
     route("POST", "lookup", Read, Blocking(read::lookup)),
     route("POST", "batch", Write, Blocking(|api, mut call| {
         let edits = decode::batch(&call.body)?;
@@ -55,6 +56,12 @@ pub static ROUTES: &[Route] = &[
     })),
     route("POST", "rollback", Write, Blocking(|api, call| {
         deploy::rollback(api, &call.caller, decode::plain(&call.body)?)
+    })),
+    route("POST", "promote", Write, Blocking(|api, call| {
+        deploy::promote(api, &call.caller, decode::plain(&call.body)?)
+    })),
+    route("POST", "rolling-restart", Write, Blocking(|api, call| {
+        deploy::restart(api, &call.caller, decode::plain(&call.body)?)
     })),
     route("GET", "history/{name}", Read, Blocking(|api, call| history::list(api, &call.name))),
     route("GET", "rollouts/{name}", Read, Async(|api, call| Box::pin(rollouts::get(api, call)))),

@@ -6,6 +6,7 @@ use super::bound::{self, Bound};
 use super::term::{DIR, Term, now};
 use crate::log::{self, Topic};
 use anyhow::ensure;
+use fleet_generator::helper;
 use std::collections::BTreeSet;
 use std::path::Path;
 use std::sync::mpsc::{self, Receiver};
@@ -38,6 +39,10 @@ pub fn enforce() -> anyhow::Result<()> {
             "systemd does not say whether the fenced units have stopped"
         );
         let Some(units) = &units else { continue };
+        // A helper stops before its unit, and waits for connections. The grace is the unit's.
+        for helper in units.iter().filter(|it| helper::is_helper(&it.name)) {
+            helper.kill();
+        }
         let due = now()? >= kill_at;
         if due {
             // All are killed before any is logged, since the journal can block.

@@ -1,5 +1,6 @@
 //! Carries out what [`fleet_protocol::member`] asks for, against the store and the disk.
 
+mod lists;
 mod memory;
 
 #[allow(deprecated)]
@@ -12,13 +13,14 @@ use crate::log::{self, Topic};
 use crate::shared::{Busy, Shared, Standing};
 use crate::store::{self, Lease, Watch};
 use crate::{ask, config, lease};
-use fleet_model::{HoldCause, Machine, UnitName};
+use fleet_model::{Hash, HoldCause, Machine, UnitName};
 use fleet_planner::Time;
 use fleet_protocol::member::{self, Action, Remembered, Setup};
+use lists::ListFiles;
 use nix::libc::fsblkcnt_t;
 use nix::sys::statvfs::statvfs;
-use std::collections::BTreeSet;
-use std::path::PathBuf;
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -30,6 +32,8 @@ const ADDRESS_WANTED: Duration = Duration::from_secs(2);
 /// What the member has to say to the agent's other loops.
 pub enum Output {
     Assign(Assignments),
+    /// The digest of each list of `Discover=`, which is on the disk.
+    Lists(BTreeMap<UnitName, Hash>),
     NoContact,
     Session(Option<Lease>),
     /// The disk may be full.
@@ -52,7 +56,8 @@ struct MemberShell {
     machine: Machine,
     started_at: Time,
     described_at: Time,
-    watches: Vec<Watch>,
+    watches: Vec<(u64, Watch)>,
+    lists: ListFiles,
     /// The blocks that were left for root alone, at the last look.
     last_reserve: Option<fsblkcnt_t>,
     busy: Option<Busy>,
@@ -83,10 +88,17 @@ impl Member {
                 started_at: now(),
                 described_at: Time::ZERO,
                 watches: Vec::new(),
+                lists: ListFiles::new(Path::new("/")),
                 last_reserve: None,
                 busy: None,
             },
         })
+    }
+
+    /// Has it keep its lists of endpoints under another root than `/`.
+    pub(crate) fn under(mut self, root: &Path) -> Self {
+        self.shell.lists = ListFiles::new(root);
+        self
     }
 
     pub fn run(mut self) {
@@ -111,9 +123,14 @@ impl Shell<Message, Action> for MemberShell {
             Action::Watch(number, prefix) => {
                 let mailbox = self.mailbox.clone();
                 let sink = move |notice| mailbox.send(Message::Store(number, notice));
-                self.watches
-                    .push(self.shared.store.watch(&prefix, Box::new(sink))?);
+                let watch = self.shared.store.watch(&prefix, Box::new(sink))?;
+                self.watches.push((number, watch));
             }
+            Action::EndWatch(number) => self.watches.retain(|(it, _)| *it != number),
+            Action::Lists(lists) => {
+                (self.lists).write(&lists, |it| (self.output)(Output::Lists(it)))
+            }
+            Action::Listed(names) => self.lists.set_listed(&names),
             Action::Unwatch => self.watches.clear(),
             Action::Save(remembered) => memory::save(&self.file, &remembered)
                 .map_err(|error| store::Error::Full(format!("{}: {error}", self.file.display())))?,
@@ -182,6 +199,7 @@ impl MemberShell {
         let settings = self.shared.config();
         let ip = settings.public_ip.clone().or_else(config::default_ip);
         self.machine.ip = ip.unwrap_or_default();
+        (self.lists).set_address(settings.etcd.as_ref().map(|_| &*self.machine.ip));
         self.machine.metadata = settings.metadata.clone();
         self.machine.capacity = settings.effective_capacity();
         self.described_at = now();

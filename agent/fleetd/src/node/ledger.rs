@@ -4,7 +4,7 @@ use super::disk::{at, try_writing, under};
 use crate::schema::format_of;
 use fleet_generator::LEDGER_DIR;
 use fleet_model::UnitName;
-use fleet_planner::converge::{CONFIRMED_DIR, Ledger, STOPPING_DIR};
+use fleet_planner::converge::{CONFIRMED_DIR, HELD_DIR, Ledger, ONCE_DIR, STOPPING_DIR};
 use serde::{Deserialize, Serialize};
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
@@ -22,23 +22,34 @@ struct Page<T> {
 
 pub struct LedgerFiles {
     directory: PathBuf,
-    stopping: Gate,
-    confirmed: Gate,
+    gates: Vec<Gate>,
 }
+
+/// Whether a gate applies to a unit with this ledger.
+type Applies = fn(&Ledger) -> bool;
+
+/// In the order in which they are set: a hold is in place before either of the last two opens.
+const GATES: [(&str, Applies); 4] = [
+    (HELD_DIR, |it| it.start_held),
+    (ONCE_DIR, |it| it.may_run),
+    (CONFIRMED_DIR, |it| it.confirmed),
+    (STOPPING_DIR, |it| it.closed),
+];
 
 /// A directory with an empty file for each unit that it applies to.
 struct Gate {
     directory: PathBuf,
+    applies: Applies,
     names: BTreeSet<UnitName>,
 }
 
 impl LedgerFiles {
     /// Reads the ledger, and makes the gates agree with it.
     pub fn open(root: &Path) -> io::Result<(Self, BTreeMap<UnitName, Ledger>)> {
+        let gates = GATES.map(|(directory, applies)| Gate::open(under(root, directory), applies));
         let mut files = Self {
             directory: under(root, LEDGER_DIR),
-            stopping: Gate::open(under(root, STOPPING_DIR))?,
-            confirmed: Gate::open(under(root, CONFIRMED_DIR))?,
+            gates: gates.into_iter().collect::<io::Result<_>>()?,
         };
         // A unit's version is a hash over its secrets too.
         let private = fs::DirBuilder::new()
@@ -61,7 +72,7 @@ impl LedgerFiles {
                 ledgers.insert(name, page.ledger);
             }
         }
-        let gated = files.stopping.names.iter().chain(&files.confirmed.names);
+        let gated = files.gates.iter().flat_map(|gate| &gate.names);
         for name in gated
             .chain(ledgers.keys())
             .cloned()
@@ -94,18 +105,17 @@ impl LedgerFiles {
     }
 
     fn set_gates(&mut self, name: &UnitName, ledger: Option<&Ledger>) -> io::Result<()> {
-        self.confirmed
-            .set(name, ledger.is_some_and(|ledger| ledger.confirmed))?;
-        self.stopping
-            .set(name, ledger.is_some_and(|ledger| ledger.closed))
+        let mut gates = self.gates.iter_mut();
+        gates.try_for_each(|gate| gate.set(name, ledger.is_some_and(gate.applies)))
     }
 }
 
 impl Gate {
-    fn open(directory: PathBuf) -> io::Result<Self> {
+    fn open(directory: PathBuf, applies: Applies) -> io::Result<Self> {
         Ok(Self {
             names: names_in(&directory)?,
             directory,
+            applies,
         })
     }
 

@@ -4,12 +4,14 @@
 mod credentials;
 mod disk;
 mod ledger;
+mod ports;
 mod reports;
 mod reserve;
 mod shell;
 
 #[allow(deprecated)]
 pub use crate::compat::{Account, Orders};
+pub(crate) use disk::at;
 pub use disk::under;
 pub use fleet_planner::converge::NodeReport;
 
@@ -19,7 +21,8 @@ use crate::log::{self, Topic};
 use crate::shared::{Busy, Shared};
 use crate::systemd::{Signal, Systemd};
 use disk::Disk;
-use fleet_model::{Assignment, UnitName};
+use fleet_model::once::Runs;
+use fleet_model::{Assignment, Hash, UnitName};
 use fleet_planner::Time;
 use fleet_planner::converge::{Driver, Node};
 use ledger::LedgerFiles;
@@ -31,6 +34,8 @@ use std::sync::Arc;
 
 pub enum Message {
     Assignments(Assignments),
+    /// The digest of each list of `Discover=`, which is on the disk.
+    Lists(BTreeMap<UnitName, Hash>),
     /// The lease may have lapsed, or the store cannot be trusted.
     NoContact,
     /// The disk may be full, which a trial write will show.
@@ -45,6 +50,8 @@ pub struct Assignments {
     pub assignments: BTreeMap<UnitName, Assignment>,
     /// The units whose assignments cannot be read. They are left as they are.
     pub aside: BTreeSet<UnitName>,
+    /// The records of the jobs with `RunOnce=`.
+    pub runs: BTreeMap<UnitName, Runs>,
     pub adopting: bool,
     /// Comes back with each report that answers these assignments.
     pub sequence: u64,
@@ -145,8 +152,10 @@ impl NodeLoop {
                     new.sequence,
                     now(),
                 );
+                self.driver.set_runs(new.runs);
                 self.shell.arming = Some(new.arming);
             }
+            Message::Lists(digests) => self.driver.set_lists(digests),
             Message::NoContact => self.driver.lose_contact(),
             Message::SuspectDisk => self.driver.suspect_disk(),
             Message::Signal(connection, signal) => {

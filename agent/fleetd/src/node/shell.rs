@@ -3,7 +3,7 @@
 use super::disk::Disk;
 use super::ledger::LedgerFiles;
 use super::reports::Reports;
-use super::{Message, NodeReport};
+use super::{Message, NodeReport, ports};
 use crate::fleet1;
 use crate::inbox::{Inbox, Mailbox, now};
 use crate::lease::Contact;
@@ -101,6 +101,10 @@ impl Shell for RealShell {
     fn report(&mut self, report: NodeReport) {
         self.reports.send(report);
     }
+
+    fn free_port(&mut self, unit: &UnitName, taken: &BTreeSet<u16>) -> Option<u16> {
+        ports::free(unit, taken)
+    }
 }
 
 impl converge::Systemd for RealShell {
@@ -187,6 +191,7 @@ impl converge::Systemd for RealShell {
             source: false,
             outdated: false,
             brief: true,
+            check: false,
         }])?;
         Ok(answers.iter().any(|(it, _)| systemd::has_tripped(it.state)))
     }
@@ -215,6 +220,11 @@ impl converge::Systemd for RealShell {
 
     fn resume(&mut self, name: &UnitName) -> Result<(), Lost> {
         Ok(self.systemd.resume(name)?)
+    }
+
+    fn refresh(&mut self, names: &[&UnitName]) -> Vec<Refusable<u32>> {
+        let answers = self.systemd.refresh(names);
+        self.queued("reload", answers)
     }
 
     fn has_in_memory(&mut self, names: &[&UnitName]) -> Result<Vec<bool>, Lost> {

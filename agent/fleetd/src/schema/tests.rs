@@ -61,6 +61,8 @@ fn every_record_of_format_1_opens_whole() {
             Some(Key::Plan(_)) => whole::<Plan>,
             Some(Key::Status(..)) => whole::<Status>,
             Some(Key::Parting(_)) => whole::<fleet_model::Parting>,
+            Some(Key::Endpoint(..)) => whole::<fleet_model::serving::Endpoint>,
+            Some(Key::Runs(_)) => whole::<fleet_model::once::Runs>,
             Some(Key::Machine(_)) => whole::<Machine>,
             Some(Key::Overrides(_)) => whole::<Overrides>,
             Some(Key::Assignment(..)) => whole::<Assignment>,

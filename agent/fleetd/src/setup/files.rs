@@ -13,6 +13,7 @@ pub const SOFT_REBOOT_LINK: &str =
 /// Not the packages' name, since they may be installed and removed beside it.
 pub const NEEDRESTART: &str = "/etc/needrestart/conf.d/fleetd-install.conf";
 pub const SYSUSERS: &str = "/etc/sysusers.d/fleet-node.conf";
+pub const TMPFILES: &str = "/etc/tmpfiles.d/fleet-node.conf";
 
 const MARK: &str = "# Written by `fleetd install`. Change it with a drop-in.\n";
 

@@ -1,7 +1,7 @@
 //! `fleetd install` and `uninstall`, which do what the packages do on a machine that takes none.
 
 use super::files::{self, BOOT_LINK, GENERATOR, HOME, PROGRAMS, SYSUSERS, UNITS};
-use super::files::{NEEDRESTART, SOFT_REBOOT_LINK};
+use super::files::{NEEDRESTART, SOFT_REBOOT_LINK, TMPFILES};
 use super::{PACKAGE, SERVICE, SOCKET, fleet1_is_here, remove, run, say, script};
 use super::{put_back, require_root_and_systemd, set_aside, systemctl, write};
 use crate::config::DEFAULT_PATH;
@@ -13,6 +13,7 @@ use std::path::Path;
 
 const CONFIG: &str = include_str!("../../../../packaging/fleet.conf");
 const GROUP: &str = include_str!("../../../../packaging/fleet.sysusers");
+const LAST_LISTS: &str = include_str!("../../../../packaging/fleet.tmpfiles");
 const EXEMPTION: &str = include_str!("../../../../packaging/needrestart.conf");
 const PLACE_SNAPSHOT: &str = include_str!("../../../../packaging/libexec/place-snapshot");
 const STOP_UNITS: &str = include_str!("../../../../packaging/libexec/stop-units");
@@ -28,6 +29,7 @@ pub fn install() -> Result<()> {
     );
     let [fleetd, fleetctl, generator] = ["fleetd", "fleetctl", "fleet-generator"].map(program);
     let (fleetd, fleetctl, generator) = (fleetd?, fleetctl?, generator?);
+    let helper = program("fleet-helper")?;
     // The link is made last, so an interrupted first install is still a first one.
     let first = !Path::new(BOOT_LINK).is_symlink();
 
@@ -35,6 +37,7 @@ pub fn install() -> Result<()> {
     let programs = Path::new(PROGRAMS);
     write(&programs.join("fleetd"), &fleetd, 0o755)?;
     write(&programs.join("fleetctl"), &fleetctl, 0o755)?;
+    write(&programs.join("fleet-helper"), &helper, 0o755)?;
     write(&programs.join("fleet-generator"), &generator, 0o755)?;
     // A copy, because generators run before /opt is mounted.
     write(Path::new(GENERATOR), &generator, 0o755)?;
@@ -50,6 +53,7 @@ pub fn install() -> Result<()> {
         write(&path, text.as_bytes(), 0o644)?;
     }
     write(Path::new(NEEDRESTART), EXEMPTION.as_bytes(), 0o644)?;
+    write(Path::new(TMPFILES), LAST_LISTS.as_bytes(), 0o644)?;
     want(SOFT_REBOOT_LINK)?;
     link_programs();
     if first {
@@ -147,6 +151,7 @@ pub fn uninstall() -> Result<()> {
         SOFT_REBOOT_LINK,
         GENERATOR,
         SYSUSERS,
+        TMPFILES,
         NEEDRESTART,
     ] {
         remove(Path::new(path))?;

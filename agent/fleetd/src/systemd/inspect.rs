@@ -3,7 +3,7 @@
 use super::bus::{Bus, SERVICE_UNIT, UNIT, answered, pipeline, unit_path};
 use super::failure::failure;
 use super::steady::{self, Namesakes, Steady};
-use super::{Result, stamp, template};
+use super::{Result, check, stamp, template};
 use crate::fleet1;
 use fleet_generator::LATE_DIR;
 use fleet_model::UnitName;
@@ -66,7 +66,8 @@ pub async fn inspect(
             }
         }
     }));
-    let answers = details.await.into_iter().collect::<Result<Vec<_>>>()?;
+    let mut answers = details.await.into_iter().collect::<Result<Vec<_>>>()?;
+    check::add(bus, inquiries, &mut answers).await?;
     for ((inquiry, run), (seen, source)) in inquiries.iter().zip(runs).zip(&answers) {
         steady.note(inquiry, run, seen, source.as_ref());
     }

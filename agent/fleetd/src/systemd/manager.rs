@@ -206,6 +206,13 @@ impl Systemd for Manager {
         self.runtime.block_on(jobs::resume(&bus, name))
     }
 
+    fn refresh(&mut self, names: &[&UnitName]) -> Vec<Result<u32>> {
+        // It must not take the place of a stop that somebody has just queued.
+        self.queue(names, async |bus, name| {
+            jobs::queue(bus, "ReloadUnit", name.as_str(), "fail").await
+        })
+    }
+
     fn has_in_memory(&mut self, names: &[&UnitName]) -> Result<Vec<bool>> {
         (self.runtime).block_on(relations::has_in_memory(self.bus()?, names))
     }

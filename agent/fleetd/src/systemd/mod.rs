@@ -2,6 +2,7 @@
 
 pub(crate) mod bus;
 pub(crate) mod cgroup;
+mod check;
 pub(crate) mod failure;
 mod inspect;
 pub(crate) mod jobs;
@@ -122,6 +123,12 @@ pub trait Systemd: Send {
 
     fn resume(&mut self, _name: &UnitName) -> Result<()> {
         Ok(())
+    }
+
+    /// Has each service run its `ExecReload=`. Answers with the jobs' ids.
+    fn refresh(&mut self, names: &[&UnitName]) -> Vec<Result<u32>> {
+        let (name, message) = (String::new(), String::from("unsupported"));
+        vec![Err(Fault::Refused { name, message }); names.len()]
     }
 
     /// Whether systemd has each unit in its memory. Asking does not load it.

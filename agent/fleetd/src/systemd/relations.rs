@@ -3,6 +3,7 @@
 use super::bus::{Bus, UNIT, answered, pipeline, unit_path};
 use super::inspect::{failed_an_assert, list, timestamp};
 use super::{Fault, Result};
+use fleet_generator::helper;
 use fleet_model::UnitName;
 use fleet_model::readiness::ActiveState;
 use fleet_planner::converge::{Dependents, JobKind, Seen, deferrer_of};
@@ -160,7 +161,8 @@ async fn related(bus: &Bus, names: &[UnitName], properties: &[&str]) -> Result<V
             related.extend(units.iter().flatten().filter_map(|it| it.parse().ok()));
         }
         // A machine may have thousands of devices, and they depend on nothing.
-        related.retain(|name| name.kind() != "device");
+        // A helper comes and goes with its owner, by itself.
+        related.retain(|name| name.kind() != "device" && !helper::is_helper(name.as_str()));
         Ok(related)
     };
     pipeline(names.iter().map(ask)).await.into_iter().collect()

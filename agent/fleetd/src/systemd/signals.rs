@@ -2,6 +2,7 @@
 
 use super::bus::{self, Bus, MANAGER, PROPERTIES, SERVICE, UNIT};
 use super::{Result, Signal, Sink, template};
+use fleet_generator::helper;
 use fleet_model::UnitName;
 use fleet_model::readiness::ActiveState;
 use fleet_planner::converge::{Event, LEASE_UNIT, Notice};
@@ -63,6 +64,12 @@ pub fn notices(signal: Signal) -> Vec<Notice> {
         && let Some(template) = template::affected_by(unit)
     {
         notices.push(Notice::Unit(template, Event::InstanceChanged));
+    }
+    // systemd announces a new status text with the same signal as a new state.
+    if let Signal::Changed { unit, .. } = &signal
+        && let Some(owner) = helper::checked_by(unit.as_str())
+    {
+        notices.push(Notice::Unit(owner, Event::CheckChanged));
     }
     match signal {
         Signal::Changed { unit, active, .. } if unit.as_str() == LEASE_UNIT => {

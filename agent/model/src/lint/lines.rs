@@ -1,9 +1,9 @@
 //! Notes on single lines: those that are dropped, and values that are not what they look like.
 
 use super::Finding;
-use crate::UnitFile;
 use crate::rules::SECTION;
 use crate::unit_file::INCLUDE_ADVICE;
+use crate::{KEYS, RulesError, UnitFile, UnitName};
 
 /// The lines of a file that are not stored, though they are no comments.
 pub fn dropped_lines(file: &str, bytes: &[u8]) -> Vec<Finding> {
@@ -17,6 +17,27 @@ pub fn dropped_lines(file: &str, bytes: &[u8]) -> Vec<Finding> {
         Finding::new(file, Some(line), "dropped", message)
     };
     UnitFile::preamble(bytes).map(finding).collect()
+}
+
+/// Which of the `sources` that make up a unit has the key that it is refused for, and on which line.
+pub fn faulty_line<'a, T>(
+    name: &UnitName,
+    whole: &UnitFile,
+    sources: impl Iterator<Item = (T, &'a [u8])>,
+) -> Option<(T, usize)> {
+    let valid = KEYS.validate(name, whole);
+    let Err(RulesError::Key { key, item, .. }) = valid.and_then(|()| KEYS.check_fit(name, whole))
+    else {
+        return None;
+    };
+    let candidates = sources.filter_map(|(source, bytes)| {
+        let options = UnitFile::located(bytes).filter_map(|(line, it)| Some((line, it.ok()?)));
+        let own = options.filter(|(_, it)| it.section == SECTION && it.name == key);
+        let ranked = own.map(|(line, it)| (Some(it.value.trim()) == item.as_deref(), line));
+        Some((source, ranked.max()?))
+    });
+    let (source, (_, line)) = candidates.max_by_key(|(_, (has_item, _))| *has_item)?;
+    Some((source, line))
 }
 
 /// The notes on the lines of a unit file or a drop-in.

@@ -9,7 +9,7 @@ mod lines;
 mod notes;
 mod units;
 
-pub use lines::{dropped_lines, line_notes};
+pub use lines::{dropped_lines, faulty_line, line_notes};
 pub use notes::unit_notes;
 pub use units::KINDS;
 

@@ -1,10 +1,11 @@
 //! What shows only in whole units, drop-ins included, and in how they refer to each other.
 
-use super::Finding;
 use super::file::Read;
+use super::{Finding, faulty_line};
 use crate::rules::{SECTION, is_false_by_mistake};
 use crate::{
-    Content, Extras, Glob, Peer, Rules, UnitFile, UnitName, UnitOption, ValidContent, WayIn, Wiring,
+    Content, Extras, Glob, Peer, Rules, RulesVersion, UnitFile, UnitName, UnitOption, ValidContent,
+    WayIn, Wiring,
 };
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -46,18 +47,11 @@ pub fn check(files: &[Read], findings: &mut Vec<Finding>) {
     for read in files {
         let written = &read.source.unit;
         let name = concrete(written);
+        if !read.source.is_drop_in {
+            findings.extend(directory.validate(read));
+        }
         let mut found =
             |line, check, message| findings.push(read.source.finding(line, check, message));
-        let content = (!read.source.is_drop_in).then(|| directory.content(written));
-        match (content.flatten()).map(|it| ValidContent::new(written, it, WayIn::Lint)) {
-            Some(Ok(valid)) => {
-                for warning in valid.warnings() {
-                    found(None, "value", warning.message.clone());
-                }
-            }
-            Some(Err(why)) => found(None, "rules", why),
-            None => {}
-        }
         for (line, option) in &read.options {
             let alone = file_of([option]);
             let never = |message: String| message.replace(name.as_str(), written.as_str());
@@ -182,6 +176,27 @@ impl Directory<'_> {
         }
         let text = text(own);
         Some(Content { text, extras })
+    }
+
+    /// What `apply` would refuse the unit for, or warn of.
+    fn validate(&self, read: &Read) -> Vec<Finding> {
+        let (source, name) = (read.source, &read.source.unit);
+        let Some(content) = self.content(name) else {
+            return Vec::new();
+        };
+        let whole = content.file().under(RulesVersion::LATEST);
+        match ValidContent::new(name, content, WayIn::Lint) {
+            Ok(valid) => (valid.warnings().iter())
+                .map(|warning| source.finding(None, "value", warning.message.clone()))
+                .collect(),
+            Err(why) => {
+                let drop_ins = self.drop_ins.iter().map(|it| it.source);
+                let own = drop_ins.filter(|it| it.unit == *name).chain([source]);
+                let place = faulty_line(name, &whole, own.map(|it| (it, &*it.bytes)));
+                let (source, line) = place.map_or((source, None), |(it, line)| (it, Some(line)));
+                vec![source.finding(line, "rules", why)]
+            }
+        }
     }
 
     fn file(&self, name: &UnitName) -> Option<UnitFile> {

@@ -94,6 +94,7 @@ impl Rules {
             (global, peers),
             (global, replaces),
             (conflicts, replaces),
+            (global, ("RunOnce", self.start.once)),
         ];
         exclusive.into_iter().try_for_each(|pair| match pair {
             ((one, true), (other, true)) => Err(RulesError::Incompatible(one, other)),

@@ -88,8 +88,10 @@ impl RulesVersion {
     pub const FIRST: Self = Self(1);
     /// From here on, the backslash of `\x2d` in a glob matches itself.
     pub const ESCAPED_NAMES: Self = Self(2);
+    /// From here on, there are keys for ports, checks, forwarding and order.
+    pub const SERVING: Self = Self(3);
     /// The highest [`Key::since`] in [`KEYS`](super::KEYS).
-    pub const LATEST: Self = Self(2);
+    pub const LATEST: Self = Self::SERVING;
 
     pub fn is_first(&self) -> bool {
         *self == Self::FIRST

@@ -1,9 +1,11 @@
 //! The rules in a unit's `[X-Fleet]` section.
 
 mod check;
+mod fit;
 mod key;
 mod metadata;
 mod section;
+mod serving;
 mod table;
 mod values;
 
@@ -13,10 +15,13 @@ pub(crate) use section::SECTION;
 pub use table::KEYS;
 pub(crate) use values::is_false_by_mistake;
 
-use crate::{Glob, MachineId, Resources, UnitFile, UnitName, limits};
+use crate::serving::Serving;
+use crate::sparse::{self, Sparse};
+use crate::{Glob, MachineId, Resources, UnitFile, UnitName, feature, limits};
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeSet;
 use std::fmt;
+use std::sync::LazyLock;
 use std::time::Duration;
 
 /// Where a unit may run, with specifiers expanded and legacy aliases merged.
@@ -32,6 +37,24 @@ pub struct Rules {
     pub metadata: MetadataRules,
     pub update: UpdateRules,
     pub demands: Demands,
+    pub serving: Sparse<Serving>,
+    pub start: Sparse<StartRules>,
+}
+
+/// When a launched unit starts.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct StartRules {
+    /// `StartAfter=`.
+    pub after: Vec<UnitName>,
+    /// `RunOnce=`.
+    pub once: bool,
+}
+
+impl sparse::Empty for StartRules {
+    fn empty() -> &'static Self {
+        static EMPTY: LazyLock<StartRules> = LazyLock::new(StartRules::default);
+        &EMPTY
+    }
 }
 
 /// What a `MachineOf=` item asks to be beside.
@@ -70,6 +93,8 @@ pub struct UpdateRules {
     pub instances: Option<u32>,
     /// How many instances a rollout changes at once.
     pub batch: usize,
+    /// After how many instances a rollout pauses; with 0 it does not.
+    pub canary: u32,
     /// How long a unit must stay active to count as ready.
     pub ready: Duration,
     /// How long a move or a replacement waits for a running job.
@@ -83,6 +108,7 @@ impl Default for UpdateRules {
         Self {
             instances: None,
             batch: 1,
+            canary: 0,
             ready: Duration::from_secs(5),
             finish: Duration::from_secs(3600),
             files: Vec::new(),
@@ -128,6 +154,13 @@ pub enum RulesError {
     Update(String),
     #[error("{0}")]
     Demand(String),
+    /// A fault in a line of this key: the one that has `item`, or else the last.
+    #[error("{message}")]
+    Key {
+        key: &'static str,
+        item: Option<String>,
+        message: String,
+    },
 }
 
 impl Rules {
@@ -160,6 +193,16 @@ impl Rules {
                 update,
                 ..Self::default()
             }
+    }
+
+    /// The [`feature`] that a machine must have to run the unit as its rules say, if any.
+    pub fn needs(&self) -> Option<&'static str> {
+        (!self.serving.is_empty() || !self.start.is_empty()).then_some(feature::SERVING)
+    }
+
+    /// Whether it names other units that must exist, or be ready, before it starts.
+    pub fn has_prerequisites(&self) -> bool {
+        !self.start.after.is_empty() || self.serving.targets().next().is_some()
     }
 
     /// Whether `MachineID=` allows this machine. Without one, any machine will do.

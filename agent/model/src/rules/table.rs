@@ -6,7 +6,7 @@
 //! `FLEET_UPDATE_DOCS=1 cargo test -p fleet-model --test manual` rewrites the documents.
 
 use super::key::{Empty, Key, KeyTable, Repeated, RulesVersion, Specifiers};
-use super::values;
+use super::{serving, values};
 use crate::feature;
 
 /// What most rows have in common, and what a new key should keep: it behaves as in systemd.
@@ -25,6 +25,13 @@ const USUAL: Key = Key {
     needs: None,
     help: "",
     read: |_, _| Ok(()),
+};
+
+const SERVING: Key = Key {
+    specifiers: Specifiers::CheckedInInstances,
+    since: RulesVersion::SERVING,
+    needs: Some(feature::SERVING),
+    ..USUAL
 };
 
 pub static KEYS: KeyTable = KeyTable(&[
@@ -221,5 +228,164 @@ pub static KEYS: KeyTable = KeyTable(&[
                days. The job is then stopped, and the cut is reported.",
         read: values::finish_sec,
         ..USUAL
+    },
+    Key {
+        name: "Port",
+        syntax: "[NAME:]NUMBER|auto",
+        example: "admin:9090",
+        repeated: Repeated::All,
+        help: "A TCP port that the unit serves on. The first is the default, and is `$PORT`; one \
+               named `admin` is `$PORT_ADMIN`. Equal numbers never share a machine. With `auto` \
+               the machine chooses, and the copy keeps that number. With no `Check=`, a service is \
+               ready once the port has accepted a connection.",
+        read: serving::port,
+        ..SERVING
+    },
+    Key {
+        name: "Check",
+        syntax: "http PATH|tcp|exec COMMAND",
+        example: "http /healthz",
+        // A command has `%%`, and specifiers that only systemd knows.
+        specifiers: Specifiers::Kept,
+        help: "Must pass before the service is ready, and is repeated. `http` wants a status from \
+               200 to 399, and `exec` runs as the unit's user.",
+        read: serving::check,
+        ..SERVING
+    },
+    Key {
+        name: "CheckPort",
+        syntax: "NAME",
+        example: "admin",
+        help: "The port to check, in place of the default.",
+        read: serving::check_port,
+        ..SERVING
+    },
+    Key {
+        name: "CheckSec",
+        syntax: "TIME",
+        example: "1",
+        default: Some("5"),
+        help: "The time between two checks, from 100 ms to an hour. Before the first pass it is \
+               shorter.",
+        read: serving::check_sec,
+        ..SERVING
+    },
+    Key {
+        name: "CheckTimeoutSec",
+        syntax: "TIME",
+        example: "500ms",
+        default: Some("2"),
+        help: "How long one check may take, from 100 ms to an hour.",
+        read: serving::check_timeout_sec,
+        ..SERVING
+    },
+    Key {
+        name: "CheckFailures",
+        syntax: "N",
+        example: "1",
+        default: Some("3"),
+        help: "So many failures in a row make a copy unhealthy that has passed before.",
+        read: serving::check_failures,
+        ..SERVING
+    },
+    Key {
+        name: "CheckRestart",
+        syntax: "BOOLEAN",
+        example: "yes",
+        default: Some("no"),
+        help: "Restarts a copy that fails its check, with a growing pause.",
+        read: serving::check_restart,
+        ..SERVING
+    },
+    Key {
+        name: "ReadyTimeoutSec",
+        syntax: "TIME",
+        example: "30",
+        help: "A copy has failed if it takes longer than this to start, or then to pass its first \
+               check. It is five minutes with `Port=` or `Check=`, and otherwise `infinity`.",
+        read: serving::ready_timeout_sec,
+        ..SERVING
+    },
+    Key {
+        name: "LingerSec",
+        syntax: "TIME",
+        example: "5",
+        default: Some("30"),
+        help: "How long a copy that is out of traffic may keep its open connections, before it is \
+               stopped. In a forwarding socket, it is that time for the forwarder.",
+        read: serving::linger_sec,
+        ..SERVING
+    },
+    Key {
+        name: "ForwardTo",
+        syntax: "UNIT [PORTNAME]",
+        example: "web@.service",
+        help: "In a socket with no service: its connections go to the ready copies of this unit or \
+               template.",
+        read: serving::forward_to,
+        ..SERVING
+    },
+    Key {
+        name: "ForwardWaitSec",
+        syntax: "TIME",
+        example: "5",
+        default: Some("30"),
+        help: "How long a forwarded connection waits while no copy is ready.",
+        read: serving::forward_wait_sec,
+        ..SERVING
+    },
+    Key {
+        name: "ProxyProtocol",
+        syntax: "BOOLEAN",
+        example: "yes",
+        default: Some("no"),
+        help: "Begins each forwarded connection with the client's address, in version 2 of the \
+               PROXY protocol.",
+        read: serving::proxy_protocol,
+        ..SERVING
+    },
+    Key {
+        name: "Discover",
+        syntax: "UNIT",
+        example: "web@.service",
+        repeated: Repeated::All,
+        help: "Keeps `/run/fleet/endpoints/UNIT`, with a line `ADDRESS:PORT NAME` for each ready \
+               copy of this unit or template, and runs the service's `ExecReload=` when that \
+               changes.",
+        read: serving::discover,
+        ..SERVING
+    },
+    Key {
+        name: "StartAfter",
+        syntax: "UNIT",
+        example: "db.service",
+        repeated: Repeated::All,
+        restarts: false,
+        help: "Starts and rolls out only once this unit is ready or done, on any machine. Of a \
+               template, one instance is enough to start, and its rollout must be over to roll \
+               out. Nothing stops with that unit, and no boot waits for it.",
+        read: serving::start_after,
+        ..SERVING
+    },
+    Key {
+        name: "RunOnce",
+        syntax: "BOOLEAN",
+        example: "yes",
+        default: Some("no"),
+        refused_with: &["Global=true"],
+        help: "The oneshot runs once for each version in the whole cluster, and not again for a \
+               boot, a move or a rollback.",
+        read: serving::run_once,
+        ..SERVING
+    },
+    Key {
+        name: "Canary",
+        syntax: "N",
+        example: "1",
+        default: Some("0"),
+        restarts: false,
+        help: "A rollout pauses after N instances, until `fleetctl promote`.",
+        read: serving::canary,
+        ..SERVING
     },
 ]);

@@ -176,7 +176,7 @@ pub fn file(draft: &mut Draft, path: &str) -> Read {
 }
 
 /// systemd's time spans, from milliseconds to days.
-fn time_span(text: &str) -> Option<Duration> {
+pub(super) fn time_span(text: &str) -> Option<Duration> {
     let (mut rest, mut seconds) = (text.trim(), None);
     while !rest.is_empty() {
         let (number, after) = rest.split_at(

@@ -142,6 +142,9 @@ impl<'a> Inspection<'a> {
             Err(error) => self.found(Flaw::BAD_RULES, error)?,
             Ok(()) => {}
         }
+        if let Err(error) = self.keys.check_fit(self.name, file) {
+            self.found(Flaw::BAD_RULES, error)?;
+        }
         let mut paths = self.update_rules(self.name, file)?;
         self.doubts(file)?;
         for instance in content.extras.instance_drop_ins.keys() {
@@ -235,7 +238,8 @@ impl<'a> Inspection<'a> {
             }
         };
         let file = (template.extras.for_instance(instance)).file_over(&template.text);
-        if let Err(error) = self.keys.validate(&name, &file) {
+        let valid = self.keys.validate(&name, &file);
+        if let Err(error) = valid.and_then(|()| self.keys.check_fit(&name, &file)) {
             let message = format_args!("with the drop-ins of {name}: {error}");
             self.found(Flaw::BAD_INSTANCE, message)?;
         }

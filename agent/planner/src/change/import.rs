@@ -7,6 +7,7 @@
 use super::{Changed, Changes, Records, Refusal, new_record};
 use fleet_model::backup::{self, Drain, Outcome, Placement};
 use fleet_model::deploy::DeployMetadata;
+use fleet_model::once::{self, Attempt, Runs};
 use fleet_model::{
     Extras, Hold, HoldCause, HoldStage, Overrides, Serial, Unit, UnitName, Warning, run,
 };
@@ -15,6 +16,7 @@ use std::collections::{BTreeMap, BTreeSet};
 /// Leaves out the unit's history, and its part in a rollout.
 pub fn exported(name: UnitName, unit: &Unit) -> backup::Unit {
     backup::Unit {
+        runs: Vec::new(),
         name,
         desired_state: unit.desired,
         text: unit.text.clone(),
@@ -23,6 +25,34 @@ pub fn exported(name: UnitName, unit: &Unit) -> backup::Unit {
         count: unit.book.count,
         derived: unit.book.derived,
         triggered: unit.book.triggered,
+    }
+}
+
+/// No machine will tell the importing store how a run in flight ended.
+pub fn exported_runs(runs: Runs) -> Vec<backup::Run> {
+    let exported = |attempt: Attempt| backup::Run {
+        version: attempt.version,
+        machine: attempt.machine,
+        outcome: match attempt.outcome {
+            once::Outcome::Claimed => once::Outcome::Unknown,
+            outcome => outcome,
+        },
+    };
+    runs.attempts.into_iter().map(exported).collect()
+}
+
+/// They answer the new record's request to start, so not even a failed one is repeated unasked.
+pub fn imported_runs(runs: &[backup::Run], record: &Unit) -> Runs {
+    let imported = |run: &backup::Run| Attempt {
+        version: run.version,
+        start: record.start,
+        token: 0,
+        machine: run.machine.clone(),
+        outcome: run.outcome.clone(),
+    };
+    Runs {
+        attempts: runs.iter().map(imported).collect(),
+        ..Runs::default()
     }
 }
 
@@ -60,7 +90,11 @@ pub fn units(records: &Records, units: &[backup::Unit]) -> (BTreeMap<UnitName, O
     for unit in units {
         let name = &unit.name;
         let stored = records.units.get(name);
-        let outcome = match stored.map(|stored| exported(name.clone(), stored)) {
+        let stored = stored.map(|stored| backup::Unit {
+            runs: unit.runs.clone(),
+            ..exported(name.clone(), stored)
+        });
+        let outcome = match stored {
             Some(stored) if stored == *unit => Outcome::Same,
             Some(stored) if stored.content() != unit.content() => Outcome::OtherText,
             Some(_) => Outcome::OtherState,

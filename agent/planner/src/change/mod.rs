@@ -5,6 +5,7 @@ mod features;
 pub mod groups;
 pub mod import;
 mod instances;
+pub mod order;
 mod verbs;
 
 pub use features::{Need, check_features, needs};
@@ -47,18 +48,30 @@ pub struct Ties {
     pub global: bool,
     /// The units that `MachineOf=` names outright. A template has none, as it never runs.
     pub peers: Box<[UnitName]>,
+    /// The units of `StartAfter=`.
+    pub after: Box<[UnitName]>,
 }
 
 impl Ties {
     pub fn of(name: &UnitName, file: &UnitFile) -> Self {
-        let Rules { global, peers, .. } = Rules::of(name, file);
+        let Rules {
+            global,
+            peers,
+            start,
+            ..
+        } = Rules::of(name, file);
         let literal = |peer| match peer {
             Peer::Unit(peer) if !name.is_template() && peer != *name => Some(peer),
             _ => None,
         };
         let peers: BTreeSet<UnitName> = peers.into_iter().filter_map(literal).collect();
         let peers = peers.into_iter().collect();
-        Self { global, peers }
+        let after = start.after[..].into();
+        Self {
+            global,
+            peers,
+            after,
+        }
     }
 
     fn of_record(name: &UnitName, unit: Option<&Unit>) -> Self {

@@ -4,7 +4,7 @@ use super::node::{Event, Node, Task};
 use super::shell::{Lost, Refusable, Shell};
 use super::{Round, Start, Stop};
 use fleet_generator::Entry;
-use fleet_model::{Link, Reason, UnitName};
+use fleet_model::{Hash, Link, Reason, UnitName};
 use std::collections::{BTreeMap, BTreeSet};
 
 pub(super) struct Actor<'a, S> {
@@ -91,6 +91,21 @@ impl<S: Shell> Actor<'_, S> {
         self.shell.reset_failed(names)?;
         for name in names {
             self.tell(name, Event::Reset);
+        }
+        Ok(())
+    }
+
+    pub fn refresh(&mut self, units: &[(UnitName, Hash)]) -> Result<(), Lost> {
+        if units.is_empty() {
+            return Ok(());
+        }
+        let answers = (self.shell).refresh(&Vec::from_iter(units.iter().map(|(name, _)| name)));
+        for (&(ref name, digest), answer) in units.iter().zip(answers) {
+            let event = match answer? {
+                Ok(job) => Event::Refreshing { job, digest },
+                Err(result) => Event::Failed(Task::Refresh, Reason::ReloadFailed { result }),
+            };
+            self.tell(name, event);
         }
         Ok(())
     }
@@ -202,7 +217,9 @@ impl<S: Shell> Actor<'_, S> {
         let swapped = self.shell.swap_files(&Vec::from_iter(swaps));
         let affected = |name| {
             let links = node.entry(name).into_iter().flat_map(|it| &it.links);
-            links.map(Link::other).chain([name])
+            let versions = node.superseded(name).into_iter().chain(node.entry(name));
+            let helpers = versions.flat_map(|it| it.helpers.keys());
+            links.map(Link::other).chain(helpers).chain([name])
         };
         let asked = Vec::from_iter(names.iter().flat_map(affected));
         let answers = asked.iter().zip(self.shell.has_in_memory(&asked)?);

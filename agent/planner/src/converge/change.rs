@@ -1,7 +1,7 @@
 //! What each change means for each kind of unit. The manual prints this table.
 
 use fleet_model::readiness::Role;
-use fleet_model::{UnitFile, UnitName, UnitOption};
+use fleet_model::{UnitFile, UnitName, UnitOption, Wiring};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Kind {
@@ -129,9 +129,11 @@ impl Update {
             Self::InPlace => false,
             Self::RestartIfChanged => {
                 let files = files();
+                // A forwarder takes the place of a service.
+                let [did_forward, forwards] = files.each_ref().map(Wiring::forwards);
                 let [old, new] =
                     (files.each_ref()).map(|it| it.options().iter().filter(is_read_at_start));
-                !old.eq(new)
+                did_forward != forwards || !old.eq(new)
             }
         }
     }

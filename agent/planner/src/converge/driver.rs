@@ -7,8 +7,9 @@ use super::report::{Report, assess};
 use super::shell::{Lost, Notice, Shell};
 use super::{Round, converge};
 use crate::{Backoff, Time};
+use fleet_model::once::Runs;
 use fleet_model::readiness::Readiness;
-use fleet_model::{Assignment, Reason, Status, UnitName};
+use fleet_model::{Assignment, Hash, Reason, Status, UnitName};
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
@@ -134,6 +135,16 @@ impl Driver {
         }
     }
 
+    /// See [`Node::set_runs`].
+    pub fn set_runs(&mut self, runs: BTreeMap<UnitName, Runs>) {
+        self.node.set_runs(runs);
+    }
+
+    /// See [`Node::set_lists`].
+    pub fn set_lists(&mut self, lists: BTreeMap<UnitName, Hash>) {
+        self.node.set_lists(lists);
+    }
+
     /// The lease may have lapsed, or the store cannot be trusted.
     pub fn lose_contact(&mut self) {
         self.node.lose_contact();
@@ -213,6 +224,7 @@ impl Driver {
                 self.node.outdate_running();
             }
         }
+        (self.node).choose_ports(|unit, taken| shell.free_port(unit, taken));
         if self.node.needs_order() && !self.node.shutting_down {
             self.node.set_order(shell.ordered_before_agent()?);
         }
@@ -278,6 +290,7 @@ impl Driver {
         let refused = actor.start(&round.start)?;
         actor.bring_back(&round.bring_back)?;
         actor.reset_failed(&round.reset_failed)?;
+        actor.refresh(&round.refresh)?;
         actor.probe(&round.probe)?;
         if actor.reload(&round.reload)? {
             // This reload's own signal must not cost a second look at every unit.

@@ -1,17 +1,25 @@
 //! The files that an assignment comes to: the unit, its gates and its links.
 
 use super::change::Add;
+use super::helpers::Owner;
 use super::nature::{Nature, has_calendar};
+use super::ports::{self, AutoPorts};
 use fleet_generator::{Entry, ISOLATE_UNIT};
+use fleet_model::serving::Serving;
 use fleet_model::{
-    Assignment, Extras, FileBytes, Hash, Link, Peer, Rules, State, UnitFile, UnitName, UnitText,
-    Wiring,
+    Assignment, Extras, FileBytes, Hash, Link, Peer, Rules, RulesVersion, Sparse, State, Unit,
+    UnitFile, UnitName, UnitText, Wiring,
 };
 
 /// While a file with the unit's name is here, nothing can start the unit.
 pub const STOPPING_DIR: &str = "/run/fleet/stopping";
 /// A unit that may have moved starts only while a file with its name is here.
 pub const CONFIRMED_DIR: &str = fleet_generator::CONFIRMED_DIR;
+/// While a file with the unit's name is here, its start waits for another unit, and no neighbour
+/// pulls it in.
+pub const HELD_DIR: &str = "/run/fleet/held";
+/// A job with `RunOnce=` runs only while a file with its name is here.
+pub const ONCE_DIR: &str = "/run/fleet/once";
 /// Holds the files of `File=`, for root alone.
 pub const CREDENTIALS_DIR: &str = "/var/lib/fleet/credentials";
 /// Sorts last, so that no other drop-in resets the gates.
@@ -34,6 +42,7 @@ pub(super) struct Files {
     pub peers: Vec<UnitName>,
     pub global: bool,
     pub nature: Nature,
+    pub serving: Sparse<Serving>,
 }
 
 impl Files {
@@ -66,7 +75,8 @@ impl Files {
             texts,
             wiring: Wiring::of(&entry.name, &file),
             nature: Nature::of(&entry.name, &file, &rules),
-            peers: peers.chain(entry.owner.clone()).collect(),
+            peers: peers.collect(),
+            serving: rules.serving.clone(),
             global: rules.global,
             entry,
         };
@@ -88,7 +98,7 @@ impl Files {
     pub fn after(entry: Entry, last: Option<&Self>) -> Self {
         let is_same = |it: &Entry| {
             (&it.text, &it.drop_ins, &it.files) == (&entry.text, &entry.drop_ins, &entry.files)
-                && it.owner == entry.owner
+                && it.helpers == entry.helpers
         };
         match last.filter(|last| is_same(&last.entry)) {
             Some(last) => Self {
@@ -96,6 +106,7 @@ impl Files {
                 wiring: last.wiring.clone(),
                 peers: last.peers.clone(),
                 nature: last.nature,
+                serving: last.serving.clone(),
                 ..*last
             }
             .with_links_counted(),
@@ -109,7 +120,8 @@ impl Files {
         let texts = [&*self.entry.text]
             .into_iter()
             .chain(own.map(|(_, it)| &**it));
-        UnitText::stored(Vec::from_iter(texts).join("\n\n")).file()
+        let file = UnitText::stored(Vec::from_iter(texts).join("\n\n")).file();
+        file.under(rules_version(&self.entry))
     }
 
     /// Nothing starts it, not even a boot, until a store has confirmed that it belongs here.
@@ -138,14 +150,13 @@ impl Files {
     pub fn assigned(
         name: &UnitName,
         assignment: &Assignment,
-        owner: Option<&UnitName>,
         early: bool,
         last: Option<&Self>,
     ) -> Self {
         let unit = &assignment.unit;
         let drop_ins = unit.extras.drop_ins.iter();
         let drop_ins = drop_ins.map(|(name, text)| (name.clone(), text.as_str().to_owned()));
-        let entry = Entry {
+        let mut entry = Entry {
             name: name.clone(),
             text: unit.text.shared(),
             drop_ins: drop_ins
@@ -163,8 +174,12 @@ impl Files {
             start: unit.start,
             stop: unit.stop,
             next: None,
-            owner: owner.cloned(),
+            helpers: Default::default(),
+            auto_ports: AutoPorts::new(),
         };
+        if unit.extras.rules >= RulesVersion::SERVING && !name.is_template() {
+            add_serving(&mut entry, assignment, last.map(|it| &it.entry));
+        }
         let mut files = Self::after(entry, last);
         files.entry.links = files.wiring.links.clone();
         // A sidekick stops when its peer crashes. Through this link the peer's restart starts it.
@@ -182,6 +197,41 @@ impl Files {
     }
 }
 
+/// Adds what the keys for ports, checks, forwarding and order come to.
+fn add_serving(entry: &mut Entry, assignment: &Assignment, last: Option<&Entry>) {
+    let (name, file) = (&entry.name, assignment.unit.file());
+    let rules = Rules::of(name, &file);
+    let before = last.map_or(&entry.auto_ports, |it| &it.auto_ports);
+    entry.auto_ports = ports::carried_over(&rules.serving, before);
+    let ports = ports::bound(&rules.serving, &entry.auto_ports);
+    // Conditions, because a neighbour that wants the unit should start all the same.
+    let mut lines = String::new();
+    if rules.has_prerequisites() {
+        lines += &format!("[Unit]\nConditionPathExists=!{HELD_DIR}/%n\n");
+    }
+    if rules.start.once {
+        lines += &format!("[Unit]\nConditionPathExists={ONCE_DIR}/%n\n");
+    }
+    if name.kind() == "service" && !ports.is_empty() {
+        lines += &format!("[Service]\n{}", ports::environment(&rules.serving, &ports));
+    }
+    let owner = Owner {
+        name,
+        assignment,
+        file: &file,
+        rules: &rules,
+        ports: &ports,
+    };
+    if let Some(helper) = owner.helper() {
+        lines += &helper.tie;
+        entry.helpers.insert(helper.name, helper.text);
+    }
+    *entry.drop_ins.entry(DROP_IN.to_owned()).or_default() += &lines;
+    // No boot waits for another unit (P6), but none makes a first start either.
+    let has_started = !assignment.start_held || last.is_some_and(|it| it.boot);
+    entry.boot &= has_started && !rules.start.once;
+}
+
 /// Whether the unit may run only once the store has confirmed that it is still here.
 pub(super) fn needs_confirming(assignment: &Assignment) -> bool {
     assignment.movable || assignment.fenced
@@ -191,6 +241,7 @@ fn texts(text: Hash, entry: &Entry) -> Hash {
     let drop_ins = entry.drop_ins.iter();
     let all: String = drop_ins
         .flat_map(|(file, text)| [file, "\0", text, "\0"])
+        .chain(entry.helpers.values().map(String::as_str))
         .collect();
     Hash::of(format!("{text}{all}").as_bytes())
 }
@@ -233,15 +284,20 @@ fn drop_in(name: &UnitName, assignment: &Assignment, early: bool) -> String {
             text += "[Timer]\nPersistent=no\n";
         }
     }
-    // Not `SetCredential=`, whose value any user can ask systemd for.
-    for file in assignment.unit.extras.files.keys() {
-        let directory = credentials_of(name);
-        text += &format!("[Service]\nLoadCredential={file}:{CREDENTIALS_DIR}/{directory}/{file}\n");
-    }
+    text += &credential_lines(name, &assignment.unit);
     if let Some(version) = assignment.unit.extras.rules.stored() {
         text += &format!("{RULES_NOTE}{version}\n");
     }
     text
+}
+
+/// Not `SetCredential=`, whose value any user can ask systemd for.
+pub(super) fn credential_lines(name: &UnitName, unit: &Unit) -> String {
+    let line = |file| {
+        let directory = credentials_of(name);
+        format!("[Service]\nLoadCredential={file}:{CREDENTIALS_DIR}/{directory}/{file}\n")
+    };
+    unit.extras.files.keys().map(line).collect()
 }
 
 fn can_do_without_the_boot_link(name: &UnitName, assignment: &Assignment) -> bool {
@@ -261,14 +317,14 @@ fn can_do_without_the_boot_link(name: &UnitName, assignment: &Assignment) -> boo
 /// Begins the comment by which the snapshot keeps the version of a unit's rules.
 const RULES_NOTE: &str = "# [X-Fleet] rules version ";
 
-fn rules_version(entry: &Entry) -> fleet_model::RulesVersion {
+fn rules_version(entry: &Entry) -> RulesVersion {
     let mut lines = entry
         .drop_ins
         .get(DROP_IN)
         .into_iter()
         .flat_map(|it| it.lines());
     let number = lines.find_map(|line| line.strip_prefix(RULES_NOTE)?.parse().ok());
-    fleet_model::RulesVersion::from_stored(number)
+    RulesVersion::from_stored(number)
 }
 
 /// The unit's directory in [`CREDENTIALS_DIR`]. A hash needs no escaping in a drop-in.

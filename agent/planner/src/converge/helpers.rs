@@ -1,65 +1,274 @@
-//! An assignment renders to a set of units: the user's, and the helpers that it asks for.
+//! The units that run `fleet-helper` for a unit that asks for it: a service's check, and a socket's
+//! forwarder.
 //!
-//! Each helper becomes a unit of its own here, with its owner's counters and in its owner's group.
-//! So it is written, gated, stopped and removed by the same steps, and only the report, which
-//! speaks of assignments, has to tell the two apart.
+//! A helper is part of its owner's snapshot entry, so the two are written and removed as one.
+//! systemd starts and stops it with the owner. It stops first, which is what lets a copy's
+//! connections end before any stop, whoever asks for that.
 
-use super::node::Node;
-use super::report::Report;
-use fleet_model::readiness::Readiness;
-use fleet_model::{Assignment, Progress, Status, Step, Unit, UnitName, UnitText};
-use std::collections::BTreeSet;
+use super::files::{LEASE_UNIT, credential_lines};
+use super::ports;
+use fleet_model::serving::{BoundPort, Probe, Serving};
+use fleet_model::{Assignment, Hash, Rules, UnitFile, UnitName, part_of_name};
+use std::time::Duration;
 
-/// The names and texts of the helpers that an assignment asks for.
-pub type Helpers = fn(&UnitName, &Assignment) -> Vec<(UnitName, UnitText)>;
+/// Has the lists of `Discover=`.
+pub const ENDPOINTS_DIR: &str = "/run/fleet/endpoints";
+/// Has the routes of each forwarding socket.
+pub const ROUTES_DIR: &str = "/run/fleet/routes";
+/// Has a file for each copy that the store may list as an endpoint.
+pub const LISTED_DIR: &str = "/run/fleet/listed";
+/// Has the address at which the machine's copies are listed.
+pub const ADDRESS_FILE: &str = "/run/fleet/address";
 
-/// What a helper is asked to do: all that its owner is.
-pub(super) fn assignment(text: UnitText, owner: &Assignment) -> Assignment {
-    let extras = Default::default();
-    Assignment {
-        unit: Unit {
-            text,
-            extras,
-            ..owner.unit.clone()
-        },
-        last_run: None,
-        ..owner.clone()
+/// systemd's own path, and then the place of `fleetd install`.
+const SEARCH_PATH: &str =
+    "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin:/opt/fleet-node/bin";
+/// With this status a check asks for its owner's restart.
+const RESTART_STATUS: u8 = 75;
+/// A helper ends by itself after `LingerSec=`. One that takes this much longer is hung.
+const STOP_MARGIN: Duration = Duration::from_secs(10);
+
+/// For a helper that only uses the network. systemd adds more to `DynamicUser=`.
+const SANDBOX: &str = "\
+DynamicUser=yes
+CapabilityBoundingSet=
+LockPersonality=yes
+MemoryDenyWriteExecute=yes
+PrivateDevices=yes
+ProtectControlGroups=yes
+ProtectHome=yes
+ProtectKernelModules=yes
+RestrictAddressFamilies=AF_UNIX AF_INET AF_INET6
+RestrictNamespaces=yes
+SystemCallArchitectures=native
+SystemCallErrorNumber=EPERM
+SystemCallFilter=@system-service
+";
+
+/// What a command of `Check=exec` takes from its unit, and whether systemd unescapes the value.
+const INHERITED: [(&str, bool); 10] = [
+    ("User", false),
+    ("Group", false),
+    ("DynamicUser", false),
+    ("SupplementaryGroups", false),
+    ("NoNewPrivileges", false),
+    ("PrivateTmp", false),
+    ("WorkingDirectory", false),
+    ("EnvironmentFile", false),
+    ("Environment", true),
+    ("StateDirectory", true),
+];
+
+/// A version of a unit, as one machine is to have it.
+pub(super) struct Owner<'a> {
+    pub name: &'a UnitName,
+    pub assignment: &'a Assignment,
+    pub file: &'a UnitFile,
+    pub rules: &'a Rules,
+    pub ports: &'a [BoundPort],
+}
+
+pub(super) struct Helper {
+    pub name: UnitName,
+    pub text: String,
+    /// For the owner's drop-in.
+    pub tie: String,
+}
+
+impl Owner<'_> {
+    pub fn helper(&self) -> Option<Helper> {
+        let (name, serving) = (fleet_generator::helper::of(self.name)?, self.serving());
+        let (text, tie) = match self.name.kind() {
+            "service" if serving.is_checked() => {
+                (self.check(), format!("[Unit]\nUpholds={name}\n"))
+            }
+            "socket" if serving.forward_to.is_some() => (
+                self.forwarder(),
+                format!("[Socket]\nService={name}\nTriggerLimitIntervalSec=0\n"),
+            ),
+            _ => return None,
+        };
+        Some(Helper { name, text, tie })
+    }
+
+    fn serving(&self) -> &Serving {
+        &self.rules.serving
+    }
+
+    /// All up to the end of the settings that both kinds have in `[Service]`.
+    fn head(&self, job: &str, more_of_unit: &str) -> String {
+        let owner = self.name;
+        // The fence then finds the helper, and does not let it use up the owner's grace.
+        let fence = match self.assignment.fenced {
+            true => format!("BindsTo={LEASE_UNIT}\n"),
+            false => String::new(),
+        };
+        let stop_time = (self.serving().linger + STOP_MARGIN).as_secs();
+        format!(
+            "[Unit]\nDescription=fleet {job} {owner}\nDocumentation=man:fleet-helper(8)\n\
+             BindsTo={owner}\nAfter={owner}\n{fence}{more_of_unit}\
+             IgnoreOnIsolate=yes\nCollectMode=inactive-or-failed\nStartLimitIntervalSec=0\n\n\
+             [Service]\nType=exec\nNotifyAccess=main\nKillMode=mixed\nTimeoutStopSec={stop_time}\n\
+             ExecSearchPath={SEARCH_PATH}\nRestart=on-failure\n"
+        )
+    }
+
+    /// Its settings are in its file of routes, so that they change without a restart.
+    fn forwarder(&self) -> String {
+        let routes = quoted(&format!("{ROUTES_DIR}/{}", self.name));
+        self.head("forwarder of", "")
+            + &format!(
+                "ExecStart=fleet-helper forward {routes}\nRestartSec=200ms\n\
+                 User=fleet-forward\n{SANDBOX}"
+            )
+    }
+
+    fn check(&self) -> String {
+        let (name, serving) = (self.name, self.serving());
+        let (probe, joins, settings) = match &serving.probe {
+            Some(Probe::Exec { command }) => (
+                format!("exec {}", expand(command, name, true)),
+                format!("JoinsNamespaceOf={name}\n"),
+                self.inherited(),
+            ),
+            probe => {
+                let probe = match probe {
+                    Some(Probe::Http { path }) => {
+                        format!("http {}", quoted(&http_path(path, name)))
+                    }
+                    Some(_) => "tcp".into(),
+                    None => "accept".into(),
+                };
+                (probe, String::new(), format!("User=fleet-check\n{SANDBOX}"))
+            }
+        };
+        let mut text = self.head("check of", &joins);
+        let options = self.check_options();
+        text +=
+            &format!("ExecStart=fleet-helper check {options} {probe}\nRestartSec=5\n{settings}");
+        if serving.check_restart {
+            // Only this line has the right to. It must not take the place of a stop that is queued.
+            let restart = format!(
+                "[ \"$EXIT_STATUS\" != {RESTART_STATUS} ] || \
+                 exec systemctl --no-block --job-mode=fail try-restart -- \"$0\""
+            );
+            text += &format!(
+                "SuccessExitStatus={RESTART_STATUS}\nExecStopPost=-+/bin/sh -c {} {}\n\
+                 RuntimeDirectory=fleet-check-{}\nRuntimeDirectoryPreserve=restart\n",
+                quoted(&restart),
+                quoted(name.as_str()),
+                Hash::of(name.as_str().as_bytes())
+            );
+        }
+        text
+    }
+
+    fn check_options(&self) -> String {
+        let serving = self.serving();
+        let mut options = format!(
+            "--interval {} --timeout {} --failures {} --linger {} --address-file {ADDRESS_FILE} \
+             --listed-file {}",
+            serving.check_interval.as_millis(),
+            serving.check_timeout.as_millis(),
+            serving.check_failures,
+            serving.linger.as_millis(),
+            quoted(&format!("{LISTED_DIR}/{}", self.name)),
+        );
+        let is_checked =
+            |port: &&BoundPort| (serving.check_port.as_ref()).is_none_or(|it| *it == port.name);
+        if let Some(port) = self.ports.iter().find(is_checked) {
+            options += &format!(" --port {}", port.number);
+        }
+        for port in self.ports {
+            options += &format!(" --linger-port {}", port.number);
+        }
+        if let Some(limit) = serving.ready_timeout() {
+            options += &format!(" --ready-timeout {}", limit.as_millis());
+        }
+        if let Some(count) = self.rules.demands.move_after_failures {
+            options += &format!(" --count-to {count}");
+        }
+        if serving.check_restart {
+            options += " --restart";
+        }
+        options
+    }
+
+    /// Gives the check's command the unit's user and environment.
+    fn inherited(&self) -> String {
+        let mut text = String::new();
+        // systemd names a dynamic user after the unit, and units with one name share it.
+        if self.file.is_on("Service", "DynamicUser") && is_user_name(self.name.prefix()) {
+            text += &format!("User={}\n", self.name.prefix());
+        }
+        for (key, value) in self.file.section("Service") {
+            if let Some((_, is_unescaped)) = INHERITED.iter().find(|(name, _)| *name == key) {
+                text += &format!("{key}={}\n\n", expand(value, self.name, *is_unescaped));
+            }
+        }
+        text + &ports::environment(self.serving(), self.ports)
+            + &credential_lines(self.name, &self.assignment.unit)
     }
 }
 
-/// Makes the report speak of each set as its owner: no further along than any of its units, and
-/// not released while one is left.
-pub(super) fn fold(report: &mut Report, node: &Node) {
-    let owned = (node.units.iter()).filter_map(|(name, local)| Some((name, local.owner()?)));
-    let mut gone = BTreeSet::new();
-    for (name, owner) in owned {
-        report.released.remove(name);
-        report.parting.remove(name);
-        let Some(helper) = report.units.remove(name) else {
-            continue;
-        };
-        if report.released.remove(owner) || !report.units.contains_key(owner) {
-            gone.insert(owner);
-            let last = report.parting.remove(owner).unwrap_or(helper);
-            let status = Status {
-                progress: Progress::Working(Step::Removing),
-                readiness: Some(Readiness::Leaving),
-                ..last
-            };
-            report.units.insert(owner.clone(), status);
-        } else if let Some(status) = report.units.get_mut(owner)
-            && !gone.contains(owner)
-        {
-            if status.progress == Progress::Settled {
-                status.progress = helper.progress;
-            }
-            let is_well = |it: &Option<Readiness>| {
-                use Readiness::{Done, Ready, Skipped, Stopped};
-                matches!(it, Some(Ready | Done | Skipped | Stopped))
-            };
-            if is_well(&status.readiness) && !is_well(&helper.readiness) {
-                status.readiness = helper.readiness;
-            }
+fn is_user_name(name: &str) -> bool {
+    name.len() <= 31
+        && name.starts_with(|c: char| c.is_ascii_alphabetic() || c == '_')
+        && (name.chars()).all(|c| c.is_ascii_alphanumeric() || "-_".contains(c))
+}
+
+/// One argument of a command line, which systemd takes as it is.
+fn quoted(argument: &str) -> String {
+    let escaped = (argument.replace('\\', r"\\").replace('"', "\\\""))
+        .replace('%', "%%")
+        .replace('$', "$$");
+    format!("\"{escaped}\"")
+}
+
+/// Any other percent sign in a path is its own, as in `%20`.
+fn http_path(path: &str, name: &UnitName) -> String {
+    let specifiers = ['i', 'n', 'N', 'p'].into_iter();
+    specifiers.fold(path.to_owned(), |path, it| {
+        path.replace(
+            &format!("%{it}"),
+            part_of_name(name, it).unwrap_or_default(),
+        )
+    })
+}
+
+/// Expands the specifiers that stand for a part of the owner's name, which the helper does not have.
+fn expand(value: &str, name: &UnitName, is_unescaped: bool) -> String {
+    let (mut expanded, mut chars) = (String::new(), value.chars());
+    while let Some(c) = chars.next() {
+        let specifier = if c == '%' { chars.next() } else { None };
+        let part = specifier.and_then(|it| match it {
+            'I' | 'P' | 'J' => part_of_name(name, it.to_ascii_lowercase()).map(unescape),
+            _ => part_of_name(name, it).map(str::to_owned),
+        });
+        match part {
+            Some(part) => part.chars().for_each(|c| match c {
+                '%' => expanded += "%%",
+                '\\' | '"' | '\'' | ' ' | '\0'..='\x1f' if is_unescaped => {
+                    expanded += &format!("\\x{:02x}", u32::from(c))
+                }
+                _ if c.is_control() => {}
+                _ => expanded.push(c),
+            }),
+            None => expanded.extend([c].into_iter().chain(specifier)),
         }
     }
+    expanded
+}
+
+/// As `systemd-escape --unescape`.
+fn unescape(part: &str) -> String {
+    let part = part.replace('-', "/");
+    let mut pieces = part.split("\\x");
+    let mut bytes = Vec::from(pieces.next().unwrap_or_default());
+    for piece in pieces {
+        let (digits, rest) = piece.split_at_checked(2).unwrap_or((piece, ""));
+        bytes.extend(u8::from_str_radix(digits, 16));
+        bytes.extend(rest.as_bytes());
+    }
+    String::from_utf8_lossy(&bytes).into_owned()
 }

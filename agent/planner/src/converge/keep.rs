@@ -3,7 +3,7 @@
 use super::files::Files;
 use super::observed::{JobKind, Ledger, Origin, Reached, Run};
 use super::unit::{Case, Next, not_loaded, shadow};
-use super::{dependents, finish, triggers};
+use super::{dependents, discover, finish, once, ports, triggers};
 use crate::Time;
 use fleet_model::readiness::ActiveState;
 use fleet_model::{Assignment, Progress, Reason, State, Step, UnitName};
@@ -37,15 +37,38 @@ pub(super) fn next(case: &Case, assignment: &Assignment, files: &Files, ledger: 
         .or_else(|| triggers::defer(case, ledger))
         .or_else(|| stop(case, assignment, ledger))
         .or_else(|| dependents::note_turned_away(case, files, ledger))
+        .or_else(|| set_hold(case, ledger))
         .or_else(|| load(case, files, ledger))
+        .or_else(|| discover::note(case, files, ledger))
         .or_else(|| dependents::bring_back(case, assignment, ledger))
         .or_else(|| dependents::end_trial(case, files, ledger))
         .or_else(|| note_cycling(case, ledger));
+    let next = next.unwrap_or_else(|| match launched(assignment) {
+        true => once::start(case, assignment, files, ledger)
+            .unwrap_or_else(|| start(case, assignment, files, ledger)),
+        false => Next::Rest(Progress::Settled, None),
+    });
     match next {
-        Some(next) => next,
-        None if launched(assignment) => start(case, assignment, files, ledger),
-        None => Next::Rest(Progress::Settled, None),
+        Next::Rest(Progress::Settled, None) => {
+            discover::refresh(case, files, ledger).unwrap_or(next)
+        }
+        next => next,
     }
+}
+
+/// Whether the unit must not start yet. What runs already is left to `Restart=`.
+pub(super) fn holds_start(case: &Case) -> bool {
+    case.local.wanted().is_some_and(|(it, _)| it.start_held) && !case.seen.is_busy()
+}
+
+fn set_hold(case: &Case, ledger: &Ledger) -> Option<Next> {
+    let start_held = holds_start(case);
+    (ledger.start_held != start_held).then(|| {
+        Next::record(Ledger {
+            start_held,
+            ..ledger.clone()
+        })
+    })
 }
 
 /// The move or the update that waited for a job is no longer asked for.
@@ -253,6 +276,9 @@ fn load(case: &Case, files: &Files, ledger: &Ledger) -> Option<Next> {
 fn start(case: &Case, assignment: &Assignment, files: &Files, ledger: &Ledger) -> Next {
     let become_ = |run| Next::record(ledger.with(run));
     let owed = Run::Owed { since: case.now };
+    if ledger.start_held {
+        return Next::working(Step::Loading);
+    }
     if ledger.start != assignment.unit.start {
         // Starting an active unit would run its finished dependencies again.
         let run = match ledger.run {
@@ -317,13 +343,29 @@ fn owed_start(case: &Case, files: &Files, ledger: &Ledger, since: Time) -> Next 
             Some(_) => {}
         }
     }
+    if let Some(next) = hindrance(case, files) {
+        return next;
+    }
+    if ledger.deferring || triggers::awaits_trigger(case) {
+        Next::working(Step::Loading)
+    } else if !case.seen.is_up() && triggers::awaits_its_unit(case) {
+        Next::AwaitItsUnit
+    } else {
+        Next::Start {
+            reset: !memo.written && case.local.trouble.is_none() || case.seen.has_failed(),
+        }
+    }
+}
+
+/// What the store, or another unit of the machine, must do before this one may start.
+pub(super) fn hindrance(case: &Case, files: &Files) -> Option<Next> {
     if files.needs_confirming() && !case.node.confirmed {
-        return Next::blocked(Reason::Unconfirmed);
+        return Some(Next::blocked(Reason::Unconfirmed));
     }
     let mut needed = files.peers.iter().chain(&files.wiring.requires);
     if let Some(member) = needed.clone().find(|name| case.node.unread.contains(*name)) {
         let what = member.to_string();
-        return Next::blocked(Reason::SetAside { what });
+        return Some(Next::blocked(Reason::SetAside { what }));
     }
     let waits_for = match case.has_word() {
         true => case.links.start_waits_for(case.name),
@@ -333,20 +375,18 @@ fn owed_start(case: &Case, files: &Files, ledger: &Ledger, since: Time) -> Next 
             .map(|it| (it, false)),
     };
     match waits_for {
-        Some((member, true)) => Next::blocked(Reason::MemberNotLoaded {
+        Some((member, true)) => Some(Next::blocked(Reason::MemberNotLoaded {
             member: member.clone(),
-        }),
-        Some((_, false)) => Next::working(Step::Loading),
-        None if case.local.exchanged && case.links.is_making_room() => Next::working(Step::Loading),
-        None if ledger.deferring || triggers::awaits_trigger(case) => Next::working(Step::Loading),
-        None if !case.seen.is_up() && triggers::awaits_its_unit(case) => Next::AwaitItsUnit,
-        None => Next::Start {
-            reset: !memo.written && case.local.trouble.is_none() || case.seen.has_failed(),
-        },
+        })),
+        Some((_, false)) => Some(Next::working(Step::Loading)),
+        None if case.local.exchanged && case.links.is_making_room() => {
+            Some(Next::working(Step::Loading))
+        }
+        None => ports::await_release(case, files),
     }
 }
 
-fn starting(case: &Case, files: &Files, ledger: &Ledger, since: Time) -> Next {
+pub(super) fn starting(case: &Case, files: &Files, ledger: &Ledger, since: Time) -> Next {
     let memo = &case.local.memo;
     let become_ = |run| Next::record(ledger.with(run));
     let again = Run::Owed { since: case.now };

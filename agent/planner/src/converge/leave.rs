@@ -344,7 +344,6 @@ fn change(case: &Case, ledger: &Ledger) -> Change {
 fn cause(case: &Case) -> Cause {
     match &case.local.assignment {
         Some((assignment, _)) => assignment.withdrawn.clone().unwrap_or(Cause::Replaced),
-        None if case.local.owner().is_some() => Cause::Replaced,
         None if case.node.adopting => Cause::NotInStore,
         // An orderly removal always comes as a withdrawn assignment.
         None if case.has_word() => Cause::MachineLost,

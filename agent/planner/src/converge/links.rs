@@ -22,6 +22,7 @@ pub(super) struct Links<'a> {
     node: &'a Node,
     stuck: OnceCell<Causes<'a>>,
     coming: OnceCell<Causes<'a>>,
+    held: OnceCell<Causes<'a>>,
     falling: OnceCell<Causes<'a>>,
     finishing: OnceCell<Causes<'a>>,
     outgoing: OnceCell<Causes<'a>>,
@@ -45,6 +46,7 @@ impl<'a> Links<'a> {
             node,
             stuck: OnceCell::new(),
             coming: OnceCell::new(),
+            held: OnceCell::new(),
             falling: OnceCell::new(),
             finishing: OnceCell::new(),
             outgoing: OnceCell::new(),
@@ -76,8 +78,16 @@ impl<'a> Links<'a> {
                 .get(name)
                 .copied()
                 .or_else(|| self.coming_companion(name))
+                .or_else(|| self.held_requirement(name))
         };
         stuck.or_else(|| Some((coming()?, false)))
+    }
+
+    /// A unit that this one requires, and whose own start waits for another unit.
+    fn held_requirement(&self, name: &UnitName) -> Option<&'a UnitName> {
+        let is_held = |local: &Local| local.ledger.as_ref().is_some_and(|it| it.start_held);
+        let held = (self.held).get_or_init(|| self.spread(is_held, |it| required(it).collect()));
+        held.get(name).copied()
     }
 
     /// A slice or a handler of this unit that is on its way.
@@ -410,6 +420,7 @@ fn loading(local: &Local) -> Loading {
     let current = !ledger.closed
         && !held.entry.stopping
         && (ledger.version, ledger.extras) == (files.version, Some(files.extras))
+        && ledger.start_held == (assignment.start_held && !seen.is_busy())
         && (ledger.confirmed || !super::files::needs_confirming(assignment));
     let unseen = source.outdated || source.origin == Origin::Nobody;
     let may_appear =

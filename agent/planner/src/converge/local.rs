@@ -1,5 +1,6 @@
 //! All that a machine knows about one unit, and how events change it.
 
+use super::discover::Refresh;
 use super::files::Files;
 use super::nature::Nature;
 use super::node::{Event, Task};
@@ -80,6 +81,7 @@ pub(super) struct Memo {
     pub its_unit_arrived: bool,
     /// The unit is gone, and its job was cut.
     pub left_cut: bool,
+    pub refresh: Option<Box<Refresh>>,
 }
 
 /// An action failed, and is not tried again before `until`.
@@ -129,10 +131,10 @@ impl Local {
         self.files().map(|files| &files.nature)
     }
 
-    /// The unit that it is a helper of.
-    pub fn owner(&self) -> Option<&UnitName> {
-        let assigned = self.assignment.as_ref().map(|(_, files)| files);
-        assigned.or(self.held.as_ref())?.entry.owner.as_ref()
+    /// Whether the version that the machine has comes with a check.
+    pub fn has_check(&self) -> bool {
+        let held = self.held.as_deref();
+        held.is_some_and(|it| it.entry.name.kind() == "service" && it.serving.is_checked())
     }
 
     /// Of a persistent timer: the latest run that is known, on this machine or an earlier one.
@@ -188,6 +190,10 @@ impl Local {
             self.memo.job = seen.job.map(|job| job.id);
         }
         self.memo.reached = self.memo.reached.max(seen.state.into());
+        // Only a run that begins after this failure can make up for it.
+        if seen.has_failed() && self.ledger.as_ref().is_some_and(|it| it.attempt.is_some()) {
+            self.memo.reached = Reached::Nothing;
+        }
         self.memo.its_unit_arrived &= !seen.is_up();
         let before = self.seen.as_ref().and_then(|old| self.fresh_failure(old));
         if let Some(failure) = before.cloned() {
@@ -274,6 +280,14 @@ impl Local {
             }
             Event::JobEnded { id, result } => self.job_ended(id, result, now),
             Event::InstanceChanged => self.seen_is_current = false,
+            // To ask about a unit at rest loads its check too, which systemd would announce again.
+            Event::CheckChanged => {
+                self.seen_is_current &= !self.seen.as_ref().is_some_and(Seen::is_busy);
+            }
+            Event::Refreshing { job, digest } => {
+                self.memo.refresh = Some(Refresh::Queued { job, digest }.into());
+                self.seen_is_current = false;
+            }
             Event::History(history) => {
                 self.memo.history = Some(history);
                 if self.is_on_trial() && self.lacked_a_dependency() {
@@ -337,6 +351,15 @@ impl Local {
 
     fn job_ended(&mut self, id: u32, result: String, now: Time) {
         self.seen_is_current = false;
+        if let Some(&Refresh::Queued { job, digest }) = self.memo.refresh.as_deref()
+            && job == id
+        {
+            self.memo.refresh = (result == "done").then(|| Refresh::Done(digest).into());
+            return match result.as_str() {
+                "done" | "canceled" => self.succeeded(Task::Refresh),
+                _ => self.failed(Task::Refresh, Reason::ReloadFailed { result }, now),
+            };
+        }
         if self.memo.job != Some(id) {
             return;
         }
@@ -442,6 +465,10 @@ impl Local {
             old.is_some_and(|it| !it.closed) && both(|it| it.confirmed) == (false, true);
         (memo.turned_away).retain(|name| new.is_some_and(|it| !it.took_down.contains_key(name)));
         memo.brought_back &= new.is_some_and(|it| !it.took_down.is_empty());
+        if old.map(|it| it.discovered) != new.map(|it| it.discovered) {
+            memo.refresh = None;
+            self.trouble.take_if(|it| it.task == Task::Refresh);
+        }
         memo.left_cut = new.is_none() && old.is_some_and(|it| it.cut);
     }
 

@@ -9,7 +9,9 @@
 
 mod act;
 pub mod change;
+mod check;
 mod dependents;
+mod discover;
 mod driver;
 mod files;
 mod finish;
@@ -23,8 +25,10 @@ mod local;
 mod nature;
 mod node;
 mod observed;
+mod once;
 mod order;
 mod pace;
+mod ports;
 mod readiness;
 mod report;
 mod restarts;
@@ -34,19 +38,21 @@ mod unit;
 
 pub use driver::{Driver, NodeReport, Turn};
 pub use files::{
-    CONFIRMED_DIR, CREDENTIALS_DIR, DROP_IN, LEASE_UNIT, STOPPING_DIR, credentials_of, deferrer_of,
+    CONFIRMED_DIR, CREDENTIALS_DIR, DROP_IN, HELD_DIR, LEASE_UNIT, ONCE_DIR, STOPPING_DIR,
+    credentials_of, deferrer_of,
 };
-pub use helpers::Helpers;
+pub use helpers::{ADDRESS_FILE, ENDPOINTS_DIR, LISTED_DIR, ROUTES_DIR};
 pub use node::{Event, Node, Task};
 pub use observed::{
-    Dependents, Fallen, History, Inquiry, Job, JobKind, Ledger, Origin, Reached, Run, Seen, Source,
+    Check, CheckState, Dependents, Fallen, History, Inquiry, Job, JobKind, Ledger, Origin, Reached,
+    Run, Seen, Source,
 };
 pub use report::{Report, report};
 pub use shell::{Disk, Lost, Notice, Refusable, Shell, Systemd};
 
 use crate::Time;
 use fleet_generator::Entry;
-use fleet_model::{Cause, UnitName};
+use fleet_model::{Cause, Hash, UnitName};
 use links::Links;
 use unit::Next;
 
@@ -76,6 +82,8 @@ pub struct Round {
     /// Start what each unit's stop took down.
     pub bring_back: Vec<(UnitName, Vec<UnitName>)>,
     pub reset_failed: Vec<UnitName>,
+    /// Run these services' `ExecReload=`, for the lists that have this digest.
+    pub refresh: Vec<(UnitName, Hash)>,
     /// Ask whether these services have got past starting up.
     pub probe: Vec<UnitName>,
     /// The units that wait for a daemon-reload. One serves them all.
@@ -166,6 +174,7 @@ pub fn converge(node: &Node, now: Time) -> Round {
                 as_dependency: false,
             }),
             Next::ResetFailed => round.reset_failed.push(name),
+            Next::Refresh(digest) => round.refresh.push((name, digest)),
             Next::Probe => round.probe.push(name),
             Next::Reload => round.reload.push(name),
             Next::Rest(_, Some(at)) => {

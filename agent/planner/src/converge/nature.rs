@@ -25,6 +25,9 @@ pub(super) struct Nature {
     pub ready_time: Duration,
     /// `MoveAfterFailures=`, or 0.
     pub move_after_failures: u32,
+    /// `RunOnce=`.
+    pub runs_once: bool,
+    pub can_reload: bool,
     has_condition: bool,
     has_exec_condition: bool,
 }
@@ -51,6 +54,8 @@ impl Nature {
                 Role::Job | Role::Lasting => rules.update.ready,
             },
             move_after_failures: rules.demands.move_after_failures.unwrap_or(0),
+            runs_once: rules.start.once,
+            can_reload: !last("ExecReload").is_empty() || last("Type") == "notify-reload",
             has_condition: options
                 .any(|option| option.section == "Unit" && option.name.starts_with("Condition")),
             has_exec_condition: file.values("Service", "ExecCondition").next().is_some(),

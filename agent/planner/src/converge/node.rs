@@ -3,15 +3,15 @@
 use super::change::Add;
 use super::files::{Files, needs_confirming};
 use super::fitness::Fitness;
-use super::helpers::{self, Helpers};
 use super::local::Local;
 use super::observed::{Dependents, History, Inquiry, Ledger, Run, Seen, Source};
 use super::order;
 use super::restarts::Restarts;
 use crate::Time;
 use fleet_generator::Entry;
+use fleet_model::once::Runs;
 use fleet_model::readiness::ActiveState;
-use fleet_model::{Assignment, Cause, Reason, UnitName};
+use fleet_model::{Assignment, Cause, Hash, Reason, UnitName};
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
@@ -32,7 +32,10 @@ pub struct Node {
     pub(super) fitness: Fitness,
     /// When this agent took the node over.
     pub(super) began: Time,
-    helpers: Option<Helpers>,
+    /// The digest of each list of `Discover=` that is on the disk.
+    pub(super) lists: BTreeMap<UnitName, Hash>,
+    /// What the store has of the assigned jobs with `RunOnce=`.
+    pub(super) runs: BTreeMap<UnitName, Runs>,
     /// The units that systemd orders before the agent.
     before_agent: BTreeSet<UnitName>,
     before_agent_is_current: bool,
@@ -47,6 +50,7 @@ pub enum Task {
     Reload,
     Stop,
     Start,
+    Refresh,
 }
 
 /// Something that happened to one unit.
@@ -71,6 +75,13 @@ pub enum Event {
     },
     /// Of a template: something happened to one of its instances.
     InstanceChanged,
+    /// Something happened to the unit's check.
+    CheckChanged,
+    /// systemd took the reload, for the lists with this digest, as this job.
+    Refreshing {
+        job: u32,
+        digest: Hash,
+    },
     History(History),
     Saved(Option<Entry>),
     Recorded(Option<Ledger>),
@@ -117,12 +128,6 @@ impl Node {
         node
     }
 
-    /// Has each assignment bring the helpers that this function names.
-    pub fn with_helpers(mut self, helpers: Helpers) -> Self {
-        self.helpers = Some(helpers);
-        self
-    }
-
     /// The content of the snapshot.
     pub fn entries(&self) -> impl Iterator<Item = &Entry> {
         let held = self.units.values().filter_map(|local| local.held.as_ref());
@@ -164,10 +169,10 @@ impl Node {
         })
     }
 
-    /// The units that are on the machine. A helper counts as its owner.
+    /// The units that are on the machine.
     pub fn holdings(&self) -> impl Iterator<Item = &UnitName> {
         let here = self.units.iter().filter(|(_, local)| local.is_here());
-        here.map(|(name, local)| local.owner().unwrap_or(name))
+        here.map(|(name, _)| name)
     }
 
     /// Takes all of the machine's assignments, read from a trusted store under a live lease.
@@ -178,29 +183,19 @@ impl Node {
     ) {
         let has_new_lease = !self.confirmed;
         (self.has_assignments, self.confirmed, self.adopting) = (true, true, adopting);
-        let mut helpers = BTreeMap::new();
-        for (owner, assignment) in assignments {
-            for (name, text) in self.helpers.iter().flat_map(|of| of(owner, assignment)) {
-                helpers.insert(name, (helpers::assignment(text, assignment), owner));
-            }
-        }
         for (name, local) in &mut self.units {
             local.aside = false;
             // Starts that failed for want of the last lease say nothing of the unit.
             if has_new_lease && local.is_fenced() {
                 (local.trouble).take_if(|it| it.reason == Reason::DependencyFailed);
             }
-            let is_assigned = assignments.contains_key(name) || helpers.contains_key(name);
-            if !is_assigned && local.assignment.take().is_some() {
+            if !assignments.contains_key(name) && local.assignment.take().is_some() {
                 local.trouble = None;
             }
         }
         let exchanged = self.exchanged(assignments);
-        for (name, (assignment, owner)) in &helpers {
-            self.assign(name, assignment, Some(owner));
-        }
         for (name, assignment) in assignments {
-            self.assign(name, assignment, None);
+            self.assign(name, assignment);
         }
         for name in exchanged {
             self.units.entry(name.clone()).or_default().exchanged = true;
@@ -235,7 +230,7 @@ impl Node {
         }
     }
 
-    fn assign(&mut self, name: &UnitName, assignment: &Assignment, owner: Option<&UnitName>) {
+    fn assign(&mut self, name: &UnitName, assignment: &Assignment) {
         let local = self.units.entry(name.clone()).or_default();
         let last = local.assignment.as_ref();
         if last.is_some_and(|(old, _)| old == assignment) {
@@ -243,7 +238,7 @@ impl Node {
         }
         let last = last.map(|(_, files)| files).or(local.held.as_ref());
         let (early, last) = (last.is_some_and(|it| it.is_early()), last.map(Arc::as_ref));
-        let files = Files::assigned(name, assignment, owner, early, last);
+        let files = Files::assigned(name, assignment, early, last);
         local.assignment = Some((assignment.clone(), files.into()));
         (local.trouble, local.exchanged) = (None, false);
         (local.memo.dependents, local.memo.resumed) = (None, false);
@@ -278,8 +273,7 @@ impl Node {
         for name in Vec::from_iter(changed.map(|(name, _)| name.clone())) {
             let local = self.units.get_mut(&name);
             if let Some((assignment, files)) = local.and_then(|it| it.assignment.as_mut()) {
-                let (owner, early) = (files.entry.owner.as_ref(), !files.is_early());
-                *files = Files::assigned(&name, assignment, owner, early, None).into();
+                *files = Files::assigned(&name, assignment, !files.is_early(), Some(files)).into();
             }
         }
     }
@@ -287,10 +281,26 @@ impl Node {
     /// Names the units whose assignments were left out of the last ones for being unreadable.
     pub fn set_aside(&mut self, names: &BTreeSet<UnitName>) {
         for (name, local) in &mut self.units {
-            local.aside = names.contains(local.owner().unwrap_or(name));
+            local.aside = names.contains(name);
         }
         let unread = names.iter().filter(|name| !self.units.contains_key(*name));
         self.unread = unread.cloned().collect();
+    }
+
+    /// Takes the records of the jobs with `RunOnce=`, as of the last assignments.
+    pub fn set_runs(&mut self, runs: BTreeMap<UnitName, Runs>) {
+        self.runs = runs;
+    }
+
+    /// Takes the digest of each list of `Discover=`, once it is on the disk.
+    pub fn set_lists(&mut self, lists: BTreeMap<UnitName, Hash>) {
+        self.lists = lists;
+    }
+
+    /// Whether a unit depends on the agent for its endpoints to stay true, so that it must not exit.
+    pub fn keeps_endpoints(&self) -> bool {
+        let mut wanted = self.units.values().filter_map(|local| local.wanted());
+        wanted.any(|(_, files)| files.serving.targets().next().is_some())
     }
 
     /// Whether the store has said what becomes of this unit, if only by leaving it out.
@@ -368,6 +378,7 @@ impl Node {
                 source: !local.source_is_current,
                 outdated: local.memo.written && !local.memo.reloaded,
                 brief: local.is_changing(),
+                check: local.has_check(),
             })
             .collect()
     }

@@ -1,6 +1,7 @@
 //! What systemd says about a unit, and what the machine notes about it until the next boot.
 
 use crate::Time;
+use fleet_model::once::Attempt;
 use fleet_model::readiness::{ActiveState, LoadState};
 use fleet_model::{Hash, Serial, UnitName};
 use serde::{Deserialize, Serialize};
@@ -17,6 +18,8 @@ pub struct Inquiry {
     /// The unit is changing and will be asked about again, so [`Seen::restarts`] and
     /// [`Seen::up_since`] may be left out. Each costs a call.
     pub brief: bool,
+    /// Also fill in [`Seen::check`].
+    pub check: bool,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -40,6 +43,28 @@ pub struct Seen {
     pub ended_at: Option<Time>,
     /// The time of a timer's stamp file, in microseconds since the epoch.
     pub last_run: Option<u64>,
+    /// Of a service that is active, and has a check.
+    pub check: Option<Box<Check>>,
+}
+
+/// What a service's check says.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Check {
+    pub state: CheckState,
+    /// How often it has found the copy unhealthy, if `MoveAfterFailures=` has that counted.
+    pub failures: u32,
+    /// The last answer, unless it passed.
+    pub answer: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum CheckState {
+    /// It has yet to pass, and still has time to.
+    Waiting,
+    Passing,
+    Failing,
+    /// The service is about to stop, and its connections are given time to end.
+    Leaving,
 }
 
 /// What systemd would stop along with a unit, directly or not.
@@ -194,6 +219,18 @@ pub struct Ledger {
     /// Since when each run has ended well, but soon. systemd does not say so during a run.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub cycling_since: Option<Time>,
+    /// The gate in [`super::HELD_DIR`] is closed.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub start_held: bool,
+    /// A digest of the lists of `Discover=` that the service has read.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub discovered: Option<Hash>,
+    /// Of a job with `RunOnce=`: the run of this version.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub attempt: Option<Box<Attempt>>,
+    /// The gate in [`super::ONCE_DIR`] is open.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub may_run: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -1,12 +1,14 @@
 //! The machine's verdict on one copy. No other code decides whether a copy is ready.
 
+use super::check;
 use super::files::Files;
 use super::keep::{launched, owes_stop};
 use super::local::Local;
 use super::nature::Nature;
 use super::node::Node;
-use super::observed::{JobKind, Ledger, Run, Seen};
+use super::observed::{CheckState, JobKind, Ledger, Run, Seen};
 use crate::Time;
+use fleet_model::once::Outcome;
 use fleet_model::readiness::{ActiveState, Readiness, Role};
 use fleet_model::{Assignment, Progress, Reason, Step, UnitName};
 
@@ -48,7 +50,11 @@ pub(super) fn judge(local: &Local, progress: &Progress, node: &Node, now: Time) 
         // A change that needs no restart takes nothing from a copy that serves.
         (
             Progress::Working(_)
-            | Progress::Blocked(Reason::DiskTrouble { .. } | Reason::SystemdTrouble { .. }),
+            | Progress::Blocked(
+                Reason::DiskTrouble { .. }
+                | Reason::SystemdTrouble { .. }
+                | Reason::ReloadFailed { .. },
+            ),
             Some(copy),
         ) if copy.stays_up() => return copy.by_state(),
         (Progress::Blocked(Reason::DependencyFailed), _)
@@ -128,6 +134,9 @@ impl Copy<'_> {
     /// For a copy that the agent has nothing more to do about.
     fn by_state(&self) -> Verdict {
         let seen = self.seen;
+        if let Some(readiness) = self.by_its_one_run().or_else(|| self.by_check()) {
+            return readiness.into();
+        }
         if let Some(detail) = self.local.fresh_failure(seen) {
             return unhealthy(detail, !seen.has_failed()).into();
         }
@@ -149,6 +158,32 @@ impl Copy<'_> {
             }),
         };
         readiness.into()
+    }
+
+    /// systemd knows nothing of a run on another machine, or before a reboot.
+    fn by_its_one_run(&self) -> Option<Readiness> {
+        let attempt = self
+            .ledger
+            .attempt
+            .as_ref()
+            .filter(|_| self.is_launched())?;
+        Some(match attempt.outcome {
+            Outcome::Done => Readiness::Done,
+            _ => Readiness::Starting,
+        })
+    }
+
+    /// `None` if the check has nothing against the copy.
+    fn by_check(&self) -> Option<Readiness> {
+        let check = check::of(self.local)?;
+        match check.state {
+            CheckState::Passing => None,
+            CheckState::Waiting => self.recovering().or(Some(Readiness::Starting)),
+            CheckState::Leaving => Some(Readiness::Leaving),
+            CheckState::Failing => Some(Readiness::Unhealthy(Reason::CheckFailed {
+                answer: check.answer.clone(),
+            })),
+        }
     }
 
     /// No run of it lasts long enough to be ready, so the series of good runs must. One that ends

@@ -1,14 +1,17 @@
 //! What a machine tells the store about its units.
 
+use super::check::{self, Checked};
+use super::finish;
 use super::links::Links;
 use super::local::Local;
 use super::node::{Node, Task};
 use super::observed::{Origin, Run};
 use super::readiness::{self, Verdict};
 use super::unit::{self, Next};
-use super::{finish, helpers};
 use crate::Time;
+use fleet_model::once::Attempt;
 use fleet_model::readiness::Readiness;
+use fleet_model::serving::BoundPort;
 use fleet_model::{Progress, Reason, State, Status, Step, UnitName};
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
@@ -25,6 +28,10 @@ pub struct Report {
     /// The final status of each released unit that has something to hand on: a timer's last run,
     /// or that its job was cut.
     pub parting: BTreeMap<UnitName, Status>,
+    /// The ports of each ready copy that has any.
+    pub serving: BTreeMap<UnitName, Vec<BoundPort>>,
+    /// Those of the jobs with `RunOnce=`.
+    pub attempts: BTreeMap<UnitName, Attempt>,
     /// A job, a retry or the end of a `ReadySec=` is outstanding.
     pub busy: bool,
     pub shutting_down: bool,
@@ -42,6 +49,7 @@ impl Report {
         !new.is_empty()
             && new.into_iter().all(|(_, status)| begins(status))
             && known.into_iter().eq(&last.units)
+            && self.attempts == last.attempts
             && (&self.released, self.shutting_down) == (&last.released, last.shutting_down)
     }
 }
@@ -57,7 +65,7 @@ pub(super) fn assess(node: &Node, now: Time) -> (Report, Option<Time>) {
     let unfit = node.unfit().is_some();
     let mut report = Report {
         shutting_down: node.shutting_down,
-        busy: unfit,
+        busy: unfit || node.keeps_endpoints(),
         ..Report::default()
     };
     let mut units = Vec::with_capacity(node.units.len());
@@ -67,6 +75,8 @@ pub(super) fn assess(node: &Node, now: Time) -> (Report, Option<Time>) {
             .assignment
             .as_ref()
             .is_some_and(|(assignment, _)| assignment.movable);
+        let attempt = local.ledger.as_ref().and_then(|it| it.attempt.as_deref());
+        (report.attempts).extend(attempt.map(|it| (name.clone(), it.clone())));
         let handed_over = movable && running.as_ref().is_some_and(|up| !up.contains_key(name));
         let (progress, wake_at) = match unit::next(name, local, node, &links, now) {
             next if handed_over || matches!(next, Next::Gone) || is_left_for_good(local) => {
@@ -84,10 +94,17 @@ pub(super) fn assess(node: &Node, now: Time) -> (Report, Option<Time>) {
             Next::Start { .. } | Next::Probe | Next::AwaitItsUnit | Next::BringBack(_) => {
                 (Progress::Working(Step::Starting), None)
             }
+            Next::Refresh(_) => (Progress::Settled, None),
             Next::Stop(_) => (Progress::Working(Step::Stopping), None),
             _ if local.wanted().is_none() => (Progress::Working(Step::Removing), None),
             _ => (Progress::Working(Step::Loading), None),
         };
+        let Checked {
+            progress,
+            waits_for,
+            until,
+        } = check::apply(local, progress, now);
+        deadlines.extend(until);
         report.busy |= wake_at.is_some() || matches!(progress, Progress::Working(_));
         // Whoever waits for it must learn that waiting will not help.
         let progress = match (progress, node.fitness.systemd_trouble()) {
@@ -103,11 +120,22 @@ pub(super) fn assess(node: &Node, now: Time) -> (Report, Option<Time>) {
         // A crash loop never ends, and must not keep an idle agent from leaving.
         report.busy |= until.is_some() && readiness == Readiness::Starting;
         deadlines.extend(until);
-        units.push((name.clone(), status(local, progress, readiness)));
+        if let Some(held) = local
+            .held
+            .as_ref()
+            .filter(|it| !it.serving.ports.is_empty())
+            && readiness == Readiness::Ready
+        {
+            report.serving.insert(name.clone(), held.ports());
+        }
+        let status = Status {
+            waits_for: waits_for.map(Box::new),
+            ..status(local, progress, readiness)
+        };
+        units.push((name.clone(), status));
     }
     // A tree that is built in one go has no empty slots.
     report.units = units.into_iter().collect();
-    helpers::fold(&mut report, node);
     let first = deadlines.iter().min().copied().unwrap_or_default();
     let together = deadlines
         .into_iter()
@@ -166,5 +194,7 @@ fn status(local: &Local, progress: Progress, readiness: Readiness) -> Status {
         readiness: Some(readiness),
         finish: finish::state(local),
         last_run: local.last_run(),
+        waits_for: None,
+        check_failures: seen.check.map_or(0, |check| check.failures),
     }
 }

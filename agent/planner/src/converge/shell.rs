@@ -90,6 +90,9 @@ pub trait Systemd {
         Ok(())
     }
 
+    /// Has each service run its `ExecReload=`. Answers with the jobs' ids.
+    fn refresh(&mut self, names: &[&UnitName]) -> Vec<Refusable<u32>>;
+
     /// Whether systemd has each unit in its memory. Asking must not load it.
     fn has_in_memory(&mut self, names: &[&UnitName]) -> Result<Vec<bool>, Lost> {
         Ok(vec![true; names.len()])
@@ -156,4 +159,7 @@ pub trait Shell: Systemd + Disk {
     fn arm(&mut self, sequence: u64);
 
     fn report(&mut self, report: NodeReport);
+
+    /// A port for this unit that is free, not among `taken`, and outside the ephemeral range.
+    fn free_port(&mut self, unit: &UnitName, taken: &BTreeSet<u16>) -> Option<u16>;
 }

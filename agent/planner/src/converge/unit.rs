@@ -5,11 +5,11 @@ use super::links::Links;
 use super::local::Local;
 use super::node::{Node, Task};
 use super::observed::{JobKind, Ledger, Origin, Run, Seen, Source};
-use super::{in_place, keep, leave, triggers};
+use super::{in_place, keep, leave, once, triggers};
 use crate::Time;
 use fleet_generator::Entry;
 use fleet_model::readiness::LoadState;
-use fleet_model::{Cause, Link, Progress, Reason, Step, UnitName};
+use fleet_model::{Cause, Hash, Link, Progress, Reason, Step, UnitName};
 use std::collections::BTreeMap;
 use std::time::Duration;
 
@@ -27,6 +27,8 @@ pub(super) enum Next {
     },
     ResetFailed,
     Probe,
+    /// Run its `ExecReload=`, for the lists with this digest.
+    Refresh(Hash),
     Reload,
     AskDependents,
     AskTurnedAway,
@@ -64,6 +66,7 @@ impl Next {
             Self::Reload => Some(Task::Reload),
             Self::Stop(_) | Self::Defer(_) => Some(Task::Stop),
             Self::Start { .. } => Some(Task::Start),
+            Self::Refresh(_) => Some(Task::Refresh),
             _ => None,
         }
     }
@@ -136,6 +139,9 @@ impl Case<'_> {
         let Local {
             held, ledger, memo, ..
         } = self.local;
+        if self.local.wanted().is_some_and(|(_, it)| it.lacks_ports()) {
+            return Next::blocked(Reason::NoFreePort);
+        }
         let Some(ledger) = ledger else {
             return match (held, self.local.wanted()) {
                 (Some(_), None) if self.is_withdrawn_unrecorded() => Next::Save(None),
@@ -159,6 +165,9 @@ impl Case<'_> {
                 }
                 _ => {}
             }
+        }
+        if let Some(next) = once::follow(self, ledger) {
+            return next;
         }
         let stopping = ledger.closed || held.as_ref().is_some_and(|held| held.entry.stopping);
         if !stopping && let Some(next) = triggers::take_over(self, ledger) {
@@ -254,6 +263,10 @@ impl Case<'_> {
             stays_up: false,
             on_trial: false,
             cycling_since: None,
+            start_held: keep::holds_start(self),
+            discovered: None,
+            attempt: None,
+            may_run: false,
         }
     }
 

@@ -2,7 +2,7 @@
 
 use super::{Request, Stored};
 use crate::change::groups::{self, Links};
-use crate::change::{Changed, Refusal, Ties};
+use crate::change::{Changed, Refusal, Ties, order};
 use fleet_model::deploy::Apply;
 use fleet_model::{Plan, UnitName};
 use std::collections::{BTreeMap, BTreeSet};
@@ -21,7 +21,9 @@ pub fn check_alone(apply: Apply) -> Result<(), Refusal> {
         let changed = Changed::unchanged(&name, None, Plan::default()).to(&name, unit);
         (name, changed)
     });
-    groups::check(&EmptyStore, &new.collect())
+    let new = new.collect();
+    groups::check(&EmptyStore, &new)?;
+    order::check(&EmptyStore, &new)
 }
 
 struct EmptyStore;

@@ -1,8 +1,9 @@
-//! What `apply`, `scale` and `rollback` do to the units' records.
+//! What `apply`, `scale`, `rollback`, `promote` and `restart --rolling` do to the units' records.
 
 mod alone;
 mod expand;
 mod history;
+mod pace;
 mod report;
 mod request;
 
@@ -35,6 +36,12 @@ pub enum Ask {
     Rollback {
         unit: UnitName,
         content: Content,
+    },
+    Promote {
+        unit: UnitName,
+    },
+    Restart {
+        unit: UnitName,
     },
 }
 
@@ -98,6 +105,11 @@ fn least_to_keep_one_up(stored: &Stored, deployment: &Deployment) -> Option<u32>
 }
 
 fn deploy_above(stored: &Stored, ask: &Ask, floor: u32) -> Result<Deployment, String> {
+    match ask {
+        Ask::Promote { unit } => return pace::promote(stored, unit),
+        Ask::Restart { unit } => return pace::restart(stored, unit),
+        _ => {}
+    }
     let (wants, warnings) = expand::wants(&stored.units, ask, floor)?;
     let running = stored
         .rollout
@@ -127,7 +139,7 @@ fn deploy_above(stored: &Stored, ask: &Ask, floor: u32) -> Result<Deployment, St
                 .is_some_and(|rolling| rolling.paced)
     };
     let rollout = match units.values().flatten().any(joins) {
-        true => Some(Rollout::new(since, stored.serial)),
+        true => Some(pace::rollout(stored, ask, &units)),
         false => running.cloned(),
     };
     let mut spared = Vec::new();

@@ -89,6 +89,9 @@ fn action(
     let is_new = before.version() != after.version();
     match after.desired {
         _ if is_placed && is_new && needs_stop(name, before, after) => Some(Action::Restart),
+        State::Launched if is_placed && !is_new && after.stop > before.stop => {
+            Some(Action::Restart)
+        }
         State::Launched if before.desired != State::Launched => Some(Action::Start),
         State::Loaded if before.desired != State::Loaded => Some(Action::Load),
         _ => (before != after).then_some(Action::Update),

@@ -2,7 +2,7 @@
 
 use super::{Ask, Deployment, Stored, Versions, deploy, deploy_keeping_one_up, family};
 use crate::change::Refusal;
-use fleet_model::deploy::{Apply, Rollback, Rollout, Scale, Stage};
+use fleet_model::deploy::{Apply, Named, Rollback, Rollout, Scale, Stage};
 use fleet_model::{Content, Rules, Unit, UnitName, ValidContent, Warning, WayIn, limits};
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -133,6 +133,37 @@ impl Request {
             ask: Ask::Rollback { unit, content },
             warnings: Vec::new(),
         })
+    }
+
+    /// `stored` is the named unit's record. Instances can do without their template's.
+    pub fn promote(named: Named, stored: Option<&Unit>) -> Self {
+        let (unit, what) = (named.unit.clone(), format!("promote {}", named.unit));
+        Self::about(named, stored, what, Ask::Promote { unit })
+    }
+
+    pub fn restart(named: Named, stored: Option<&Unit>) -> Self {
+        let (unit, what) = (
+            named.unit.clone(),
+            format!("restart {} in turns", named.unit),
+        );
+        Self::about(named, stored, what, Ask::Restart { unit })
+    }
+
+    fn about(
+        Named { unit, dry_run }: Named,
+        stored: Option<&Unit>,
+        what: String,
+        ask: Ask,
+    ) -> Self {
+        Self {
+            rollout: stored.map_or_else(|| unit.to_string(), |it| rollout_of(&unit, it)),
+            names: BTreeSet::from([unit]),
+            dry_run,
+            keep_one_up: false,
+            what,
+            ask,
+            warnings: Vec::new(),
+        }
     }
 
     pub fn decide(&self, stored: &Stored) -> Result<(Deployment, RolloutEdit), Refusal> {

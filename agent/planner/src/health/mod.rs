@@ -16,8 +16,8 @@ pub use reasons::{awaits_engine, is_global, prevents_stop, wants_copy};
 pub use records::{Records, Unreadable};
 pub use store::Observer;
 
-use fleet_model::State;
 use fleet_model::why::{Health, ProblemKind, SETTLING};
+use fleet_model::{Rollout, State};
 use std::time::Duration;
 
 /// An agent that has just woken, or whose leader has just left, elects one within this.
@@ -45,10 +45,23 @@ pub fn health(records: &Records, observer: &Observer) -> Health {
             .filter(|(name, _)| units::is_active(records, name))
             .count(),
         rollouts: rolling
-            .map(|(name, rollout)| format!("{name}: {} of {} updated", rollout.done, rollout.total))
+            .map(|(name, rollout)| progress(name, rollout))
             .collect(),
         problems,
         notes: store::notes(observer),
+    }
+}
+
+fn progress(name: &str, rollout: &Rollout) -> String {
+    let verb = if rollout.restart {
+        "restarted"
+    } else {
+        "updated"
+    };
+    let line = format!("{name}: {} of {} {verb}", rollout.done, rollout.total);
+    match rollout.paused.first() {
+        Some(template) => format!("{line}, paused until `fleetctl promote {template}`"),
+        None => line,
     }
 }
 

@@ -85,7 +85,11 @@ fn of_placement(records: &Records, name: &UnitName, unit: &Unit) -> Vec<Problem>
     let plan = records.plans.get(name);
     let mut problems = Vec::new();
     if let Some(reason) = plan.and_then(|plan| plan.pending.as_ref()) {
-        let finding = Finding::new(Kind::Pending, reason, reason.advice(name));
+        let kind = match reason {
+            Reason::AwaitingUnit { .. } => Kind::Starting,
+            _ => Kind::Pending,
+        };
+        let finding = Finding::new(kind, reason, reason.advice(name));
         let is_told = is_wait_for_job(records, reason);
         problems.extend((!is_told).then(|| finding.of_unit(records, name, None)));
     } else if records.leader.is_some() && is_unanswered(records, name, unit, plan) {
@@ -155,7 +159,13 @@ fn of_copy(
     if let Some(cause) = leaves {
         return Some(of_leaving_copy(name, cause, status));
     }
+    let is_pending = records
+        .plans
+        .get(name)
+        .is_some_and(|it| it.pending.is_some());
     match status.filter(|status| status.serial >= assignment.unit.serial) {
+        // Its plan says what it waits for.
+        Some(it) if assignment.start_held && is_pending && it.reason().is_none() => None,
         Some(status) => of_status(name, records.assigned(name, assignment), status)
             .or_else(|| of_postponed_start(records, name, assignment)),
         None => Some(Finding::new(
@@ -232,6 +242,10 @@ fn of_status(name: &UnitName, unit: &Unit, status: &Status) -> Option<Finding> {
         return Some(awaiting_job(name, Reason::AwaitingJob.to_string()));
     }
     match status.readiness(unit) {
+        Readiness::Starting if status.waits_for.is_some() => {
+            let reason = status.reason()?;
+            Some(Finding::new(Kind::Starting, reason, reason.advice(name)))
+        }
         Readiness::Ready | Readiness::Done | Readiness::Skipped => None,
         Readiness::Unhealthy(Reason::Failed {
             detail,

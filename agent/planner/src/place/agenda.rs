@@ -18,7 +18,7 @@ pub enum Topic {
     Time(Time),
     /// Any machine comes, goes or changes.
     Machines,
-    /// A reservation is made or given back.
+    /// A reservation is made or given back, or a fixed port is.
     Room,
     /// A copy comes or goes that names the waiting unit in `Conflicts=` or `Replaces=`.
     Objections,
@@ -40,7 +40,7 @@ impl Topic {
             Peer::Matching(glob) => Self::Matching(glob.clone()),
         });
         let globs = rules.conflicts.iter().chain(&rules.replaces);
-        let room = (!rules.demands.reserve.is_zero()).then_some(Self::Room);
+        let room = takes_room(rules).then_some(Self::Room);
         peers
             .chain(globs.cloned().map(Self::Matching))
             .chain(room)
@@ -313,7 +313,7 @@ impl Agenda {
 
     fn footprint_changed(&mut self, rules: &Rules) {
         // Units that do not fit say by how much, so an arrival concerns them too.
-        if !rules.demands.reserve.is_zero() {
+        if takes_room(rules) {
             self.raise(&Topic::Room);
         }
         for glob in rules.conflicts.iter().chain(&rules.replaces) {
@@ -337,6 +337,10 @@ impl Agenda {
         self.units.raise(topic);
         self.rollouts.raise(topic);
     }
+}
+
+fn takes_room(rules: &Rules) -> bool {
+    !rules.demands.reserve.is_zero() || rules.serving.fixed_ports().next().is_some()
 }
 
 /// Whether a status of this copy can change what is decided about its unit. Most cannot.

@@ -142,6 +142,13 @@ impl Cluster {
         self.state.absent_with_copies()
     }
 
+    /// Whether the machine is absent, and nobody waits for it.
+    pub fn is_lost(&self, id: &MachineId) -> bool {
+        self.state.machine(id).is_none_or(|it| {
+            it.is_lost() || !(it.is_present() || it.is_frozen() || it.has_assignments())
+        })
+    }
+
     pub fn is_rolling(&self) -> bool {
         self.state.is_rolling()
     }

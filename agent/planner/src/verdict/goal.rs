@@ -245,7 +245,11 @@ impl Case<'_> {
             },
             Progress::Other(_) => Some(waiting(None)),
             Progress::Working(_) if status.awaits_job() => Some(self.awaiting_job(id)),
-            Progress::Working(step) => Some(waiting(Some(*step))),
+            Progress::Working(step) => Some(Verdict::Waiting {
+                step: Some(*step).filter(|it| !matches!(it, Step::Other(_))),
+                why: (status.waits_for.clone())
+                    .map(|it| Explained::new(&self.goal.name, *it, Some(id.clone()))),
+            }),
             Progress::Blocked(Reason::Failed { .. }) if self.is_only_loaded(id) => None,
             // fleet does not stop a unit that another file hides, so it may still be running.
             Progress::Blocked(reason @ Reason::Shadowed { .. }) => {

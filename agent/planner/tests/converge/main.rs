@@ -3,7 +3,6 @@
 mod cells;
 mod changes;
 mod fitness;
-mod helpers;
 mod manual;
 mod readiness;
 mod rig;

@@ -5,7 +5,7 @@ use fleet_model::readiness::{ActiveState, LoadState, Readiness};
 use fleet_model::{Assignment, Cause, State, Status, Unit, UnitName, UnitText};
 use fleet_planner::Time;
 use fleet_planner::converge::{
-    Dependents, Disk, Driver, Event, Helpers, History, Inquiry, Job, JobKind, Ledger, Lost, Node,
+    Dependents, Disk, Driver, Event, History, Inquiry, Job, JobKind, Ledger, Lost, Node,
     NodeReport, Notice, Origin, Refusable, Seen, Shell, Source, Start, Stop, Systemd,
 };
 use std::collections::{BTreeMap, BTreeSet};
@@ -28,7 +28,6 @@ pub struct Rig {
     aside: BTreeSet<UnitName>,
     sequence: u64,
     pub wake_at: Option<Time>,
-    pub helpers: Option<Helpers>,
 }
 
 #[derive(Default)]
@@ -87,6 +86,7 @@ impl Rig {
             fenced: false,
             withdrawn: None,
             last_run: None,
+            start_held: false,
             unknown: Default::default(),
         };
         change(&mut assignment);
@@ -116,7 +116,6 @@ impl Rig {
 
     pub fn restart_agent_with_no_store(&mut self) {
         let node = Node::recover(self.machine.snapshot.clone(), self.machine.ledger.clone());
-        let node = self.helpers.into_iter().fold(node, Node::with_helpers);
         self.driver = Driver::new(node, self.machine.now);
         self.wake_at = Some(self.machine.now);
     }
@@ -313,6 +312,10 @@ impl Shell for Machine {
     fn report(&mut self, report: NodeReport) {
         self.reports.push(report);
     }
+
+    fn free_port(&mut self, _: &UnitName, taken: &BTreeSet<u16>) -> Option<u16> {
+        (61_000..61_003).find(|port| !taken.contains(port))
+    }
 }
 
 impl Systemd for Machine {
@@ -411,6 +414,14 @@ impl Systemd for Machine {
     fn resume(&mut self, name: &UnitName) -> Result<(), Lost> {
         self.log.push(format!("resume {name}"));
         Ok(())
+    }
+
+    fn refresh(&mut self, names: &[&UnitName]) -> Vec<Refusable<u32>> {
+        let reload = |name: &&UnitName| {
+            self.log.push(format!("reload {name}"));
+            self.job(name, "active")
+        };
+        names.iter().map(reload).collect()
     }
 
     fn has_in_memory(&mut self, names: &[&UnitName]) -> Result<Vec<bool>, Lost> {

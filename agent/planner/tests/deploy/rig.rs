@@ -206,6 +206,8 @@ impl Rig {
             let status = Status {
                 finish: None,
                 last_run: None,
+                waits_for: None,
+                check_failures: 0,
                 serial: unit.serial,
                 hash: Some(unit.text.hash()),
                 current: unit.desired,

@@ -38,6 +38,8 @@ pub fn status(serial: u64, current: State, progress: Progress) -> Status {
         readiness: Some(Readiness::Ready),
         finish: None,
         last_run: None,
+        waits_for: None,
+        check_failures: 0,
     }
 }
 
@@ -62,6 +64,7 @@ impl Rig {
             fenced: false,
             withdrawn: None,
             last_run: None,
+            start_held: false,
             unknown: Default::default(),
         };
         let records = Records {

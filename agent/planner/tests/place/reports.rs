@@ -65,6 +65,8 @@ impl Rig {
             readiness: None,
             finish: None,
             last_run: None,
+            waits_for: None,
+            check_failures: 0,
         };
         self.cluster
             .set_status(&machine, &name(unit), Some(&status));

@@ -1,13 +1,13 @@
-//! `apply`, `scale` and `rollback`. Each first becomes a [`Request`], and then they go one way.
+//! The commands that may begin a rollout. Each first becomes a [`Request`], and then they go one way.
 
 use super::{Context, Result, readable_units, unit_ranges};
 use crate::schema::{HISTORY, Key, PLANS, UNITS};
 use crate::store::{Range, Txn};
 use crate::view::{View, at, keys_under, under};
 use crate::{edit, previous};
-use fleet_model::deploy::{Apply, Deployed, Rollback, Scale};
-use fleet_model::{Unit, UnitName};
-use fleet_planner::change::{Refusal, groups};
+use fleet_model::deploy::{Apply, Deployed, Named, Rollback, Scale};
+use fleet_model::{Unit, UnitName, feature};
+use fleet_planner::change::{Need, Refusal, groups, order};
 use fleet_planner::deploy::{self as planner, Request, RolloutEdit, Versions};
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -45,6 +45,27 @@ pub fn rollback(context: Context, rollback: Rollback) -> Result<Request> {
         .into());
     }
     Ok(Request::rollback(rollback, &versions)?)
+}
+
+pub fn promote(context: Context, named: Named) -> Result<Request> {
+    let stored = record(context, &named.unit)?;
+    Ok(Request::promote(named, stored.as_ref()))
+}
+
+pub fn restart(context: Context, named: Named) -> Result<Request> {
+    // An older leader would take a failure for a bad version, and restart the rest going back.
+    context.check_features(&[Need {
+        feature: feature::SERVING,
+        unit: named.unit.clone(),
+        cause: "a rolling restart".into(),
+    }])?;
+    let stored = record(context, &named.unit)?;
+    Ok(Request::restart(named, stored.as_ref()))
+}
+
+fn record(context: Context, name: &UnitName) -> Result<Option<Unit>> {
+    let key = Key::Unit(name.clone());
+    Ok(context.read([at(key.clone())])?.get(&key)?)
 }
 
 /// The versions of the unit, or of the template that it takes its content from. Also returns the
@@ -96,6 +117,7 @@ pub fn deploy(context: Context, view: &View, request: &Request) -> Result<(Txn, 
     let (deployment, rollout) = request.decide(&stored)?;
     let changes = edit::changes(view, deployment.units.clone(), false)?;
     groups::check(&context, &changes)?;
+    order::check(&context, &changes)?;
     let mut report = planner::report(&stored, &deployment, &changes, request.dry_run);
     let in_place = planner::copies_changing_in_place(&changes);
     let ids = BTreeSet::from_iter(in_place.iter().map(|(id, _)| id.clone()));

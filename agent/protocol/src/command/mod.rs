@@ -6,7 +6,9 @@
 mod deploy;
 
 pub(crate) use deploy::ranges_with_instances;
-pub use deploy::{Planned, apply, deploy, deploy_ranges, rollback, scale, versions};
+pub use deploy::{
+    Planned, apply, deploy, deploy_ranges, promote, restart, rollback, scale, versions,
+};
 
 use crate::schema::{Key, MACHINES, PEERS, PLANS, UNITS};
 use crate::store::{self, Limits, Range, Txn};
@@ -15,7 +17,9 @@ use crate::{edit, previous};
 use fleet_model::api::Accepted;
 use fleet_model::backup::{self, Outcome};
 use fleet_model::{KeyTable, Unit, UnitName};
-use fleet_planner::change::{self, Changes, Edit, Records, Refusal, Ties, groups, import};
+use fleet_planner::change::{
+    self, Changes, Edit, Need, Records, Refusal, Ties, groups, import, order,
+};
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
@@ -58,6 +62,7 @@ pub fn change(context: Context, view: &View, edits: &[Edit]) -> Result<(Txn, Acc
     records.units.extend(edit::units_in(&templates)?);
     let decision = change::decide(&records, edits)?;
     groups::check(&context, &decision.units)?;
+    order::check(&context, &decision.units)?;
     let txn = context.transaction(view, decision.units)?;
     let (receipts, warnings) = (decision.receipts, decision.warnings);
     Ok((txn, Accepted { receipts, warnings }))
@@ -76,7 +81,15 @@ pub fn import(
     units: &[backup::Unit],
 ) -> Result<(Txn, BTreeMap<UnitName, Outcome>)> {
     let (outcomes, new) = import::units(&records(view)?, units);
-    Ok((context.transaction(view, new)?, outcomes))
+    let runs_of = |unit: &backup::Unit| {
+        let record = new.get(&unit.name)?.after.as_ref()?;
+        let runs = import::imported_runs(&unit.runs, record);
+        (!unit.runs.is_empty()).then(|| Key::Runs(unit.name.clone()).put(&runs))
+    };
+    let runs: Vec<_> = units.iter().filter_map(runs_of).collect();
+    let mut txn = context.transaction(view, new)?;
+    txn.ops.extend(runs);
+    Ok((txn, outcomes))
 }
 
 fn unit_ranges(name: &UnitName) -> [Range; 2] {
@@ -118,6 +131,13 @@ impl Context<'_> {
     fn transaction(&self, view: &View, mut changes: Changes) -> Result<Txn> {
         let mut needs = change::needs(self.keys, &changes);
         let apart = previous::make_fit(&mut changes, self.limits, &mut needs)?;
+        self.check_features(&needs)?;
+        let mut txn = edit::transaction(view, changes, self.since_epoch);
+        txn.ops.extend(apart);
+        Ok(txn)
+    }
+
+    fn check_features(&self, needs: &[Need]) -> Result<()> {
         let present = self.read(needs.first().map(|_| under(MACHINES)))?;
         let mut machines = BTreeMap::new();
         for key in present.keys(MACHINES) {
@@ -125,10 +145,7 @@ impl Context<'_> {
                 machines.insert(id, machine);
             }
         }
-        change::check_features(&needs, &machines)?;
-        let mut txn = edit::transaction(view, changes, self.since_epoch);
-        txn.ops.extend(apart);
-        Ok(txn)
+        Ok(change::check_features(needs, &machines)?)
     }
 }
 

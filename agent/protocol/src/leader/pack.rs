@@ -32,6 +32,14 @@ pub fn pack(
         packets: Vec::new(),
     };
     let (mut opening, mut body, mut closing) = (packer(), packer(), packer());
+    for (id, name) in mirror.lost_endpoints() {
+        let absent = Guard::WrittenAt(Key::Machine(id.clone()).to_string(), 0);
+        opening.add(
+            0,
+            &[absent],
+            vec![Key::Endpoint(name.clone(), id.clone()).delete()],
+        );
+    }
     let spread = body.add_decisions(&placement.decisions, mirror);
     for id in spread.difference(&mirror.open) {
         let open = Op::Put(Key::Open(id.clone()).to_string(), Vec::new());
@@ -167,6 +175,9 @@ impl Packer<'_> {
                     None => {
                         ops.extend(parting(mirror, id, name, edit.before.as_ref()));
                         ops.extend([key.delete(), Key::Status(name.clone(), id.clone()).delete()]);
+                        if mirror.is_listed(id, name) {
+                            ops.push(Key::Endpoint(name.clone(), id.clone()).delete());
+                        }
                     }
                 }
                 // A machine that has come back keeps its units.

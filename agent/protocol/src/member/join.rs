@@ -6,7 +6,7 @@ use crate::lease::LeaseChange;
 use crate::schema::{self, FORMAT, Key, Meta, Receipt, decode, encode};
 use crate::store::{self, Change, Entry, Guard, Lease, Op, Outcome, Range, Txn};
 use crate::view::at;
-use fleet_model::Machine;
+use fleet_model::{Machine, UnitName};
 use std::collections::{BTreeMap, BTreeSet};
 
 impl Member {
@@ -20,11 +20,12 @@ impl Member {
         let meta = found.first().map(|meta| self.readable(meta)).transpose()?;
         let lease = self.appear(meta.is_none(), presence.as_ref()).await?;
 
-        self.sessions += 1;
+        self.watches += 1;
+        self.own_watch = self.watches;
         let prefix = schema::node_prefix(&self.id);
         for watched in [prefix.clone(), presence_key.to_string()] {
             self.port
-                .attempt(Action::Watch(self.sessions, watched))
+                .attempt(Action::Watch(self.own_watch, watched))
                 .await?;
         }
         ranges.push(Range::Prefix(prefix));
@@ -53,6 +54,9 @@ impl Member {
             hold: None,
             receipt: None,
             published: BTreeMap::new(),
+            listed: BTreeMap::new(),
+            watches: Default::default(),
+            runs: BTreeMap::new(),
             trust: None,
             unsent: true,
             first_sequence: self.sequence + 1,
@@ -65,6 +69,7 @@ impl Member {
             session.apply(Change::from(entry), self.sequence + 1, &self.port);
         }
         self.read_statuses(&mut session).await?;
+        self.read_endpoints(&mut session).await?;
         self.renewal_error = None;
         Ok(session)
     }
@@ -91,6 +96,26 @@ impl Member {
                 session.published.insert(name, status);
             }
         }
+        Ok(())
+    }
+
+    /// An endpoint is written with its status, so a copy without ports has none once that is current.
+    async fn read_endpoints(&self, session: &mut Session) -> store::Result<()> {
+        let may_be_listed = |(name, known): &(&UnitName, &Known)| {
+            let answered = session.published.get(*name).map(|it| it.serial);
+            !known.serving.ports.is_empty() || answered != Some(known.assignment.unit.serial)
+        };
+        let names = session.assignments.iter().filter(may_be_listed);
+        let keys =
+            Vec::from_iter(names.map(|(it, _)| at(Key::Endpoint(it.clone(), self.id.clone()))));
+        if !keys.is_empty() {
+            for entry in self.port.read(keys).await?.entries {
+                if let Some(Key::Endpoint(name, _)) = Key::parse(&entry.key) {
+                    (session.listed).insert(name, decode(&entry.key, &entry.value).ok());
+                }
+            }
+        }
+        (self.port).act(Action::Listed(session.listed.keys().cloned().collect()));
         Ok(())
     }
 

@@ -2,16 +2,20 @@
 
 mod join;
 mod judge;
+mod lists;
 mod memory;
 mod publish;
+mod runs;
 mod session;
 
+pub use lists::Lists;
 pub use memory::Remembered;
 
 use crate::lease::LeaseChange;
 use crate::link::StoreInfo;
 use crate::process::{Port, Process};
 use crate::store::{self, Change, Lease, Notice, Revision};
+use fleet_model::once::Runs;
 use fleet_model::{Assignment, Cause, HoldCause, Machine, MachineId, UnitName, feature};
 use fleet_planner::converge::NodeReport;
 use fleet_planner::trust::Trust;
@@ -58,6 +62,8 @@ pub enum Message {
 pub enum Action {
     /// Watch this prefix too, and give its notices this number. It can fail.
     Watch(u64, String),
+    /// End the watch that has this number.
+    EndWatch(u64),
     /// End all watches.
     Unwatch,
     /// Put this on disk, and sync it. It can fail.
@@ -65,6 +71,10 @@ pub enum Action {
     Lease(LeaseChange),
     /// For the node.
     Assign(Assignments),
+    /// Put these on the disk, and then tell the node.
+    Lists(Lists),
+    /// The copies that the store may list as endpoints. One that is leaving waits to be left out.
+    Listed(BTreeSet<UnitName>),
     /// For the node: the lease may have lapsed, or the store cannot be trusted.
     NoContact,
     /// For the leader: the machine is present under this lease and has judged the store, or no
@@ -87,6 +97,8 @@ pub struct Assignments {
     pub assignments: BTreeMap<UnitName, Assignment>,
     /// Units whose assignments cannot be read. They stay as they are.
     pub aside: BTreeSet<UnitName>,
+    /// The records of the jobs with `RunOnce=`.
+    pub runs: BTreeMap<UnitName, Runs>,
     pub adopting: bool,
     /// Comes back with each report that answers these assignments.
     pub sequence: u64,
@@ -129,8 +141,10 @@ struct Member {
     /// The last lease under which the store was judged to be the machine's own.
     home_lease: Option<Lease>,
     session: Option<Session>,
-    /// The number of the latest session's watches.
-    sessions: u64,
+    /// The last number that a watch was given.
+    watches: u64,
+    /// The number of the latest session's watches on the machine's own records.
+    own_watch: u64,
     /// The number of the last assignments sent to the node.
     sequence: u64,
     /// The highest revision seen from the cluster in `memory`.
@@ -178,7 +192,8 @@ impl Member {
             former_lease: None,
             home_lease: None,
             session: None,
-            sessions: 0,
+            watches: 0,
+            own_watch: 0,
             sequence: 0,
             revision: 0,
             robbed_under: None,
@@ -227,7 +242,12 @@ impl Member {
 
     fn receive(&mut self, message: Message) -> Result<(), Broken> {
         match message {
-            Message::Store(number, notice) if number == self.sessions => self.notice(notice)?,
+            Message::Store(number, notice) if number == self.own_watch => self.notice(notice)?,
+            Message::Store(number, notice) => {
+                if let Some(session) = &mut self.session {
+                    session.watches.notice(number, notice)?;
+                }
+            }
             Message::Renewed(lease, answer) if Some(lease) == self.lease => match answer {
                 Ok(()) => {
                     if let (Some(_), Some(session)) = (self.renewal_error.take(), &mut self.session)
@@ -259,7 +279,7 @@ impl Member {
                 self.machine.capacity = machine.capacity;
             }
             Message::Renamed(hostname) => self.machine.hostname = hostname,
-            Message::Store(..) | Message::Renewed(..) | Message::Reconfigured | Message::Stop => {}
+            Message::Renewed(..) | Message::Reconfigured | Message::Stop => {}
         }
         Ok(())
     }
@@ -319,24 +339,42 @@ impl Member {
         if !std::mem::replace(&mut session.announced, true) {
             self.port.act(Action::Session(Some(session.lease)));
         }
-        if session.is_followed() && !session.half_written && std::mem::take(&mut session.unsent) {
-            self.sequence += 1;
-            let assignments = session.assignments.iter();
-            let live = assignments
-                .clone()
-                .filter(|(_, it)| it.assignment.withdrawn.is_none());
-            self.holdings.extend(live.map(|(name, _)| name.clone()));
-            self.port.act(Action::Assign(Assignments {
-                assignments: assignments
-                    .map(|(name, known)| (name.clone(), Assignment::clone(&known.assignment)))
-                    .collect(),
-                aside: session.unreadable.clone(),
-                adopting: session.trust == Some(Trust::Adopt),
-                sequence: self.sequence,
-                lease: session.lease,
-            }));
+        loop {
+            if session.has_news_for_node() {
+                self.send_assignments(session).await?;
+            } else if session.is_followed() && session.watches.has_begun() {
+                self.send_lists(session).await?;
+            }
+            self.publish(session).await?;
+            // The node waits to hear that a claim on a run is stored.
+            if !session.has_news_for_node() {
+                return Ok(());
+            }
         }
-        self.publish(session).await
+    }
+
+    async fn send_assignments(&mut self, session: &mut Session) -> Result<(), Broken> {
+        self.watch_targets(session).await?;
+        self.send_lists(session).await?;
+        let runs = self.read_runs(session).await?;
+        session.unsent = false;
+        self.sequence += 1;
+        let assignments = session.assignments.iter();
+        let live = assignments
+            .clone()
+            .filter(|(_, it)| it.assignment.withdrawn.is_none());
+        self.holdings.extend(live.map(|(name, _)| name.clone()));
+        self.port.act(Action::Assign(Assignments {
+            assignments: assignments
+                .map(|(name, known)| (name.clone(), Assignment::clone(&known.assignment)))
+                .collect(),
+            aside: session.unreadable.clone(),
+            runs,
+            adopting: session.trust == Some(Trust::Adopt),
+            sequence: self.sequence,
+            lease: session.lease,
+        }));
+        Ok(())
     }
 
     /// The node's last report, if it answers assignments of this session and trust.

@@ -1,17 +1,24 @@
 //! What the machine writes to the store. Every write is conditional on its presence, and all but
 //! the presence itself raise its receipt.
 
+use super::session::Known;
 use super::{Action, Broken, Member, Session};
 use crate::schema::{Key, Receipt, encode};
 use crate::store::{Guard, Op, Outcome, Revision, Txn};
+use fleet_model::readiness::Readiness;
+use fleet_model::serving::Endpoint;
 use fleet_model::{Parting, Status, UnitName};
+use fleet_planner::converge::Report;
 use fleet_planner::trust::Trust;
+use std::net::{IpAddr, Ipv4Addr};
 
 /// A generous bound on a status, whose reason may quote a path or an error.
 const STATUS_BYTES: usize = 8 * 1024;
 
 enum News {
     Status(Box<Status>),
+    /// The same, and the copy's endpoint changes with it.
+    Serving(Box<Status>, Option<Endpoint>),
     /// The assignment that was written at this revision is given back.
     Released(Revision, Option<Parting>),
 }
@@ -21,7 +28,8 @@ impl News {
     fn ops(&self) -> usize {
         match self {
             Self::Status(_) => 1,
-            Self::Released(..) => 3,
+            Self::Serving(..) => 2,
+            Self::Released(..) => 4,
         }
     }
 }
@@ -33,6 +41,7 @@ impl Member {
         if !session.is_followed() {
             return Ok(());
         }
+        self.publish_runs(session).await?;
         let limits = self.port.store().limits;
         let per_write = ((limits.ops - 1) / 2)
             .min(limits.bytes / STATUS_BYTES)
@@ -98,11 +107,40 @@ impl Member {
                 })
             } else {
                 let status = answer.report.units.get(name)?;
-                (published != Some(status)).then(|| News::Status(status.clone().into()))
+                let listed = session.listed.get(name);
+                let endpoint = self.endpoint(name, known, &answer.report, listed);
+                match endpoint.as_ref().map(Some) == listed.map(Option::as_ref) {
+                    true => {
+                        (published != Some(status)).then(|| News::Status(status.clone().into()))
+                    }
+                    false => Some(News::Serving(status.clone().into(), endpoint)),
+                }
             };
             Some((name.clone(), news?))
         });
         news.collect()
+    }
+
+    /// Where the copy is to be listed. One of which the machine knows nothing stays as it is.
+    fn endpoint(
+        &self,
+        name: &UnitName,
+        known: &Known,
+        report: &Report,
+        listed: Option<&Option<Endpoint>>,
+    ) -> Option<Endpoint> {
+        if known.serving.ports.is_empty() {
+            return None;
+        }
+        if report.units.get(name)?.readiness == Some(Readiness::Unknown) {
+            return listed?.clone();
+        }
+        let address = match self.alone {
+            true => IpAddr::V4(Ipv4Addr::LOCALHOST),
+            false => self.machine.ip.parse().ok()?,
+        };
+        let ports = report.serving.get(name)?.clone();
+        Some(Endpoint { address, ports })
     }
 
     async fn publish_news(
@@ -110,11 +148,17 @@ impl Member {
         session: &mut Session,
         news: Vec<(UnitName, News)>,
     ) -> Result<(), Broken> {
-        let mut txn = Txn::default();
+        let (mut txn, mut listing) = (Txn::default(), Vec::new());
         for (name, news) in &news {
             let status = Key::Status(name.clone(), self.id.clone());
+            let endpoint = Key::Endpoint(name.clone(), self.id.clone());
             match news {
                 News::Status(news) => txn.ops.push(status.put(news)),
+                News::Serving(news, Some(it)) => {
+                    txn.ops.extend([status.put(news), endpoint.put(it)]);
+                    listing.push(name);
+                }
+                News::Serving(news, None) => txn.ops.extend([status.put(news), endpoint.delete()]),
                 News::Released(revision, parting) => {
                     // The leader may just have tied the unit to this machine.
                     let assignment = Key::Assignment(self.id.clone(), name.clone());
@@ -124,18 +168,37 @@ impl Member {
                     txn.ops
                         .push(parting.as_ref().map_or(key.delete(), |it| key.put(it)));
                     txn.ops.extend([status.delete(), assignment.delete()]);
+                    (txn.ops).extend(session.listed.contains_key(name).then(|| endpoint.delete()));
                 }
             }
         }
+        if !listing.is_empty() {
+            let names = session.listed.keys().chain(listing).cloned();
+            self.port.act(Action::Listed(names.collect()));
+        }
         self.write(session, 0, txn).await?;
+        let mut has_unlisted = false;
         for (name, news) in news {
-            if let News::Status(status) = news {
-                session.published.insert(name, status);
-            } else if let Some(known) = session.assignments.remove(&name) {
-                session.published.remove(&name);
-                self.port
-                    .act(Action::Released(name, known.assignment.withdrawn));
+            match news {
+                News::Status(status) => drop(session.published.insert(name, status)),
+                News::Serving(status, endpoint) => {
+                    match endpoint {
+                        Some(_) => drop(session.listed.insert(name.clone(), endpoint)),
+                        None => has_unlisted |= session.listed.remove(&name).is_some(),
+                    }
+                    session.published.insert(name, status);
+                }
+                News::Released(..) => {
+                    has_unlisted |= session.listed.remove(&name).is_some();
+                    session.published.remove(&name);
+                    if let Some(known) = session.assignments.remove(&name) {
+                        (self.port).act(Action::Released(name, known.assignment.withdrawn));
+                    }
+                }
             }
+        }
+        if has_unlisted {
+            (self.port).act(Action::Listed(session.listed.keys().cloned().collect()));
         }
         Ok(())
     }

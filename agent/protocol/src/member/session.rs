@@ -1,11 +1,15 @@
 //! The machine's part of the store, read under a lease and followed without a gap.
 
+use super::lists::Watches;
+use super::runs::KnownRuns;
 use super::{Action, Message};
 use crate::process::Port;
 use crate::schema::{Key, Receipt, decode};
 use crate::store::{Change, Lease, Revision};
+use fleet_model::serving::{Endpoint, Serving};
 use fleet_model::{
-    Assignment, Hold, HoldCause, HoldStage, Machine, MachineId, Status, UnitName, UnknownWord,
+    Assignment, Hold, HoldCause, HoldStage, Machine, MachineId, Rules, RulesVersion, Sparse,
+    Status, UnitName, UnknownWord,
 };
 use fleet_planner::trust::Trust;
 use std::collections::{BTreeMap, BTreeSet};
@@ -28,6 +32,10 @@ pub(super) struct Session {
     /// With the revision that wrote it.
     pub receipt: Option<(Receipt, Revision)>,
     pub published: BTreeMap<UnitName, Box<Status>>,
+    /// The machine's endpoints in the store. `None` is one that cannot be read.
+    pub listed: BTreeMap<UnitName, Option<Endpoint>>,
+    pub watches: Watches,
+    pub runs: BTreeMap<UnitName, KnownRuns>,
     /// `None` until the store is judged, and again when its hold changes.
     pub trust: Option<Trust>,
     /// The node has not had the assignments as they are now.
@@ -43,6 +51,29 @@ pub(super) struct Known {
     pub revision: Revision,
     /// The number of the first assignments sent to the node that have it.
     pub sequence: u64,
+    pub serving: Sparse<Serving>,
+    pub runs_once: bool,
+}
+
+impl Known {
+    fn new(
+        name: &UnitName,
+        assignment: Box<Assignment>,
+        revision: Revision,
+        sequence: u64,
+    ) -> Self {
+        let unit = Some(&assignment.unit).filter(|it| it.extras.rules >= RulesVersion::SERVING);
+        let rules = unit
+            .map(|it| Rules::of(name, &it.file()))
+            .unwrap_or_default();
+        Self {
+            assignment,
+            revision,
+            sequence,
+            runs_once: rules.start.once,
+            serving: rules.serving,
+        }
+    }
 }
 
 /// A change that no agent makes while the machine is present. It is no instruction to stop
@@ -59,6 +90,10 @@ pub(super) enum Surprise {
 impl Session {
     pub fn is_followed(&self) -> bool {
         matches!(self.trust, Some(Trust::Follow | Trust::Adopt))
+    }
+
+    pub fn has_news_for_node(&self) -> bool {
+        self.is_followed() && !self.half_written && self.unsent
     }
 
     pub fn receipt_number(&self) -> u64 {
@@ -100,15 +135,8 @@ impl Session {
             (Some(Key::Assignment(_, name)), Some(value)) => match decode(key, value) {
                 Ok(assignment) => {
                     self.unreadable.remove(&name);
-                    let revision = *revision;
-                    self.assignments.insert(
-                        name,
-                        Known {
-                            assignment,
-                            revision,
-                            sequence,
-                        },
-                    );
+                    let known = Known::new(&name, assignment, *revision, sequence);
+                    self.assignments.insert(name, known);
                 }
                 Err(error) => {
                     port.act(Action::Warn(format!("leaving {name} as it is: {error}")));
@@ -120,6 +148,7 @@ impl Session {
                 self.assignments.remove(&name);
                 self.unreadable.remove(&name);
                 self.published.remove(&name);
+                self.listed.remove(&name);
             }
             (Some(Key::Open(_)), value) => self.half_written = value.is_some(),
             (Some(Key::Hold(_)), value) => {

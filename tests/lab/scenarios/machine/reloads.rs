@@ -1,7 +1,7 @@
 //! Updates and removals that need no daemon-reload, and what must hold without the boot's links.
 
 use super::{Machine, SLEEPER, awake_host, careful, whole_life};
-use fleet_lab::{Host, Lab, scenarios, wait_eq};
+use fleet_lab::{Lab, scenarios, wait_eq};
 
 scenarios![
     #[main]
@@ -15,16 +15,9 @@ scenarios![
     a_burst_of_slow_units_keeps_systemd_on_the_bus,
 ];
 
-/// Returns a count of the reloads from now on.
-fn count_reloads(host: &Host) -> impl Fn() -> usize {
-    let counter = "#!/bin/sh\necho >>/run/reloads\n";
-    host.put_executable("/etc/systemd/system-generators/count", counter);
-    || host.read("/run/reloads").len()
-}
-
 fn updates_and_removals_need_no_reload(lab: &Lab) {
     let host = awake_host(lab);
-    let reloads = count_reloads(&host);
+    let reloads = host.count_reloads();
     let side = format!("[Unit]\nBindsTo=web.service\n{SLEEPER}[X-Fleet]\nMachineOf=web.service\n");
     host.put("app/web.service", careful("1") + "[X-Fleet]\nReadySec=0\n")
         .put("app/web.service.d/old.conf", "[Service]\nNice=1\n")
@@ -56,7 +49,7 @@ fn a_rollout_after_a_boot_makes_at_most_one_reload(lab: &Lab) {
     host.put("app/web@.service", web(1))
         .run("fleetctl apply app");
     host.reboot().wait_for("fleetctl health");
-    let reloads = count_reloads(&host);
+    let reloads = host.count_reloads();
 
     host.put("app/web@.service", web(2))
         .run("fleetctl apply app");

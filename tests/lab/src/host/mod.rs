@@ -233,6 +233,15 @@ impl Host {
         self.shut_down().boot()
     }
 
+    /// Waits until it has gone down by itself, and boots it as firmware would.
+    #[track_caller]
+    pub fn await_reboot(&self) -> &Self {
+        crate::wait_within(secs(120), &format!("{} is off", self.name()), || {
+            !self.is_on()
+        });
+        self.boot()
+    }
+
     /// The process id that the host's systemd has on this machine.
     #[track_caller]
     pub fn pid(&self) -> i32 {

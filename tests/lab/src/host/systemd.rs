@@ -102,4 +102,11 @@ impl Host {
             self.machine_id()
         )
     }
+
+    /// Returns a count of the reloads from now on.
+    pub fn count_reloads(&self) -> impl Fn() -> usize {
+        let counter = "#!/bin/sh\necho >>/run/reloads\n";
+        self.put_executable("/etc/systemd/system-generators/count", counter);
+        || self.read("/run/reloads").len()
+    }
 }

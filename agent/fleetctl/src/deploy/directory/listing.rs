@@ -16,6 +16,8 @@ pub struct Listing {
     pub texts: BTreeMap<UnitName, UnitText>,
     /// The files that `texts` were read from.
     pub sources: Vec<Source>,
+    /// The paths and bytes of each stem's drop-ins.
+    pub drop_in_sources: BTreeMap<String, Vec<(String, Vec<u8>)>>,
     /// By the name of their directory, without its `.d`.
     pub drop_ins: BTreeMap<String, DropIns>,
     pub aliases: Aliases,
@@ -95,7 +97,13 @@ impl Listing {
                 // An empty drop-in hides those of its name, the machine's own too.
                 let text = match link::is_mask(&path) {
                     true => Some(UnitText::stored("")),
-                    false => self.text(&path).map(|(text, _)| text),
+                    false => self.text(&path).map(|(text, bytes)| {
+                        let sources = self.drop_in_sources.entry(stem.to_owned());
+                        sources
+                            .or_default()
+                            .push((path.display().to_string(), bytes));
+                        text
+                    }),
                 };
                 drop_ins.extend(text.map(|text| (name, text)));
             } else if bare.to_lowercase().ends_with(".conf") || !name.contains('.') {

@@ -17,8 +17,8 @@ use crate::warnings::is_found_in_files;
 use anyhow::{Context, Result, anyhow, ensure};
 use fleet_model::lint::{self, Finding};
 use fleet_model::{
-    Content, DropIns, Extras, FileBytes, Flaw, Rules, UnitName, UnitText, UpdateRules,
-    ValidContent, Warning, WayIn, limits,
+    Content, DropIns, Extras, FileBytes, Flaw, Rules, RulesVersion, UnitName, UnitText,
+    UpdateRules, ValidContent, Warning, WayIn, limits,
 };
 use listing::Listing;
 use std::collections::{BTreeMap, BTreeSet};
@@ -47,6 +47,7 @@ pub fn read(path: &Path) -> Result<Directory> {
     let Listing {
         texts,
         sources,
+        drop_in_sources,
         mut drop_ins,
         aliases,
         masked,
@@ -63,14 +64,17 @@ pub fn read(path: &Path) -> Result<Directory> {
         }
     }
     for (name, text) in &texts {
+        let mut stems = BTreeSet::new();
         let mut content = Content {
             text: aliases.renamed(text),
-            extras: extras_of(name, &drop_ins, &mut used),
+            extras: extras_of(name, &drop_ins, &mut stems),
         };
+        used.extend(stems.iter().cloned());
         if !aliases.links.is_empty() {
             let settings = aliases.settings(name, &content.file());
             add_settings(&mut content.extras.drop_ins, &settings);
         }
+        let whole = content.file().under(RulesVersion::LATEST);
         let check = |it| ValidContent::new(name, it, WayIn::Apply).map_err(|why| anyhow!(why));
         match with_files(path, name, content, &mut shipped).and_then(check) {
             Ok(valid) => {
@@ -78,7 +82,18 @@ pub fn read(path: &Path) -> Result<Directory> {
                 (report.warnings).extend(found.map(|warning| ignored_line(name, warning)));
                 units.insert(name.clone(), valid.into_content());
             }
-            Err(error) => report.refuse(&path.join(name), None, "rules", error),
+            Err(error) => {
+                let own = sources.iter().filter(|it| it.unit == *name);
+                let added = stems.iter().filter_map(|it| drop_in_sources.get(it));
+                let files = (own.map(|it| (&it.file, &*it.bytes)))
+                    .chain(added.flatten().map(|(file, bytes)| (file, &**bytes)));
+                match lint::faulty_line(name, &whole, files) {
+                    Some((file, line)) => {
+                        report.refuse(Path::new(file), Some(line), "rules", error)
+                    }
+                    None => report.refuse(&path.join(name), None, "rules", error),
+                }
+            }
         }
     }
     // A unit whose file is refused has used none.

@@ -240,6 +240,7 @@ impl Rig {
             fenced: false,
             withdrawn: None,
             last_run: None,
+            start_held: false,
             unknown: Default::default(),
         };
         self.write([
@@ -280,6 +281,8 @@ pub fn status(serial: u64, current: State, progress: Progress) -> Status {
         readiness: None,
         finish: None,
         last_run: None,
+        waits_for: None,
+        check_failures: 0,
     }
 }
 

@@ -5,6 +5,7 @@
 
 mod course;
 mod logged;
+mod permit;
 mod systemd;
 
 use super::journal;
@@ -65,13 +66,14 @@ pub fn start(shared: &Shared, request: &Start) -> Result<Run, String> {
     let (sender, started) = mpsc::channel();
     spawn(shared, async move || {
         let begin = async {
+            let permit = permit::Permit::new(&unit)?;
             let mut watch = Watch::open(&unit).await?;
             let run = watch.start(boot_id).await?;
-            Ok::<_, String>((watch, run))
+            Ok::<_, String>((watch, run, permit))
         };
         match begin.await {
             Err(why) => drop(sender.send(Err(why))),
-            Ok((mut watch, run)) => {
+            Ok((mut watch, run, _permit)) => {
                 let key = (unit, run.clone());
                 note_question(&key);
                 let _ = sender.send(Ok(run));

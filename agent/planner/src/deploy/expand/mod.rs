@@ -69,6 +69,7 @@ pub(super) fn wants(
         Ask::Scale { template: name, .. } | Ask::Rollback { unit: name, .. } => {
             stored.get(name).and_then(|unit| unit.book.owner.as_deref())
         }
+        Ask::Promote { .. } | Ask::Restart { .. } => None,
     };
     let mut expansion = Expansion {
         stored,
@@ -81,6 +82,7 @@ pub(super) fn wants(
         Ask::Apply { sources, prune, .. } => expansion.apply(sources, *prune)?,
         Ask::Scale { template, count } => expansion.scale(template, *count)?,
         Ask::Rollback { unit, content } => expansion.rollback(unit, content),
+        Ask::Promote { .. } | Ask::Restart { .. } => {}
     }
     Ok((expansion.wants, expansion.warnings))
 }

@@ -49,6 +49,7 @@ impl Pass<'_> {
             fenced: false,
             withdrawn: None,
             last_run: None,
+            start_held: false,
             unknown: Default::default(),
         };
         self.assign(id, name, Some(assignment));

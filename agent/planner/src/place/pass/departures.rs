@@ -213,6 +213,10 @@ impl Pass<'_> {
         let refusal = reports.find_map(|it| it.stop_refusal().cloned());
         let bar = refusal.or_else(|| self.bar_to_moving(names, group));
         bar.map_or(Ok(()), nowhere)?;
+        match self.start_obstacle(names, from) {
+            Some(reason) if reason.is_transient() => return Err(Stay::Queued),
+            obstacle => obstacle.map_or(Ok(()), nowhere)?,
+        }
         if motive == Motive::Failures {
             return Ok(());
         }

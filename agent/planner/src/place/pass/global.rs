@@ -3,7 +3,7 @@
 use super::Pass;
 use crate::place::agenda::Topic;
 use fleet_model::moves::Stay;
-use fleet_model::{Assignment, Cause, Failover, MachineId, Reason, Rule, UnitName};
+use fleet_model::{Assignment, Cause, Failover, MachineId, Reason, UnitName};
 
 impl Pass<'_> {
     pub(super) fn settle_global(&mut self, name: &UnitName) {
@@ -18,6 +18,7 @@ impl Pass<'_> {
             fenced: it.rules.failover == Failover::Fenced && !self.state.is_alone(),
             withdrawn: None,
             last_run: None,
+            start_held: false,
             unknown: Default::default(),
         });
         let (mut crowded, mut stopping_on) = (false, None);
@@ -38,9 +39,9 @@ impl Pass<'_> {
                     continue;
                 }
                 Some(copy) if copy.is_live() => {
-                    let objection = machine.objection(&id, name, &rules, &[]).filter(|rule| {
-                        machine.can_judge() && !matches!(rule, Rule::ConflictStopping { .. })
-                    });
+                    let objection = machine
+                        .objection(&id, name, &rules, &[])
+                        .filter(|rule| machine.can_judge() && !rule.is_stopping_neighbour());
                     (objection, &wanted)
                 }
                 Some(_) => {
@@ -76,9 +77,10 @@ impl Pass<'_> {
             state.stays = should_leave.then_some(Stay::Global);
         });
         let unit = name.clone();
+        let held = self.review_starts(name);
         let pending = match stopping_on {
             Some(machine) => Some(Reason::AwaitingStop { unit, machine }),
-            None if self.state.home(name).is_some() => None,
+            None if self.state.home(name).is_some() => held,
             None => Some(self.state.exclusions(name, &rules)),
         };
         let waits = self.conclude(name, pending);

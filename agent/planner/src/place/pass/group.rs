@@ -88,6 +88,7 @@ impl Group {
             fenced: self.fenced,
             withdrawn: None,
             last_run: state.last_run(name),
+            start_held: false,
             unknown: Default::default(),
         })
     }
@@ -116,6 +117,14 @@ impl Pass<'_> {
         };
         let stays = stays.map(|stays| (stays, homes(self.state)));
         let mut reasons = self.find_homes(&group);
+        for name in &group.order {
+            let held = self
+                .review_starts(name)
+                .filter(|_| self.standstill(name, &group).is_none());
+            if let Some(reason) = held {
+                reasons.entry(name.clone()).or_insert(reason);
+            }
+        }
         if let Some((stays, homes_before)) = stays {
             // A member may have come to a machine that the group is to leave.
             if homes(self.state) != homes_before {
@@ -190,7 +199,7 @@ impl Pass<'_> {
                 }
                 mismatch => mismatch.or_else(|| machine.clash(name, &rules, &[])),
             };
-            match objection.filter(|rule| !matches!(rule, Rule::ConflictStopping { .. })) {
+            match objection.filter(|rule| !rule.is_stopping_neighbour()) {
                 Some(rule) => self.displace(id, name, Cause::Ineligible { rule }),
                 None if held_back => {}
                 // The one copy of a unit that was global until now starts once all have stopped.

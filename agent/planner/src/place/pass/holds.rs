@@ -51,6 +51,7 @@ impl Pass<'_> {
             fenced: false,
             withdrawn: (!stays).then_some(Cause::NotInStore),
             last_run: None,
+            start_held: false,
             unknown: Default::default(),
         };
         self.assign(id, name, Some(assignment));

@@ -132,7 +132,10 @@ impl Pass<'_> {
         names.iter().all(|name| {
             let rules = self.state.rules(name);
             let mut others = names.iter().filter(|other| *other != name);
-            others.all(|other| !rules.conflicts_with(other))
+            others.all(|other| {
+                let shared_port = rules.serving.shared_port(&self.state.rules(other).serving);
+                !rules.conflicts_with(other) && shared_port.is_none()
+            })
         })
     }
 

@@ -103,7 +103,19 @@ impl Pass<'_> {
         if let Some((new, old)) = new.as_mut().zip(old) {
             new.unknown = old.unknown.clone();
         }
-        if old == new.as_ref() || self.state.is_aside(name) {
+        if let Some(new) = &mut new {
+            new.start_held = self.may_hold_start(name, old, new);
+        }
+        self.put_assignment(id, name, new);
+    }
+
+    pub(super) fn put_assignment(
+        &mut self,
+        id: &MachineId,
+        name: &UnitName,
+        new: Option<Assignment>,
+    ) {
+        if self.state.assignment(id, name) == new.as_ref() || self.state.is_aside(name) {
             return;
         }
         let old = self.state.set_assignment(id, name, new);

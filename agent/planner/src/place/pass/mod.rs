@@ -6,6 +6,7 @@ mod departures;
 mod evictions;
 mod failures;
 mod falls;
+mod gates;
 mod global;
 mod group;
 mod holds;
@@ -13,6 +14,7 @@ mod homes;
 mod jobs;
 mod journal;
 mod rollout;
+mod starts;
 mod survey;
 mod updates;
 

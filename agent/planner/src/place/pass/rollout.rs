@@ -5,6 +5,7 @@
 //! Going back is a rollout too, to the old version.
 
 use super::Pass;
+use super::gates::{Gate, Gates};
 use super::jobs::note_jobs;
 use super::survey::{Standing, Survey};
 use crate::place::agenda::Topic;
@@ -53,24 +54,26 @@ impl Pass<'_> {
         self.awaited.extend(survey.changes_at.map(Topic::Time));
         // Other units decide whether a machine suits the new version.
         let versions = members.iter().filter_map(|name| self.state.unit(name));
-        let topics: BTreeSet<_> = versions.flat_map(|it| Topic::of_rules(&it.rules)).collect();
+        let topics = versions.flat_map(|it| {
+            Topic::of_rules(&it.rules).chain(self.state.prerequisite_topics(&it.rules))
+        });
+        let topics: BTreeSet<_> = topics.collect();
         self.awaited.extend(topics);
         let mut new = Rollout {
             held: survey.held.as_ref().and_then(held_machine),
             ..old.clone()
         };
         note_jobs(self.state, &members, &mut new);
-        match survey.failure {
-            Some((copy, reason)) => {
-                (new.stage, new.blocked) = (Stage::Failed, None);
-                new.failure = Some(Failure {
-                    copy,
-                    reason,
-                    at_ms: 0,
-                    unknown: Default::default(),
-                });
-            }
-            None => self.take_turns(survey, &mut new),
+        let failure = survey.failure.clone();
+        if let Some((copy, reason)) = failure.or_else(|| self.take_turns(&name, survey, &mut new)) {
+            (new.stage, new.blocked, new.awaiting_unit) = (Stage::Failed, None, None);
+            new.paused.clear();
+            new.failure = Some(Failure {
+                copy,
+                reason,
+                at_ms: 0,
+                unknown: Default::default(),
+            });
         }
         let topics = std::mem::take(&mut self.awaited);
         self.agenda.rollout_waits(&name, topics);
@@ -80,10 +83,17 @@ impl Pass<'_> {
         };
     }
 
-    fn take_turns(&mut self, survey: Survey, rollout: &mut Rollout) {
+    /// Returns the job that has failed, if the rollout was to start after one.
+    fn take_turns(
+        &mut self,
+        name: &str,
+        survey: Survey,
+        rollout: &mut Rollout,
+    ) -> Option<(Copy, Reason)> {
         let mut instances: Vec<(Instance, Standing)> = survey.instances.into_iter().collect();
         // A new leader's clocks start again, but a wait that was over stays over.
         let has_waited = rollout.blocked.take().is_some();
+        (rollout.paused, rollout.awaiting_unit) = (Vec::new(), None);
         rollout.total = instances.len();
         rollout.done = instances.iter().filter(|it| it.1.is_done()).count();
         let changing = instances.iter().filter_map(|it| it.1.changing.clone());
@@ -93,8 +103,9 @@ impl Pass<'_> {
                 Stage::Rolling => Stage::Done,
                 _ => Stage::RolledBack,
             };
-            return;
+            return None;
         }
+        let mut gates = Gates::new(self.state, name, rollout, &instances);
         // What is down anyway goes first, and then the copy that condemned the version. A global
         // unit leaves no machine for good until the version has been tried on the others.
         let blamed = rollout.failure.as_ref().map(|it| &it.copy);
@@ -116,13 +127,35 @@ impl Pass<'_> {
                 )
             },
         );
-        let (mut goes_on, mut blocked) = (false, None);
-        for (_, standing) in instances {
-            let obstacle = match standing.blocked {
+        let (mut goes_on, mut blocked, mut paused) = (false, None, BTreeSet::new());
+        for (instance, standing) in instances {
+            let obstacle = match &standing.blocked {
                 None if standing.misfit.is_some() => continue,
                 None if standing.waits || standing.outdated.is_empty() => None,
-                None => self.take_turn(&standing.outdated),
-                obstacle => obstacle,
+                None => match gates.check(self.state, &instance, &standing) {
+                    None => {
+                        let turn = self.take_turn(&standing.outdated);
+                        if turn.is_ok() && standing.changing.is_none() {
+                            gates.count(self.state, &instance);
+                        }
+                        turn.err().flatten().map(|blocked| *blocked)
+                    }
+                    Some(Gate::Paused(template)) => {
+                        paused.insert(template);
+                        continue;
+                    }
+                    Some(Gate::Awaits {
+                        unit,
+                        goes_on: moves,
+                    }) => {
+                        rollout.awaiting_unit.get_or_insert(unit);
+                        goes_on |= moves || standing.changing.is_some();
+                        continue;
+                    }
+                    Some(Gate::Blocked(blocked)) => Some(blocked),
+                    Some(Gate::Failed(copy, reason)) => return Some((copy, reason)),
+                },
+                obstacle => obstacle.clone(),
             };
             goes_on |= obstacle.is_none() || standing.changing.is_some();
             blocked = blocked.or(obstacle);
@@ -130,19 +163,23 @@ impl Pass<'_> {
         goes_on |= !has_waited && survey.untried.values().any(|it| it.may_reboot);
         let away = survey.untried.into_values().next().map(|it| it.blocked);
         rollout.blocked = blocked.or(survey.held).or(away).filter(|_| !goes_on);
+        if !goes_on && rollout.blocked.is_none() {
+            rollout.paused = paused.into_iter().collect();
+        }
+        None
     }
 
-    /// Begins the change if it can. Returns what is in its way, if waiting does not remove that.
-    fn take_turn(&mut self, change: &Change) -> Option<Blocked> {
+    /// Begins the change if it can. The error has what is in its way, if waiting does not remove that.
+    fn take_turn(&mut self, change: &Change) -> Result<(), Option<Box<Blocked>>> {
         if let Some(blocked) = change.iter().find_map(|it| self.needs_closed_machine(it)) {
-            return Some(blocked);
+            return Err(Some(blocked.into()));
         }
         if let Err(refusal) = self.check_budget(change, Stop::Update) {
             self.awaited.extend(refusal.topics);
-            return refusal.behind.map(|blocked| *blocked);
+            return Err(refusal.behind);
         }
         self.begin_updates(change);
-        None
+        Ok(())
     }
 
     /// Whether the new version does not suit the copy's machine, and suits only machines that

@@ -82,6 +82,7 @@ impl Survey {
                 state,
                 name,
                 going_back: rollout.stage == Stage::GoingBack,
+                only_restarts: rollout.restart,
                 is_born: part.is_some_and(|it| !it.paced && !was_between_machines(state, name, it)),
             };
             if state.is_aside(name) {
@@ -195,6 +196,9 @@ impl Survey {
             }
             // There is nothing further to go back to.
             Finding::Failed(_) if case.going_back => {}
+            Finding::Failed(reason) if case.only_restarts => {
+                standing.blocked.get_or_insert(Blocked::new(copy, reason));
+            }
             Finding::Failed(reason) => drop(self.failure.get_or_insert((copy, reason))),
         }
     }
@@ -224,6 +228,7 @@ struct Case<'a> {
     state: &'a State,
     name: &'a UnitName,
     going_back: bool,
+    only_restarts: bool,
     /// It began with the new version. It may fail for a cause of its own, and so is no test of it.
     is_born: bool,
 }

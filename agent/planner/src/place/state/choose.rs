@@ -163,7 +163,7 @@ impl State {
             _ if exclusion.rule.is_transient() => 0,
             Rule::Peer { .. } => 1,
             Rule::NoRoom { .. } | Rule::FailedThere | Rule::Unfit { .. } => 2,
-            Rule::Conflict { .. } => 3,
+            Rule::Conflict { .. } | Rule::Port { .. } => 3,
             _ => 4,
         });
         excluded.truncate(LISTED);

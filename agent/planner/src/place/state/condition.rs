@@ -74,7 +74,10 @@ impl State {
         let said = self.report(id, name).map(|report| report.said(unit));
         let condition = match said.as_deref() {
             None => Condition::Starting(None),
-            Some(Said::Changing) => self.starting(id, name),
+            Some(Said::Changing) => match self.lasting_reason(name) {
+                Some(reason) if copy.assignment.start_held => Condition::Stranded(reason.clone()),
+                _ => self.starting(id, name),
+            },
             Some(Said::Unknown) => Condition::Away(None),
             Some(Said::Failed(reason)) => self.failure(id, reason),
             Some(Said::Hindered(reason)) => return Condition::Stranded((**reason).clone()),
@@ -166,6 +169,12 @@ impl State {
                 Said::Ready | Said::Done | Said::Skipped | Said::Stopped
             )
         })
+    }
+
+    /// Whether the copy was a job that had ended well when its machine last reported.
+    pub(super) fn was_done(&self, id: &MachineId, name: &UnitName) -> bool {
+        let both = self.report(id, name).zip(self.assignment(id, name));
+        both.is_some_and(|(report, assignment)| *report.said(&assignment.unit) == Said::Done)
     }
 
     /// Whether the copy is ready, or for all that is known still is.

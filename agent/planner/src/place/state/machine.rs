@@ -317,6 +317,10 @@ impl MachineState {
             let wanted = rules.machine_id.clone().unwrap_or_default();
             return Some(Rule::MachineId { wanted });
         }
+        let lacks = |feature| (self.presence.iter()).any(|it| !it.features.contains(feature));
+        if rules.needs().is_some_and(lacks) {
+            return Some(Rule::OlderRelease);
+        }
         let wanted = rules.metadata.unmet(&self.metadata)?.to_owned();
         Some(Rule::Metadata { wanted })
     }
@@ -344,6 +348,10 @@ impl MachineState {
                 }
                 stopping = Some(Rule::ConflictStopping { with });
             }
+        }
+        match self.port_clash(name, rules) {
+            Some(rule) if !rule.is_transient() => return Some(rule),
+            leaving => stopping = stopping.or(leaving),
         }
         let reserve = rules.demands.reserve;
         let tight = !reserve.is_zero() && self.shortage(reserve, Default::default()).is_some();

@@ -14,6 +14,7 @@ mod last_runs;
 mod machine;
 mod machines;
 mod moves;
+mod prerequisites;
 mod ranking;
 mod relations;
 mod reports;
@@ -25,6 +26,7 @@ pub use choose::Fit;
 pub use condition::Condition;
 pub use falls::Stop;
 pub use machine::MachineState;
+pub use prerequisites::Delay;
 pub use units::{literal_peers, literal_prefix, template_or_self};
 
 use super::Settings;

@@ -23,6 +23,7 @@ pub(super) struct Reports {
 pub struct Report {
     serial: Serial,
     restarts: u32,
+    check_failures: u32,
     run: Run,
     /// The machine has some version of the unit.
     pub is_loaded: bool,
@@ -73,7 +74,8 @@ impl Said {
         if let Progress::Blocked(
             reason @ (Reason::DiskTrouble { .. }
             | Reason::SystemdTrouble { .. }
-            | Reason::SetAside { .. }),
+            | Reason::SetAside { .. }
+            | Reason::RunUnknown { .. }),
         ) = &status.progress
         {
             return Self::Hindered(Box::new(reason.clone()));
@@ -113,6 +115,7 @@ impl Run {
         match progress {
             Progress::Blocked(Reason::Failed { restarting, .. }) if *restarting => Self::Crashed,
             Progress::Blocked(Reason::Failed { .. }) => Self::GivenUp,
+            Progress::Blocked(Reason::NotReadyInTime { .. }) => Self::Crashed,
             Progress::Blocked(Reason::ShuttingDown | Reason::Unconfirmed | Reason::Fenced) => {
                 Self::NotStarted
             }
@@ -169,13 +172,17 @@ impl Report {
         }
     }
 
+    fn fails_its_check(&self) -> bool {
+        matches!(&self.reading, Reading::Read(Said::Failed(it)) if matches!(**it, Reason::CheckFailed { .. }))
+    }
+
     /// `None` while the machine is at work on the copy.
     pub fn crashes(&self) -> Option<Crashes> {
         let down = matches!(self.run, Run::Crashed | Run::GivenUp);
         (self.run != Run::NotStarted).then(|| Crashes {
-            count: self.restarts.saturating_add(down.into()),
+            count: (self.restarts.saturating_add(down.into())).saturating_add(self.check_failures),
             given_up: self.run == Run::GivenUp,
-            ended_well: !down && !self.restarts_are_crashes,
+            ended_well: !down && !self.restarts_are_crashes && !self.fails_its_check(),
         })
     }
 }
@@ -193,6 +200,7 @@ impl State {
             Report {
                 serial: status.serial,
                 restarts: status.restarts,
+                check_failures: status.check_failures,
                 run: Run::of(&status.progress),
                 is_loaded: status.hash.is_some(),
                 is_running: status.is_running(),

@@ -20,14 +20,18 @@ pub(super) struct Rollouts {
     unreadable: BTreeSet<String>,
     /// The units that name each rollout, over or not.
     members: HashMap<String, BTreeSet<UnitName>>,
-    /// For the units of a rollout that is set aside, the version that they last had.
+    /// For the units of a rollout that is set aside or has canaries, the version that they last
+    /// had. A move or a failover must not spread the new one.
     kept: HashMap<UnitName, Spec>,
 }
 
 impl State {
     pub fn set_rollout(&mut self, name: &str, rollout: Option<Rollout>) {
         // What else the record says is only for those who follow it.
-        let terms = |rollout: &Rollout| (rollout.since, rollout.stage, rollout.is_stalled());
+        let terms = |it: &Rollout| {
+            let pace = (it.is_stalled(), it.canaries.is_empty(), it.restart);
+            (it.since, it.stage, pace)
+        };
         let before = self.rollouts.active.remove(name).as_ref().map(terms);
         let active = rollout.filter(|rollout| !rollout.stage.is_over());
         let after = active.as_ref().map(terms);
@@ -120,7 +124,8 @@ impl State {
 
     /// Whether a failure of the unit's version would still bring the one before it back.
     pub fn may_go_back(&self, name: &UnitName) -> bool {
-        let stage = self.rollout_of(name).map(|(rollout, _)| rollout.stage);
+        let rollout = self.rollout_of(name).filter(|(it, _)| !it.restart);
+        let stage = rollout.map(|(rollout, _)| rollout.stage);
         matches!(stage, Some(Stage::Rolling | Stage::Failed))
     }
 
@@ -162,26 +167,34 @@ impl State {
         part.is_some_and(|it| self.is_rollout_aside(&it.rollout))
     }
 
-    /// Notes the version that the unit is to fail over with while its rollout is set aside.
+    /// Notes the version that the unit is to fail over with, if that is not its record's.
     pub(super) fn keep_version(&mut self, name: &UnitName) {
         let any = !self.rollouts.active.is_empty() || !self.rollouts.unreadable.is_empty();
-        if !(any && self.is_in_rollout_aside(name)) {
+        let may_pause = |it: &Rollout| it.stage == Stage::Rolling && !it.canaries.is_empty();
+        let has_canaries = || self.rollout_of(name).is_some_and(|(it, _)| may_pause(it));
+        if !(any && (self.is_in_rollout_aside(name) || has_canaries())) {
             self.rollouts.kept.remove(name);
             return;
         }
-        let had = self.copies(name).next().map(|(_, _, copy)| {
-            let mut unit = copy.assignment.unit.clone();
-            // A withdrawal gives the old version the new one's serial.
-            if let Some(new) = self.unit(name).filter(|new| needs_turn(&unit, &new.unit)) {
-                unit.serial = unit.serial.min(new.unit.serial.saturating_sub(1));
-            }
-            let (rules, relations) = (copy.rules.clone(), copy.relations.clone());
-            Spec {
-                unit,
-                rules,
-                relations,
-            }
-        });
+        // Which copy of a global unit is a canary is chance.
+        let is_telling = self.is_in_rollout_aside(name) || !self.is_global(name);
+        let had = self
+            .copies(name)
+            .next()
+            .filter(|_| is_telling)
+            .map(|(_, _, copy)| {
+                let mut unit = copy.assignment.unit.clone();
+                // A withdrawal gives the old version the new one's serial.
+                if let Some(new) = self.unit(name).filter(|new| needs_turn(&unit, &new.unit)) {
+                    unit.serial = unit.serial.min(new.unit.serial.saturating_sub(1));
+                }
+                let (rules, relations) = (copy.rules.clone(), copy.relations.clone());
+                Spec {
+                    unit,
+                    rules,
+                    relations,
+                }
+            });
         let is_known = self.rollouts.kept.contains_key(name);
         let kept = had.or_else(|| self.previous_version(name).filter(|_| !is_known));
         self.rollouts
@@ -207,7 +220,13 @@ impl State {
 
     /// The version that the unit would get on a new machine.
     pub fn to_place(&self, name: &UnitName) -> Option<&Spec> {
-        self.rollouts.kept.get(name).or_else(|| self.unit(name))
+        self.kept(name).or_else(|| self.unit(name))
+    }
+
+    /// A unit whose turn has come goes by the new version.
+    fn kept(&self, name: &UnitName) -> Option<&Spec> {
+        let waits = || self.updates(name).is_empty() || self.is_in_rollout_aside(name);
+        self.rollouts.kept.get(name).filter(|_| waits())
     }
 
     /// The rules that the unit goes by. While it waits for its turn, they are its old ones.
@@ -220,7 +239,7 @@ impl State {
         }
         match self.live_copies(name).next() {
             Some((id, _, copy)) if self.is_held_back(id, name) => &copy.rules,
-            _ => &self.rollouts.kept.get(name).unwrap_or(spec).rules,
+            _ => &self.kept(name).unwrap_or(spec).rules,
         }
     }
 

@@ -45,10 +45,19 @@ impl Room {
     }
 
     pub fn booked_conflict(&self, name: &UnitName, rules: &Rules) -> Option<Rule> {
-        let (with, _) = self.booked.iter().find(|(other, theirs)| {
-            *other != name && (rules.conflicts_with(other) || theirs.conflicts_with(name))
-        })?;
-        Some(Rule::Conflict { with: with.clone() })
+        let mut others = self.booked.iter().filter(|(other, _)| *other != name);
+        others.find_map(|(other, theirs)| {
+            let with = other.clone();
+            if rules.conflicts_with(other) || theirs.conflicts_with(name) {
+                return Some(Rule::Conflict { with });
+            }
+            let (port, stopping) = (rules.serving.shared_port(&theirs.serving)?, false);
+            Some(Rule::Port {
+                port,
+                with,
+                stopping,
+            })
+        })
     }
 }
 
@@ -60,10 +69,25 @@ impl MachineState {
         rules.map(|rules| rules.demands.reserve).unwrap_or_default()
     }
 
+    /// A copy that has one of the unit's fixed ports. One that stays comes before one that leaves.
+    pub(super) fn port_clash(&self, name: &UnitName, rules: &Rules) -> Option<Rule> {
+        rules.serving.fixed_ports().next()?;
+        let others = self.copies().filter(|(other, _)| *other != name);
+        let clashes = others.filter_map(|(other, copy)| {
+            Some(Rule::Port {
+                port: rules.serving.shared_port(&copy.rules.serving)?,
+                with: other.clone(),
+                stopping: !copy.is_live(),
+            })
+        });
+        clashes.min_by_key(Rule::is_transient)
+    }
+
     /// Whether the unit keeps its version here for now: the new one reserves more, and only the
-    /// machine can say whether that fits.
+    /// machine can say whether that fits, or it has a port that is taken.
     pub fn defers(&self, name: &UnitName, rules: &Rules) -> bool {
-        !self.can_judge() && !(rules.demands.reserve - self.held_by(name)).is_zero()
+        let reserves_more = || !(rules.demands.reserve - self.held_by(name)).is_zero();
+        !self.can_judge() && (reserves_more() || self.port_clash(name, rules).is_some())
     }
 
     /// By how much `wanted` does not fit, for units that already have `held`. They keep what they

@@ -381,5 +381,7 @@ fn status(unit: &Unit, held: Option<&Unit>, progress: Progress, readiness: Readi
         readiness: Some(readiness),
         finish: None,
         last_run: None,
+        waits_for: None,
+        check_failures: 0,
     }
 }

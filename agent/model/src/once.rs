@@ -1,0 +1,86 @@
+//! `RunOnce=`: the store's record of the versions that a job has run.
+//!
+//! A machine claims a version there before it starts the job, and adds the outcome afterwards. So
+//! whoever finds a claim with no outcome that is not its own knows that the job may have run.
+
+use crate::{Hash, MachineId, Serial};
+use serde::{Deserialize, Serialize};
+
+/// More than the history keeps, so that no rollback finds its version forgotten.
+const VERSIONS_KEPT: usize = 64;
+
+/// The last attempt at each version, oldest first. It lasts until the unit is destroyed.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Runs {
+    pub attempts: Vec<Attempt>,
+    #[serde(flatten)]
+    pub unknown: crate::UnknownFields,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Attempt {
+    pub version: Hash,
+    /// The last request to start that it answers. A later one repeats an attempt that went wrong.
+    pub start: Serial,
+    /// Tells it from every other attempt at the version, also one from before a reboot.
+    pub token: u64,
+    /// Filled in as it is stored.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub machine: Option<MachineId>,
+    pub outcome: Outcome,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(tag = "kind", rename_all = "kebab-case")]
+pub enum Outcome {
+    Claimed,
+    Done,
+    Failed {
+        detail: String,
+    },
+    /// Its machine was lost, or rebooted, before it could say.
+    Unknown,
+    /// It was called off before it began. This is never stored: the claim is taken back.
+    NotRun,
+    #[serde(untagged)]
+    Other(crate::UnknownValue),
+}
+
+impl Runs {
+    pub fn of(&self, version: Hash) -> Option<&Attempt> {
+        self.attempts.iter().find(|it| it.version == version)
+    }
+
+    /// What is stored of this very attempt.
+    pub fn outcome_of(&self, attempt: &Attempt) -> Option<&Outcome> {
+        let stored = self.of(attempt.version);
+        Some(&stored.filter(|it| it.token == attempt.token)?.outcome)
+    }
+
+    /// The record with a machine's attempt in it, if that changes it. `is_asked` says that the
+    /// attempt answers the machine's assignment; any other only completes its own claim.
+    pub fn with(&self, attempt: &Attempt, machine: &MachineId, is_asked: bool) -> Option<Self> {
+        let old = self.of(attempt.version);
+        let is_news = match old {
+            Some(old) if old.outcome == Outcome::Done => false,
+            Some(old) if old.token == attempt.token => old.outcome != attempt.outcome,
+            Some(_) => is_asked && attempt.outcome == Outcome::Claimed,
+            None => is_asked && attempt.outcome != Outcome::NotRun,
+        };
+        is_news.then(|| {
+            let mut next = self.clone();
+            next.attempts.retain(|it| it.version != attempt.version);
+            if attempt.outcome != Outcome::NotRun {
+                let machine = attempt.machine.clone().or(Some(machine.clone()));
+                next.attempts.push(Attempt {
+                    machine,
+                    ..attempt.clone()
+                });
+            }
+            let surplus = next.attempts.len().saturating_sub(VERSIONS_KEPT);
+            next.attempts.drain(..surplus);
+            next
+        })
+    }
+}

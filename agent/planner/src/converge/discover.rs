@@ -1,0 +1,49 @@
+//! `Discover=`: a service is reloaded when a list that it names has changed.
+//!
+//! The lists are on the disk before the node hears of them. The ledger has a digest of those that
+//! the service has read, so a change outlasts the agent.
+
+use super::files::Files;
+use super::observed::Ledger;
+use super::unit::{Case, Next};
+use fleet_model::Hash;
+
+/// The lists that the service has yet to read, as one digest.
+fn unread(case: &Case, files: &Files, ledger: &Ledger) -> Option<Hash> {
+    if files.serving.discover.is_empty() {
+        return None;
+    }
+    let mut all = String::new();
+    for name in &files.serving.discover {
+        all += &case.node.lists.get(name)?.to_string();
+    }
+    Some(Hash::of(all.as_bytes())).filter(|digest| ledger.discovered != Some(*digest))
+}
+
+/// Notes the lists as read if a reload has given them to the service, or its next start will.
+pub(super) fn note(case: &Case, files: &Files, ledger: &Ledger) -> Option<Next> {
+    let digest = unread(case, files, ledger)?;
+    let will_read = !case.seen.is_busy() && case.local.seen_is_current;
+    let has_read = case.local.memo.refresh.as_deref() == Some(&Refresh::Done(digest));
+    (will_read || has_read || !files.nature.can_reload).then(|| {
+        Next::record(Ledger {
+            discovered: Some(digest),
+            ..ledger.clone()
+        })
+    })
+}
+
+/// For a service that the agent has nothing else to do about.
+pub(super) fn refresh(case: &Case, files: &Files, ledger: &Ledger) -> Option<Next> {
+    let digest = unread(case, files, ledger)?;
+    // A reload that is under way may have read the last list.
+    let is_at_rest = case.seen.is_up() && case.seen.job.is_none() && case.local.seen_is_current;
+    is_at_rest.then_some(Next::Refresh(digest))
+}
+
+/// The last reload that the agent asked for, with the digest that it was for.
+#[derive(Debug, PartialEq, Eq)]
+pub(super) enum Refresh {
+    Queued { job: u32, digest: Hash },
+    Done(Hash),
+}

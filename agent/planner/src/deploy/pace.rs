@@ -1,0 +1,112 @@
+//! What sets a rollout's pace besides the budget: its canaries, `promote`, and `restart --rolling`.
+
+use super::{Ask, Deployment, Stored};
+use fleet_model::deploy::{Rolling, Rollout, Stage};
+use fleet_model::{Rules, State, Unit, UnitName};
+use std::collections::BTreeMap;
+
+fn running(stored: &Stored) -> Option<&Rollout> {
+    stored.rollout.as_ref().filter(|it| !it.stage.is_over())
+}
+
+/// The record of the rollout that a write of these units begins or joins.
+pub(super) fn rollout(
+    stored: &Stored,
+    ask: &Ask,
+    units: &BTreeMap<UnitName, Option<Unit>>,
+) -> Rollout {
+    let before = running(stored);
+    let mut rollout = Rollout::new(before.map_or(stored.serial, |it| it.since), stored.serial);
+    if let Some(before) = before {
+        rollout.canaries = before.canaries.clone();
+        rollout.returning = before.returning.clone();
+    }
+    for (name, unit) in units {
+        let is_paced = |it: &&Unit| it.book.rolling.as_ref().is_some_and(|part| part.paced);
+        let written = unit.as_ref().filter(|it| it.serial == stored.serial);
+        let Some((unit, old)) = written.filter(is_paced).zip(stored.units.get(name)) else {
+            continue;
+        };
+        let template = name.template().unwrap_or_else(|| name.clone());
+        let is_new = unit.version() != old.version();
+        // A unit gets its old counters back with the version from before the rollout.
+        let returns = is_new && (matches!(ask, Ask::Rollback { .. }) || unit.stop < unit.serial);
+        // A change to `Canary=` alone moves a pause, but brings none back after `promote`.
+        let may_pause = rollout.canaries.remove(&template).is_some() || is_new;
+        let canary = Rules::of(name, &unit.file()).update.canary;
+        if may_pause && !returns && canary > 0 {
+            rollout.canaries.insert(template.clone(), canary);
+        }
+        match returns {
+            true => drop(rollout.returning.insert(template)),
+            false if is_new => drop(rollout.returning.remove(&template)),
+            false => {}
+        }
+    }
+    rollout
+}
+
+pub(super) fn promote(stored: &Stored, name: &UnitName) -> Result<Deployment, String> {
+    let rolling = running(stored).filter(|it| it.stage == Stage::Rolling);
+    let Some(mut rollout) = rolling.filter(|it| it.canaries.contains_key(name)).cloned() else {
+        return Err(format!(
+            "no rollout of {name} waits at its canaries; `fleetctl health` lists the rollouts"
+        ));
+    };
+    rollout.canaries.remove(name);
+    rollout.paused.clear();
+    Ok(Deployment {
+        rollout: Some(rollout),
+        ..Deployment::default()
+    })
+}
+
+/// Each copy owes a restart at once, and the rollout passes that on to one after another.
+pub(super) fn restart(stored: &Stored, name: &UnitName) -> Result<Deployment, String> {
+    let before = running(stored);
+    if before.is_some_and(|it| !it.restart) {
+        return Err(format!(
+            "the rollout of {} is under way; wait for its end, or promote it or roll it back",
+            stored.rollout_name
+        ));
+    }
+    let rollout = Rollout {
+        restart: true,
+        ..Rollout::new(before.map_or(stored.serial, |it| it.since), stored.serial)
+    };
+    let owner = stored.units.get(name).and_then(|it| it.book.owner.as_ref());
+    let mut units = BTreeMap::new();
+    for (other, unit) in &stored.units {
+        let is_named = other == name || other.template().as_ref() == Some(name);
+        if !is_named || unit.desired != State::Launched || !stored.placed.contains(other) {
+            continue;
+        }
+        if let Some(theirs) = unit.book.owner.as_ref().filter(|it| Some(*it) != owner) {
+            return Err(format!(
+                "{other} belongs to the directory {theirs:?}, and {name} does not; restart the \
+                 instances by name"
+            ));
+        }
+        let mut unit = unit.restarted(stored.serial);
+        unit.book.rolling = Some(Box::new(Rolling {
+            rollout: stored.rollout_name.clone(),
+            since: rollout.since,
+            serial: stored.serial,
+            paced: true,
+            previous: None,
+            previous_apart: false,
+            unknown: Default::default(),
+        }));
+        units.insert(other.clone(), Some(unit));
+    }
+    if units.is_empty() {
+        return Err(format!(
+            "no copy of {name} is launched on a machine; use `fleetctl start`"
+        ));
+    }
+    Ok(Deployment {
+        units,
+        rollout: Some(rollout),
+        ..Deployment::default()
+    })
+}

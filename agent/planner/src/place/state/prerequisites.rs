@@ -1,0 +1,185 @@
+//! What a unit needs of others before it starts: those of `StartAfter=` must be ready, and those of
+//! `ForwardTo=` and `Discover=` must exist and have the port.
+
+use super::{Condition, State, template_or_self};
+use crate::place::agenda::Topic;
+use fleet_model::deploy::Copy;
+use fleet_model::serving::Target;
+use fleet_model::{MachineId, Reason, Rules, UnitName};
+use std::collections::BTreeSet;
+
+/// Why a unit of `StartAfter=` holds up an update.
+#[derive(Clone)]
+pub enum Delay {
+    /// It has yet to get its own new version, in the rollout of this name.
+    Rollout(String),
+    /// Its one run has failed.
+    Failed(Copy, Reason),
+    Unready(Reason),
+}
+
+impl State {
+    /// Why a copy with these rules may not start now.
+    pub fn unmet_prerequisite(&self, name: &UnitName, rules: &Rules) -> Option<Reason> {
+        let mut unready = (rules.start.after.iter()).filter_map(|other| {
+            let reason = self.why_unready(other)?;
+            Some(match self.leads_back(other, name) {
+                true => Reason::StartCycle {
+                    unit: other.clone(),
+                },
+                false => reason,
+            })
+        });
+        self.missing_target(rules).or_else(|| {
+            // A wait must not hide what needs someone's help.
+            let first = unready.next()?;
+            let lasting = first
+                .is_transient()
+                .then(|| unready.find(|it| !it.is_transient()));
+            lasting.flatten().or(Some(first))
+        })
+    }
+
+    pub fn missing_target(&self, rules: &Rules) -> Option<Reason> {
+        let mut missing = rules.serving.targets();
+        let (key, target) = missing.find(|(_, it)| self.with_port(it).is_none())?;
+        let setting = format!("{key}={target}");
+        Some(match self.records_of(&target.unit).next() {
+            Some(_) => Reason::NoSuchPort { setting },
+            None => Reason::NoSuchUnit { setting },
+        })
+    }
+
+    /// What could change [`State::missing_target`]. While a target is there, that is one record,
+    /// so its copies come and go without waking a forwarder on every machine (P8).
+    pub fn target_topics(&self, rules: &Rules) -> Vec<Topic> {
+        let topic = |(_, target): (_, Target)| match self.with_port(&target) {
+            Some(name) => Topic::Unit(name.clone()),
+            None => Topic::Template(template_or_self(&target.unit)),
+        };
+        rules.serving.targets().map(topic).collect()
+    }
+
+    /// What could change [`State::unmet_prerequisite`].
+    pub fn prerequisite_topics(&self, rules: &Rules) -> Vec<Topic> {
+        let others = rules.start.after.iter().map(template_or_self);
+        let topics = others.map(Topic::Template);
+        topics.chain(self.target_topics(rules)).collect()
+    }
+
+    /// The unit's record, or those of a template and its instances.
+    fn records_of<'a>(&'a self, name: &'a UnitName) -> impl Iterator<Item = &'a UnitName> {
+        (self.instances(name)).filter(|it| self.unit(it).is_some() || self.is_aside(it))
+    }
+
+    fn with_port<'a>(&'a self, target: &'a Target) -> Option<&'a UnitName> {
+        let has_port = |it: &super::units::Spec| it.rules.serving.has_port(target.port.as_deref());
+        (self.records_of(&target.unit)).find(|name| self.unit(name).is_none_or(has_port))
+    }
+
+    /// `None` if the unit is ready or done somewhere, or one instance of the template is.
+    fn why_unready(&self, name: &UnitName) -> Option<Reason> {
+        let (unit, mut is_coming, mut stuck) = (name.clone(), false, None);
+        let mut exists = false;
+        for other in self.records_of(name) {
+            exists = true;
+            for (_, condition) in self.conditions(other) {
+                match condition {
+                    Condition::Ready | Condition::Skipped => return None,
+                    Condition::Starting(_) | Condition::Away(_) => is_coming = true,
+                    Condition::Stopped => {}
+                    Condition::Failed(reason) | Condition::Stranded(reason) => {
+                        stuck.get_or_insert(reason);
+                    }
+                }
+            }
+        }
+        Some(match stuck {
+            _ if !exists => Reason::NoSuchUnit {
+                setting: format!("StartAfter={name}"),
+            },
+            _ if is_coming => Reason::AwaitingUnit { unit },
+            None => Reason::UnitNotReady {
+                unit,
+                why: "it is not started".into(),
+            },
+            // Or a long chain would repeat itself in each of its links.
+            Some(Reason::UnitNotReady { unit: next, .. }) => Reason::UnitNotReady {
+                unit,
+                why: format!("it starts after {next}"),
+            },
+            Some(reason) => Reason::UnitNotReady {
+                unit,
+                why: reason.to_string(),
+            },
+        })
+    }
+
+    /// How each copy of the unit is doing, as others that start after it must see it.
+    fn conditions<'a>(
+        &'a self,
+        name: &'a UnitName,
+    ) -> impl Iterator<Item = (Option<&'a MachineId>, Condition)> {
+        let runs_once = self.unit(name).is_some_and(|it| it.rules.start.once);
+        let placed = self.live_copies(name).map(move |(id, _, _)| {
+            let condition = match self.condition(id, name) {
+                // That the last version has run says nothing.
+                _ if runs_once && self.is_outdated(id, name) => Condition::Starting(None),
+                // What is done stays done, whatever becomes of its machine.
+                _ if self.was_done(id, name) => Condition::Ready,
+                condition => condition,
+            };
+            (Some(id), condition)
+        });
+        let is_homeless = self.wanted(name).is_some() && self.home(name).is_none();
+        placed.chain(is_homeless.then(|| (None, self.unit_condition(name))))
+    }
+
+    /// Whether `from` waits for the unit in turn. A request that shows such a circle is refused,
+    /// but two at once may close one.
+    fn leads_back(&self, from: &UnitName, name: &UnitName) -> bool {
+        let (mut open, mut seen) = (vec![from], BTreeSet::from([from]));
+        while let Some(next) = open.pop() {
+            for other in self.records_of(next) {
+                let held = self
+                    .live_copies(other)
+                    .filter(|it| it.2.assignment.start_held);
+                for (_, _, copy) in held {
+                    if other == name {
+                        return true;
+                    }
+                    let unready = |it: &&UnitName| self.why_unready(it).is_some();
+                    let after = copy.rules.start.after.iter();
+                    open.extend(after.filter(|it| seen.insert(*it)).filter(unready));
+                }
+            }
+        }
+        false
+    }
+
+    /// Why a unit that starts after this one may not be updated now.
+    pub fn delay_by(&self, name: &UnitName) -> Option<Delay> {
+        for other in self.records_of(name) {
+            let mut copies = self.live_copies(other);
+            let is_changing = !self.updates(other).is_empty()
+                || copies.any(|(id, it, _)| !it.is_lost() && self.is_outdated(id, other));
+            if let Some((_, part)) = self.rollout_of(other).filter(|_| is_changing) {
+                return Some(Delay::Rollout(part.rollout.clone()));
+            }
+            for (id, condition) in self.conditions(other) {
+                if let Condition::Failed(reason @ Reason::RunFailed { .. }) = condition {
+                    let (unit, machine) = (other.clone(), id.cloned());
+                    return Some(Delay::Failed(Copy { unit, machine }, reason));
+                }
+            }
+        }
+        self.why_unready(name).map(Delay::Unready)
+    }
+
+    /// Whether the unit is getting an earlier version again, which waits for nothing.
+    pub fn is_returning(&self, name: &UnitName) -> bool {
+        self.rollout_of(name).is_some_and(|(rollout, _)| {
+            rollout.failure.is_some() || rollout.returning.contains(&template_or_self(name))
+        })
+    }
+}

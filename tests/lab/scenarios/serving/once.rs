@@ -1,0 +1,151 @@
+//! `RunOnce=`, with an app that starts after it.
+
+use super::{cluster, machine, server, wait_listed};
+use fleet_lab::{Cluster, Host, Lab, scenarios, wait_until};
+
+scenarios![
+    #[main]
+    a_migration_runs_once_for_each_version_before_the_app_rolls,
+    a_failed_first_run_is_repeated_by_hand,
+    a_run_that_is_lost_with_its_machine_waits_for_a_person,
+];
+
+/// The job notes its version on its machine's disk. It fails while `/run/fail` exists, and waits
+/// while `/run/wait` does.
+fn release(host: &Host, version: &str) {
+    let job = format!(
+        "[Service]\nType=oneshot\nExecStart=/bin/sh -c 'echo {version} >>/root/runs; sync; \
+         while [ -e /run/wait ]; do sleep .1; done; \
+         if [ -e /run/fail ]; then echo no such table; exit 3; fi'\n[X-Fleet]\nRunOnce=yes\n"
+    );
+    host.put("app/migrate.service", job);
+    let rules = "Instances=2\nPort=auto\nStartAfter=migrate.service";
+    host.put("app/web@.service", server(version, rules));
+}
+
+fn runs(hosts: &[Host]) -> String {
+    let on = hosts.iter().filter(|it| it.is_on());
+    let all = String::from_iter(on.map(|it| it.out("touch runs; cat runs") + "\n"));
+    let mut versions = Vec::from_iter(all.split_whitespace());
+    versions.sort();
+    versions.join(" ")
+}
+
+fn versions(host: &Host) -> String {
+    host.out("for at in $(fleetctl endpoints web | cut -d ' ' -f 1); do curl -s $at; done | cut -d ' ' -f 2 | xargs")
+}
+
+fn home(cluster: &Cluster) -> &Host {
+    let found = cluster
+        .hosts
+        .iter()
+        .find(|it| it.is_loaded("migrate.service"));
+    found.expect("the job is on a machine")
+}
+
+fn a_migration_runs_once_for_each_version_before_the_app_rolls(lab: &Lab) {
+    let cluster = cluster(lab, 2);
+    let (hosts, [a, _]) = (&cluster.hosts, cluster.hosts());
+    let everywhere = |command| hosts.iter().for_each(|it| drop(it.run(command)));
+    release(a, "v1");
+    a.run("fleetctl apply app");
+
+    everywhere("touch /run/wait");
+    release(a, "v2");
+    let apply = a.spawn("fleetctl apply app");
+    home(&cluster).wait_for("grep v2 runs");
+    home(&cluster).run("systemctl restart fleet");
+    assert_eq!(versions(a), "v1 v1");
+    everywhere("rm /run/wait");
+    apply.wait().succeeded().says("Waiting for migrate.service");
+    assert_eq!(versions(a), "v2 v2");
+
+    everywhere("touch /run/fail");
+    let servers =
+        || Vec::from_iter(["web@1", "web@2"].map(|it| cluster.host_of(it).invocation_id(it)));
+    let before = servers();
+    release(a, "v3");
+    a.fails("fleetctl apply app")
+        .says("no such table")
+        .says("status 3");
+    assert_eq!((servers(), versions(a)), (before, "v2 v2".into()));
+    everywhere("rm /run/fail");
+
+    let first = home(&cluster);
+    a.run(format!(
+        "fleetctl drain {0} && fleetctl undrain {0}",
+        first.name()
+    ));
+    assert!(home(&cluster) != first);
+    a.run("fleetctl rollback migrate --to 1 && fleetctl restart migrate");
+    home(&cluster).reboot();
+    a.wait_machines(2);
+    a.wait_for("fleetctl explain migrate | grep 'Readiness.*done'");
+    home(&cluster).run("systemctl start migrate");
+    assert_eq!(runs(hosts), "v1 v2 v3");
+
+    // A version that has failed gets another attempt with the next release that has it.
+    a.run("fleetctl apply app");
+    assert_eq!(
+        (runs(hosts), versions(a)),
+        ("v1 v2 v3 v3".into(), "v3 v3".into())
+    );
+    a.run("fleetctl trigger migrate && fleetctl health");
+    assert_eq!(runs(hosts), "v1 v2 v3 v3 v3");
+}
+
+fn a_failed_first_run_is_repeated_by_hand(lab: &Lab) {
+    let hosts = [machine(lab)];
+    let [host] = &hosts;
+    release(host, "v1");
+    host.run("touch /run/fail");
+    host.fails("fleetctl apply app")
+        .says("fleetctl trigger migrate.service");
+    host.fails("fleetctl trigger migrate").says("no such table");
+    host.reboot();
+    host.fails("fleetctl apply app").says("its one run failed");
+    assert_eq!(
+        (runs(&hosts), host.active_units("web@*").len()),
+        ("v1 v1".into(), 0)
+    );
+
+    host.run("fleetctl trigger migrate");
+    wait_listed(host, "web", "web@1 web@2");
+
+    let export = host.run("fleetctl export").stdout;
+    let other = lab.host("b");
+    super::prepare(&other);
+    other
+        .put("export", export)
+        .run("fleetctl import --no-placement export");
+    wait_listed(&other, "web", "web@1 web@2");
+    assert!(!other.exists("runs"));
+
+    host.run("fleetctl destroy migrate && fleetctl apply app");
+    assert_eq!(runs(&hosts), "v1 v1 v1 v1");
+}
+
+fn a_run_that_is_lost_with_its_machine_waits_for_a_person(lab: &Lab) {
+    let cluster = cluster(lab, 2);
+    let [a, _] = cluster.hosts();
+    cluster
+        .hosts
+        .iter()
+        .for_each(|it| drop(it.run("touch /run/wait")));
+    release(a, "v1");
+    a.run("fleetctl apply --no-block app");
+    wait_until("the job has begun", || runs(&cluster.hosts) == "v1");
+    let lost = home(&cluster);
+    let other = crate::cluster::other_than(&cluster, lost);
+    other.run("rm /run/wait");
+
+    lost.power_cut();
+    other.wait_for("fleetctl health | grep 'migrate.service.*the outcome is unknown'");
+    assert_eq!(
+        (runs(&cluster.hosts), other.active_units("web@*").len()),
+        (String::new(), 0)
+    );
+
+    other.run("fleetctl trigger migrate");
+    wait_listed(other, "web", "web@1 web@2");
+}

@@ -1,0 +1,81 @@
+//! `StartAfter=`.
+
+use super::{QUICK_CHECK, cluster, cure, machine, make_sick, server, wait_listed};
+use fleet_lab::{Lab, holds_for, scenarios, secs};
+
+scenarios![
+    a_start_waits_for_another_machine_and_a_boot_does_not,
+    no_neighbour_pulls_a_waiting_unit_in,
+];
+
+fn a_start_waits_for_another_machine_and_a_boot_does_not(lab: &Lab) {
+    let cluster = cluster(lab, 2);
+    let [a, b] = cluster.hosts();
+    let app = |version| {
+        server(
+            version,
+            &format!(
+                "Port=auto\nStartAfter=db.service\nMachineID={}",
+                a.machine_id()
+            ),
+        )
+    };
+    a.put("app/app.service", app("v1"));
+    a.fails("fleetctl apply app")
+        .says("StartAfter=db.service names no unit that exists");
+
+    make_sick(b, "db");
+    a.put(
+        "db.service",
+        server(
+            "v1",
+            &format!("{QUICK_CHECK}\nMachineID={}", b.machine_id()),
+        ),
+    );
+    a.run("fleetctl start --no-block db");
+    a.wait_for("fleetctl explain db | grep 'HTTP 500'");
+    a.run("fleetctl explain app")
+        .says("it starts after db.service, which is not ready yet");
+    assert!(a.is_loaded("app.service") && !a.is_active("app.service"));
+    cure(b, "db");
+    wait_listed(a, "app", "app");
+
+    // Nothing stops with it, and the running version is not given up for one that cannot start.
+    let run = a.invocation_id("app.service");
+    make_sick(b, "db");
+    wait_listed(a, "db", "");
+    a.put("app/app.service", app("v2"));
+    a.fails("fleetctl apply app")
+        .says("it starts after db.service, which is not ready: it fails its check");
+    assert_eq!(a.invocation_id("app.service"), run);
+    cure(b, "db");
+    a.wait_for("curl -s $(fleetctl endpoints app | cut -d ' ' -f 1) | grep v2");
+
+    b.power_cut();
+    cluster.etcd.kill();
+    a.power_cut().boot();
+    a.wait_active("app.service");
+}
+
+fn no_neighbour_pulls_a_waiting_unit_in(lab: &Lab) {
+    let host = machine(lab);
+    make_sick(&host, "db");
+    host.put("app/db.service", server("v1", QUICK_CHECK));
+    let bound = "StartAfter=db.service\nMachineOf=db.service\n[Unit]\nBindsTo=db.service";
+    host.put(
+        "app/app.service",
+        server("v1", &format!("Port=auto\n{bound}")),
+    );
+    let sidekick = "Port=auto\nMachineOf=app.service\n[Unit]\nRequires=app.service";
+    host.put("app/side.service", server("v1", sidekick));
+    let apply = host.spawn("fleetctl apply app");
+    host.wait_active("db.service");
+    holds_for(secs(2), "only db runs", || {
+        host.active_units("app.*").is_empty() && !host.is_active("side.service")
+    });
+    cure(&host, "db");
+    apply.wait().succeeded();
+
+    // The two change in one turn.
+    host.run("sed -i s/v1/v2/ app/*.service && fleetctl apply app && fleetctl health");
+}
