@@ -37,7 +37,7 @@ fn meaning(key: &Key) -> String {
         list(key.refused_with, "or").map(|keys| format!("Refused with {keys}.")),
         list(key.aliases, "and").map(|names| format!("Also spelled {names}.")),
         key.needs
-            .map(|feature| format!("Every machine needs the feature `{feature}`.")),
+            .map(|feature| format!("Needs the feature `{feature}`.")),
     ];
     Vec::from_iter(sentences.into_iter().flatten()).join(" ")
 }

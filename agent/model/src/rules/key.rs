@@ -62,6 +62,8 @@ pub enum Specifiers {
     Expanded,
     /// Expanded, and a template's value with `%i` is checked only in its instances.
     CheckedInInstances,
+    /// Expanded as the unit that has the value is written, by that setting's own syntax.
+    Deferred,
     Kept,
 }
 

@@ -61,7 +61,7 @@ impl Section<'_> {
             own.flat_map(|(_, value)| split(value))
         });
         let mut items: Vec<String> = match key.specifiers {
-            Specifiers::Kept => values.collect(),
+            Specifiers::Kept | Specifiers::Deferred => values.collect(),
             _ => values.map(|item| self.expand(item)).collect(),
         };
         match (key.empty, items.iter().rposition(String::is_empty)) {

@@ -246,7 +246,7 @@ pub static KEYS: KeyTable = KeyTable(&[
         syntax: "http PATH|tcp|exec COMMAND",
         example: "http /healthz",
         // A command has `%%`, and specifiers that only systemd knows.
-        specifiers: Specifiers::Kept,
+        specifiers: Specifiers::Deferred,
         help: "Must pass before the service is ready, and is repeated. `http` wants a status from \
                200 to 399, and `exec` runs as the unit's user.",
         read: serving::check,
