@@ -23,6 +23,7 @@ use fleet_model::deploy::{Previous, Rolling, Rollout, Stage};
 use fleet_model::{Content, Peer, Rules, Serial, State, Unit, UnitName, Warning, Wiring};
 use std::collections::{BTreeMap, BTreeSet};
 
+#[derive(Clone, Debug)]
 pub enum Ask {
     Apply {
         owner: String,

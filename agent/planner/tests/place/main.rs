@@ -16,6 +16,7 @@ mod rebuilt;
 mod reports;
 mod rig;
 mod rules;
+mod serving;
 mod spread;
 mod square;
 mod trust;

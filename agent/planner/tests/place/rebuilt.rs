@@ -18,7 +18,7 @@ const SETTINGS: [&str; 6] = [
     "[Unit]\nPartOf=web@1.service\nX-FallsWith=web@1.service\n",
     "[Install]\nRequiredBy=a.service\n",
 ];
-const RULES: [&str; 17] = [
+const RULES: [&str; 24] = [
     "MachineOf=s.slice",
     "MachineOf=a.service",
     "MachineOf=b.service",
@@ -36,6 +36,13 @@ const RULES: [&str; 17] = [
     "Global=true",
     "Failover=no",
     "MoveAfterFailures=1",
+    "Port=80",
+    "Port=81",
+    "StartAfter=a.service",
+    "StartAfter=db@.service",
+    "StartAfter=web@.service",
+    "Discover=b.service",
+    "Canary=1",
 ];
 
 #[derive(Clone, Debug)]
@@ -43,6 +50,8 @@ enum Step {
     Want(&'static str, Option<String>, State),
     Apply(String),
     Scale(u32),
+    /// It may be refused.
+    Ask(Ask),
     Drain(&'static str, bool),
     Role(&'static str, &'static str),
     Rebalance,
@@ -81,6 +90,8 @@ fn step() -> impl Strategy<Value = Step> {
         2 => (machine(), any::<bool>()).prop_map(|(a, b)| Step::Drain(a, b)),
         2 => (machine(), select(&["web", "db"][..])).prop_map(|(a, b)| Step::Role(a, b)),
         1 => Just(Step::Rebalance),
+        1 => Just(Step::Ask(Ask::Promote { unit: name("web@") })),
+        1 => Just(Step::Ask(Ask::Restart { unit: name("web@") })),
         2 => (machine(), fault).prop_map(|(a, b)| Step::Break(a, b)),
         3 => machine().prop_map(Step::Mend),
         1 => (machine(), any::<bool>()).prop_map(|(a, b)| Step::Older(a, b)),
@@ -96,6 +107,7 @@ fn take(world: &mut World, step: Step) {
             world.ask(&Ask::Scale { template, count })
         }
         Step::Scale(_) => {}
+        Step::Ask(ask) => drop(world.try_ask(&ask)),
         Step::Drain(machine, drained) => world.drain(machine, drained),
         Step::Role(machine, role) => world.set_metadata(machine, "role", role),
         Step::Rebalance => world.rebalance(),

@@ -236,7 +236,10 @@ impl World {
         id: &MachineId,
         name: &UnitName,
         Assignment {
-            unit, withdrawn, ..
+            unit,
+            withdrawn,
+            start_held,
+            ..
         }: &Assignment,
         fault: Option<Fault>,
     ) {
@@ -284,13 +287,16 @@ impl World {
             (Some(phase), _) if !changes && !matches!(phase, Phase::Loaded | Phase::Stopping) => {
                 phase
             }
-            _ if unit.desired != State::Launched => Phase::Loaded,
+            _ if unit.desired != State::Launched || *start_held => Phase::Loaded,
             _ if self.awaits_dependency(id, unit) => Phase::Loaded,
             _ => self.start(id, name, unit),
         };
         let held = held.filter(|_| phase == Phase::Stopping);
         let held = held.unwrap_or(unit.clone());
-        let (progress, readiness) = self.judge(phase, &held);
+        let (progress, readiness) = match phase {
+            Phase::Loaded if *start_held => (Progress::Working(Step::Loading), Readiness::Starting),
+            _ => self.judge(phase, &held),
+        };
         self.write_status(
             id,
             name,

@@ -10,8 +10,8 @@ use crate::rig::{TTL, id, name};
 use fleet_model::deploy::{Rollout, Stage};
 use fleet_model::moves::Rebalance;
 use fleet_model::{
-    Assignment, Content, Hold, HoldStage, Machine, MachineId, Overrides, Plan, Rules, State,
-    Status, Unit, UnitFile, UnitName,
+    Assignment, Content, Extras, Hold, HoldStage, KEYS, Machine, MachineId, Overrides, Plan, Rules,
+    State, Status, Unit, UnitFile, UnitName,
 };
 use fleet_planner::deploy::{Ask, Stored, deploy, go_back};
 use fleet_planner::place::{Clock, Cluster, Placement, Settings, place, rebalance};
@@ -58,9 +58,13 @@ pub struct World {
 }
 
 pub fn content(text: &str) -> Content {
+    let file = UnitFile::parse(text.as_bytes()).unwrap();
     Content {
-        text: UnitFile::parse(text.as_bytes()).unwrap().text(),
-        extras: Default::default(),
+        text: file.text(),
+        extras: Extras {
+            rules: KEYS.version_for(&file),
+            ..Extras::default()
+        },
     }
 }
 
@@ -118,6 +122,10 @@ impl World {
     }
 
     pub fn ask(&mut self, ask: &Ask) {
+        self.try_ask(ask).unwrap();
+    }
+
+    pub fn try_ask(&mut self, ask: &Ask) -> Result<(), String> {
         self.serial += 1;
         let live = self
             .store
@@ -134,7 +142,7 @@ impl World {
             rollout: self.store.rollout.clone(),
             serial: self.serial,
         };
-        let deployment = deploy(&stored, ask).unwrap();
+        let deployment = deploy(&stored, ask).map_err(|it| it.to_string())?;
         for (name, unit) in deployment.units {
             self.write_unit(&name, unit);
         }
@@ -142,15 +150,19 @@ impl World {
             .rollout
             .into_iter()
             .for_each(|it| self.write_rollout(it));
+        Ok(())
     }
 
     /// As `start --replace`, `load` and `unload` do. With no text, it destroys the unit.
     pub fn want(&mut self, unit: &str, text: Option<&str>, desired: State) {
         self.serial += 1;
         let old = self.store.units.get(&name(unit));
-        let new = text.map(content).map(|Content { text, .. }| match old {
-            Some(old) => old.set(&text, desired, self.serial),
-            None => Unit::new(text, desired, self.serial),
+        let new = text.map(content).map(|Content { text, extras }| Unit {
+            extras: extras.into(),
+            ..match old {
+                Some(old) => old.set(&text, desired, self.serial),
+                None => Unit::new(text, desired, self.serial),
+            }
         });
         self.write_unit(&name(unit), new);
     }

@@ -1,0 +1,182 @@
+//! `Port=`, `StartAfter=`, `Canary=` and rolling restarts.
+
+use crate::rig::name;
+use crate::world::{Fault, World, service};
+use fleet_model::deploy::Stage;
+use fleet_model::{Reason, State};
+use fleet_planner::deploy::Ask;
+
+fn start(world: &mut World, unit: &str, program: &str, rules: &str) {
+    world.want(unit, Some(&service(program, rules)), State::Launched);
+}
+
+fn why(world: &World, unit: &str) -> String {
+    String::from_iter(world.plan(unit).pending.iter().map(Reason::to_string))
+}
+
+/// The starts since the last call, without their machines.
+fn starts(world: &mut World) -> String {
+    let starts = world.starts.drain(..);
+    Vec::from_iter(starts.map(|it| it.rsplit_once(' ').unwrap().0.to_owned())).join(", ")
+}
+
+#[test]
+fn a_fixed_port_is_free_only_once_its_unit_has_stopped() {
+    let mut world = World::new(1);
+    start(&mut world, "a", "v1", "Port=80");
+    start(&mut world, "auto", "v1", "Port=auto");
+    world.run(2);
+    start(&mut world, "b", "v1", "Port=auto\nPort=web:80");
+    world.run(2);
+    assert!(why(&world, "b").contains("sharing Port=80 with a.service excludes m1"));
+
+    world.want("a", None, State::Inactive);
+    world.settle();
+    assert!(why(&world, "b").contains("a.service (stopping)"));
+    world.run(4);
+    assert_eq!(starts(&mut world), "a v1, auto v1, b v1");
+}
+
+#[test]
+fn an_older_machine_gets_no_unit_with_these_keys() {
+    let mut world = World::new(1);
+    world.set_older("m1", true);
+    start(&mut world, "a", "v1", "Port=auto");
+    world.run(2);
+    assert!(why(&world, "a").contains("running an older release"));
+    world.set_older("m1", false);
+    world.run(2);
+    assert_eq!(starts(&mut world), "a v1");
+}
+
+#[test]
+fn a_start_waits_until_its_prerequisite_is_ready_and_a_boot_does_not() {
+    let mut world = World::new(2);
+    start(
+        &mut world,
+        "app",
+        "v1",
+        "StartAfter=db@.service\nMachineID=m1",
+    );
+    world.run(2);
+    assert_eq!(
+        why(&world, "app"),
+        "StartAfter=db@.service names no unit that exists"
+    );
+    start(&mut world, "db@1", "v1", "MachineID=m2");
+    start(&mut world, "db@2", "hang", "MachineID=m2");
+    world.run(3);
+    assert_eq!(starts(&mut world), "db@1 v1, db@2 hang");
+    world.run(5);
+    assert_eq!(
+        (starts(&mut world), why(&world, "app")),
+        ("app v1".into(), "".into())
+    );
+
+    world.break_machine("m2", Fault::PowerCut);
+    world.break_machine("m1", Fault::Reboot);
+    world.run(12);
+    assert_eq!(starts(&mut world), "app v1");
+}
+
+#[test]
+fn a_circle_that_two_requests_closed_is_named() {
+    let mut world = World::new(1);
+    start(&mut world, "a", "v1", "StartAfter=b.service");
+    start(&mut world, "b", "v1", "StartAfter=a.service");
+    world.run(3);
+    assert_eq!(
+        why(&world, "a"),
+        "its StartAfter=b.service leads in a circle"
+    );
+    assert_eq!(
+        why(&world, "b"),
+        "its StartAfter=a.service leads in a circle"
+    );
+}
+
+fn release(world: &mut World, db: &str, app: &str) {
+    world.apply(&[
+        ("app@", service(app, "Instances=2\nStartAfter=db@.service")),
+        ("db@", service(db, "Instances=2")),
+    ]);
+    world.run(60);
+}
+
+#[test]
+fn a_template_rolls_after_all_of_its_prerequisite_and_not_if_that_fails() {
+    let mut world = World::new(2);
+    release(&mut world, "v1", "v1");
+    world.starts.clear();
+    release(&mut world, "v2", "v2");
+    assert_eq!(starts(&mut world), "db@1 v2, db@2 v2, app@1 v2, app@2 v2");
+    release(&mut world, "bad", "v3");
+    assert_eq!(starts(&mut world), "db@1 bad, db@1 v2");
+    assert_eq!(world.stage(), Some(Stage::RolledBack));
+}
+
+#[test]
+fn a_drain_does_not_stop_a_unit_that_could_not_start_elsewhere() {
+    let mut world = World::new(2);
+    start(&mut world, "db", "v1", "MachineID=m2");
+    start(&mut world, "app", "v1", "StartAfter=db.service");
+    world.run(15);
+    world.want("db", Some(&service("v1", "MachineID=m2")), State::Loaded);
+    world.run(3);
+    world.drain("m1", true);
+    world.run(10);
+    assert_eq!(world.up("app"), ["v1 m1"]);
+    start(&mut world, "db", "v1", "MachineID=m2");
+    world.run(15);
+    assert_eq!(world.up("app"), ["v1 m2"]);
+}
+
+fn paused() -> World {
+    let mut world = World::new(3);
+    for version in ["v1", "v2"] {
+        world.apply(&[("web@", service(version, "Instances=3\nCanary=1"))]);
+        world.run(30);
+    }
+    assert_eq!(world.up("web"), ["v2 m1", "v1 m2", "v1 m3"]);
+    assert_eq!(world.store.rollout.as_ref().unwrap().paused, [name("web@")]);
+    world
+}
+
+#[test]
+fn a_failover_in_a_pause_keeps_each_instances_version() {
+    for (machine, expected) in [("m1", ["v2", "v1", "v1"]), ("m2", ["v2", "v1", "v1"])] {
+        let mut world = paused();
+        world.break_machine(machine, Fault::PowerCut);
+        world.run(60);
+        let versions = world.up("web").into_iter().map(|it| it[..2].to_owned());
+        assert_eq!(Vec::from_iter(versions), expected, "{machine}");
+        world.assert_a_new_leader_agrees();
+
+        world.ask(&Ask::Promote { unit: name("web@") });
+        world.run(30);
+        assert!(world.up("web").iter().all(|it| it.starts_with("v2")));
+        assert_eq!(world.stage(), Some(Stage::Done));
+    }
+}
+
+#[test]
+fn a_newer_version_in_a_pause_replaces_the_canary_and_pauses_again() {
+    let mut world = paused();
+    world.apply(&[("web@", service("v3", "Instances=3\nCanary=1"))]);
+    world.run(60);
+    assert_eq!(world.up("web"), ["v3 m1", "v1 m2", "v1 m3"]);
+}
+
+#[test]
+fn a_rolling_restart_keeps_to_the_budget_beside_a_drain() {
+    let mut world = World::new(3);
+    world.apply(&[("web@", service("v1", "Instances=4"))]);
+    world.run(10);
+    world.starts.clear();
+    world.ask(&Ask::Restart { unit: name("web@") });
+    world.drain("m3", true);
+    world.run(80);
+    let restarted = starts(&mut world);
+    assert!((1..=4).all(|it| restarted.contains(&format!("web@{it} "))));
+    assert_eq!((world.most_down, world.stage()), (1, Some(Stage::Done)));
+}
