@@ -59,6 +59,8 @@ impl Pass<'_> {
         let is_involved = || {
             state.move_state(name).is_some()
                 || state.planned_move(name).is_some()
+                // It may be about to arrive on a drained machine.
+                || fleet_model::run::is_run(name)
                 || state.copies(name).any(|(_, it, _)| it.is_drained())
         };
         (!state.is_still() && is_involved())

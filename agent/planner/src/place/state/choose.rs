@@ -24,7 +24,8 @@ impl State {
     /// A machine, other than those to `avoid`, where all of `names` fit. One where `Replaces=`
     /// would evict one of them again is a last resort.
     pub fn choose(&mut self, names: &[UnitName], avoid: &[MachineId]) -> Option<MachineId> {
-        self.search(names, Fit::Contested, avoid)
+        let drained = self.drained_home(names).filter(|id| !avoid.contains(id));
+        drained.or_else(|| self.search(names, Fit::Contested, avoid))
     }
 
     /// Whether some machine would take all of `names`, and keep them.

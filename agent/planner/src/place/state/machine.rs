@@ -283,6 +283,7 @@ impl MachineState {
         arriving: &[UnitName],
     ) -> Option<Rule> {
         self.closed()
+            .filter(|_| !self.takes_despite_drain(name, rules))
             .or_else(|| self.room.booked_conflict(name, rules))
             .or_else(|| self.objection(id, name, rules, arriving))
     }

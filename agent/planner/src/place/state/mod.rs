@@ -19,6 +19,7 @@ mod relations;
 mod reports;
 mod rollouts;
 mod room;
+mod runs;
 mod units;
 
 pub use choose::Fit;
