@@ -27,6 +27,7 @@ SECTIONS {
     *(.text.*planner6deploy* .text.*planner..deploy..* .text.*fleetd3api6deploy* .text.*protocol7go_back*)
     *(.text.*4pass7rollout* .text.*4pass6survey* .text.*5place6budget* .text.*fleetd3api8rollouts*)
     *(.text.*5place9rebalance* .text.*5place8forecast* .text.*fleetd3api8maintain*)
+    *(.text.*6reboot* .text.*..reboot..* .text.*6quorum*)
     *(.text.*fleetd3api6follow* .text.*verdict5moves* .text.*model..moves..* .text.*model5moves*)
     *(.text.*fleet*6backup* .text.*fleet*..backup..* .text.*change6import*)
     *(.text.*planner6health* .text.*fleetd3api6health* .text.*protocol7records* .text.*model..reason..*)

@@ -171,10 +171,20 @@ pub enum Command {
     Drain(crate::maintain::Drain),
     /// Let a drained machine take units again
     Undrain(crate::maintain::Undrain),
+    /// Reboot machines one after another, each drained first
+    ///
+    /// Each machine is drained, runs the command of --before, reboots, and is undrained once its
+    /// units are ready. The cluster does the work. It stops at the first failure, which leaves that
+    /// machine drained, and reboots no machine that etcd needs for its quorum.
+    ///
+    /// Global and pinned units are down while their machine is, and are listed first.
+    Reboot(crate::maintain::Reboot),
     /// Even the number of units on the machines, with the fewest moves
     ///
     /// Moves are paced as in a drain, and never bring a template's instances closer together.
     /// It names the units that leave a StateDirectory= behind; Failover=no keeps one in place.
+    // `reb` meant this command before there was `reboot`.
+    #[command(alias = "reb")]
     Rebalance(crate::maintain::Rebalance),
     /// Set or remove a machine's metadata, over that of its fleet.conf
     ///

@@ -137,6 +137,7 @@ fn run(
         Command::ListMachines { fields, list } => list::machines(&client()?, &fields, &list)?,
         Command::Drain(args) => maintain::drain(&client()?, &args)?,
         Command::Undrain(args) => maintain::undrain(&client()?, &args)?,
+        Command::Reboot(args) => maintain::reboot(&client()?, &args)?,
         Command::Rebalance(args) => maintain::rebalance(&client()?, &args)?,
         Command::SetMetadata(args) => maintain::set_metadata(&client()?, &args)?,
         Command::AcceptStore(args) => holds::accept_store(&client()?, &args)?,

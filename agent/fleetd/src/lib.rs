@@ -20,6 +20,7 @@ pub mod member;
 pub mod metrics;
 pub mod node;
 pub mod preview;
+mod reboot;
 pub mod schema;
 pub mod setup;
 pub mod shared;

@@ -17,6 +17,7 @@ pub mod moves;
 mod parting;
 pub mod readiness;
 mod reason;
+pub mod reboot;
 mod record;
 mod resources;
 mod rules;

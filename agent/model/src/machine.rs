@@ -101,14 +101,17 @@ pub mod feature {
     pub const COMPANIONS: &str = "companions";
     /// It runs a job when `fleetctl trigger` asks.
     pub const TRIGGER: &str = "trigger";
+    /// It takes its part in `fleetctl reboot`, as the leader and as the machine that reboots.
+    pub const REBOOT: &str = "reboot";
     /// Those of this release.
-    pub const ALL: [&str; 6] = [
+    pub const ALL: [&str; 7] = [
         READINESS,
         OPEN_RECORDS,
         LARGE_UNITS,
         JOBS,
         COMPANIONS,
         TRIGGER,
+        REBOOT,
     ];
 }
 

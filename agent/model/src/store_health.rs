@@ -11,6 +11,17 @@ pub struct StoreHealth {
     pub members: Vec<StoreMember>,
     /// What could not be found out, and why.
     pub unknown: Vec<String>,
+    /// The members that count for etcd's quorum, whether or not they could be asked.
+    pub voters: Vec<Voter>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Voter {
+    pub name: String,
+    /// For its peers, and for clients.
+    pub urls: Vec<String>,
+    /// It was seen to serve a current read.
+    pub serves: bool,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]

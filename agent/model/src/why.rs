@@ -145,6 +145,8 @@ pub enum ProblemKind {
     /// It is full, or lacks a member.
     Store,
     NoEngine,
+    /// A rolling reboot has stopped.
+    Reboot,
     Unreadable,
     Hold,
     Absent,
@@ -209,6 +211,9 @@ pub enum EventKind {
     RolloutDone,
     RolloutFailed,
     RolledBack,
+    /// A step of a rolling reboot.
+    Reboot,
+    RebootFailed,
     /// Stands for events that came in too great a burst to be kept.
     Skipped,
     #[default]

@@ -9,6 +9,7 @@ pub mod deploy;
 pub mod health;
 pub mod parts;
 pub mod place;
+pub mod quorum;
 pub mod trigger;
 pub mod trust;
 pub mod verdict;

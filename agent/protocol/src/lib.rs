@@ -13,6 +13,7 @@ pub mod member;
 pub mod mirror;
 mod previous;
 pub mod process;
+pub mod reboot;
 pub mod record;
 pub mod records;
 pub mod schema;

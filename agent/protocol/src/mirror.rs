@@ -52,6 +52,7 @@ impl Mirror {
         ];
         let mut ranges = Vec::from(prefixes.map(|prefix| Range::Prefix(prefix.to_owned())));
         ranges.push(Range::Key(Key::Rebalance.to_string()));
+        ranges.push(Range::Key(Key::Reboot.to_string()));
         ranges
     }
 
@@ -171,6 +172,7 @@ impl Mirror {
                 cluster.set_rebalance(rebalance);
                 self.rebalance = revision;
             }
+            Record::Reboot(reboot) => cluster.set_reboot(reboot),
             Record::Open(id, exists) => set_member(&mut self.open, id, exists),
             Record::Commit(batch, exists) => set_member(&mut self.commits, batch, exists),
             Record::Other => {}
@@ -196,6 +198,7 @@ impl Mirror {
             Some(Key::Status(name, id)) => return self.cluster.set_status(&id, &name, None),
             Some(Key::Parting(name)) => return self.cluster.set_parting(&name, None),
             Some(Key::Rebalance) => return self.cluster.set_rebalance(None),
+            Some(Key::Reboot) => return self.cluster.set_reboot(None),
             _ => return,
         };
         let count = self.aside.remove(&owner).unwrap_or(0);

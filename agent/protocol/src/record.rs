@@ -3,6 +3,7 @@
 use crate::schema::{Key, Receipt, decode};
 use crate::store;
 use fleet_model::moves::Rebalance;
+use fleet_model::reboot::Reboot;
 use fleet_model::{
     Assignment, Hold, Machine, MachineId, Overrides, Parting, Plan, Rollout, Status, Unit, UnitName,
 };
@@ -22,6 +23,7 @@ pub enum Record {
     Hold(MachineId, Option<Hold>),
     Rollout(String, Option<Rollout>),
     Rebalance(Option<Rebalance>),
+    Reboot(Option<Box<Reboot>>),
     Open(MachineId, bool),
     Commit(String, bool),
     /// Any other key.
@@ -46,6 +48,7 @@ impl Record {
             Some(Key::Hold(id)) => Self::Hold(id, read(key, value)?),
             Some(Key::Rollout(name)) => Self::Rollout(name, read(key, value)?),
             Some(Key::Rebalance) => Self::Rebalance(read(key, value)?),
+            Some(Key::Reboot) => Self::Reboot(read::<Reboot>(key, value)?.map(Box::new)),
             Some(Key::Open(id)) => Self::Open(id, value.is_some()),
             Some(Key::Commit(batch)) => Self::Commit(batch, value.is_some()),
             _ => Self::Other,

@@ -52,6 +52,10 @@ pub fn apply(records: &mut Records, key: &str, value: Option<&[u8]>) {
 fn decode_into(records: &mut Records, key: Key, value: Option<&[u8]>) -> serde_json::Result<()> {
     match key {
         Key::Leader => decode(value).map(|leader| records.leader = leader),
+        Key::Reboot => {
+            records.reboot = None;
+            decode(value).map(|reboot| records.reboot = reboot)
+        }
         // The key alone shows that the machine is present.
         Key::Machine(id) => set(&mut records.machines, id.clone(), value)
             .inspect_err(|_| drop(records.machines.insert(id, Default::default()))),

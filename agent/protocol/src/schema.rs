@@ -13,6 +13,7 @@
 //! | `rollouts/NAME` | `Rollout` | the API begins it, and the engine carries it on |
 //! | `events/ID` | the `Event`s of one pass, up to that id | the engine |
 //! | `rebalance` | `Rebalance` | the API; the engine deletes it |
+//! | `reboot` | `Reboot` | the API begins it, the engine carries it on, and the machine in hand answers |
 //! | `plans/NAME` | `Plan` | the engine |
 //! | `status/NAME/MACHINE` | `Status` | the machine |
 //! | `partings/NAME` | `Parting`, what outlasts a status | whoever deletes an assignment; the engine deletes it after its unit |
@@ -21,6 +22,7 @@
 //! | `node/MACHINE/units/NAME` | `Assignment` | the engine; the machine deletes it |
 //! | `node/MACHINE/open` | empty; the assignments are half written | the engine |
 //! | `node/MACHINE/hold` | `Hold` | by stage |
+//! | `node/MACHINE/reboot` | a stage; it tells the machine to read that record | the engine |
 //! | `node/MACHINE/receipt` | [`Receipt`] | the machine |
 //! | `node/MACHINE/asks/LEASE`, `.../answers/LEASE` | see `ask`; leased | the API; the machine |
 
@@ -70,6 +72,7 @@ pub enum Key {
     Meta,
     Leader,
     Rebalance,
+    Reboot,
     Unit(UnitName),
     Peer { peer: UnitName, follower: UnitName },
     Commit(String),
@@ -98,6 +101,7 @@ impl Key {
         Some(match parts[..count] {
             ["meta"] => Self::Meta,
             ["rebalance"] => Self::Rebalance,
+            ["reboot"] => Self::Reboot,
             ["leader"] => Self::Leader,
             ["units", name] => Self::Unit(name.parse().ok()?),
             ["peers", peer, follower] => Self::Peer {
@@ -135,6 +139,7 @@ impl fmt::Display for Key {
         match self {
             Self::Meta => write!(f, "meta"),
             Self::Rebalance => write!(f, "rebalance"),
+            Self::Reboot => write!(f, "reboot"),
             Self::Leader => write!(f, "leader"),
             Self::Unit(name) => write!(f, "{UNITS}{name}"),
             Self::Peer { peer, follower } => write!(f, "{PEERS}{peer}/{follower}"),

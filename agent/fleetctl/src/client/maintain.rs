@@ -5,7 +5,7 @@ use fleet_model::moves::{Follow, Forecast, News, Rebalancing, SetMetadata};
 use fleet_model::{MachineId, api};
 
 /// For its answer the agent reads the whole cluster, which gets as long as this many units do.
-const WHOLE_CLUSTER: usize = 300;
+pub(super) const WHOLE_CLUSTER: usize = 300;
 
 impl Client {
     pub fn drained(&self) -> Result<Vec<MachineId>> {

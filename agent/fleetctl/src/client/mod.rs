@@ -5,6 +5,7 @@ mod endpoint;
 mod error;
 mod http;
 mod maintain;
+mod reboot;
 pub mod tls;
 mod transport;
 mod units;

@@ -1,7 +1,10 @@
-//! `drain`, `undrain`, `rebalance` and `set-metadata`.
+//! `drain`, `undrain`, `reboot`, `rebalance` and `set-metadata`.
 
 mod follow;
 mod names;
+mod reboot;
+
+pub use reboot::{Reboot, reboot};
 
 use crate::client::Client;
 use crate::format::{self, Format};

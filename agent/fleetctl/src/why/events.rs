@@ -77,7 +77,7 @@ pub fn time(event: &Event) -> String {
 fn tone(event: &Event) -> Tone {
     use EventKind::*;
     match event.kind {
-        Crashed | Failed | RolloutFailed | MachineHeld => Tone::Bad,
+        Crashed | Failed | RolloutFailed | RebootFailed | MachineHeld => Tone::Bad,
         Pending | MachineLeft | RolledBack | Skipped => Tone::Warning,
         RolloutDone | MachineJoined => Tone::Good,
         _ => Tone::Strong,

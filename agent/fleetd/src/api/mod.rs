@@ -23,6 +23,7 @@ mod paging;
 mod parts;
 mod read;
 mod reasons;
+mod reboot;
 mod reserve;
 mod rollouts;
 mod router;

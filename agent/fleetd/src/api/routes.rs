@@ -5,7 +5,7 @@ use super::router::Needs::{self, Read, Write};
 use super::router::Route;
 use super::{
     about, ask, backup, decode, deploy, events, explain, follow, health, history, machines,
-    maintain, read, reasons, rollouts, trigger, wait, write,
+    maintain, read, reasons, reboot, rollouts, trigger, wait, write,
 };
 
 const fn route(method: &'static str, path: &'static str, needs: Needs, handler: Handler) -> Route {
@@ -81,6 +81,12 @@ pub static ROUTES: &[Route] = &[
     route("POST", "preview-metadata", Read, Blocking(maintain::preview_metadata)),
     route("POST", "set-metadata", Write, Blocking(maintain::set_metadata)),
     route("POST", "moves", Read, Async(|api, call| Box::pin(follow::begin(api, call)))),
+
+    // Rolling reboots. The record has the output of a command, which may hold secrets.
+    route("GET", "reboot", Write, Blocking(reboot::latest)),
+    route("POST", "reboot", Write, Blocking(reboot::begin)),
+    route("POST", "preview-reboot", Write, Blocking(reboot::preview)),
+    route("POST", "cancel-reboot", Write, Blocking(reboot::cancel)),
 
     // Backups. An export may hold secrets that no read shows.
     route("GET", "export", Write, Blocking(|api, call| {

@@ -122,6 +122,7 @@ impl Shell<Message, Action> for MemberShell {
             Action::NoContact => (self.output)(Output::NoContact),
             Action::Session(lease) => (self.output)(Output::Session(lease)),
             Action::Foreign(change) => {
+                crate::reboot::notice(&self.shared, &change.key);
                 ask::notice(&self.shared, &change.key, change.value.as_deref())
             }
             Action::Standing(standing) => self.set_standing(standing),

@@ -7,6 +7,7 @@ mod explain;
 mod machines;
 mod problem;
 mod reasons;
+mod reboot;
 mod records;
 mod store;
 mod units;
@@ -27,6 +28,9 @@ pub fn health(records: &Records, observer: &Observer) -> Health {
     let mut problems = store::problems(records, observer);
     problems.extend(machines::problems(records));
     problems.extend(units::problems(records));
+    problems.extend(reboot::problem(records));
+    let mut notes = store::notes(observer);
+    notes.extend(reboot::note(records));
     problems.sort_by_key(|problem| problem.kind);
 
     let drained = records.overrides.iter().filter(|(_, it)| it.drained);
@@ -48,7 +52,7 @@ pub fn health(records: &Records, observer: &Observer) -> Health {
             .map(|(name, rollout)| format!("{name}: {} of {} updated", rollout.done, rollout.total))
             .collect(),
         problems,
-        notes: store::notes(observer),
+        notes,
     }
 }
 

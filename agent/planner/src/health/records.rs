@@ -19,6 +19,7 @@ pub struct Records {
     pub assignments: BTreeMap<(UnitName, MachineId), Assignment>,
     pub statuses: BTreeMap<(UnitName, MachineId), Status>,
     pub rollouts: BTreeMap<String, Rollout>,
+    pub reboot: Option<fleet_model::reboot::Reboot>,
     /// The pages of the history, by key, which is oldest first.
     pub events: BTreeMap<String, Vec<Event>>,
     /// The keys of large commands that are accepted, and not yet wholly written.

@@ -260,6 +260,9 @@ impl Count {
             self.put(state, name, None, Unready::Missing, None);
         }
         for (id, machine, copy) in state.live_copies(name) {
+            if state.is_down_for_reboot(id, name) {
+                self.put(state, name, Some(id), Unready::Charged, None);
+            }
             let condition = state.condition(id, name);
             self.expect_change(&condition);
             let is_updated = || {

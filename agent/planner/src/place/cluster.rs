@@ -7,6 +7,7 @@ use super::state::State;
 use super::{Clock, Decision, Placement, Settings};
 use fleet_model::deploy::Rollout;
 use fleet_model::moves::Rebalance;
+use fleet_model::reboot::Reboot;
 use fleet_model::{
     Assignment, Hold, Machine, MachineId, Overrides, Parting, Plan, Status, Unit, UnitName,
 };
@@ -83,6 +84,15 @@ impl Cluster {
 
     pub fn set_rebalance(&mut self, rebalance: Option<Rebalance>) {
         self.change(|state| state.set_rebalance(rebalance));
+    }
+
+    pub fn set_reboot(&mut self, reboot: Option<Box<Reboot>>) {
+        self.change(|state| state.set_reboot(reboot));
+    }
+
+    /// The rolling reboot that is under way.
+    pub fn reboot(&self) -> Option<&Reboot> {
+        self.state.reboot()
     }
 
     /// Says whether the unit's record, or one of its assignments, cannot be read. Nothing is then

@@ -6,6 +6,7 @@
 //! | `agenda` | Which event makes which unit or rollout due for another look. |
 //! | `pass` | Decides about what is due, and nothing else. |
 //! | `budget` | Whether a planned change may take another instance down (P9). |
+//! | `reboot` | Takes one machine after another through a rolling reboot. |
 //!
 //! [`place`] assumes that its decisions will be stored; one that is not must be handed to
 //! [`Cluster::revert`].
@@ -16,6 +17,7 @@ mod cluster;
 mod forecast;
 mod pass;
 mod rebalance;
+pub mod reboot;
 mod state;
 mod verdicts;
 

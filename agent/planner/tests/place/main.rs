@@ -12,6 +12,7 @@ mod holds;
 mod jobs;
 mod loss;
 mod rebalance;
+mod reboot;
 mod rebuilt;
 mod reports;
 mod rig;

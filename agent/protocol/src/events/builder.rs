@@ -423,7 +423,7 @@ impl EventBuilder {
         }
     }
 
-    fn add(
+    pub(crate) fn add(
         &mut self,
         kind: Kind,
         unit: Option<&UnitName>,

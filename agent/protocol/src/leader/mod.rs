@@ -1,6 +1,7 @@
 //! One elected agent mirrors the store, calls `place`, and stores its decisions.
 
 mod pack;
+mod reboot;
 mod term;
 
 use crate::link::StoreInfo;

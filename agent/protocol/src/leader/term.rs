@@ -1,7 +1,7 @@
 //! One term as the leader.
 
 use super::pack::{Packet, pack};
-use super::{Action, Candidate, Decided, End};
+use super::{Action, Candidate, Decided, End, reboot};
 use crate::batch;
 use crate::events::{EventBuilder, EventLog};
 use crate::go_back::go_back;
@@ -38,6 +38,7 @@ struct Term<'a> {
     batch_is_stuck: bool,
     /// Why going back last failed, so that it is said once.
     go_back_error: Option<store::Error>,
+    reboot_timer: place::reboot::Timer,
 }
 
 pub(super) async fn lead(
@@ -79,6 +80,7 @@ pub(super) async fn lead(
         check_room_at: Time::ZERO,
         batch_is_stuck: false,
         go_back_error: None,
+        reboot_timer: Default::default(),
     };
     loop {
         let check_at = term.check_room().await?;
@@ -91,7 +93,10 @@ pub(super) async fn lead(
         {
             port.act(Action::Warn(lost));
         }
-        port.act(Action::Busy(term.mirror.cluster.is_rolling()));
+        let cluster = &term.mirror.cluster;
+        port.act(Action::Busy(
+            cluster.is_rolling() || cluster.reboot().is_some(),
+        ));
         term.follow(wake_at).await?;
     }
 }
@@ -202,7 +207,19 @@ impl Term<'_> {
             stored.iter().for_each(|decision| self.announce(decision));
         }
         self.go_back(&placement).await?;
-        Ok(wake_at)
+        let look_at = self.carry_reboot_on().await?;
+        Ok(wake_at.into_iter().chain(look_at).min())
+    }
+
+    /// Says when to look at the reboot again, if one is under way.
+    async fn carry_reboot_on(&mut self) -> store::Result<Option<Time>> {
+        if self.mirror.cluster.reboot().is_none() {
+            return Ok(None);
+        }
+        let (port, timer) = (&self.candidate.port, &mut self.reboot_timer);
+        let step = reboot::step(port, &self.same_term, &self.mirror, timer, &mut self.events);
+        self.awaited = self.awaited.max(step.await?.unwrap_or(0));
+        Ok(Some(port.time() + reboot::PAUSE))
     }
 
     /// After a conflict, returns the first decision that is not wholly stored.

@@ -8,7 +8,7 @@ use super::fault::{FULL, Fault, Kind};
 use super::link::{Link, Patience, no_answer};
 use super::version::Version;
 use etcd_client::{Client, Compare, CompareOp, Member, ResponseHeader, StatusResponse, Txn, TxnOp};
-use fleet_model::store_health::{StoreHealth, StoreMember};
+use fleet_model::store_health::{StoreHealth, StoreMember, Voter};
 use futures_util::future::join;
 use futures_util::stream::{FuturesUnordered, StreamExt};
 use std::sync::Arc;
@@ -190,6 +190,11 @@ fn conclude(probes: &[Probe], configured: &[String]) -> StoreHealth {
             "" => format!("{:x}", member.id()),
             name => name.to_owned(),
         };
+        health.voters.extend((!member.is_learner()).then(|| Voter {
+            name: name.clone(),
+            urls: [member.peer_urls(), member.client_urls()].concat(),
+            serves: (own.clone()).any(|probe| describe(&name, member, probe).trouble.is_none()),
+        }));
         match own.min_by_key(|probe| (probe.trouble.is_some(), probe.id.is_none())) {
             Some(best) => health.members.push(describe(&name, member, best)),
             None if member.client_urls().is_empty() => health.members.push(StoreMember {

@@ -15,6 +15,7 @@ mod machine;
 mod machines;
 mod moves;
 mod ranking;
+mod reboot;
 mod relations;
 mod reports;
 mod rollouts;
@@ -54,6 +55,7 @@ pub struct State {
     going_back: going_back::Clocks,
     last_runs: last_runs::LastRuns,
     aside: aside::Aside,
+    reboot: Option<Box<fleet_model::reboot::Reboot>>,
     /// The one that was used last comes last.
     rankings: Vec<ranking::Ranking>,
     events: Vec<Event>,
@@ -125,6 +127,7 @@ impl State {
             going_back: Default::default(),
             last_runs: Default::default(),
             aside: Default::default(),
+            reboot: None,
             rankings: Vec::new(),
             events: Vec::new(),
         }
