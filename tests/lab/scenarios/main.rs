@@ -15,6 +15,7 @@ mod migration;
 mod nemesis;
 mod package;
 mod readiness;
+mod reboot;
 mod records;
 mod upgrade;
 mod validation;
