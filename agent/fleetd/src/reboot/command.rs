@@ -1,6 +1,6 @@
 //! Runs the command of `--before` in a unit of its own, which outlives the agent.
 
-use super::{Said, says, succeed};
+use super::{DONE, Said, says, succeed};
 use fleet_model::reboot::{Answer, Reboot};
 use std::fs::{self, DirBuilder};
 use std::io::ErrorKind;
@@ -61,7 +61,7 @@ fn outcome(folder: &str, unit: &str, output: &mut String) -> Option<Said> {
     );
     let read = |name| fs::read(format!("{folder}/{name}")).unwrap_or_default();
     let what = match String::from_utf8_lossy(&read("status")).strip_suffix('\n') {
-        Some("0") => return Some((Answer::Done, String::new())),
+        Some("0") => return Some(DONE),
         Some(status) => format!("failed with status {status}"),
         None if has_ended => "left no exit status, and is not run again".into(),
         None => return None,

@@ -23,10 +23,12 @@ const QUORUM_PAUSE: Duration = Duration::from_secs(1);
 
 /// Counts the calls. The thread of an earlier one ends.
 static CALLS: AtomicU64 = AtomicU64::new(0);
-static ONE_AT_A_TIME: Mutex<()> = Mutex::new(());
+/// The id of the reboot for which systemd has been told. It also makes the threads take turns.
+static TOLD: Mutex<Option<u64>> = Mutex::new(None);
 
 /// An answer, with its detail.
 type Said = (Answer, String);
+const DONE: Said = (Answer::Done, String::new());
 
 /// Sees to this machine's duty, if the key calls it to one.
 pub fn notice(shared: &Arc<Shared>, key: &str) {
@@ -59,7 +61,7 @@ pub fn notice(shared: &Arc<Shared>, key: &str) {
 
 /// Does what the record asks for now, and says how soon to look again.
 fn attend(shared: &Shared) -> store::Result<Option<Duration>> {
-    let _alone = lock(&ONE_AT_A_TIME);
+    let mut told = lock(&TOLD);
     let boot_id = {
         let local = shared.local();
         // Until then the store may be a restored one, or lack the statuses of this boot.
@@ -77,11 +79,16 @@ fn attend(shared: &Shared) -> store::Result<Option<Duration>> {
         None => return Ok(None),
         Some(Duty::JudgeQuorum) => (Some(quorum::judge(shared)), QUORUM_PAUSE),
         Some(Duty::Run(text)) => (command::run(&old, text, &mut new.output), PAUSE),
+        Some(Duty::Reboot) if *told == Some(old.id) => (Some(DONE), PAUSE),
         Some(Duty::Reboot) => match quorum::judge(shared) {
-            (Answer::Done, _) => (Some(reboot()), PAUSE),
+            (Answer::Done, _) => {
+                let said = reboot();
+                *told = (said == DONE).then_some(old.id);
+                (Some(said), PAUSE)
+            }
             needed => (Some(needed), PAUSE),
         },
-        Some(Duty::Report) => (Some((Answer::Done, String::new())), PAUSE),
+        Some(Duty::Report) => (Some(DONE), PAUSE),
     };
     if let Some((answer, detail)) = said {
         (new.answer, new.detail) = (Some(answer), detail);
@@ -98,7 +105,7 @@ fn reboot() -> Said {
         Err(why) if says("systemctl", &["is-system-running"]) != "stopping" => {
             (Answer::Failed, format!("it refused to reboot: {why}"))
         }
-        _ => (Answer::Done, String::new()),
+        _ => DONE,
     }
 }
 

@@ -1,6 +1,6 @@
 //! Finds out where etcd's members are, and what this machine has of them.
 
-use super::Said;
+use super::{DONE, Said};
 use crate::shared::Shared;
 use fleet_model::reboot::Answer;
 use fleet_model::store_health::Voter;
@@ -12,7 +12,7 @@ use std::net::{IpAddr, ToSocketAddrs};
 pub(super) fn judge(shared: &Shared) -> Said {
     match members(shared).map(|members| check(&members, &site(shared))) {
         Some(Err(why)) => (Answer::Needed, why),
-        _ => (Answer::Done, String::new()),
+        _ => DONE,
     }
 }
 

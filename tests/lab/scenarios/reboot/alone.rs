@@ -14,6 +14,7 @@ fn a_machine_on_its_own_reboots_once_its_job_and_its_command_have_ended(lab: &La
     let socket =
         "[Socket]\nListenStream=49153\nService=fleet.service\n[Install]\nWantedBy=sockets.target\n";
     a.put("/etc/systemd/system/fleet-tcp.socket", socket)
+        .put("/etc/fleet/fleet.conf", "api_allow_unauthenticated=true\n")
         .run("systemctl stop fleet.service; systemctl enable --now fleet-tcp.socket");
     let job = "[Service]\nType=oneshot\n\
                ExecStart=/bin/sh -c 'until test -e /root/go; do sleep 0.1; done; echo job >>/root/diary'\n";
@@ -82,7 +83,7 @@ fn a_reboot_stops_at_a_command_that_fails_and_at_a_unit_that_does(lab: &Lab) {
     a.run("fleetctl health");
     assert_eq!((reboots(&a), drained(&a)), (0, "a".into()));
 
-    let _client = a.spawn("touch /root/broken; fleetctl reboot a");
+    a.try_run("touch /root/broken; fleetctl reboot a");
     goes_down(&a).boot();
     a.fails("fleetctl reboot --follow")
         .says("frail.service is not ready after the reboot");

@@ -108,7 +108,7 @@ fn a_soft_reboot_counts_as_the_reboot(lab: &Lab) {
     a.put_executable("/usr/local/bin/systemctl", soft)
         .put("web.service", IDLE)
         .run("fleetctl start web");
-    let _client = a.spawn("fleetctl reboot a");
+    a.try_run("fleetctl reboot a");
 
     let count = || a.out("systemctl show --value -p SoftRebootsCount");
     wait_eq("the soft reboots", "1", count);
