@@ -18,6 +18,7 @@ pub mod once;
 mod parting;
 pub mod readiness;
 mod reason;
+pub mod reboot;
 mod record;
 mod resources;
 mod rules;

@@ -104,8 +104,10 @@ pub mod feature {
     /// It knows ports, checks, forwarding, `StartAfter=` and `RunOnce=`. As the leader, it pauses
     /// a rollout at its canaries, and paces a restart.
     pub const SERVING: &str = "serving";
+    /// It takes its part in `fleetctl reboot`, as the leader and as the machine that reboots.
+    pub const REBOOT: &str = "reboot";
     /// Those of this release.
-    pub const ALL: [&str; 7] = [
+    pub const ALL: [&str; 8] = [
         READINESS,
         OPEN_RECORDS,
         LARGE_UNITS,
@@ -113,6 +115,7 @@ pub mod feature {
         COMPANIONS,
         TRIGGER,
         SERVING,
+        REBOOT,
     ];
 }
 

@@ -16,10 +16,12 @@ mod machines;
 mod moves;
 mod prerequisites;
 mod ranking;
+mod reboot;
 mod relations;
 mod reports;
 mod rollouts;
 mod room;
+mod runs;
 mod units;
 
 pub use choose::Fit;
@@ -55,6 +57,7 @@ pub struct State {
     going_back: going_back::Clocks,
     last_runs: last_runs::LastRuns,
     aside: aside::Aside,
+    reboot: Option<Box<fleet_model::reboot::Reboot>>,
     /// The one that was used last comes last.
     rankings: Vec<ranking::Ranking>,
     events: Vec<Event>,
@@ -126,6 +129,7 @@ impl State {
             going_back: Default::default(),
             last_runs: Default::default(),
             aside: Default::default(),
+            reboot: None,
             rankings: Vec::new(),
             events: Vec::new(),
         }
