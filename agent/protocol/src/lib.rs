@@ -17,5 +17,6 @@ pub mod reboot;
 pub mod record;
 pub mod records;
 pub mod schema;
+pub mod seat;
 pub mod store;
 pub mod view;

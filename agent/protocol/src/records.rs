@@ -2,6 +2,7 @@
 
 use crate::mirror::Mirror;
 use crate::schema::{EVENTS, Key, Meta, Receipt};
+use crate::seat;
 use crate::store::Range;
 use fleet_model::moves::Rebalance;
 use fleet_model::{MachineId, Parting, UnitName};
@@ -14,7 +15,7 @@ use std::collections::BTreeMap;
 pub fn ranges() -> Vec<Range> {
     let mut ranges = Mirror::ranges();
     ranges.push(Range::Prefix(EVENTS.into()));
-    ranges.extend([Key::Meta, Key::Leader].map(|key| Range::Key(key.to_string())));
+    ranges.extend([Range::Key(Key::Meta.to_string()), seat::range()]);
     ranges
 }
 
@@ -57,7 +58,7 @@ pub fn apply(records: &mut Records, key: &str, value: Option<&[u8]>) {
 
 fn decode_into(records: &mut Records, key: Key, value: Option<&[u8]>) -> serde_json::Result<()> {
     match key {
-        Key::Leader => decode(value).map(|leader| records.leader = leader),
+        Key::Leader => decode(seat::holder(value)).map(|leader| records.leader = leader),
         Key::Reboot => {
             records.reboot = None;
             decode(value).map(|reboot| records.reboot = reboot)

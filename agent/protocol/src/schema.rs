@@ -3,7 +3,7 @@
 //! | Key | Record | Writer |
 //! |---|---|---|
 //! | `meta` | [`Meta`] | the first agent |
-//! | `leader` | the leader's `MachineId`, leased | the engine |
+//! | `leader`, `leader/serving` | the leader's `MachineId`, leased; see [`seat`](crate::seat) | the engine |
 //! | `units/NAME` | `Unit` | the API |
 //! | `peers/PEER/FOLLOWER` | empty; an index of `MachineOf=` | the API |
 //! | `staged/BATCH/PART`, `commits/BATCH` | a batch too large for one transaction | the API |
@@ -108,7 +108,7 @@ impl Key {
             ["meta"] => Self::Meta,
             ["rebalance"] => Self::Rebalance,
             ["reboot"] => Self::Reboot,
-            ["leader"] => Self::Leader,
+            ["leader"] | ["leader", "serving"] => Self::Leader,
             ["units", name] => Self::Unit(name.parse().ok()?),
             ["peers", peer, follower] => Self::Peer {
                 peer: peer.parse().ok()?,

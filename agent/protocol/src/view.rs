@@ -35,6 +35,10 @@ impl View {
         self.entries.contains_key(&key.to_string())
     }
 
+    pub fn raw(&self, key: &str) -> Option<&[u8]> {
+        self.entries.get(key).map(|(value, _)| &**value)
+    }
+
     pub fn get<T: DeserializeOwned>(&self, key: &Key) -> store::Result<Option<T>> {
         let key = key.to_string();
         let entry = self.entries.get(&key);

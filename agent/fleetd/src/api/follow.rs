@@ -13,6 +13,7 @@ use crate::store::{self, Revision};
 use fleet_model::moves::{Follow, Origin};
 use fleet_model::{Assignment, Machine, MachineId, Overrides, Unit};
 use fleet_planner::verdict::{Moves, Obstacles, Timer};
+use fleet_protocol::seat;
 use std::collections::BTreeSet;
 use std::sync::Arc;
 use tokio::time::Instant;
@@ -61,7 +62,7 @@ impl Follower {
             under(PARTINGS),
             under(MACHINES),
             at(Key::Rebalance),
-            at(Key::Leader),
+            seat::range(),
         ];
         for id in &follow.machines {
             ranges.extend([Key::Overrides, Key::Hold].map(|key| at(key(id.clone()))));
@@ -85,7 +86,7 @@ impl Follower {
     /// Fails only if it cannot tell whether a machine that it follows is drained, or what it has.
     fn set(&mut self, key: &str, value: Option<&[u8]>) -> store::Result<()> {
         match Key::parse(key) {
-            Some(Key::Leader) => self.has_leader = value.is_some(),
+            Some(Key::Leader) => self.has_leader = seat::holder(value).is_some(),
             Some(Key::Rebalance) => self.moves.set_rebalancing(value.is_some()),
             Some(Key::Machine(id)) => {
                 let machine = value.and_then(|value| schema::decode::<Machine>(key, value).ok());

@@ -10,6 +10,7 @@ use crate::store::Store;
 use fleet_model::api::{Explained, MachineHold, Reasons, UnitReason};
 use fleet_model::{Hold, MachineId, Plan, Reason, Status, Unit, UnitName};
 use fleet_planner::health::{awaits_engine, wants_copy};
+use fleet_protocol::seat;
 
 pub fn list(api: &Api, _: Call) -> Result<Response> {
     let mut set_aside = SetAside::default();
@@ -40,10 +41,10 @@ fn local(api: &Api) -> Reasons {
 }
 
 fn stored(store: &dyn Store, set_aside: &mut SetAside) -> Result<Reasons> {
-    let lists = [under(PLANS), under(STATUS), at(Key::Leader)];
+    let lists = [under(PLANS), under(STATUS), seat::range()];
     let keys = [MACHINES, NODES].map(keys_under);
     let mut view = View::read(store, lists.into_iter().chain(keys))?;
-    if !view.has(&Key::Leader) {
+    if !seat::is_taken(&view) {
         view.add(store, [under(UNITS)])?;
     }
     let units = units(&view, set_aside);

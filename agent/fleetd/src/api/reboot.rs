@@ -11,12 +11,13 @@ use fleet_model::reboot::{Latest, Reboot, Request};
 use fleet_planner::place::Cluster;
 use fleet_planner::place::reboot::{self as plan, Admitted};
 use fleet_protocol::reboot;
+use fleet_protocol::seat;
 
 /// Each conflict is another writer's progress, so a few tries are enough.
 const TRIES: usize = 10;
 
 pub fn latest(api: &Api, _: Call) -> Result<Response> {
-    let view = View::read(&*api.shared.store, [at(Key::Reboot), at(Key::Leader)])?;
+    let view = View::read(&*api.shared.store, [at(Key::Reboot), seat::range()])?;
     Ok(answer(&view, view.get(&Key::Reboot)?))
 }
 
@@ -56,7 +57,7 @@ pub fn begin(api: &Api, call: Call) -> Result<Response> {
 pub fn cancel(api: &Api, call: Call) -> Result<Response> {
     let store = &*api.shared.store;
     for _ in 0..TRIES {
-        let view = View::read(store, [at(Key::Reboot), at(Key::Leader)])?;
+        let view = View::read(store, [at(Key::Reboot), seat::range()])?;
         let (txn, cancelled) = reboot::cancel(&view);
         if txn.ops.is_empty() {
             return Ok(answer(&view, None));
@@ -71,7 +72,7 @@ pub fn cancel(api: &Api, call: Call) -> Result<Response> {
 
 fn admit(api: &Api, request: &Request) -> Result<(Cluster, View, Admitted)> {
     let shared = &*api.shared;
-    let ranges = [at(Key::Reboot), at(Key::Leader), keys_under(OVERRIDES)];
+    let ranges = [at(Key::Reboot), seat::range(), keys_under(OVERRIDES)];
     let view = View::read(&*shared.store, ranges)?;
     let (cluster, members) = (crate::preview::cluster(shared)?, quorum::members(shared));
     let now_ms = u64::try_from(inbox::wall_clock().as_millis()).unwrap_or(0);
@@ -81,7 +82,7 @@ fn admit(api: &Api, request: &Request) -> Result<(Cluster, View, Admitted)> {
 }
 
 fn answer(view: &View, reboot: Option<Reboot>) -> Response {
-    let engine = view.has(&Key::Leader);
+    let engine = seat::is_taken(view);
     reply::json(&Latest { reboot, engine })
 }
 

@@ -6,6 +6,7 @@ use super::view::at;
 use crate::http::reply::{self, Failure, Response, Result};
 use crate::schema::{self, Key};
 use fleet_model::deploy::RolloutState;
+use fleet_protocol::seat;
 use hyper::StatusCode;
 use std::sync::Arc;
 use std::time::Duration;
@@ -44,13 +45,15 @@ pub async fn get(api: Arc<Api>, Call { name, query, .. }: Call) -> Result<Respon
 async fn read(api: &Arc<Api>, name: String) -> Result<RolloutState> {
     api.work(move |api| {
         let key = Key::Rollout(name.clone());
-        let mut entries = (api.shared.store.read(&[at(Key::Leader), at(key.clone())])?).entries;
+        let mut entries = (api.shared.store.read(&[seat::range(), at(key.clone())])?).entries;
         let entry = entries.pop_if(|entry| entry.key == key.to_string());
         let entry =
             entry.ok_or_else(|| Failure::not_found(format!("{name:?} has had no rollout")))?;
         Ok(RolloutState {
             revision: entry.revision,
-            engine: !entries.is_empty(),
+            engine: entries
+                .iter()
+                .any(|it| seat::holder(Some(&it.value)).is_some()),
             rollout: schema::decode(&entry.key, &entry.value)?,
         })
     })

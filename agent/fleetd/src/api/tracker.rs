@@ -10,6 +10,7 @@ use fleet_model::{
 };
 use fleet_planner::Time;
 use fleet_planner::verdict::{Cluster, Facts, Timer, Wanted, verdict};
+use fleet_protocol::seat;
 use serde::de::DeserializeOwned;
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
@@ -86,7 +87,7 @@ impl Tracker {
             ]
         };
         let units = self.units.keys().flat_map(ranges);
-        units.chain([at(Key::Leader)]).collect()
+        units.chain([seat::range()]).collect()
     }
 
     pub fn load_units(&mut self, listing: Listing) {
@@ -165,7 +166,7 @@ impl Tracker {
 
     fn set(&mut self, key: &Key, value: Option<&[u8]>) {
         match key {
-            Key::Leader => self.has_leader = value.is_some(),
+            Key::Leader => self.has_leader = seat::holder(value).is_some(),
             Key::Unit(name) | Key::Plan(name) => self.set_of_unit(name, None, key, value),
             Key::Status(name, id) | Key::Assignment(id, name) => {
                 self.set_of_unit(name, Some(id), key, value);

@@ -159,6 +159,11 @@ impl Cluster {
         })
     }
 
+    /// Whether some unit has keys that a leader without the feature `serving` would get wrong.
+    pub fn needs_serving(&self) -> bool {
+        self.state.needs_serving()
+    }
+
     pub fn is_rolling(&self) -> bool {
         self.state.is_rolling()
     }

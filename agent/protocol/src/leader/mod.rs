@@ -7,8 +7,8 @@ mod term;
 use crate::link::StoreInfo;
 use crate::process::{Port, Process};
 use crate::schema::{Key, encode};
+use crate::seat;
 use crate::store::{self, Change, Guard, Lease, Notice, Op, Outcome, Txn};
-use crate::view::at;
 use fleet_model::{Cause, MachineId, Reason, UnitName};
 use fleet_planner::place::Settings;
 use fleet_planner::{Backoff, Time};
@@ -130,10 +130,11 @@ impl Candidate {
 
     /// Leads if nobody does, and otherwise waits for the leader to go.
     async fn campaign(&mut self, lease: Lease) -> Result<(), End> {
-        let key = Key::Leader.to_string();
-        self.watch(&key).await?;
-        let listing = self.port.read(vec![at(Key::Leader)]).await?;
-        let leader = listing.entries.first();
+        self.watch(seat::OPEN).await?;
+        let listing = self.port.read(vec![seat::range()]).await?;
+        let key = seat::contested(&listing.entries);
+        let entry = |key| listing.entries.iter().find(|it| it.key == key);
+        let leader = entry(key);
         // A record with no lease is no agent's, and would never lapse.
         if leader
             .and_then(|it| it.lease)
@@ -141,14 +142,21 @@ impl Candidate {
         {
             // Each term writes the key anew, so that a late write of the last one fails.
             let present = Guard::Leased(Key::Machine(self.id.clone()).to_string(), lease);
-            let vacant = Guard::WrittenAt(key.clone(), leader.map_or(0, |it| it.revision));
-            let txn = Txn {
-                guards: vec![vacant, present],
-                ops: vec![Op::PutLeased(key, encode(&self.id), lease)],
+            let as_read = |key: &'static str| {
+                Guard::WrittenAt(key.into(), entry(key).map_or(0, |it| it.revision))
             };
+            let mut txn = Txn {
+                guards: vec![as_read(key), present],
+                ops: vec![Op::PutLeased(key.into(), encode(&self.id), lease)],
+            };
+            if key == seat::RESERVED {
+                txn.guards.push(as_read(seat::OPEN));
+            } else if entry(seat::RESERVED).is_some() {
+                txn.ops = seat::move_to(key, &self.id, lease);
+            }
             if let Outcome::Committed(elected_at) = self.port.commit(txn).await? {
                 self.port.act(Action::Leading(true));
-                let end = term::lead(self, lease, elected_at).await;
+                let end = term::lead(self, key, lease, elected_at).await;
                 self.port.act(Action::Leading(false));
                 self.port.act(Action::Busy(false));
                 return end;

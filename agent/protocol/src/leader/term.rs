@@ -7,7 +7,8 @@ use crate::events::{EventBuilder, EventLog};
 use crate::go_back::go_back;
 use crate::mirror::Mirror;
 use crate::schema::{Key, STAGED};
-use crate::store::{self, Change, Guard, Lease, Outcome, Revision};
+use crate::seat;
+use crate::store::{self, Change, Guard, Lease, Outcome, Range, Revision, Txn};
 use crate::view::at;
 use fleet_model::Plan;
 use fleet_planner::place::{Clock, Decision, Placement};
@@ -43,17 +44,16 @@ struct Term<'a> {
 
 pub(super) async fn lead(
     candidate: &mut Candidate,
+    key: &'static str,
     lease: Lease,
     elected_at: Revision,
 ) -> Result<(), End> {
     candidate.watch("").await?;
     let port = &candidate.port;
     let mut ranges = Mirror::ranges();
-    ranges.push(at(Key::Leader));
+    ranges.push(Range::Key(key.into()));
     let mut listing = port.read(ranges).await?;
-    let leader = listing
-        .entries
-        .pop_if(|entry| Key::parse(&entry.key) == Some(Key::Leader));
+    let leader = listing.entries.pop_if(|entry| entry.key == key);
     if leader.map(|it| (it.lease, it.revision)) != Some((Some(lease), elected_at)) {
         return Ok(());
     }
@@ -73,8 +73,8 @@ pub(super) async fn lead(
         mirror,
         events,
         log,
-        leading: Guard::Leased(Key::Leader.to_string(), lease),
-        same_term: Guard::WrittenAt(Key::Leader.to_string(), elected_at),
+        leading: Guard::Leased(key.into(), lease),
+        same_term: Guard::WrittenAt(key.into(), elected_at),
         read_at: listing.revision,
         awaited: 0,
         check_room_at: Time::ZERO,
@@ -83,6 +83,14 @@ pub(super) async fn lead(
         reboot_timer: Default::default(),
     };
     loop {
+        if let Some(key) = term.better_seat(key) {
+            let txn = Txn {
+                guards: vec![term.leading, term.same_term],
+                ops: seat::move_to(key, &term.candidate.id, lease),
+            };
+            term.candidate.port.commit(txn).await?;
+            return Ok(());
+        }
         let check_at = term.check_room().await?;
         let wake_at = term.pass().await?.into_iter().chain(check_at).min();
         let port = &term.candidate.port;
@@ -102,6 +110,21 @@ pub(super) async fn lead(
 }
 
 impl Term<'_> {
+    /// The key that the leader must move to, before it decides anything more.
+    fn better_seat(&self, own: &str) -> Option<&'static str> {
+        let Mirror {
+            cluster,
+            unreadable,
+            ..
+        } = &self.mirror;
+        let may_be_needed = || cluster.is_rolling() || !unreadable.is_empty();
+        let key = match cluster.needs_serving() || (own == seat::RESERVED && may_be_needed()) {
+            true if !self.candidate.settings.alone => seat::RESERVED,
+            _ => seat::OPEN,
+        };
+        (key != own).then_some(key)
+    }
+
     /// Waits for changes or for `wake_at`, and then for the change that is awaited.
     async fn follow(&mut self, wake_at: Option<Time>) -> Result<(), End> {
         let give_up = self.candidate.port.time() + ECHO_PATIENCE;
@@ -129,7 +152,7 @@ impl Term<'_> {
     }
 
     fn apply(&mut self, change: &Change) -> Result<(), End> {
-        if change.key == "leader" {
+        if change.key.starts_with(seat::OPEN) {
             return Err(End::Changed);
         }
         // No agent deletes these, so the store is being emptied.

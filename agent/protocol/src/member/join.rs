@@ -4,6 +4,7 @@ use super::session::Known;
 use super::{Action, Broken, Member, Session};
 use crate::lease::LeaseChange;
 use crate::schema::{self, FORMAT, Key, Meta, Receipt, decode, encode};
+use crate::seat;
 use crate::store::{self, Change, Entry, Guard, Lease, Op, Outcome, Range, Txn};
 use crate::view::at;
 use fleet_model::{Machine, UnitName};
@@ -255,6 +256,19 @@ impl Member {
         format!("{}-{:x}-{time:x}", self.machine.boot_id, lease.0)
     }
 
+    async fn resign(&self, lease: Lease) -> store::Result<()> {
+        for key in [seat::OPEN, seat::RESERVED] {
+            let txn = Txn {
+                guards: vec![Guard::Leased(key.into(), lease)],
+                ops: vec![Op::Delete(key.into())],
+            };
+            if self.port.commit(txn).await? != Outcome::Conflict {
+                break;
+            }
+        }
+        Ok(())
+    }
+
     /// The agent is ending. Its presence stays, so that a restart moves nothing, unless the
     /// machine is shutting down and has handed over all that can move.
     pub(super) async fn depart(mut self) {
@@ -267,12 +281,7 @@ impl Member {
             let done = if published && self.machine.leaving && handed_over {
                 self.port.revoke(session.lease).await
             } else {
-                let leader = Key::Leader.to_string();
-                let resign = Txn {
-                    guards: vec![Guard::Leased(leader.clone(), session.lease)],
-                    ops: vec![Op::Delete(leader)],
-                };
-                self.port.commit(resign).await.map(drop)
+                self.resign(session.lease).await
             };
             if let Err(error) = done {
                 self.port

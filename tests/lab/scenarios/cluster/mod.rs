@@ -55,7 +55,7 @@ pub fn engine(cluster: &Cluster) -> &Host {
     fleet_lab::wait_until("a machine runs the engine", || {
         let keys = cluster.etcd.keys();
         let key = keys.iter().find(|key| key.ends_with("/leader"));
-        let record = key.map(|key| cluster.etcd.ctl(&["get", key]).stdout);
+        let record = key.map(|key| cluster.etcd.ctl(&["get", "--prefix", key]).stdout);
         let record = record.unwrap_or_default();
         let mut hosts = cluster.hosts.iter();
         leader = hosts.find(|host| record.contains(host.machine_id()));

@@ -1,7 +1,7 @@
 //! Keys that are wrong, and keys that the previous release took for unknown ones.
 
 use super::{front, machine, prepare, server, wait_listed};
-use fleet_lab::{Lab, previous_package, scenarios};
+use fleet_lab::{Lab, holds_for, previous_package, scenarios, secs, wait_until};
 
 scenarios![
     a_mistake_is_refused_at_its_line_or_pending_with_its_reason,
@@ -74,7 +74,19 @@ fn the_previous_release_neither_restarts_for_the_keys_nor_gets_them(lab: &Lab) {
     a.fails("fleetctl start web@2");
     b.boot();
     a.wait_for("fleetctl explain web@2 | grep 'running an older release'");
+
+    // Nor does it lead, even if nobody else does.
+    a.run("systemctl stop fleet.socket fleet.service");
+    holds_for(secs(2), "the older machine does not lead", || {
+        !b.out("journalctl -b -u fleet").contains("now leads")
+    });
+    a.run("systemctl start fleet.socket fleet.service");
     b.install_fleet().succeeded();
     wait_listed(a, "web@", "web@1 web@2");
     assert_eq!(a.invocation_id("old.service"), run);
+
+    a.run("fleetctl destroy web@1 web@2");
+    wait_until("any release may lead again", || {
+        !etcd.keys().iter().any(|it| it.ends_with("/leader/serving"))
+    });
 }

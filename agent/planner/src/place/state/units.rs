@@ -2,7 +2,7 @@
 
 use super::relations::Relations;
 use super::{Event, State};
-use fleet_model::{Glob, Peer, Rules, State as Desired, Unit, UnitName, limits};
+use fleet_model::{Glob, Peer, Rules, RulesVersion, State as Desired, Unit, UnitName, limits};
 use foldhash::HashMap;
 use std::collections::BTreeSet;
 use std::ops::Bound;
@@ -14,6 +14,8 @@ pub(super) struct Units {
     /// The same names in order, to find a template's instances and a glob's matches.
     names: BTreeSet<UnitName>,
     globals: BTreeSet<UnitName>,
+    /// How many units have keys that need the feature `serving`.
+    serving: usize,
     /// The units that have `Replaces=`.
     replacers: BTreeSet<UnitName>,
     /// For each name, the units that have it in `MachineOf=`.
@@ -69,6 +71,11 @@ fn shared<T: PartialEq>(value: T, usual: &Arc<T>) -> Arc<T> {
 impl State {
     pub fn set_unit(&mut self, name: &UnitName, unit: Option<Unit>) {
         let old = self.units.remove(name);
+        let serves = |unit: Option<&Unit>| {
+            usize::from(unit.is_some_and(|it| it.extras.rules >= RulesVersion::SERVING))
+        };
+        self.units.serving += serves(unit.as_ref());
+        self.units.serving -= serves(old.as_ref().map(|old| &old.unit));
         self.index_rollout(name, old.as_ref().map(|old| &old.unit), unit.as_ref());
         match unit {
             Some(unit) => {
@@ -109,6 +116,10 @@ impl State {
     pub fn wanted(&self, name: &UnitName) -> Option<&Spec> {
         self.unit(name)
             .filter(|spec| spec.unit.desired != Desired::Inactive)
+    }
+
+    pub fn needs_serving(&self) -> bool {
+        self.units.serving > 0
     }
 
     pub fn names(&self) -> impl Iterator<Item = &UnitName> {
