@@ -27,6 +27,9 @@ pub struct Trigger {
     /// Return once systemd has queued the start
     #[arg(long)]
     no_block: bool,
+    /// Run a job with RunOnce= even if a later version has failed, and gone back to this one
+    #[arg(long)]
+    force: bool,
 }
 
 pub fn trigger(client: &Client, args: &Trigger) -> ExitCode {
@@ -73,6 +76,7 @@ fn start(client: &Client, args: &Trigger) -> Result<Triggered> {
     let machine = machine.map(|typed| machines::present(client, typed));
     let request = Request {
         unit: unit.clone(),
+        force: args.force,
         machine: machine.transpose()?,
     };
     let started = client.trigger(&request).map_err(|error| match error {

@@ -36,6 +36,10 @@ pub struct DeployMetadata {
     /// starts it must not run the job.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub triggered: bool,
+    /// The start that a rollback asked of a job with `RunOnce=`. It runs nothing, and the version
+    /// counts as done. The machine gets this too.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub waived_start: Option<Serial>,
     /// Only in an assignment: see [`Assignment::is_companion`](crate::Assignment::is_companion).
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub companion: bool,
@@ -126,8 +130,8 @@ pub struct Rollout {
     /// The first few whose change has cut a running job short.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub cut: Vec<Copy>,
-    /// The templates and global units that pause, and after how many instances. `promote` takes
-    /// one out.
+    /// The templates and global units that pause, and after how many instances, or 0 once it has
+    /// paused. `promote` takes one out.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub canaries: BTreeMap<UnitName, u32>,
     /// Those of them that have paused, once nothing else is left to do.

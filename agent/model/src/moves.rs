@@ -52,6 +52,9 @@ pub struct Update {
     /// The new version does not suit `machine`, and has yet to find another.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub displaced: bool,
+    /// It is a job with `RunOnce=`, and the version before this one was done.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub was_done: bool,
     #[serde(flatten)]
     pub unknown: crate::UnknownFields,
 }
@@ -62,6 +65,7 @@ impl Update {
             machine,
             with_lead: false,
             displaced: false,
+            was_done: false,
             unknown: Default::default(),
         }
     }

@@ -52,6 +52,12 @@ impl Runs {
         self.attempts.iter().find(|it| it.version == version)
     }
 
+    /// Whether this version is done, and is back only because a later one went wrong.
+    pub fn has_gone_back_to(&self, version: Hash) -> bool {
+        let is_done = |it: &Attempt| it.outcome == Outcome::Done;
+        self.of(version).is_some_and(is_done) && !self.attempts.last().is_some_and(is_done)
+    }
+
     /// What is stored of this very attempt.
     pub fn outcome_of(&self, attempt: &Attempt) -> Option<&Outcome> {
         let stored = self.of(attempt.version);
@@ -65,7 +71,11 @@ impl Runs {
         let is_news = match old {
             Some(old) if old.outcome == Outcome::Done => false,
             Some(old) if old.token == attempt.token => old.outcome != attempt.outcome,
-            Some(_) => is_asked && attempt.outcome == Outcome::Claimed,
+            Some(old) => match attempt.outcome {
+                Outcome::Claimed => is_asked,
+                Outcome::Done => is_asked && old.outcome != Outcome::Claimed,
+                _ => false,
+            },
             None => is_asked && attempt.outcome != Outcome::NotRun,
         };
         is_news.then(|| {

@@ -331,7 +331,10 @@ impl Reason {
                 format!("see `fleetctl journal {unit}` and remove the cause; fleet tries again")
             }
             Self::RunFailed { .. } => {
-                format!("see `fleetctl journal {unit}`; `fleetctl trigger {unit}` runs it again")
+                format!(
+                    "see `fleetctl journal {unit}`; to run it again, apply its release again if \
+                     that has gone back, and otherwise use `fleetctl trigger {unit}`"
+                )
             }
             Self::RunUnknown { .. } => format!(
                 "find out what it has done; `fleetctl trigger {unit}` runs it again, and a new \
@@ -426,7 +429,7 @@ impl Display for Reason {
             Self::RolloutStalled { rollout } => {
                 write!(
                     f,
-                    "it waits for its turn in the rollout of {rollout}, which needs help"
+                    "it waits for its turn in the rollout of {rollout}, which is paused or needs help"
                 )
             }
             Self::AwaitingJob => write!(f, "it waits for a running job to finish"),

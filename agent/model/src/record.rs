@@ -179,13 +179,21 @@ impl Unit {
 
     /// The unit as a machine gets it.
     pub fn for_machine(&self) -> Self {
+        let waived = self.is_start_waived().then(|| DeployMetadata {
+            waived_start: Some(self.start),
+            ..DeployMetadata::default()
+        });
         Self {
             text: self.text.clone(),
             extras: self.extras.clone(),
-            book: Sparse::default(),
+            book: waived.map(Sparse::from).unwrap_or_default(),
             unknown: self.unknown.clone(),
             ..*self
         }
+    }
+
+    pub fn is_start_waived(&self) -> bool {
+        self.book.waived_start == Some(self.start)
     }
 
     /// Whether its last write was made for this rollout.

@@ -17,6 +17,9 @@ pub struct Request {
     /// Leaves out the job's other machines.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub machine: Option<MachineId>,
+    /// Runs a job with `RunOnce=` even in a version that it has gone back to.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub force: bool,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

@@ -120,6 +120,8 @@ fn a_key_that_does_not_fit_its_unit_is_refused() {
             &[("ForwardTo=b.service", expected)],
         );
     }
+    let retried = format!("{JOB}Restart=on-failure\n");
+    refuses("a.service", &retried, &[("RunOnce=yes", "remove Restart=")]);
     let long = format!("{}.service", "a".repeat(240));
     refuses(&long, DAEMON, &[("Port=80", "at most 240 bytes")]);
 }

@@ -1,6 +1,7 @@
 //! What `trigger` runs and where, and when it is refused. It changes no record.
 
 use crate::change::Refusal;
+use fleet_model::once::Runs;
 use fleet_model::readiness::Role;
 use fleet_model::trigger::MACHINES;
 use fleet_model::why::NamedMachine;
@@ -22,6 +23,17 @@ pub fn service(name: &UnitName, unit: Option<&Unit>) -> Result<UnitName, Refusal
         _ => Some(name.clone()),
     };
     (service.filter(|it| it.kind() == "service" && !run::is_run(it))).ok_or_else(|| no_job(name))
+}
+
+/// Whoever triggers a migration after its release has failed means the new one.
+pub fn check_version(name: &UnitName, unit: &Unit, runs: &Runs) -> Result<(), Refusal> {
+    match runs.has_gone_back_to(unit.version()) {
+        false => Ok(()),
+        true => Err(Refusal::Conflict(format!(
+            "the last version of {name} went wrong, and the earlier one is back, which has run \
+             already; apply the release again, or give --force to run the earlier one"
+        ))),
+    }
 }
 
 /// Whether the service is a job by its own text. Any other needs a timer.

@@ -4,7 +4,7 @@ use crate::client::Units;
 use crate::{ssh, units};
 use fleet_model::api::{Change, Verb};
 use fleet_model::readiness::{Role, remains_after_exit};
-use fleet_model::{UnitFile, UnitName};
+use fleet_model::{Rules, RulesVersion, UnitFile, UnitName};
 
 /// One note for all the jobs that these changes launch.
 pub fn note(changes: &[Change], cluster: &Units) -> Option<String> {
@@ -31,5 +31,8 @@ pub fn note(changes: &[Change], cluster: &Units) -> Option<String> {
 
 /// A oneshot with `RemainAfterExit=` sets something up, and is meant to run in each boot.
 fn runs_to_an_end(name: &UnitName, file: &UnitFile) -> bool {
-    Role::of(name, file) == Role::Job && !remains_after_exit(file)
+    let runs_once = Rules::of(name, &file.clone().under(RulesVersion::LATEST))
+        .start
+        .once;
+    Role::of(name, file) == Role::Job && !remains_after_exit(file) && !runs_once
 }

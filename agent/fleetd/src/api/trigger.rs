@@ -39,8 +39,13 @@ fn find(store: &dyn Store, request: &Request) -> Result<(UnitName, Vec<Target>)>
     let name = trigger::service(&request.unit, named.as_ref())?;
 
     let (unit, plan) = (Key::Unit(name.clone()), Key::Plan(name.clone()));
-    let view = View::read(store, [at(unit.clone()), at(plan.clone())])?;
+    let runs = Key::Runs(name.clone());
+    let view = View::read(store, [&unit, &plan, &runs].map(|it| at(it.clone())))?;
     let unit: Option<Unit> = view.get(&unit)?;
+    // A record of runs that cannot be read is one of the things that a person triggers it for.
+    if let (Some(unit), Ok(Some(runs)), false) = (&unit, view.get(&runs), request.force) {
+        trigger::check_version(&name, unit, &runs)?;
+    }
     let plan: Plan = view.get(&plan)?.unwrap_or_default();
     let ids = trigger::machines(&name, unit.as_ref(), &plan, request.machine.as_ref())?;
 

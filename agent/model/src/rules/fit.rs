@@ -146,6 +146,10 @@ impl Unit<'_> {
         let is_oneshot = self.file.values("Service", "Type").last() == Some("oneshot");
         let why = "works only in a service with Type=oneshot; add that, or remove this line";
         refuse_if(self.rules.start.once && !is_oneshot, "RunOnce", why)?;
+        let restart = self.file.values("Service", "Restart").last();
+        let restarts = restart.is_some_and(|it| !matches!(it, "" | "no"));
+        let why = "allows one attempt; remove Restart=, and order the job with StartAfter=";
+        refuse_if(self.rules.start.once && restarts, "RunOnce", why)?;
         let has_copies =
             self.name.is_template() || self.name.instance().is_some() || self.rules.global;
         let why = "needs several copies; name the file like web@.service, or remove this line";

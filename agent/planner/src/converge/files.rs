@@ -210,7 +210,11 @@ fn add_serving(entry: &mut Entry, assignment: &Assignment, last: Option<&Entry>)
         lines += &format!("[Unit]\nConditionPathExists=!{HELD_DIR}/%n\n");
     }
     if rules.start.once {
-        lines += &format!("[Unit]\nConditionPathExists={ONCE_DIR}/%n\n");
+        // The job shuts its own gate, since the agent may be away when it ends.
+        lines += &format!(
+            "[Unit]\nConditionPathExists={ONCE_DIR}/%n\n\
+             [Service]\nExecStopPost=-+/bin/rm -f {ONCE_DIR}/%n\n"
+        );
     }
     if name.kind() == "service" && !ports.is_empty() {
         lines += &format!("[Service]\n{}", ports::environment(&rules.serving, &ports));

@@ -71,6 +71,8 @@ fn in_flight(case: &Case, ledger: &Ledger, attempt: &Attempt, is_wanted: bool) -
             detail: (seen.failure.clone())
                 .unwrap_or_else(|| format!("its start job ended with the result {result}")),
         },
+        // An unmet condition has used up nothing.
+        Run::Rest if ledger.skipped => Outcome::NotRun,
         Run::Rest => by_systemd(case),
     };
     Some(end(ledger, attempt, outcome))
@@ -103,6 +105,7 @@ fn end(ledger: &Ledger, attempt: &Attempt, outcome: Outcome) -> Next {
     Next::record(Ledger {
         attempt: Some(attempt.into()),
         may_run: false,
+        skipped: ledger.skipped && ledger.may_run,
         ..ledger.with(run)
     })
 }
@@ -143,7 +146,22 @@ pub(super) fn start(
         None => own.start == start || case.node.adopting,
     };
     let own = ledger.attempt.as_deref().filter(is_ahead);
-    let past = own.or(stored).filter(stands);
+    let is_skipped =
+        |it: &&Attempt| ledger.skipped && (it.version, it.start) == (files.version, start);
+    let skipped = ledger.attempt.as_deref().filter(is_skipped);
+    let has_run =
+        case.seen.has_failed() || !files.nature.was_skipped(Some(case.local.memo.reached));
+    if skipped.is_some() && !(has_run && case.local.seen_is_current) {
+        return Some(Next::Rest(Progress::Settled, None));
+    }
+    let waived = assignment.unit.is_start_waived().then_some(Attempt {
+        version: files.version,
+        start,
+        token: 0,
+        machine: None,
+        outcome: Outcome::Done,
+    });
+    let past = (waived.as_ref().or(skipped)).or(own.or(stored).filter(stands));
     let Some(past) = past else {
         return Some(claim(case, assignment, files, ledger));
     };

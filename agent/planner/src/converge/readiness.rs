@@ -169,6 +169,7 @@ impl Copy<'_> {
             .filter(|_| self.is_launched())?;
         Some(match attempt.outcome {
             Outcome::Done => Readiness::Done,
+            Outcome::NotRun if self.ledger.skipped => Readiness::Skipped,
             _ => Readiness::Starting,
         })
     }

@@ -3,6 +3,7 @@
 mod alone;
 mod expand;
 mod history;
+mod once;
 mod pace;
 mod report;
 mod request;
@@ -22,6 +23,7 @@ use expand::Want;
 use fleet_model::deploy::{Previous, Rolling, Rollout, Stage};
 use fleet_model::{Content, Peer, Rules, Serial, State, Unit, UnitName, Warning, Wiring};
 use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Bound;
 
 #[derive(Clone, Debug)]
 pub enum Ask {
@@ -130,6 +132,7 @@ fn deploy_above(stored: &Stored, ask: &Ask, floor: u32) -> Result<Deployment, St
         )
     };
     let mut units: BTreeMap<UnitName, Option<Unit>> = wants.iter().map(next).collect();
+    once::settle(stored, ask, &mut units)?;
 
     let joins = |unit: &Unit| {
         unit.serial == stored.serial
@@ -189,6 +192,7 @@ fn still_needed(
         ))
     });
     let (mut unvisited, mut spared) = (Vec::from_iter(outgoing), BTreeSet::new());
+    let mut expanded = BTreeSet::new();
     while let Some((name, file)) = unvisited.pop() {
         let Wiring {
             requires,
@@ -199,17 +203,20 @@ fn still_needed(
             mounts,
             ..
         } = Wiring::of(&name, &file);
-        let peers = Rules::of(&name, &file)
-            .peers
-            .into_iter()
-            .filter_map(|peer| match peer {
-                Peer::Unit(peer) => Some(peer),
-                Peer::Matching(_) => None,
-            });
+        let rules = Rules::of(&name, &file);
+        let peers = rules.peers.iter().filter_map(|peer| match peer {
+            Peer::Unit(peer) => Some(peer.clone()),
+            Peer::Matching(_) => None,
+        });
+        let targets = rules.serving.targets().map(|(_, it)| it.unit);
+        let named = targets.chain(rules.start.after.iter().cloned());
+        let named = named.filter(|it| expanded.insert(it.clone()));
+        let named = named.flat_map(|it| with_instances(stored, it));
         let needed = [requires, wants, stops_with, slices, handlers, mounts]
             .into_iter()
             .flatten()
-            .chain(peers);
+            .chain(peers)
+            .chain(named);
         for other in needed.flat_map(|other| other.template().into_iter().chain([other])) {
             if let (Some(None), Some(unit)) = (units.get(&other), stored.units.get(&other))
                 && spared.insert(other.clone())
@@ -219,6 +226,16 @@ fn still_needed(
         }
     }
     spared.into_iter().collect()
+}
+
+fn with_instances(stored: &Stored, name: UnitName) -> Vec<UnitName> {
+    let all = stored
+        .units
+        .range::<str, _>((Bound::Included(name.stem()), Bound::Unbounded));
+    let near = all.take_while(|(it, _)| name.is_template() && it.as_str().starts_with(name.stem()));
+    let instances = near.filter(|(it, _)| it.kind() == name.kind());
+    let instances = Vec::from_iter(instances.map(|(it, _)| it.clone()));
+    [instances, vec![name]].concat()
 }
 
 struct Case<'a> {

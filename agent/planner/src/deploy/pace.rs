@@ -20,6 +20,7 @@ pub(super) fn rollout(
     if let Some(before) = before {
         rollout.canaries = before.canaries.clone();
         rollout.returning = before.returning.clone();
+        rollout.restart = before.restart;
     }
     for (name, unit) in units {
         let is_paced = |it: &&Unit| it.book.rolling.as_ref().is_some_and(|part| part.paced);
@@ -29,6 +30,7 @@ pub(super) fn rollout(
         };
         let template = name.template().unwrap_or_else(|| name.clone());
         let is_new = unit.version() != old.version();
+        rollout.restart &= !is_new;
         // A unit gets its old counters back with the version from before the rollout.
         let returns = is_new && (matches!(ask, Ask::Rollback { .. }) || unit.stop < unit.serial);
         // A change to `Canary=` alone moves a pause, but brings none back after `promote`.

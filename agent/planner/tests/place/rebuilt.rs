@@ -18,7 +18,7 @@ const SETTINGS: [&str; 6] = [
     "[Unit]\nPartOf=web@1.service\nX-FallsWith=web@1.service\n",
     "[Install]\nRequiredBy=a.service\n",
 ];
-const RULES: [&str; 24] = [
+const RULES: [&str; 26] = [
     "MachineOf=s.slice",
     "MachineOf=a.service",
     "MachineOf=b.service",
@@ -43,6 +43,8 @@ const RULES: [&str; 24] = [
     "StartAfter=web@.service",
     "Discover=b.service",
     "Canary=1",
+    "RunOnce=yes",
+    "ForwardTo=web@.service",
 ];
 
 #[derive(Clone, Debug)]

@@ -180,3 +180,105 @@ fn a_rolling_restart_keeps_to_the_budget_beside_a_drain() {
     assert!((1..=4).all(|it| restarted.contains(&format!("web@{it} "))));
     assert_eq!((world.most_down, world.stage()), (1, Some(Stage::Done)));
 }
+
+#[test]
+fn a_canary_that_is_stopped_makes_room_for_no_other() {
+    let mut world = paused();
+    world.want(
+        "web@1",
+        Some(&service("v2", "Instances=3\nCanary=1")),
+        State::Loaded,
+    );
+    world.run(30);
+    assert_eq!(world.up("web"), ["v1 m2", "v1 m3"]);
+}
+
+fn migrate(world: &mut World, job: &str, app: &str) {
+    world.apply(&[
+        ("app@", service(app, "Instances=2\nStartAfter=job.service")),
+        ("job", service(job, "RunOnce=yes\nMachineID=m1")),
+    ]);
+    world.run(40);
+}
+
+#[test]
+fn a_failover_does_not_wait_for_the_next_migration() {
+    for app in ["v1", "v2"] {
+        let mut world = World::new(2);
+        migrate(&mut world, "v1", "v1");
+        migrate(&mut world, "hang", app);
+        world.break_machine("m2", Fault::PowerCut);
+        world.run(60);
+        assert_eq!(world.up("app"), ["v1 m1", "v1 m1"], "{app}");
+    }
+}
+
+#[test]
+fn an_app_that_no_migration_has_prepared_for_waits_for_the_next() {
+    let mut world = World::new(2);
+    migrate(&mut world, "bad", "v1");
+    migrate(&mut world, "hang", "v1");
+    assert_eq!(world.up("app"), [""; 0]);
+}
+
+#[test]
+fn a_failed_migration_holds_a_rolling_restart_up_and_restarts_nothing() {
+    let mut world = World::new(2);
+    migrate(&mut world, "v1", "v1");
+    start(&mut world, "job", "bad", "RunOnce=yes\nMachineID=m1");
+    world.run(10);
+    world.starts.clear();
+    world.ask(&Ask::Restart { unit: name("app@") });
+    world.run(40);
+    assert_eq!((starts(&mut world), world.blamed), ("".into(), false));
+    assert!(world.store.rollout.as_ref().unwrap().blocked.is_some());
+}
+
+/// The world takes a service for a socket.
+fn route(world: &mut World, front: &str, blue: &str, green: &str) {
+    world.apply(&[
+        (
+            "front",
+            service("v1", &format!("ForwardTo={front}.service")),
+        ),
+        ("blue", service("v1", blue)),
+        ("green", service(green, "Port=auto")),
+    ]);
+    world.run(40);
+}
+
+fn given(world: &World, unit: &str) -> String {
+    let mut all = world.store.assignments.iter();
+    let (_, assignment) = all.find(|((_, it), _)| *it == name(unit)).unwrap();
+    assignment.unit.text.as_str().to_owned()
+}
+
+#[test]
+fn a_forwarder_keeps_its_target_until_the_new_one_serves() {
+    let mut world = World::new(1);
+    route(&mut world, "blue", "Port=auto", "bad");
+    route(&mut world, "green", "Port=auto", "bad");
+    assert!(given(&world, "front").contains("blue"));
+    assert!(world.store.rollout.as_ref().unwrap().blocked.is_some());
+    route(&mut world, "green", "Port=auto", "v1");
+    assert!(given(&world, "front").contains("green"));
+}
+
+#[test]
+fn a_port_is_dropped_only_when_nothing_forwards_to_it() {
+    let mut world = World::new(1);
+    route(&mut world, "blue", "Port=auto", "v1");
+    route(&mut world, "blue", "", "v1");
+    assert!(given(&world, "blue").contains("Port="));
+    let blocked = world.store.rollout.as_ref().unwrap().blocked.as_ref();
+    assert!(
+        blocked
+            .unwrap()
+            .reason
+            .to_string()
+            .contains("ForwardTo=blue.service")
+    );
+    route(&mut world, "green", "", "v1");
+    assert!(!given(&world, "blue").contains("Port="));
+    assert_eq!(world.stage(), Some(Stage::Done));
+}

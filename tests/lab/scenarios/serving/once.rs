@@ -8,6 +8,8 @@ scenarios![
     a_migration_runs_once_for_each_version_before_the_app_rolls,
     a_failed_first_run_is_repeated_by_hand,
     a_run_that_is_lost_with_its_machine_waits_for_a_person,
+    nothing_but_a_release_or_a_person_runs_a_version,
+    a_release_that_renames_its_job_can_go_back,
 ];
 
 /// The job notes its version on its machine's disk. It fails while `/run/fail` exists, and waits
@@ -70,6 +72,8 @@ fn a_migration_runs_once_for_each_version_before_the_app_rolls(lab: &Lab) {
         .says("status 3");
     assert_eq!((servers(), versions(a)), (before, "v2 v2".into()));
     everywhere("rm /run/fail");
+    a.fails("fleetctl trigger migrate")
+        .says("apply the release again");
 
     let first = home(&cluster);
     a.run(format!(
@@ -148,4 +152,49 @@ fn a_run_that_is_lost_with_its_machine_waits_for_a_person(lab: &Lab) {
 
     other.run("fleetctl trigger migrate");
     wait_listed(other, "web", "web@1 web@2");
+}
+
+fn nothing_but_a_release_or_a_person_runs_a_version(lab: &Lab) {
+    let hosts = [machine(lab)];
+    let [host] = &hosts;
+    release(host, "v1");
+    host.put("app/migrate.timer", "[Timer]\nOnCalendar=daily\n");
+    host.fails("fleetctl apply app")
+        .says("migrate.service has RunOnce=");
+    host.run("rm app/migrate.timer app/web@.service; touch /run/fail");
+    host.fails("fleetctl apply app");
+
+    // The job ends with no agent to shut its gate.
+    release(host, "v2");
+    host.run("rm app/web@.service /run/fail; touch /run/wait; fleetctl apply --no-block app");
+    host.wait_for("grep v2 runs");
+    host.run("systemctl stop fleet.socket fleet.service; rm /run/wait");
+    host.wait_inactive("migrate.service");
+    host.run("systemctl start migrate; systemctl start fleet.socket");
+    host.wait_for("fleetctl health");
+    host.run("fleetctl rollback migrate --to 1 && fleetctl health");
+    host.reboot().run("fleetctl health");
+    assert_eq!(runs(&hosts), "v1 v2");
+
+    release(host, "v3");
+    host.put(
+        "app/migrate.service.d/if.conf",
+        "[Unit]\nConditionPathExists=/root/now\n",
+    );
+    host.run("rm app/web@.service; fleetctl apply app");
+    host.run("fleetctl explain migrate").says("skipped");
+    host.run("touch now; fleetctl restart migrate; fleetctl restart migrate");
+    assert_eq!(runs(&hosts), "v1 v2 v3");
+}
+
+fn a_release_that_renames_its_job_can_go_back(lab: &Lab) {
+    let host = machine(lab);
+    release(&host, "v1");
+    host.run("fleetctl apply app");
+    release(&host, "v2");
+    host.run("mv app/migrate.service app/next.service; sed -i s/migrate/next/ app/web@.service");
+    host.fails("touch /run/fail; fleetctl apply --prune app");
+    host.run("fleetctl restart web@1");
+    wait_listed(&host, "web", "web@1 web@2");
+    assert_eq!(versions(&host), "v1 v1");
 }

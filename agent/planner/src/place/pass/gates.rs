@@ -1,13 +1,15 @@
-//! What holds a rollout's turn back before the budget is asked: `Canary=`, `StartAfter=`, and a
-//! target that the new version lacks.
+//! What holds a rollout's turn back before the budget is asked: `Canary=`, `StartAfter=`, and
+//! connections that the new version would leave with nowhere to go.
 
 use super::survey::Standing;
+use crate::place::agenda::Topic;
 use crate::place::budget::{Change, Instance};
 use crate::place::state::{Delay, State, template_or_self};
 use fleet_model::deploy::{Blocked, Copy, Rollout, Stage};
 use fleet_model::serving::Target;
-use fleet_model::{Reason, UnitName};
+use fleet_model::{Reason, Rules, UnitName};
 use std::collections::BTreeMap;
+use std::collections::btree_map::Entry;
 
 pub(super) enum Gate {
     /// This template has had its canaries.
@@ -29,6 +31,8 @@ pub(super) struct Gates<'a> {
     left: BTreeMap<UnitName, u32>,
     /// A template's instances mostly name the same units.
     delays: BTreeMap<UnitName, Option<Delay>>,
+    /// For a template that drops a port, a unit that uses it, and its line.
+    users: BTreeMap<UnitName, (UnitName, String)>,
 }
 
 impl<'a> Gates<'a> {
@@ -42,6 +46,7 @@ impl<'a> Gates<'a> {
             name,
             left: rollout.canaries.clone(),
             delays: BTreeMap::new(),
+            users: BTreeMap::new(),
         };
         if rollout.stage != Stage::Rolling {
             gates.left.clear();
@@ -85,6 +90,46 @@ impl<'a> Gates<'a> {
         (paused.map(Gate::Paused)).or_else(|| self.prerequisites(state, &standing.outdated))
     }
 
+    /// A version that drops a port waits until nothing sends connections there.
+    fn port_in_use(
+        &mut self,
+        state: &State,
+        name: &UnitName,
+        old: &Rules,
+        new: &Rules,
+        blocked: impl Fn(Reason) -> Gate,
+    ) -> Option<Gate> {
+        let find = || {
+            state
+                .user_of_dropped_port(name, old, new)
+                .map(|(user, line)| (user.clone(), line))
+        };
+        let known = self.users.entry(template_or_self(name));
+        let (unit, setting) = match known {
+            Entry::Occupied(known) => known.get().clone(),
+            Entry::Vacant(place) => place.insert(find()?).clone(),
+        };
+        let mut targets = state
+            .unit(&unit)
+            .into_iter()
+            .flat_map(|it| it.rules.serving.targets());
+        let is_lacking = |it: &Target| it.covers(name) && !new.serving.has_port(it.port.as_deref());
+        Some(match targets.any(|(_, it)| is_lacking(&it)) {
+            true => blocked(Reason::NoSuchPort { setting }),
+            false => Gate::Awaits {
+                unit,
+                goes_on: true,
+            },
+        })
+    }
+
+    /// The units whose changes could open a gate, besides those that the rollout's units name.
+    pub fn awaited(&self) -> impl Iterator<Item = Topic> {
+        self.users
+            .values()
+            .map(|(user, _)| Topic::Template(template_or_self(user)))
+    }
+
     fn prerequisites(&mut self, state: &State, change: &Change) -> Option<Gate> {
         for (name, id) in change.iter().filter(|(it, _)| !state.is_returning(it)) {
             let rules = &state.unit(name)?.rules;
@@ -95,7 +140,35 @@ impl<'a> Gates<'a> {
             if let Some(reason) = state.missing_target(rules) {
                 return Some(blocked(reason));
             }
-            for other in &rules.start.after {
+            let old = state
+                .live_copies(name)
+                .find(|it| it.0 == id)
+                .map(|it| &it.2.rules);
+            if let Some(gate) =
+                old.and_then(|old| self.port_in_use(state, name, old, rules, blocked))
+            {
+                return Some(gate);
+            }
+            // A forwarder keeps its old target until the new one serves.
+            let is_new =
+                |it: &&Target| old.is_some_and(|old| old.serving.forward_to.as_ref() != Some(it));
+            let follows = |it: &UnitName| {
+                state
+                    .unit(it)
+                    .is_some_and(|it| it.rules.start.after.contains(name))
+            };
+            let target = rules
+                .serving
+                .forward_to
+                .iter()
+                .filter(is_new)
+                .map(|it| &it.unit);
+            for other in rules
+                .start
+                .after
+                .iter()
+                .chain(target.filter(|it| !follows(it)))
+            {
                 // Within one change, it is the held start that keeps the order.
                 let target = Target::default_port(other.clone());
                 if change.iter().any(|(it, _)| target.covers(it)) {

@@ -55,7 +55,10 @@ impl Pass<'_> {
         // Other units decide whether a machine suits the new version.
         let versions = members.iter().filter_map(|name| self.state.unit(name));
         let topics = versions.flat_map(|it| {
-            Topic::of_rules(&it.rules).chain(self.state.prerequisite_topics(&it.rules))
+            let target = it.rules.serving.forward_to.iter();
+            let target = target.map(|it| Topic::Template(template_or_self(&it.unit)));
+            let others = self.state.prerequisite_topics(&it.rules);
+            Topic::of_rules(&it.rules).chain(others).chain(target)
         });
         let topics: BTreeSet<_> = topics.collect();
         self.awaited.extend(topics);
@@ -153,6 +156,10 @@ impl Pass<'_> {
                         continue;
                     }
                     Some(Gate::Blocked(blocked)) => Some(blocked),
+                    // A restart has no version to blame.
+                    Some(Gate::Failed(copy, reason)) if rollout.restart => {
+                        Some(Blocked::new(copy, reason))
+                    }
                     Some(Gate::Failed(copy, reason)) => return Some((copy, reason)),
                 },
                 obstacle => obstacle.clone(),
@@ -160,10 +167,15 @@ impl Pass<'_> {
             goes_on |= obstacle.is_none() || standing.changing.is_some();
             blocked = blocked.or(obstacle);
         }
+        self.awaited.extend(gates.awaited());
         goes_on |= !has_waited && survey.untried.values().any(|it| it.may_reboot);
         let away = survey.untried.into_values().next().map(|it| it.blocked);
         rollout.blocked = blocked.or(survey.held).or(away).filter(|_| !goes_on);
         if !goes_on && rollout.blocked.is_none() {
+            // A canary that is stopped or destroyed from now on makes room for no other.
+            rollout
+                .canaries
+                .extend(paused.iter().map(|it| (it.clone(), 0)));
             rollout.paused = paused.into_iter().collect();
         }
         None

@@ -40,14 +40,17 @@ impl Pass<'_> {
             .state
             .live_copies(name)
             .filter(|it| it.2.assignment.start_held);
-        let held = Vec::from_iter(held.map(|(id, _, copy)| (id.clone(), copy.rules.clone())));
+        let held =
+            Vec::from_iter(held.map(|(id, _, copy)| {
+                (id.clone(), (copy.rules.clone(), copy.assignment.unit.start))
+            }));
         let mut pending = None;
         // The copies of a global unit mostly have one version, and so one answer.
         for same in held.chunk_by(|(_, one), (_, other)| one == other) {
-            let Some((_, rules)) = same.first() else {
+            let Some((_, (rules, start))) = same.first() else {
                 continue;
             };
-            let unmet = self.state.unmet_prerequisite(name, rules);
+            let unmet = self.state.unmet_prerequisite(name, rules, *start);
             let mut waits = false;
             for (id, _) in same {
                 // The start of a copy that is ready already has nothing to wait for.
@@ -85,13 +88,14 @@ impl Pass<'_> {
         from: &MachineId,
     ) -> Option<Reason> {
         names.iter().find_map(|name| {
-            let rules = &self.state.to_place(name)?.rules;
+            let spec = self.state.to_place(name)?;
+            let rules = &spec.rules;
             let runs = |it: &Assignment| it.unit.desired == State::Launched && !it.start_held;
             if !rules.has_prerequisites() || !self.state.assignment(from, name).is_some_and(runs) {
                 return None;
             }
             self.awaited.extend(self.state.prerequisite_topics(rules));
-            self.state.unmet_prerequisite(name, rules)
+            self.state.unmet_prerequisite(name, rules, spec.unit.start)
         })
     }
 }

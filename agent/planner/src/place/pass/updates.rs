@@ -22,6 +22,7 @@ impl Pass<'_> {
             let lead_failed = matches!(self.state.condition(id, lead), Condition::Failed(_));
             let update = Update {
                 with_lead: lead != name && !lead_failed,
+                was_done: self.state.has_had_its_run(name),
                 ..Update::new(id.clone())
             };
             self.amend(name, |state| state.updates.push(update));

@@ -159,6 +159,7 @@ impl State {
             self.index_moves(name, old_moves);
             self.index_falls(name, old_moves);
         }
+        self.review_kept_version(name);
         self.index_aside(name);
         self.events.push(Event::Progress(name.clone()));
         old

@@ -5,7 +5,7 @@ use super::{Condition, State, template_or_self};
 use crate::place::agenda::Topic;
 use fleet_model::deploy::Copy;
 use fleet_model::serving::Target;
-use fleet_model::{MachineId, Reason, Rules, UnitName};
+use fleet_model::{MachineId, Reason, Rules, Serial, UnitName};
 use std::collections::BTreeSet;
 
 /// Why a unit of `StartAfter=` holds up an update.
@@ -19,9 +19,20 @@ pub enum Delay {
 }
 
 impl State {
-    /// Why a copy with these rules may not start now.
-    pub fn unmet_prerequisite(&self, name: &UnitName, rules: &Rules) -> Option<Reason> {
-        let mut unready = (rules.start.after.iter()).filter_map(|other| {
+    /// Why a copy with these rules, whose `start` was asked for at that serial, may not start now.
+    pub fn unmet_prerequisite(
+        &self,
+        name: &UnitName,
+        rules: &Rules,
+        start: Serial,
+    ) -> Option<Reason> {
+        // What ran before a release began must not stay down for that release's migration.
+        let is_later = |job: &UnitName| {
+            let rollout = self.rollout_of(job);
+            rollout.is_some_and(|(it, _)| start < it.since) && self.has_had_its_run(job)
+        };
+        let after = rules.start.after.iter().filter(|it| !is_later(it));
+        let mut unready = after.filter_map(|other| {
             let reason = self.why_unready(other)?;
             Some(match self.leads_back(other, name) {
                 true => Reason::StartCycle {
@@ -37,6 +48,45 @@ impl State {
                 .is_transient()
                 .then(|| unready.find(|it| !it.is_transient()));
             lasting.flatten().or(Some(first))
+        })
+    }
+
+    /// Whether it is a job with `RunOnce=` that is done, in this version or the one that it replaces.
+    pub fn has_had_its_run(&self, name: &UnitName) -> bool {
+        self.unit(name).is_some_and(|it| it.rules.start.once)
+            && (self.updates(name).iter().any(|it| it.was_done)
+                || self
+                    .live_copies(name)
+                    .any(|(id, _, _)| self.was_done(id, name)))
+    }
+
+    /// A unit that forwards to or discovers a port that the `old` rules of `name` have and the `new`
+    /// ones lack, and its line that does. It looks at every unit, but only if a port is dropped.
+    pub fn user_of_dropped_port(
+        &self,
+        name: &UnitName,
+        old: &Rules,
+        new: &Rules,
+    ) -> Option<(&UnitName, String)> {
+        let is_dropped =
+            |port: Option<&str>| old.serving.has_port(port) && !new.serving.has_port(port);
+        if !is_dropped(None)
+            && !old
+                .serving
+                .ports
+                .iter()
+                .any(|it| !it.name.is_empty() && is_dropped(Some(&it.name)))
+        {
+            return None;
+        }
+        self.names().find_map(|user| {
+            let mut targets = self
+                .live_copies(user)
+                .flat_map(|it| it.2.rules.serving.targets());
+            let (key, target) =
+                targets.find(|(_, it)| it.covers(name) && is_dropped(it.port.as_deref()))?;
+            let is_own = template_or_self(user) == template_or_self(name);
+            (!is_own).then(|| (user, format!("{key}={target}")))
         })
     }
 

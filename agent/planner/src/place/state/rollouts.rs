@@ -20,7 +20,7 @@ pub(super) struct Rollouts {
     unreadable: BTreeSet<String>,
     /// The units that name each rollout, over or not.
     members: HashMap<String, BTreeSet<UnitName>>,
-    /// For the units of a rollout that is set aside or has canaries, the version that they last
+    /// For the units of a rollout that is set aside or may wait, the version that they last
     /// had. A move or a failover must not spread the new one.
     kept: HashMap<UnitName, Spec>,
 }
@@ -170,9 +170,15 @@ impl State {
     /// Notes the version that the unit is to fail over with, if that is not its record's.
     pub(super) fn keep_version(&mut self, name: &UnitName) {
         let any = !self.rollouts.active.is_empty() || !self.rollouts.unreadable.is_empty();
-        let may_pause = |it: &Rollout| it.stage == Stage::Rolling && !it.canaries.is_empty();
-        let has_canaries = || self.rollout_of(name).is_some_and(|(it, _)| may_pause(it));
-        if !(any && (self.is_in_rollout_aside(name) || has_canaries())) {
+        // The new version may have to wait for `promote`, or for a migration.
+        let may_wait = |it: &Rollout| {
+            let is_ordered = self
+                .unit(name)
+                .is_some_and(|it| !it.rules.start.after.is_empty());
+            it.stage == Stage::Rolling && (!it.canaries.is_empty() || (is_ordered && !it.restart))
+        };
+        let may_wait = || self.rollout_of(name).is_some_and(|(it, _)| may_wait(it));
+        if !(any && (self.is_in_rollout_aside(name) || may_wait())) {
             self.rollouts.kept.remove(name);
             return;
         }
@@ -195,11 +201,27 @@ impl State {
                     relations,
                 }
             });
+        // What is only remembered must not outlast the pass, or a new leader would decide otherwise.
+        let is_pending = self.plan(name).is_some_and(|it| it.pending.is_some());
+        if is_pending && !self.is_in_rollout_aside(name) {
+            self.rollouts.kept.remove(name);
+        }
         let is_known = self.rollouts.kept.contains_key(name);
         let kept = had.or_else(|| self.previous_version(name).filter(|_| !is_known));
         self.rollouts
             .kept
             .extend(kept.map(|kept| (name.clone(), kept)));
+    }
+
+    pub(super) fn review_kept_version(&mut self, name: &UnitName) {
+        let version = |state: &Self| state.rollouts.kept.get(name).map(|it| it.unit.clone());
+        let Some(before) = version(self).filter(|_| self.copies(name).next().is_none()) else {
+            return;
+        };
+        self.keep_version(name);
+        if version(self) != Some(before) {
+            self.events.push(Event::Named(name.clone()));
+        }
     }
 
     /// With no assignment left to tell, the version from before the rollout is the safe guess.

@@ -345,7 +345,21 @@ impl World {
             detail: "exit-code".into(),
             restarting: false,
         };
+        let runs_once = unit.text.as_str().contains("RunOnce=");
         match phase {
+            Phase::Up { since }
+                if runs_once && self.second >= since + READY && program(unit) != "hang" =>
+            {
+                (Progress::Settled, Readiness::Done)
+            }
+            Phase::Failed if runs_once => {
+                let detail = "exit-code".into();
+                let failure = Reason::RunFailed { detail };
+                (
+                    Progress::Blocked(failure.clone()),
+                    Readiness::Unhealthy(failure),
+                )
+            }
             Phase::Up { .. } if program(unit) == "hang" => {
                 (Progress::Working(Step::Starting), Readiness::Starting)
             }
