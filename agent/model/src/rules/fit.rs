@@ -90,6 +90,12 @@ impl Unit<'_> {
         }
         let why = "works only in a socket, or in a service that keeps running; move it there";
         refuse_if(!self.is_daemon(), "Port", why)?;
+        let is_cut_off = self.file.is_on("Service", "PrivateNetwork")
+            && !self.is_set("Service", "NetworkNamespacePath")
+            && !self.is_set("Service", "Sockets");
+        let why = "cannot be reached with PrivateNetwork=yes; remove one of them, or name the \
+                   socket that has the port in Sockets=";
+        refuse_if(is_cut_off, "Port", why)?;
         self.has_room_for_a_helper("Port")
     }
 
@@ -104,6 +110,11 @@ impl Unit<'_> {
         refuse_if(!self.is_daemon(), "Check", why)?;
         let lacks_port = serving.ports.is_empty() && !matches!(probe, Probe::Exec { .. });
         refuse_if(lacks_port, "Check", "needs a port to ask; add Port=")?;
+        for root in ["RootDirectory", "RootImage"] {
+            let why = format!("cannot run a command inside {root}=; use Check=http or Check=tcp");
+            let is_exec = matches!(probe, Probe::Exec { .. });
+            refuse_if(is_exec && self.is_set("Service", root), "Check", &why)?;
+        }
         if let Some(name) = &serving.check_port {
             let why = format!("names no port of this unit; add Port={name}:NUMBER");
             refuse_if(!serving.has_port(Some(name)), "CheckPort", &why)?;

@@ -9,6 +9,7 @@ use super::files::{LEASE_UNIT, credential_lines};
 use super::ports;
 use fleet_model::serving::{BoundPort, Probe, Serving};
 use fleet_model::{Assignment, Hash, Rules, UnitFile, UnitName, part_of_name};
+use std::hash::Hasher;
 use std::time::Duration;
 
 /// Has the lists of `Discover=`.
@@ -45,19 +46,51 @@ SystemCallErrorNumber=EPERM
 SystemCallFilter=@system-service
 ";
 
-/// What a command of `Check=exec` takes from its unit, and whether systemd unescapes the value.
-const INHERITED: [(&str, bool); 10] = [
-    ("User", false),
-    ("Group", false),
-    ("DynamicUser", false),
-    ("SupplementaryGroups", false),
-    ("NoNewPrivileges", false),
-    ("PrivateTmp", false),
-    ("WorkingDirectory", false),
-    ("EnvironmentFile", false),
-    ("Environment", true),
-    ("StateDirectory", true),
+/// What a command of `Check=exec` takes from its unit, and how systemd reads the value.
+///
+/// systemd gives a directory the owner and mode of each unit that names it, so those go together.
+/// `RuntimeDirectory=` is left out, since the check's stop would remove it.
+const INHERITED: [(&str, Syntax); 30] = [
+    ("User", Syntax::Plain),
+    ("Group", Syntax::Plain),
+    ("DynamicUser", Syntax::Plain),
+    ("SupplementaryGroups", Syntax::Plain),
+    ("NoNewPrivileges", Syntax::Plain),
+    ("UMask", Syntax::Plain),
+    ("WorkingDirectory", Syntax::Plain),
+    ("EnvironmentFile", Syntax::Plain),
+    ("Environment", Syntax::Escaped),
+    ("PassEnvironment", Syntax::Plain),
+    ("StateDirectory", Syntax::Escaped),
+    ("StateDirectoryMode", Syntax::Plain),
+    ("CacheDirectory", Syntax::Escaped),
+    ("CacheDirectoryMode", Syntax::Plain),
+    ("LogsDirectory", Syntax::Escaped),
+    ("LogsDirectoryMode", Syntax::Plain),
+    ("ConfigurationDirectory", Syntax::Escaped),
+    ("ConfigurationDirectoryMode", Syntax::Plain),
+    ("BindPaths", Syntax::Plain),
+    ("BindReadOnlyPaths", Syntax::Plain),
+    ("PrivateTmp", Syntax::Plain),
+    ("PrivateNetwork", Syntax::Plain),
+    ("NetworkNamespacePath", Syntax::Plain),
+    ("PrivateIPC", Syntax::Plain),
+    ("IPCNamespacePath", Syntax::Plain),
+    ("LoadCredential", Syntax::Plain),
+    ("LoadCredentialEncrypted", Syntax::Plain),
+    ("ImportCredential", Syntax::Plain),
+    ("SetCredential", Syntax::NamedData),
+    ("SetCredentialEncrypted", Syntax::NamedData),
 ];
+
+#[derive(Clone, Copy)]
+enum Syntax {
+    Plain,
+    /// systemd unescapes it.
+    Escaped,
+    /// `NAME:DATA`, with specifiers only in the name.
+    NamedData,
+}
 
 /// A version of a unit, as one machine is to have it.
 pub(super) struct Owner<'a> {
@@ -80,7 +113,9 @@ impl Owner<'_> {
         let (name, serving) = (fleet_generator::helper::of(self.name)?, self.serving());
         let (text, tie) = match self.name.kind() {
             "service" if serving.is_checked() => {
-                (self.check(), format!("[Unit]\nUpholds={name}\n"))
+                let tie = format!("[Unit]\nUpholds={name}\n");
+                let user = (self.shared_user()).map(|it| format!("[Service]\nUser={it}\n"));
+                (self.check(), tie + &user.unwrap_or_default())
             }
             "socket" if serving.forward_to.is_some() => (
                 self.forwarder(),
@@ -128,7 +163,7 @@ impl Owner<'_> {
         let (probe, joins, settings) = match &serving.probe {
             Some(Probe::Exec { command }) => (
                 format!("exec {}", expand(command, name, true)),
-                format!("JoinsNamespaceOf={name}\n"),
+                self.joins(),
                 self.inherited(),
             ),
             probe => {
@@ -194,21 +229,62 @@ impl Owner<'_> {
         options
     }
 
-    /// Gives the check's command the unit's user and environment.
+    /// A unit that has joined another's namespaces has none of its own to join.
+    fn joins(&self) -> String {
+        let others = self.file.values("Unit", "JoinsNamespaceOf");
+        let others = others.map(|it| expand(it, self.name, false));
+        (others.chain([self.name.to_string()]))
+            .map(|it| format!("JoinsNamespaceOf={it}\n\n"))
+            .collect()
+    }
+
+    /// The user to name in both the unit and its check, where systemd would make up one for each.
+    fn shared_user(&self) -> Option<String> {
+        let stated = self.file.values("Service", "User").last();
+        let is_needed = matches!(self.serving().probe, Some(Probe::Exec { .. }))
+            && self.file.is_on("Service", "DynamicUser")
+            && stated.is_none_or(str::is_empty);
+        is_needed.then(|| dynamic_user(self.name))
+    }
+
+    /// Gives the check's command the unit's user, environment and view of the machine.
     fn inherited(&self) -> String {
         let mut text = String::new();
-        // systemd names a dynamic user after the unit, and units with one name share it.
-        if self.file.is_on("Service", "DynamicUser") && is_user_name(self.name.prefix()) {
-            text += &format!("User={}\n", self.name.prefix());
-        }
         for (key, value) in self.file.section("Service") {
-            if let Some((_, is_unescaped)) = INHERITED.iter().find(|(name, _)| *name == key) {
-                text += &format!("{key}={}\n\n", expand(value, self.name, *is_unescaped));
+            let Some((_, syntax)) = INHERITED.iter().find(|(name, _)| *name == key) else {
+                continue;
+            };
+            // Such a unit has its ports from a socket, so its connections are in the machine's network.
+            if key == "PrivateNetwork" && !self.ports.is_empty() {
+                continue;
             }
+            let value = match (syntax, value.split_once(':')) {
+                (Syntax::NamedData, Some((name, data))) => {
+                    format!("{}:{data}", expand(name, self.name, false))
+                }
+                _ => expand(value, self.name, matches!(syntax, Syntax::Escaped)),
+            };
+            text += &format!("{key}={value}\n\n");
         }
+        text.extend(self.shared_user().map(|it| format!("User={it}\n")));
         text + &ports::environment(self.serving(), self.ports)
             + &credential_lines(self.name, &self.assignment.unit)
     }
+}
+
+/// The name that systemd gives the unit's dynamic user, which all instances of a template share.
+/// The UID follows from the name, so with any other a new check would change the owner of the state.
+fn dynamic_user(unit: &UnitName) -> String {
+    /// That of `user_from_unit_name` in systemd.
+    const KEY: (u64, u64) = (0x964e_5828_e6af_1a58, 0xec07_928c_3bf5_4eb4);
+    let name = unit.prefix();
+    if is_user_name(name) {
+        return name.to_owned();
+    }
+    #[expect(deprecated, reason = "its successor does not promise SipHash-2-4")]
+    let mut hasher = std::hash::SipHasher::new_with_keys(KEY.0, KEY.1);
+    hasher.write(name.as_bytes());
+    format!("_du{:016x}", hasher.finish())
 }
 
 fn is_user_name(name: &str) -> bool {
