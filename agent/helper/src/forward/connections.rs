@@ -10,6 +10,7 @@ use super::link::{Link, Next};
 use super::poller::{CLIENT, Poller, Tag, Token};
 use super::proxy;
 use super::search::Search;
+use super::stopping::{Cohort, Cohorts};
 use crate::net;
 use crate::report::Recurring;
 use crate::routes::Routes;
@@ -32,6 +33,7 @@ pub struct Connections<'a> {
     poller: &'a Poller,
     limits: Limits,
     all: Slab<Connection>,
+    pub cohorts: Cohorts,
     timers: Agenda,
     /// Those with no backend left to try, by when that happened.
     parked: Agenda,
@@ -48,6 +50,7 @@ pub struct Connections<'a> {
 struct Connection {
     client: End,
     stage: Stage,
+    cohort: Cohort,
 }
 
 /// Nothing is read from a client before it is linked, so its bytes can reach only one backend.
@@ -62,6 +65,7 @@ impl<'a> Connections<'a> {
             poller,
             limits,
             all: Slab::new(),
+            cohorts: Cohorts::default(),
             timers: Agenda::default(),
             parked: Agenda::default(),
             retries: 0,
@@ -85,6 +89,10 @@ impl<'a> Connections<'a> {
 
     pub fn has_room(&self) -> bool {
         self.len() < self.limits.connections
+    }
+
+    pub fn has_backends(&self) -> bool {
+        !self.balancer.is_empty()
     }
 
     pub fn next_turn(&self) -> Option<Instant> {
@@ -113,13 +121,18 @@ impl<'a> Connections<'a> {
         let watched = self.poller.watch_changes(&client.socket, token);
         watched.inspect_err(|_| net::reset_on_close(&client.socket))?;
         let stage = Stage::Searching(Box::new(Search::new(now)));
-        let slot = self.all.insert(Connection { client, stage });
+        let cohort = self.cohorts.join();
+        let slot = self.all.insert(Connection {
+            client,
+            stage,
+            cohort,
+        });
         self.advance(slot, now);
         Ok(())
     }
 
     pub fn on_event(&mut self, slot: usize, tag: Tag, flags: EpollFlags, now: Instant) {
-        let Some(Connection { client, stage }) = self.all.get_mut(slot) else {
+        let Some(Connection { client, stage, .. }) = self.all.get_mut(slot) else {
             return;
         };
         let failed = flags.intersects(EpollFlags::EPOLLERR | EpollFlags::EPOLLHUP);
@@ -167,7 +180,7 @@ impl<'a> Connections<'a> {
     }
 
     fn advance(&mut self, slot: usize, now: Instant) {
-        let Some(Connection { client, stage }) = self.all.get_mut(slot) else {
+        let Some(Connection { client, stage, .. }) = self.all.get_mut(slot) else {
             return;
         };
         let next = match stage {
@@ -199,7 +212,9 @@ impl<'a> Connections<'a> {
     fn remove(&mut self, slot: usize) {
         self.timers.set(slot, None);
         self.parked.set(slot, None);
-        match self.all.remove(slot).stage {
+        let Connection { stage, cohort, .. } = self.all.remove(slot);
+        self.cohorts.leave(cohort);
+        match stage {
             Stage::Searching(mut search) => search.abandon(&mut self.balancer),
             Stage::Linked(link) => self.balancer.release(link.id),
         }

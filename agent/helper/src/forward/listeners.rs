@@ -96,13 +96,6 @@ impl Listeners {
         }
     }
 
-    /// Leaves the queues to systemd, which shares these sockets. A `shutdown` would empty them.
-    pub fn give_back(&mut self, poller: &Poller) {
-        for listener in self.all.drain(..) {
-            poller.forget(&listener.socket);
-        }
-    }
-
     pub fn listens_on(&self, address: SocketAddr) -> bool {
         self.all.iter().any(|listener| listener.listens_on(address))
     }

@@ -17,6 +17,7 @@ mod pipes;
 mod poller;
 mod proxy;
 mod search;
+mod stopping;
 
 use crate::routes::Routes;
 use crate::signals::Signals;
@@ -30,6 +31,7 @@ use nix::sys::signal::Signal::{SIGINT, SIGTERM};
 use poller::{Poller, Token};
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
+use stopping::Stopping;
 
 /// Until there are routes: the default of `LingerSec=`.
 const FIRST_LINGER: Duration = Duration::from_secs(30);
@@ -43,7 +45,7 @@ struct Forwarder<'a> {
     follower: Follower,
     connections: Connections<'a>,
     linger: Duration,
-    stopping_since: Option<Instant>,
+    stopping: Option<Stopping>,
     looping: report::Recurring,
 }
 
@@ -64,7 +66,7 @@ pub fn run(routes: PathBuf) -> Result<(), Fatal> {
         follower,
         connections: Connections::new(poller, limits),
         linger: FIRST_LINGER,
-        stopping_since: None,
+        stopping: None,
         looping: report::Recurring::default(),
     };
     forwarder.serve()
@@ -93,7 +95,9 @@ impl Forwarder<'_> {
             }
             // Only now, after the events: one that is left over from a closed connection must not
             // find a new connection in its slot.
-            self.listeners.accept(&mut self.connections, now);
+            if self.accepts() {
+                self.listeners.accept(&mut self.connections, now);
+            }
             self.connections.on_time(now);
             if self.has_stopped(now) {
                 return Ok(());
@@ -101,13 +105,18 @@ impl Forwarder<'_> {
         }
     }
 
+    /// With no copy to go to, as at shutdown, a new connection would only hold up the stop.
+    fn accepts(&self) -> bool {
+        (self.stopping.as_ref()).is_none_or(|it| it.accepts() && self.connections.has_backends())
+    }
+
     fn next_turn(&self) -> Option<Instant> {
         let accept = self.listeners.next_turn();
         let times = [
-            accept.filter(|_| self.connections.has_room()),
+            accept.filter(|_| self.accepts() && self.connections.has_room()),
             self.connections.next_turn(),
             self.follower.next_turn(),
-            self.stopping_since.map(|since| since + self.linger),
+            self.stopping.as_ref().map(|it| it.next_turn(self.linger)),
         ];
         times.into_iter().flatten().min()
     }
@@ -134,23 +143,21 @@ impl Forwarder<'_> {
     }
 
     fn begin_stopping(&mut self, now: Instant) {
-        self.listeners.give_back(self.poller);
-        self.stopping_since.get_or_insert(now);
+        (self.stopping).get_or_insert_with(|| Stopping::begin(&mut self.connections.cohorts, now));
         report::status(format_args!(
             "stopping: {}",
             words::open_connections(self.connections.len())
         ));
     }
 
-    fn has_stopped(&self, now: Instant) -> bool {
-        match (self.stopping_since, self.connections.len()) {
-            (Some(_), 0) => true,
-            (Some(since), open) if now >= since + self.linger => {
-                let (linger, open) = (words::span(self.linger), words::open_connections(open));
-                report::warning(format_args!("stopping after {linger}, though {open}"));
-                true
-            }
-            _ => false,
+    fn has_stopped(&mut self, now: Instant) -> bool {
+        let cohorts = &mut self.connections.cohorts;
+        let is_over = (self.stopping.as_mut()).is_some_and(|it| it.step(cohorts, self.linger, now));
+        let open = self.connections.len();
+        if is_over && open > 0 {
+            let (linger, open) = (words::span(self.linger), words::open_connections(open));
+            report::warning(format_args!("stopping after {linger}, though {open}"));
         }
+        is_over
     }
 }

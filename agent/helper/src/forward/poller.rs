@@ -68,11 +68,6 @@ impl Poller {
         Ok(self.0.add(fd, EpollEvent::new(flags, token.pack()))?)
     }
 
-    /// Closing is enough, but for a socket that another process has open too.
-    pub fn forget(&self, fd: impl AsFd) {
-        let _ = self.0.delete(fd);
-    }
-
     pub fn wait<'a>(
         &self,
         events: &'a mut [EpollEvent],

@@ -113,16 +113,21 @@ fn running_out_of_files_only_delays_connections_and_routes() {
 }
 
 #[test]
-fn a_stop_serves_open_connections_and_leaves_new_ones_to_the_next_process() {
+fn a_stop_accepts_while_old_connections_last_and_leaves_the_rest_to_the_next_process() {
     let server = Server::new();
     let mut forwarder = Forwarder::to(&[&server]);
     let (client, served) = forwarder.reach(&server);
     forwarder.unit.signal(SIGTERM);
     assert_eq!(forwarder.unit.status(), "stopping: 1 connection is open");
-    let queued = forwarder.connect();
+    let newer = forwarder.reach(&server);
     talk(&client, &served);
     drop((client, served));
+    // It outlasts the pause, after which the forwarder accepts again.
+    forwarder.unit.await_rest();
+    forwarder.reach(&server);
+    drop(newer);
     assert_eq!(forwarder.unit.exit_code(), 0);
+    let queued = forwarder.connect();
     server.assert_no_connection();
     forwarder.start("", None);
     talk(&queued, &server.accept());
