@@ -19,9 +19,13 @@ pub fn of(owner: &UnitName) -> Option<UnitName> {
     format!("{prefix}{}.service", owner.stem()).parse().ok()
 }
 
-/// The service that this unit is the check of.
-pub fn checked_by(name: &str) -> Option<UnitName> {
-    name.strip_prefix(CHECK)?.parse().ok()
+/// The service that this unit is the check of, or the socket that it is the forwarder of.
+pub fn owner_of(name: &str) -> Option<UnitName> {
+    if let Some(service) = name.strip_prefix(CHECK) {
+        return service.parse().ok();
+    }
+    let stem = name.strip_prefix(FORWARDER)?.strip_suffix(".service")?;
+    format!("{stem}.socket").parse().ok()
 }
 
 pub fn is_helper(name: &str) -> bool {

@@ -141,6 +141,9 @@ pub enum Reason {
         by: UnitName,
     },
     NoFreePort,
+    ForwarderFails {
+        forwarder: UnitName,
+    },
     /// The reload for a change in `Discover=` ended with this result.
     ReloadFailed {
         result: String,
@@ -324,6 +327,9 @@ impl Reason {
             Self::PortTaken { by, .. } => {
                 format!("run `fleetctl unload {by}` and start that again, to give it another port")
             }
+            Self::ForwarderFails { forwarder } => {
+                format!("see `journalctl -u {forwarder}` on the machine; systemd tries again")
+            }
             Self::NoFreePort => {
                 "narrow net.ipv4.ip_local_port_range on the machine, or give a fixed Port=".into()
             }
@@ -449,6 +455,9 @@ impl Display for Reason {
                 write!(f, "it did not start within ReadyTimeoutSec={limit:?}")
             }
             Self::PortTaken { port, by } => write!(f, "{by} has port {port} on its machine"),
+            Self::ForwarderFails { forwarder } => {
+                write!(f, "{forwarder} cannot run, or keeps exiting")
+            }
             Self::NoFreePort => write!(f, "its machine has no free port for Port=auto"),
             Self::ReloadFailed { result } => write!(
                 f,

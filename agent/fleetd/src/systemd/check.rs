@@ -1,13 +1,14 @@
-//! Reads what a service's check says. The check is a unit, and its verdict is that unit's status text.
+//! Reads what a service's check says, and how a socket's forwarder fares. Each is a unit, and a
+//! check's verdict is its status text.
 
 use super::Result;
 use super::bus::{Bus, SERVICE_UNIT, answered, pipeline, unit_path};
-use super::inspect::list;
+use super::inspect::{list, timestamp};
 use fleet_generator::helper;
 use fleet_helper::verdict::{State, Verdict};
 use fleet_model::UnitName;
 use fleet_model::readiness::ActiveState;
-use fleet_planner::converge::{Check, CheckState, Inquiry, Seen, Source};
+use fleet_planner::converge::{Check, CheckState, Inquiry, JobKind, Seen, Source};
 
 /// Fills in [`Seen::check`] where it is asked for.
 pub async fn add(
@@ -17,24 +18,48 @@ pub async fn add(
 ) -> Result<()> {
     let asked = (inquiries.iter().zip(answers))
         .filter(|(inquiry, (seen, _))| inquiry.check && seen.state == ActiveState::Active)
-        .filter_map(|(inquiry, (seen, _))| Some((helper::of(&inquiry.name)?, seen)));
-    let (names, owners): (Vec<UnitName>, Vec<&mut Seen>) = asked.unzip();
-    let states = list(bus, &Vec::from_iter(names.iter().map(UnitName::as_str))).await?;
-    let ask = async |name: &UnitName| {
-        let path = unit_path(name.as_str());
-        answered(bus.get::<String>(&path, SERVICE_UNIT, "StatusText").await)
-    };
-    let texts = pipeline(names.iter().map(ask)).await;
-    for (((name, owner), own), text) in names.iter().zip(owners).zip(states).zip(texts) {
-        let check = read(
-            name,
-            owner,
-            &own.unwrap_or_default(),
-            &text?.unwrap_or_default(),
-        );
+        .filter_map(|(inquiry, (seen, _))| {
+            Some(((helper::of(&inquiry.name)?, inquiry.name.kind()), seen))
+        });
+    let (helpers, owners): (Vec<(UnitName, &str)>, Vec<&mut Seen>) = asked.unzip();
+    let states = list(bus, &Vec::from_iter(helpers.iter().map(|it| it.0.as_str()))).await?;
+    let rows = helpers.iter().zip(owners).zip(states);
+    let asks = rows.map(|(((name, kind), owner), own)| async move {
+        let (path, own) = (unit_path(name.as_str()), own.unwrap_or_default());
+        let check = if *kind == "socket" {
+            Check {
+                state: forwarder(bus, &path, &own).await?,
+                failures: 0,
+                answer: String::new(),
+            }
+        } else {
+            let text: Option<String> = answered(bus.get(&path, SERVICE_UNIT, "StatusText").await)?;
+            read(name, owner, &own, &text.unwrap_or_default())
+        };
         owner.check = Some(check.into());
+        Ok(())
+    });
+    pipeline(asks).await.into_iter().collect()
+}
+
+/// One that is at rest is sound: the next connection starts it.
+async fn forwarder(bus: &Bus, path: &str, own: &Seen) -> Result<CheckState> {
+    if !own.is_loaded() || own.has_failed() || own.awaits_restart {
+        return Ok(CheckState::ForwarderExited { up_since: None });
     }
-    Ok(())
+    // A stop that was asked for leaves the count as it is, until the next start.
+    if !own.is_busy() || own.job.is_some_and(|job| job.kind == JobKind::Stop) {
+        return Ok(CheckState::Passing);
+    }
+    let restarts: Option<u32> = answered(bus.get(path, SERVICE_UNIT, "NRestarts").await)?;
+    if restarts.unwrap_or(0) == 0 {
+        return Ok(CheckState::Passing);
+    }
+    let up_since = match own.state {
+        ActiveState::Inactive => None,
+        _ => timestamp(bus, path, "InactiveExit").await?,
+    };
+    Ok(CheckState::ForwarderExited { up_since })
 }
 
 /// `own` is the state of the check's unit. Its text may be from an earlier run.

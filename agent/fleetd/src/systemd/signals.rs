@@ -67,7 +67,7 @@ pub fn notices(signal: Signal) -> Vec<Notice> {
     }
     // systemd announces a new status text with the same signal as a new state.
     if let Signal::Changed { unit, .. } = &signal
-        && let Some(owner) = helper::checked_by(unit.as_str())
+        && let Some(owner) = helper::owner_of(unit.as_str())
     {
         notices.push(Notice::Unit(owner, Event::CheckChanged));
     }

@@ -1,15 +1,19 @@
-//! What a copy's check, and its `ReadyTimeoutSec=`, make of its progress.
+//! What a copy's check or forwarder, and its `ReadyTimeoutSec=`, make of its progress.
 
 use super::keep::launched;
 use super::local::Local;
 use super::observed::{Check, CheckState, Run};
 use crate::Time;
 use fleet_model::{Progress, Reason, Step};
+use std::time::Duration;
+
+/// A forwarder that has exited must stay up this long, or one that keeps exiting would flap.
+const FORWARDER_RECOVERY: Duration = Duration::from_secs(3);
 
 pub(super) struct Checked {
     pub progress: Progress,
     pub waits_for: Option<Reason>,
-    /// When the copy runs out of time.
+    /// When time alone changes the progress.
     pub until: Option<Time>,
 }
 
@@ -35,6 +39,16 @@ pub(super) fn apply(local: &Local, progress: Progress, now: Time) -> Checked {
                 CheckState::Waiting if must_serve => {
                     checked.progress = Progress::Working(Step::Starting);
                     checked.waits_for = Some(Reason::AwaitingCheck { answer });
+                }
+                CheckState::ForwarderExited { up_since } => {
+                    let recovers_at = up_since.map(|since| since + FORWARDER_RECOVERY);
+                    if recovers_at.is_none_or(|at| now < at) {
+                        let forwarder = fleet_generator::helper::of(&files.entry.name);
+                        let reason =
+                            forwarder.map(|forwarder| Reason::ForwarderFails { forwarder });
+                        checked.progress = reason.map_or(Progress::Settled, Progress::Blocked);
+                        checked.until = recovers_at;
+                    }
                 }
                 _ => {}
             }

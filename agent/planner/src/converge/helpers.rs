@@ -144,7 +144,7 @@ impl Owner<'_> {
              BindsTo={owner}\nAfter={owner}\n{fence}{more_of_unit}\
              IgnoreOnIsolate=yes\nCollectMode=inactive-or-failed\nStartLimitIntervalSec=0\n\n\
              [Service]\nType=exec\nNotifyAccess=main\nKillMode=mixed\nTimeoutStopSec={stop_time}\n\
-             ExecSearchPath={SEARCH_PATH}\nRestart=on-failure\n"
+             ExecSearchPath={SEARCH_PATH}\n"
         )
     }
 
@@ -153,7 +153,7 @@ impl Owner<'_> {
         let routes = quoted(&format!("{ROUTES_DIR}/{}", self.name));
         self.head("forwarder of", "")
             + &format!(
-                "ExecStart=fleet-helper forward {routes}\nRestartSec=200ms\n\
+                "ExecStart=fleet-helper forward {routes}\nRestart=always\nRestartSec=200ms\n\
                  User=fleet-forward\n{SANDBOX}"
             )
     }
@@ -179,8 +179,9 @@ impl Owner<'_> {
         };
         let mut text = self.head("check of", &joins);
         let options = self.check_options();
-        text +=
-            &format!("ExecStart=fleet-helper check {options} {probe}\nRestartSec=5\n{settings}");
+        text += &format!(
+            "ExecStart=fleet-helper check {options} {probe}\nRestart=on-failure\nRestartSec=5\n{settings}"
+        );
         if serving.check_restart {
             // Only this line has the right to. It must not take the place of a stop that is queued.
             let restart = format!(

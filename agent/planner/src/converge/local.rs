@@ -131,10 +131,10 @@ impl Local {
         self.files().map(|files| &files.nature)
     }
 
-    /// Whether the version that the machine has comes with a check.
+    /// Whether the version that the machine has comes with a check, or a forwarder.
     pub fn has_check(&self) -> bool {
         let held = self.held.as_deref();
-        held.is_some_and(|it| it.entry.name.kind() == "service" && it.serving.is_checked())
+        held.is_some_and(|it| !it.entry.helpers.is_empty())
     }
 
     /// Of a persistent timer: the latest run that is known, on this machine or an earlier one.

@@ -75,7 +75,7 @@ pub enum Event {
     },
     /// Of a template: something happened to one of its instances.
     InstanceChanged,
-    /// Something happened to the unit's check.
+    /// Something happened to the unit's check, or its forwarder.
     CheckChanged,
     /// systemd took the reload, for the lists with this digest, as this job.
     Refreshing {

@@ -43,11 +43,11 @@ pub struct Seen {
     pub ended_at: Option<Time>,
     /// The time of a timer's stamp file, in microseconds since the epoch.
     pub last_run: Option<u64>,
-    /// Of a service that is active, and has a check.
+    /// Of a unit that is active, and has a check or a forwarder.
     pub check: Option<Box<Check>>,
 }
 
-/// What a service's check says.
+/// What a service's check says, or how a socket's forwarder fares.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Check {
     pub state: CheckState,
@@ -65,6 +65,10 @@ pub enum CheckState {
     Failing,
     /// The service is about to stop, and its connections are given time to end.
     Leaving,
+    /// The forwarder cannot run, or has exited. If it runs again, this has since when.
+    ForwarderExited {
+        up_since: Option<Time>,
+    },
 }
 
 /// What systemd would stop along with a unit, directly or not.

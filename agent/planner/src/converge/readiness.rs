@@ -177,7 +177,8 @@ impl Copy<'_> {
     fn by_check(&self) -> Option<Readiness> {
         let check = check::of(self.local)?;
         match check.state {
-            CheckState::Passing => None,
+            // What counts against a forwarder is in the progress.
+            CheckState::Passing | CheckState::ForwarderExited { .. } => None,
             CheckState::Waiting => self.recovering().or(Some(Readiness::Starting)),
             CheckState::Leaving => Some(Readiness::Leaving),
             CheckState::Failing => Some(Readiness::Unhealthy(Reason::CheckFailed {
