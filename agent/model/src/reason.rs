@@ -141,6 +141,8 @@ pub enum Reason {
         by: UnitName,
     },
     NoFreePort,
+    /// It would be ready, but cannot be listed as an endpoint.
+    NoAddress,
     ForwarderFails {
         forwarder: UnitName,
     },
@@ -330,6 +332,9 @@ impl Reason {
             Self::ForwarderFails { forwarder } => {
                 format!("see `journalctl -u {forwarder}` on the machine; systemd tries again")
             }
+            Self::NoAddress => "set public_ip in /etc/fleet/fleet.conf to the machine's IP address, \
+                 and run `systemctl reload fleet` there"
+                .into(),
             Self::NoFreePort => {
                 "narrow net.ipv4.ip_local_port_range on the machine, or give a fixed Port=".into()
             }
@@ -458,6 +463,7 @@ impl Display for Reason {
             Self::ForwarderFails { forwarder } => {
                 write!(f, "{forwarder} cannot run, or keeps exiting")
             }
+            Self::NoAddress => write!(f, "its machine has no IP address (public_ip) to list it at"),
             Self::NoFreePort => write!(f, "its machine has no free port for Port=auto"),
             Self::ReloadFailed { result } => write!(
                 f,

@@ -7,9 +7,10 @@ use crate::schema::{Key, Receipt, encode};
 use crate::store::{Guard, Op, Outcome, Revision, Txn};
 use fleet_model::readiness::Readiness;
 use fleet_model::serving::Endpoint;
-use fleet_model::{Parting, Status, UnitName};
+use fleet_model::{Parting, Progress, Reason, Status, UnitName};
 use fleet_planner::converge::Report;
 use fleet_planner::trust::Trust;
+use std::borrow::Cow;
 use std::net::{IpAddr, Ipv4Addr};
 
 /// A generous bound on a status, whose reason may quote a path or an error.
@@ -106,7 +107,7 @@ impl Member {
                     News::Released(known.revision, parting)
                 })
             } else {
-                let status = answer.report.units.get(name)?;
+                let status = &*self.status(name, &answer.report)?;
                 let listed = session.listed.get(name);
                 let endpoint = self.endpoint(name, known, &answer.report, listed);
                 match endpoint.as_ref().map(Some) == listed.map(Option::as_ref) {
@@ -119,6 +120,24 @@ impl Member {
             Some((name.clone(), news?))
         });
         news.collect()
+    }
+
+    fn address(&self) -> Option<IpAddr> {
+        match self.alone {
+            true => Some(Ipv4Addr::LOCALHOST.into()),
+            false => self.machine.ip.parse().ok(),
+        }
+    }
+
+    /// A copy that cannot be listed serves nobody, and the node does not know the address.
+    fn status<'a>(&self, name: &UnitName, report: &'a Report) -> Option<Cow<'a, Status>> {
+        let mut status = Cow::Borrowed(report.units.get(name)?);
+        if report.serving.contains_key(name) && self.address().is_none() {
+            let status = status.to_mut();
+            status.progress = Progress::Blocked(Reason::NoAddress);
+            status.readiness = Some(Readiness::Unhealthy(Reason::NoAddress));
+        }
+        Some(status)
     }
 
     /// Where the copy is to be listed. One of which the machine knows nothing stays as it is.
@@ -135,10 +154,7 @@ impl Member {
         if report.units.get(name)?.readiness == Some(Readiness::Unknown) {
             return listed?.clone();
         }
-        let address = match self.alone {
-            true => IpAddr::V4(Ipv4Addr::LOCALHOST),
-            false => self.machine.ip.parse().ok()?,
-        };
+        let address = self.address()?;
         let ports = report.serving.get(name)?.clone();
         Some(Endpoint { address, ports })
     }
