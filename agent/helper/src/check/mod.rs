@@ -10,6 +10,7 @@ mod output;
 mod probe;
 mod response;
 mod sockets;
+mod translation;
 mod waiter;
 
 pub use judge::Rules;
@@ -102,17 +103,25 @@ fn leave(options: &Options, judge: &Judge, waiter: &mut Waiter) {
         return;
     }
     let mut leaving = Leaving::new(options.linger, Instant::now());
+    let address = probe::address(options.address_file.as_deref());
+    let hides = |port: &u16| translation::hides_connections((address, *port).into());
+    let is_translated = options.linger_ports.iter().any(hides);
+    if is_translated {
+        let answer = "its connections cannot be counted behind address translation";
+        waiter.announce_now(verdict(answer.to_owned()));
+    }
     let mut unreadable = report::Recurring::default();
     loop {
         let listed = options
             .listed_file
             .as_ref()
             .is_some_and(|file| file.exists());
-        let (sample, now) = (sockets::sample(&options.linger_ports), Instant::now());
-        if let Err(error) = &sample {
+        let sample = (!is_translated).then(|| sockets::sample(&options.linger_ports));
+        let now = Instant::now();
+        if let Some(Err(error)) = &sample {
             unreadable.warn(now, format_args!("cannot count open connections: {error}"));
         }
-        match leaving.step(sample.ok(), listed, now) {
+        match leaving.step(sample.and_then(Result::ok), listed, now) {
             Step::Done => return,
             Step::OutOfTime { open } => {
                 let (linger, open) = (words::span(options.linger), words::open_connections(open));

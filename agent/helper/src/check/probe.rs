@@ -75,7 +75,7 @@ pub fn attempt(options: &Options, waiter: &mut Waiter) -> Result<Outcome, Stop> 
 
 /// The address that other machines use is the one to check, since a server that listens only on
 /// loopback serves none of them. Behind NAT this machine does not have that address.
-fn address(file: Option<&Path>) -> IpAddr {
+pub fn address(file: Option<&Path>) -> IpAddr {
     let read = |path| io::read_to_string(File::open(path).ok()?.take(LONGEST_ADDRESS)).ok();
     let ip = file
         .and_then(read)

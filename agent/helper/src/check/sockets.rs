@@ -22,12 +22,35 @@ pub struct Sample {
 
 pub fn sample(ports: &[u16]) -> io::Result<Sample> {
     let mut sample = Sample::default();
-    sample.add(BufReader::new(File::open(TABLE_4)?), ports)?;
-    match File::open(TABLE_6) {
-        Err(error) if error.kind() == io::ErrorKind::NotFound => {}
-        table => sample.add(BufReader::new(table?), ports)?,
+    for table in tables()? {
+        sample.add(table, ports)?;
     }
     Ok(sample)
+}
+
+/// Whether a socket in any state is on the `local` port, with its peer on the `remote` one.
+pub fn has_end(local: u16, remote: u16) -> io::Result<bool> {
+    for line in tables()?.flat_map(BufRead::lines) {
+        let line = line?;
+        let ports = line.split_ascii_whitespace().skip(1).take(2).map(port_of);
+        if ports.eq([Some(local), Some(remote)]) {
+            return Ok(true);
+        }
+    }
+    Ok(false)
+}
+
+fn tables() -> io::Result<impl Iterator<Item = impl BufRead>> {
+    let of_6 = match File::open(TABLE_6) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => None,
+        table => Some(table?),
+    };
+    let tables = [File::open(TABLE_4)?].into_iter().chain(of_6);
+    Ok(tables.map(BufReader::new))
+}
+
+fn port_of(address: &str) -> Option<u16> {
+    u16::from_str_radix(address.split_once(':')?.1, 16).ok()
 }
 
 impl Sample {
@@ -50,10 +73,7 @@ impl Sample {
 /// The state and the inode of a socket on one of the ports.
 fn parse<'a>(line: &'a str, ports: &[u16]) -> Option<(&'a str, &'a str)> {
     let mut fields = line.split_ascii_whitespace();
-    let (_, port) = fields.nth(1)?.split_once(':')?;
-    u16::from_str_radix(port, 16)
-        .ok()
-        .filter(|port| ports.contains(port))?;
+    port_of(fields.nth(1)?).filter(|port| ports.contains(port))?;
     Some((fields.nth(1)?, fields.nth(5)?))
 }
 
