@@ -1,6 +1,6 @@
 //! The command line.
 
-use crate::check::{Options, Probe, Rules};
+use crate::check::{Options, Probe, Tuning};
 use lexopt::prelude::*;
 use lexopt::{Error, Parser};
 use std::ffi::OsString;
@@ -10,11 +10,6 @@ use std::str::FromStr;
 use std::time::Duration;
 
 pub const HELP: &str = include_str!("help.txt");
-
-/// The default of `LingerSec=`.
-const LINGER: Duration = Duration::from_secs(30);
-/// The default of `CheckTimeoutSec=`.
-const TIMEOUT: Duration = Duration::from_secs(2);
 
 #[derive(Debug)]
 pub enum Command {
@@ -52,8 +47,7 @@ fn forward(parser: &mut Parser) -> Result<Command, Error> {
 }
 
 fn check(parser: &mut Parser) -> Result<Command, Error> {
-    let mut rules = Rules::default();
-    let (mut timeout, mut linger, mut linger_ports) = (TIMEOUT, LINGER, Vec::new());
+    let (mut tuning, mut unit_file, mut linger_ports) = (Tuning::default(), None, Vec::new());
     let (mut kind, mut port, mut address_file, mut listed_file) = (None, None, None, None);
     let (mut path, mut command) = (String::new(), Vec::new());
     while let Some(arg) = parser.next()? {
@@ -61,18 +55,10 @@ fn check(parser: &mut Parser) -> Result<Command, Error> {
             Long("help") | Short('h') => return Ok(Command::Help),
             Long("port") => port = Some(port_number(parser, "--port")?),
             Long("address-file") => address_file = Some(parser.value()?.into()),
-            Long("interval") => rules.interval = positive_time(parser, "--interval")?,
-            Long("timeout") => timeout = positive_time(parser, "--timeout")?,
-            Long("failures") => {
-                rules.failures =
-                    value::<NonZeroU32>(parser, "--failures", "a number above 0")?.get();
-            }
-            Long("ready-timeout") => rules.ready_timeout = Some(time(parser, "--ready-timeout")?),
-            Long("count-to") => rules.count_to = value(parser, "--count-to", "a number")?,
-            Long("restart") => rules.restart = true,
-            Long("linger") => linger = time(parser, "--linger")?,
             Long("linger-port") => linger_ports.push(port_number(parser, "--linger-port")?),
             Long("listed-file") => listed_file = Some(parser.value()?.into()),
+            Long("unit-file") => unit_file = Some(parser.value()?.into()),
+            Long(option) => tune(&mut tuning, &format!("--{option}"), parser)?,
             Value(word) if kind.is_none() => {
                 if word == "http" {
                     path = http_path(parser)?;
@@ -95,13 +81,42 @@ fn check(parser: &mut Parser) -> Result<Command, Error> {
     };
     Ok(Command::Check(Box::new(Options {
         probe,
-        timeout,
         address_file,
-        rules,
-        linger,
+        tuning,
+        unit_file,
         linger_ports,
         listed_file,
     })))
+}
+
+/// Reads a line that has only the options which may change while a check runs.
+pub fn tuning(line: &str) -> Result<Tuning, Error> {
+    let mut parser = Parser::from_args(line.split_ascii_whitespace());
+    let mut tuning = Tuning::default();
+    while let Some(arg) = parser.next()? {
+        match arg {
+            Long(option) => tune(&mut tuning, &format!("--{option}"), &mut parser)?,
+            other => return Err(other.unexpected()),
+        }
+    }
+    Ok(tuning)
+}
+
+fn tune(tuning: &mut Tuning, option: &str, parser: &mut Parser) -> Result<(), Error> {
+    let rules = &mut tuning.rules;
+    match option {
+        "--interval" => rules.interval = positive_time(parser, option)?,
+        "--timeout" => tuning.timeout = positive_time(parser, option)?,
+        "--failures" => {
+            rules.failures = value::<NonZeroU32>(parser, option, "a number above 0")?.get()
+        }
+        "--ready-timeout" => rules.ready_timeout = Some(time(parser, option)?),
+        "--count-to" => rules.count_to = value(parser, option, "a number")?,
+        "--restart" => rules.restart = true,
+        "--linger" => tuning.linger = time(parser, option)?,
+        _ => return Err(Error::UnexpectedOption(option.to_owned())),
+    }
+    Ok(())
 }
 
 /// The path goes into the request as it is, so it must not be able to end the line.

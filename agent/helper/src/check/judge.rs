@@ -23,7 +23,7 @@ const FORGET_AFTER: Duration = Duration::from_secs(600);
 /// A failure holds the answer.
 pub type Outcome = Result<(), String>;
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Rules {
     pub interval: Duration,
     pub failures: u32,
@@ -86,7 +86,7 @@ impl Judge {
         Self {
             rules,
             began: now,
-            longest_start_pause: longest_start_pause.min(rules.interval),
+            longest_start_pause,
             phase: Phase::Starting { pause, restarted },
             has_passed: false,
             answer,
@@ -102,6 +102,32 @@ impl Judge {
         }
     }
 
+    /// Goes on under other rules, with all that it has found.
+    pub fn set_rules(&mut self, rules: Rules, now: Instant) {
+        self.rules = rules;
+        let (has_time, first_restart) = (self.overdue(now).is_none(), self.restart_time(now));
+        match &mut self.phase {
+            Phase::Failing { .. } if !self.has_passed && has_time => {
+                let (pause, restarted) = (FIRST_START_PAUSE, false);
+                self.phase = Phase::Starting { pause, restarted };
+            }
+            Phase::Failing { restart_at, .. } => {
+                *restart_at = first_restart.map(|at| restart_at.unwrap_or(at));
+            }
+            Phase::Starting { .. } | Phase::Passing { .. } => {}
+        }
+    }
+
+    /// The limit for a first pass, if that has been missed.
+    fn overdue(&self, now: Instant) -> Option<Duration> {
+        (self.rules.ready_timeout).filter(|&limit| !self.has_passed && now >= self.began + limit)
+    }
+
+    fn restart_time(&self, now: Instant) -> Option<Instant> {
+        let pause = growing(self.restarts, FIRST_RESTART_PAUSE, LONGEST_RESTART_PAUSE);
+        self.rules.restart.then_some(now + pause)
+    }
+
     /// Returns the time of the next attempt, or nothing if the copy is to be restarted.
     pub fn observe(&mut self, outcome: Outcome, now: Instant) -> Option<Instant> {
         let next = now + self.rules.interval;
@@ -112,7 +138,10 @@ impl Judge {
         self.fail(&answer, now);
         let (pause, limit) = match &mut self.phase {
             Phase::Starting { pause, .. } => {
-                let this = self.longest_start_pause.min(*pause);
+                let this = self
+                    .longest_start_pause
+                    .min(self.rules.interval)
+                    .min(*pause);
                 *pause = this * 2;
                 (
                     this,
@@ -144,10 +173,7 @@ impl Judge {
     }
 
     fn fail(&mut self, answer: &str, now: Instant) {
-        let overdue = self
-            .rules
-            .ready_timeout
-            .filter(|&limit| !self.has_passed && now >= self.began + limit);
+        let overdue = self.overdue(now);
         self.answer = words::one_line(&match overdue {
             Some(limit) => format!("not ready within {}: {answer}", words::span(limit)),
             None => answer.to_owned(),
@@ -174,11 +200,10 @@ impl Judge {
     }
 
     fn begin_spell(&mut self, proof: Duration, now: Instant) {
-        let pause = growing(self.restarts, FIRST_RESTART_PAUSE, LONGEST_RESTART_PAUSE);
         self.phase = Phase::Failing {
             proof,
             passes_since: None,
-            restart_at: self.rules.restart.then_some(now + pause),
+            restart_at: self.restart_time(now),
         };
         self.count();
     }

@@ -31,17 +31,15 @@ pub enum Step {
 
 pub struct Leaving {
     began: Instant,
-    deadline: Instant,
     out_of_traffic_at: Instant,
     quiet_samples: u32,
     announced: bool,
 }
 
 impl Leaving {
-    pub fn new(linger: Duration, now: Instant) -> Self {
+    pub fn new(now: Instant) -> Self {
         Self {
             began: now,
-            deadline: now + linger,
             out_of_traffic_at: now + UNLISTING_LIMIT + SPREAD,
             quiet_samples: 0,
             announced: false,
@@ -49,7 +47,14 @@ impl Leaving {
     }
 
     /// Without a sample, connections may be open.
-    pub fn step(&mut self, sample: Option<Sample>, listed: bool, now: Instant) -> Step {
+    pub fn step(
+        &mut self,
+        sample: Option<Sample>,
+        listed: bool,
+        linger: Duration,
+        now: Instant,
+    ) -> Step {
+        let deadline = self.began + linger;
         if !listed {
             self.out_of_traffic_at = self.out_of_traffic_at.min(now + SPREAD);
         }
@@ -65,16 +70,14 @@ impl Leaving {
             return Step::Done;
         }
         let open = open.filter(|&open| open > 0);
-        if now >= self.deadline {
+        if now >= deadline {
             return open.map_or(Step::Done, |open| Step::OutOfTime { open });
         }
         let announce = open.filter(|_| out_of_traffic && !self.announced);
         self.announced |= announce.is_some();
         let confirming = (1..QUIET_SAMPLES).contains(&self.quiet_samples);
         let slow = now >= self.began + SLOW_AFTER && !confirming;
-        let until = self
-            .deadline
-            .min(now + if slow { SLOW_PAUSE } else { PAUSE });
+        let until = deadline.min(now + if slow { SLOW_PAUSE } else { PAUSE });
         Step::Wait { until, announce }
     }
 }
@@ -89,11 +92,11 @@ mod tests {
         sample: impl Fn(u128) -> Option<Sample>,
     ) -> (Step, u128, Vec<usize>) {
         let began = Instant::now();
-        let mut leaving = Leaving::new(Duration::from_secs(30), began);
+        let mut leaving = Leaving::new(began);
         let (mut now, mut announced) = (began, Vec::new());
         loop {
             let ms = (now - began).as_millis();
-            match leaving.step(sample(ms), ms < unlisted_at, now) {
+            match leaving.step(sample(ms), ms < unlisted_at, Duration::from_secs(30), now) {
                 Step::Wait { until, announce } => {
                     now = until;
                     announced.extend(announce);

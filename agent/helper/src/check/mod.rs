@@ -11,10 +11,12 @@ mod probe;
 mod response;
 mod sockets;
 mod translation;
+mod tuning;
 mod waiter;
 
 pub use judge::Rules;
 pub use probe::Probe;
+pub use tuning::Tuning;
 
 use crate::verdict::{State, Verdict};
 use crate::{Fatal, report, words};
@@ -30,14 +32,16 @@ use waiter::{Stop, Waiter};
 const RESTART: u8 = 75;
 /// Before that exit, for the agent to read the cause. systemd clears a status at the next start.
 const TIME_TO_READ: Duration = Duration::from_millis(200);
+/// Between two looks for new settings, at most. With the default `CheckSec=` it costs no wake-up.
+const TUNING_PAUSE: Duration = Duration::from_secs(5);
 
 #[derive(Debug)]
 pub struct Options {
     pub probe: Probe,
-    pub timeout: Duration,
     pub address_file: Option<PathBuf>,
-    pub rules: Rules,
-    pub linger: Duration,
+    /// As at the start.
+    pub tuning: Tuning,
+    pub unit_file: Option<PathBuf>,
     pub linger_ports: Vec<u16>,
     pub listed_file: Option<PathBuf>,
 }
@@ -46,8 +50,9 @@ pub fn run(options: &Options) -> Result<ExitCode, Fatal> {
     let mut waiter = Waiter::new()?;
     let mut file = MemoryFile::open();
     let pace = options.probe.longest_start_pause();
-    let mut judge = Judge::new(options.rules, pace, file.saved(), Instant::now());
-    match check(options, &mut judge, &mut file, &mut waiter) {
+    let mut tuning = options.tuning;
+    let mut judge = Judge::new(tuning.rules, pace, file.saved(), Instant::now());
+    match check(options, &mut tuning, &mut judge, &mut file, &mut waiter) {
         Ok(()) => {
             file.save(judge.memory_for_restart());
             return Ok(ExitCode::from(RESTART));
@@ -55,7 +60,7 @@ pub fn run(options: &Options) -> Result<ExitCode, Fatal> {
         Err(Stop::Now) => {}
         Err(Stop::Leave) => {
             file.save(judge.memory(Instant::now()));
-            leave(options, &judge, &mut waiter);
+            leave(options, tuning, &judge, &mut waiter);
         }
     }
     Ok(ExitCode::SUCCESS)
@@ -64,13 +69,14 @@ pub fn run(options: &Options) -> Result<ExitCode, Fatal> {
 /// Returns once the copy is to be restarted.
 fn check(
     options: &Options,
+    tuning: &mut Tuning,
     judge: &mut Judge,
     file: &mut MemoryFile,
     waiter: &mut Waiter,
 ) -> Result<(), Stop> {
     waiter.announce(judge.verdict());
     loop {
-        let outcome = probe::attempt(options, waiter)?;
+        let outcome = probe::attempt(options, tuning.timeout, waiter)?;
         let (before, now) = (judge.verdict().state, Instant::now());
         let next = judge.observe(outcome, now);
         let verdict = judge.verdict();
@@ -88,11 +94,32 @@ fn check(
         };
         let settled = matches!(options.probe, Probe::Accept(_)) && verdict.state == State::Passing;
         waiter.announce(verdict);
-        waiter.sleep((!settled).then_some(next))?;
+        if settled {
+            return waiter.sleep(None);
+        }
+        if rest(options, tuning, next, waiter)? {
+            judge.set_rules(tuning.rules, Instant::now());
+        }
     }
 }
 
-fn leave(options: &Options, judge: &Judge, waiter: &mut Waiter) {
+/// Waits for the next attempt. New settings end that early, and it says whether there are any.
+fn rest(
+    options: &Options,
+    tuning: &mut Tuning,
+    until: Instant,
+    waiter: &mut Waiter,
+) -> Result<bool, Stop> {
+    loop {
+        waiter.sleep(Some(until.min(Instant::now() + TUNING_PAUSE)))?;
+        let has_changed = tuning.follow(options.unit_file.as_deref());
+        if has_changed || Instant::now() >= until {
+            return Ok(has_changed);
+        }
+    }
+}
+
+fn leave(options: &Options, mut tuning: Tuning, judge: &Judge, waiter: &mut Waiter) {
     let verdict = |answer| Verdict {
         state: State::Leaving,
         answer,
@@ -102,7 +129,7 @@ fn leave(options: &Options, judge: &Judge, waiter: &mut Waiter) {
     if !judge.has_passed() || options.linger_ports.is_empty() {
         return;
     }
-    let mut leaving = Leaving::new(options.linger, Instant::now());
+    let mut leaving = Leaving::new(Instant::now());
     let address = probe::address(options.address_file.as_deref());
     let hides = |port: &u16| translation::hides_connections((address, *port).into());
     let is_translated = options.linger_ports.iter().any(hides);
@@ -112,6 +139,7 @@ fn leave(options: &Options, judge: &Judge, waiter: &mut Waiter) {
     }
     let mut unreadable = report::Recurring::default();
     loop {
+        tuning.follow(options.unit_file.as_deref());
         let listed = options
             .listed_file
             .as_ref()
@@ -121,10 +149,10 @@ fn leave(options: &Options, judge: &Judge, waiter: &mut Waiter) {
         if let Some(Err(error)) = &sample {
             unreadable.warn(now, format_args!("cannot count open connections: {error}"));
         }
-        match leaving.step(sample.and_then(Result::ok), listed, now) {
+        match leaving.step(sample.and_then(Result::ok), listed, tuning.linger, now) {
             Step::Done => return,
             Step::OutOfTime { open } => {
-                let (linger, open) = (words::span(options.linger), words::open_connections(open));
+                let (linger, open) = (words::span(tuning.linger), words::open_connections(open));
                 return report::warning(format_args!("stopping after {linger}, though {open}"));
             }
             Step::Wait { until, announce } => {

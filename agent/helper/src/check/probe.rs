@@ -39,9 +39,9 @@ impl Probe {
     }
 }
 
-pub fn attempt(options: &Options, waiter: &mut Waiter) -> Result<Outcome, Stop> {
+pub fn attempt(options: &Options, timeout: Duration, waiter: &mut Waiter) -> Result<Outcome, Stop> {
     let (port, path) = match &options.probe {
-        Probe::Exec(command) => return exec::attempt(command, options.timeout, waiter),
+        Probe::Exec(command) => return exec::attempt(command, timeout, waiter),
         Probe::Accept(port) | Probe::Tcp(port) => (*port, None),
         Probe::Http(port, path) => (*port, Some(path.as_str())),
     };
@@ -50,7 +50,7 @@ pub fn attempt(options: &Options, waiter: &mut Waiter) -> Result<Outcome, Stop> 
     let mut exchange = match net::begin_connect(address) {
         Ok(socket) => Exchange {
             socket,
-            deadline: Instant::now() + options.timeout,
+            deadline: Instant::now() + timeout,
             waiter,
             response: Response::new(),
         },
@@ -62,7 +62,7 @@ pub fn attempt(options: &Options, waiter: &mut Waiter) -> Result<Outcome, Stop> 
     };
     // A plain close would leave the connection in a frozen server, or count as open in the leaving.
     net::reset_on_close(&exchange.socket);
-    let limit = words::span(options.timeout);
+    let limit = words::span(timeout);
     match error {
         Unfinished::Stopped(stop) => Err(stop),
         Unfinished::Failed(error) => Ok(failure(error)),

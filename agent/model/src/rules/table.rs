@@ -265,6 +265,7 @@ pub static KEYS: KeyTable = KeyTable(&[
         syntax: "TIME",
         example: "1",
         default: Some("5"),
+        restarts: false,
         help: "The time between two checks, from 100 ms to an hour. Before the first pass it is \
                shorter.",
         read: serving::check_sec,
@@ -275,6 +276,7 @@ pub static KEYS: KeyTable = KeyTable(&[
         syntax: "TIME",
         example: "500ms",
         default: Some("2"),
+        restarts: false,
         help: "How long one check may take, from 100 ms to an hour.",
         read: serving::check_timeout_sec,
         ..SERVING
@@ -284,6 +286,7 @@ pub static KEYS: KeyTable = KeyTable(&[
         syntax: "N",
         example: "1",
         default: Some("3"),
+        restarts: false,
         help: "So many failures in a row make a copy unhealthy that has passed before.",
         read: serving::check_failures,
         ..SERVING
@@ -293,6 +296,7 @@ pub static KEYS: KeyTable = KeyTable(&[
         syntax: "BOOLEAN",
         example: "yes",
         default: Some("no"),
+        restarts: false,
         help: "Restarts a copy that fails its check, with a growing pause.",
         read: serving::check_restart,
         ..SERVING
@@ -301,6 +305,7 @@ pub static KEYS: KeyTable = KeyTable(&[
         name: "ReadyTimeoutSec",
         syntax: "TIME",
         example: "30",
+        restarts: false,
         help: "A copy has failed if it takes longer than this to start, or then to pass its first \
                check. It is five minutes with `Port=` or `Check=`, and otherwise `infinity`.",
         read: serving::ready_timeout_sec,
@@ -311,6 +316,7 @@ pub static KEYS: KeyTable = KeyTable(&[
         syntax: "TIME",
         example: "5",
         default: Some("30"),
+        restarts: false,
         help: "How long a copy that is out of traffic may keep its open connections, before it is \
                stopped. In a forwarding socket, it is that time for the forwarder.",
         read: serving::linger_sec,

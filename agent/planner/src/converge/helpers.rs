@@ -7,6 +7,7 @@
 
 use super::files::{LEASE_UNIT, credential_lines};
 use super::ports;
+use fleet_generator::LATE_DIR;
 use fleet_model::serving::{BoundPort, Probe, Serving};
 use fleet_model::{Assignment, Hash, Rules, UnitFile, UnitName, part_of_name};
 use std::hash::Hasher;
@@ -178,9 +179,11 @@ impl Owner<'_> {
             }
         };
         let mut text = self.head("check of", &joins);
-        let options = self.check_options();
+        let (options, tuning) = (self.check_options(), self.check_tuning());
+        // A check that runs reads the line `X-Tuning=` from its own unit file.
         text += &format!(
-            "ExecStart=fleet-helper check {options} {probe}\nRestart=on-failure\nRestartSec=5\n{settings}"
+            "ExecStart=fleet-helper check {tuning} {options} {probe}\nX-Tuning={tuning}\n\
+             Restart=on-failure\nRestartSec=5\n{settings}"
         );
         if serving.check_restart {
             // Only this line has the right to. It must not take the place of a stop that is queued.
@@ -199,25 +202,16 @@ impl Owner<'_> {
         text
     }
 
-    fn check_options(&self) -> String {
+    /// The options that change without a restart.
+    fn check_tuning(&self) -> String {
         let serving = self.serving();
         let mut options = format!(
-            "--interval {} --timeout {} --failures {} --linger {} --address-file {ADDRESS_FILE} \
-             --listed-file {}",
+            "--interval {} --timeout {} --failures {} --linger {}",
             serving.check_interval.as_millis(),
             serving.check_timeout.as_millis(),
             serving.check_failures,
             serving.linger.as_millis(),
-            quoted(&format!("{LISTED_DIR}/{}", self.name)),
         );
-        let is_checked =
-            |port: &&BoundPort| (serving.check_port.as_ref()).is_none_or(|it| *it == port.name);
-        if let Some(port) = self.ports.iter().find(is_checked) {
-            options += &format!(" --port {}", port.number);
-        }
-        for port in self.ports {
-            options += &format!(" --linger-port {}", port.number);
-        }
         if let Some(limit) = serving.ready_timeout() {
             options += &format!(" --ready-timeout {}", limit.as_millis());
         }
@@ -226,6 +220,26 @@ impl Owner<'_> {
         }
         if serving.check_restart {
             options += " --restart";
+        }
+        options
+    }
+
+    fn check_options(&self) -> String {
+        let serving = self.serving();
+        let mut options = format!(
+            "--address-file {ADDRESS_FILE} --listed-file {}",
+            quoted(&format!("{LISTED_DIR}/{}", self.name)),
+        );
+        if let Some(own) = fleet_generator::helper::of(self.name) {
+            options += &format!(" --unit-file {}", quoted(&format!("{LATE_DIR}/{own}")));
+        }
+        let is_checked =
+            |port: &&BoundPort| (serving.check_port.as_ref()).is_none_or(|it| *it == port.name);
+        if let Some(port) = self.ports.iter().find(is_checked) {
+            options += &format!(" --port {}", port.number);
+        }
+        for port in self.ports {
+            options += &format!(" --linger-port {}", port.number);
         }
         options
     }

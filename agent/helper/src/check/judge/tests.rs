@@ -197,3 +197,21 @@ fn after_a_restart_it_is_failing_but_has_the_whole_time_to_start() {
     assert_eq!(story.play(""), "failing (2): not ready within 60 s: no");
     assert_eq!(story.play("-+"), "passing (2)");
 }
+
+#[test]
+fn new_rules_apply_to_a_spell_that_has_begun() {
+    let hasty = Rules {
+        ready_timeout: Some(Duration::ZERO),
+        ..RULES
+    };
+    let mut story = Story::new(hasty);
+    assert!(story.play("-").starts_with("failing"));
+    story.judge.set_rules(RULES, story.now);
+    assert_eq!(story.play("-"), "waiting: no");
+
+    assert_eq!(story.play("+--"), "failing: no");
+    let restart = true;
+    story.judge.set_rules(Rules { restart, ..RULES }, story.now);
+    story.play("-");
+    assert!(story.wants_restart);
+}
