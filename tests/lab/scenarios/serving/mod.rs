@@ -3,6 +3,7 @@
 mod canaries;
 mod checks;
 mod forwarding;
+mod helpers;
 mod input;
 mod leaving;
 mod once;
