@@ -141,6 +141,11 @@ pub enum Reason {
         by: UnitName,
     },
     NoFreePort,
+    /// It would be ready, but cannot be listed as an endpoint.
+    NoAddress,
+    ForwarderFails {
+        forwarder: UnitName,
+    },
     /// The reload for a change in `Discover=` ended with this result.
     ReloadFailed {
         result: String,
@@ -324,6 +329,12 @@ impl Reason {
             Self::PortTaken { by, .. } => {
                 format!("run `fleetctl unload {by}` and start that again, to give it another port")
             }
+            Self::ForwarderFails { forwarder } => {
+                format!("see `journalctl -u {forwarder}` on the machine; systemd tries again")
+            }
+            Self::NoAddress => "set public_ip in /etc/fleet/fleet.conf to the machine's IP address, \
+                 and run `systemctl reload fleet` there"
+                .into(),
             Self::NoFreePort => {
                 "narrow net.ipv4.ip_local_port_range on the machine, or give a fixed Port=".into()
             }
@@ -452,6 +463,10 @@ impl Display for Reason {
                 write!(f, "it did not start within ReadyTimeoutSec={limit:?}")
             }
             Self::PortTaken { port, by } => write!(f, "{by} has port {port} on its machine"),
+            Self::ForwarderFails { forwarder } => {
+                write!(f, "{forwarder} cannot run, or keeps exiting")
+            }
+            Self::NoAddress => write!(f, "its machine has no IP address (public_ip) to list it at"),
             Self::NoFreePort => write!(f, "its machine has no free port for Port=auto"),
             Self::ReloadFailed { result } => write!(
                 f,
