@@ -5,6 +5,7 @@ mod checks;
 mod forwarding;
 mod input;
 mod leaving;
+mod limits;
 mod once;
 mod order;
 mod ports;
