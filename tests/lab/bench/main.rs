@@ -8,6 +8,7 @@ mod generator;
 mod machine;
 mod requests;
 mod rig;
+mod serving;
 mod simulated;
 mod table;
 mod updates;
@@ -19,7 +20,7 @@ use table::Row;
 
 type Measure = fn() -> Vec<Row>;
 
-const MEASURES: [(&str, Measure); 11] = [
+const MEASURES: [(&str, Measure); 12] = [
     ("start", machine::start),
     ("update", updates::update),
     ("cluster-start", cluster::start),
@@ -29,6 +30,7 @@ const MEASURES: [(&str, Measure); 11] = [
     ("size", machine::size),
     ("generator", generator::generator),
     ("requests", requests::requests),
+    ("serving", serving::serving),
     ("planner", simulated::planner),
     ("scale", simulated::scale),
 ];

@@ -43,6 +43,11 @@ impl Row {
         self.reach(format!("ratio ≤ {limit}"), met)
     }
 
+    pub fn ratio_at_least(self, limit: f64) -> Self {
+        let met = self.ratio.is_some_and(|ratio| ratio >= limit);
+        self.reach(format!("ratio ≥ {limit}"), met)
+    }
+
     pub fn reach(self, reach: impl std::fmt::Display, met: bool) -> Self {
         let verdict = if met { "met" } else { "**missed**" };
         Self {
