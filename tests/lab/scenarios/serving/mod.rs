@@ -6,6 +6,7 @@ mod forwarding;
 mod helpers;
 mod input;
 mod leaving;
+mod limits;
 mod once;
 mod order;
 mod ports;
