@@ -7,6 +7,7 @@ use fleet_model::MachineId;
 use fleet_model::{Assignment, Hold, Machine, Overrides, Plan, Rollout, Status, Unit};
 use fleet_model::{deploy::Past, logs::Logs, moves::Rebalance, why::Event};
 use fleet_protocol::batch::decode_part;
+use fleet_protocol::seat;
 use serde::{Serialize, de::DeserializeOwned};
 use serde_json::Value;
 use std::collections::BTreeMap;
@@ -50,7 +51,8 @@ fn staged(key: &str, part: &Value) {
 fn every_record_of_format_1_opens_whole() {
     for (key, value) in sample() {
         let parsed = Key::parse(&key);
-        assert!(parsed.iter().all(|parsed| parsed.to_string() == key));
+        let usual = key.replace(seat::RESERVED, seat::OPEN);
+        assert!(parsed.iter().all(|parsed| parsed.to_string() == usual));
         let check = match parsed {
             Some(Key::Meta) => whole::<Meta>,
             Some(Key::Leader) => whole::<MachineId>,

@@ -1,6 +1,6 @@
 //! `RunOnce=`, with an app that starts after it.
 
-use super::{cluster, machine, server, wait_listed};
+use super::{cluster, front, machine, server, wait_listed};
 use fleet_lab::{Cluster, Host, Lab, scenarios, wait_until};
 
 scenarios![
@@ -10,6 +10,8 @@ scenarios![
     a_run_that_is_lost_with_its_machine_waits_for_a_person,
     nothing_but_a_release_or_a_person_runs_a_version,
     a_release_that_renames_its_job_can_go_back,
+    #[long]
+    a_release_loses_nothing_to_a_rolling_reboot_or_an_outage,
 ];
 
 /// The job notes its version on its machine's disk. It fails while `/run/fail` exists, and waits
@@ -197,4 +199,36 @@ fn a_release_that_renames_its_job_can_go_back(lab: &Lab) {
     host.run("fleetctl restart web@1");
     wait_listed(&host, "web", "web@1 web@2");
     assert_eq!(versions(&host), "v1 v1");
+}
+
+fn a_release_loses_nothing_to_a_rolling_reboot_or_an_outage(lab: &Lab) {
+    let cluster = cluster(lab, 3);
+    let (hosts, [a, b, c]) = (&cluster.hosts, cluster.hosts());
+    a.put("app/front.socket", front("ForwardTo=web@.service"));
+    release(a, "v1");
+    a.run("fleetctl apply app");
+    let load = lab.load(&format!("http://{}/slow/0.2", a.ip()));
+
+    release(a, "v2");
+    let both =
+        a.spawn("fleetctl reboot --no-block b c; fleetctl apply app; fleetctl reboot --follow");
+    b.await_reboot();
+    c.await_reboot();
+    both.wait().succeeded();
+    assert_eq!(versions(a), "v2 v2");
+
+    a.run("fleetctl rebalance");
+    hosts.iter().for_each(|it| drop(it.run("touch /run/wait")));
+    release(a, "v3");
+    a.run("fleetctl apply --no-block app");
+    wait_until("the migration runs", || runs(hosts).contains("v3"));
+    cluster.etcd.kill();
+    hosts.iter().for_each(|it| drop(it.run("rm /run/wait")));
+    home(&cluster).wait_inactive("migrate.service");
+    home(&cluster).run("systemctl restart fleet");
+    cluster.etcd.start();
+    a.wait_for("fleetctl health");
+    assert_eq!(versions(a), "v3 v3");
+    load.assert_none_lost();
+    assert_eq!(runs(hosts), "v1 v2 v3");
 }

@@ -21,10 +21,10 @@ fn a_read_only_caller_may_use_these_routes_and_no_other() {
     }
     assert_eq!(
         allowed.join(", "),
-        "GET discovery, GET units, GET units/{name}, GET state, GET state/{name}, POST lookup, \
-         POST wait, GET history/{name}, GET rollouts/{name}, GET reasons, GET explain/{name}, \
-         GET health, GET events, GET machines, GET drain, POST preview-drain, GET rebalance, \
-         POST preview-metadata, POST moves"
+        "GET discovery, GET units, GET units/{name}, GET state, GET state/{name}, \
+         GET endpoints/{name}, POST lookup, POST wait, GET history/{name}, GET rollouts/{name}, \
+         GET reasons, GET explain/{name}, GET health, GET events, GET machines, GET drain, \
+         POST preview-drain, GET rebalance, POST preview-metadata, POST moves"
     );
 }
 
