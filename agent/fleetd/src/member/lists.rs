@@ -14,6 +14,7 @@ use fleet_protocol::member::Lists;
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
 use std::io;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -54,9 +55,10 @@ impl ListFiles {
         let live = [(ROUTES_DIR, &routes), (ENDPOINTS_DIR, &endpoints)];
         let [of_routes, of_endpoints] = live.map(|(to, files)| sync(to, files, &|_, _| false));
         if of_endpoints.is_ok() {
+            let directory = under(&self.root, ENDPOINTS_DIR);
             let digests = endpoints
                 .iter()
-                .map(|(name, it)| ((*name).clone(), Hash::of(it)));
+                .map(|(name, it)| ((*name).clone(), digest(&directory.join(name), it)));
             written(digests.collect());
         }
         let mut outcome = of_routes.and(of_endpoints);
@@ -105,6 +107,13 @@ impl ListFiles {
             log::warning(Topic::Agent, message).send();
         }
     }
+}
+
+/// It differs for each writing of the file. A list that changes and changes back may have been
+/// read in between, and the agent may have restarted since.
+fn digest(path: &Path, bytes: &[u8]) -> Hash {
+    let stamp = fs::metadata(path).map(|it| (it.ino(), it.mtime(), it.mtime_nsec()));
+    Hash::of(&[format!("{:?}", stamp.ok()).as_bytes(), bytes].concat())
 }
 
 fn lines(list: &[Listed]) -> Vec<u8> {
@@ -158,4 +167,38 @@ fn put(path: &Path, bytes: &[u8], is_kept: impl Fn(&[u8]) -> bool) -> io::Result
         return Ok(());
     }
     write_atomically(path, bytes, 0o644).map_err(crate::node::at(path))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// The digest that an agent which has just started gives to a list of these ports.
+    fn digest_of(root: &Path, ports: &[u16]) -> Hash {
+        let unit: UnitName = "db.service".parse().unwrap();
+        let listed = |port: &u16| Listed {
+            address: ([10, 0, 0, 1], *port).into(),
+            unit: unit.clone(),
+            machine: "m1".parse().unwrap(),
+        };
+        let lists = Lists {
+            discovered: [(unit.clone(), ports.iter().map(listed).collect())].into(),
+            ..Lists::default()
+        };
+        let mut digests = BTreeMap::new();
+        ListFiles::new(root).write(&lists, |it| digests = it);
+        digests[&unit]
+    }
+
+    #[test]
+    fn a_list_that_changes_back_has_a_new_digest() {
+        let root = tempfile::tempdir().unwrap();
+        let first = digest_of(root.path(), &[80]);
+        assert_eq!(digest_of(root.path(), &[80]), first);
+
+        // On the disk of a test, but not under /run, a new file may get the old one's inode.
+        let _kept = fs::File::open(under(root.path(), ENDPOINTS_DIR).join("db.service")).unwrap();
+        digest_of(root.path(), &[]);
+        assert_ne!(digest_of(root.path(), &[80]), first);
+    }
 }

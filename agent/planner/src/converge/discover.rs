@@ -1,7 +1,8 @@
 //! `Discover=`: a service is reloaded when a list that it names has changed.
 //!
 //! The lists are on the disk before the node hears of them. The ledger has a digest of those that
-//! the service has read, so a change outlasts the agent.
+//! the service has read, so a change outlasts the agent. A list that has changed never gets an
+//! earlier digest again, since the service may have read it at any moment.
 
 use super::files::Files;
 use super::observed::Ledger;
