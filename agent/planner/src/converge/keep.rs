@@ -168,7 +168,8 @@ fn requirement_is_going_down(case: &Case, files: &Files) -> bool {
 pub(super) fn start_unasked(case: &Case, ledger: &Ledger) -> Option<Next> {
     let held = case.local.held.as_deref().filter(|it| it.entry.boot)?;
     let is_loaded = ledger.extras == Some(held.extras) && case.source.origin == Origin::Ours;
-    if case.local.aside || !is_loaded || ledger.stop != held.entry.stop {
+    // A start that met the gate would pass for one that was skipped, and not be made again.
+    if case.local.aside || !is_loaded || ledger.stop != held.entry.stop || ledger.start_held {
         return None;
     }
     let next = match ledger.run {

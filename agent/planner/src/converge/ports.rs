@@ -100,12 +100,19 @@ pub(super) fn await_release(case: &Case, files: &Files) -> Option<Next> {
         let runs = local.seen.as_ref().is_some_and(|it| it.is_busy());
         let port = shared(local.held.as_deref().filter(|_| runs)?)?;
         let keeps_it = local.wanted().is_some_and(|(_, it)| shared(it).is_some());
-        Some(match keeps_it || local.trouble.is_some() {
-            true => Next::blocked(Reason::PortTaken {
+        let trouble = local.trouble.as_ref().map(|it| &it.reason);
+        Some(match trouble {
+            // The machine's trouble must not count against this unit's version.
+            Some(reason @ (Reason::DiskTrouble { .. } | Reason::SystemdTrouble { .. }))
+                if !keeps_it =>
+            {
+                Next::blocked(reason.clone())
+            }
+            None if !keeps_it => Next::working(Step::Loading),
+            _ => Next::blocked(Reason::PortTaken {
                 port,
                 by: by.clone(),
             }),
-            false => Next::working(Step::Loading),
         })
     })
 }

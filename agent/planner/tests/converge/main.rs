@@ -6,4 +6,5 @@ mod fitness;
 mod manual;
 mod readiness;
 mod rig;
+mod serving;
 mod state_words;

@@ -1,0 +1,54 @@
+use crate::rig::Rig;
+use fleet_model::readiness::Readiness;
+use fleet_model::{Assignment, RulesVersion};
+
+fn with_keys(assignment: &mut Assignment) {
+    assignment.unit.extras.rules = RulesVersion::SERVING;
+}
+
+#[test]
+fn a_port_that_a_full_disk_keeps_taken_is_not_held_against_the_next_unit() {
+    let mut rig = Rig::default();
+    rig.launch_with("old", "Port=80", with_keys);
+    rig.launch_with("new", "Port=80\nStartAfter=db.service", |it| {
+        with_keys(it);
+        it.start_held = true;
+    });
+    rig.pass(10_000);
+
+    rig.machine.disk_is_full = true;
+    rig.launch_with("old", "Port=81", with_keys);
+    rig.edit("new", |it| it.start_held = false);
+    rig.pass(100);
+    rig.machine.disk_is_full = false;
+    rig.pass(10_000);
+
+    assert!(rig.actions().contains("start new.service"));
+    let statuses = rig.statuses("new").into_iter();
+    let mut reasons = statuses.filter_map(|it| it.reason());
+    assert!(reasons.all(|it| Readiness::of_blocked(it) == Readiness::Unknown));
+}
+
+#[test]
+fn an_agent_with_no_store_leaves_a_held_start_for_later() {
+    let mut rig = Rig::default();
+    let pinned = |it: &mut Assignment| {
+        with_keys(it);
+        it.movable = false;
+    };
+    rig.launch_with("app", "StartAfter=db.service", pinned);
+    rig.pass(10_000);
+    rig.edit("app", |it| {
+        (it.unit, it.start_held) = (it.unit.restarted(9), true)
+    });
+    rig.pass(10_000);
+    rig.actions();
+
+    rig.restart_agent_with_no_store();
+    rig.pass(10_000);
+    assert_eq!(rig.actions(), "");
+
+    rig.edit("app", |it| it.start_held = false);
+    rig.pass(100);
+    assert_eq!(rig.actions(), "start app.service");
+}
