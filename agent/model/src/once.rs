@@ -47,6 +47,15 @@ pub enum Outcome {
     Other(crate::UnknownValue),
 }
 
+impl Attempt {
+    /// The token of what a machine assumes while it cannot read the record.
+    pub const STAND_IN: u64 = 0;
+
+    pub fn is_stand_in(&self) -> bool {
+        self.token == Self::STAND_IN
+    }
+}
+
 impl Runs {
     pub fn of(&self, version: Hash) -> Option<&Attempt> {
         self.attempts.iter().find(|it| it.version == version)

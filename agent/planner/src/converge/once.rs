@@ -142,6 +142,10 @@ pub(super) fn start(
     // The ledger is ahead of the store, or a store that was restored has forgotten the run. With
     // no record and a new request, the unit was destroyed and made again.
     let is_ahead = |own: &&Attempt| match stored {
+        // What the ledger knows must outlast a record that cannot be read.
+        Some(stored) if stored.is_stand_in() && !own.is_stand_in() => {
+            stored.outcome == Outcome::Unknown && own.start == start
+        }
         Some(stored) => stored.token == own.token && stored.outcome != Outcome::Done,
         None => own.start == start || case.node.adopting,
     };

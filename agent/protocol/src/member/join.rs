@@ -58,6 +58,7 @@ impl Member {
             listed: BTreeMap::new(),
             watches: Default::default(),
             runs: BTreeMap::new(),
+            watched_runs: BTreeSet::new(),
             trust: None,
             unsent: true,
             first_sequence: self.sequence + 1,

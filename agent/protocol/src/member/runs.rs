@@ -1,5 +1,5 @@
 //! The records of the machine's jobs with `RunOnce=`. Only the machine that has a job writes its
-//! record, so it needs no watch.
+//! record, so it needs a watch only while it cannot be read.
 
 use super::{Action, Broken, Member, Session};
 use crate::schema::{Key, decode};
@@ -15,6 +15,8 @@ pub(super) struct KnownRuns {
     written_at: Revision,
     /// The revision of the assignment that it was read for. A destroy may lie between two.
     read_for: Revision,
+    /// The record cannot be read, and `runs` only stands in for it.
+    pub is_unreadable: bool,
 }
 
 impl Member {
@@ -28,17 +30,22 @@ impl Member {
             if (session.runs.get(name)).is_some_and(|it| it.read_for == known.revision) {
                 continue;
             }
-            let listing = self.port.read(vec![at(Key::Runs(name.clone()))]).await?;
-            let entry = listing.entries.first();
-            let runs = entry.map_or(Ok(Runs::default()), |it| decode(&it.key, &it.value));
+            let (mut runs, mut written_at) = self.read_record(name).await?;
+            if runs.is_err() && session.watched_runs.insert(name.clone()) {
+                let watch = Action::Watch(self.own_watch, Key::Runs(name.clone()).to_string());
+                self.port.attempt(watch).await?;
+                (runs, written_at) = self.read_record(name).await?;
+            }
+            let is_unreadable = runs.is_err();
             let runs = runs.unwrap_or_else(|error| {
                 (self.port).act(Action::Warn(format!("not running {name}: {error}")));
                 may_have_run(&known.assignment.unit)
             });
             let known = KnownRuns {
                 runs,
-                written_at: entry.map_or(0, |it| it.revision),
+                written_at,
                 read_for: known.revision,
+                is_unreadable,
             };
             session.runs.insert(name.clone(), known);
         }
@@ -46,6 +53,35 @@ impl Member {
         Ok(all
             .map(|(name, it)| (name.clone(), it.runs.clone()))
             .collect())
+    }
+
+    async fn read_record(
+        &self,
+        name: &UnitName,
+    ) -> Result<(Result<Runs, String>, Revision), Broken> {
+        let listing = self.port.read(vec![at(Key::Runs(name.clone()))]).await?;
+        Ok(match listing.entries.first() {
+            Some(it) => (
+                decode(&it.key, &it.value).map_err(|it| it.to_string()),
+                it.revision,
+            ),
+            None => (Ok(Runs::default()), 0),
+        })
+    }
+
+    /// A record may be missing because its unit was destroyed, of which the assignment shows nothing
+    /// yet. `None` if the attempt must then stay forgotten.
+    async fn unit_guard(
+        &self,
+        name: &UnitName,
+        attempt: &Attempt,
+    ) -> Result<Option<Guard>, Broken> {
+        let listing = self.port.read(vec![at(Key::Unit(name.clone()))]).await?;
+        let entry = listing.entries.into_iter().next().filter(|it| {
+            attempt.outcome == Outcome::Claimed
+                || decode::<Unit>(&it.key, &it.value).is_ok_and(|it| it.start == attempt.start)
+        });
+        Ok(entry.map(|it| Guard::WrittenAt(it.key, it.revision)))
     }
 
     /// Stores the node's claims and outcomes. It hears of them with its next assignments.
@@ -58,6 +94,10 @@ impl Member {
             else {
                 continue;
             };
+            // Only a person's run by hand replaces a record that may know of others.
+            if old.is_unreadable && !attempt.is_stand_in() {
+                continue;
+            }
             let is_asked = answer.sequence >= known.sequence
                 && known.assignment.withdrawn.is_none()
                 && known.assignment.unit.start == attempt.start;
@@ -67,7 +107,7 @@ impl Member {
             let (key, read_for) = (Key::Runs(name.clone()), old.read_for);
             let assignment = Key::Assignment(self.id.clone(), name.clone());
             let is_empty = runs == Runs::default();
-            let txn = Txn {
+            let mut txn = Txn {
                 guards: vec![
                     Guard::WrittenAt(key.to_string(), old.written_at),
                     Guard::WrittenAt(assignment.to_string(), known.revision),
@@ -78,12 +118,19 @@ impl Member {
                     key.put(&runs)
                 }],
             };
+            if old.written_at == 0 {
+                let Some(guard) = self.unit_guard(name, attempt).await? else {
+                    continue;
+                };
+                txn.guards.push(guard);
+            }
             self.write(session, 0, txn).await?;
             let written = session.receipt.filter(|_| !is_empty);
             let known = KnownRuns {
                 runs,
                 written_at: written.map_or(0, |(_, revision)| revision),
                 read_for,
+                is_unreadable: false,
             };
             session.runs.insert(name.clone(), known);
             session.unsent = true;
@@ -97,7 +144,7 @@ fn may_have_run(unit: &Unit) -> Runs {
     let attempt = Attempt {
         version: unit.version(),
         start: unit.start,
-        token: 0,
+        token: Attempt::STAND_IN,
         machine: None,
         outcome: Outcome::Unknown,
     };

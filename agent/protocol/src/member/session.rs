@@ -36,6 +36,8 @@ pub(super) struct Session {
     pub listed: BTreeMap<UnitName, Option<Endpoint>>,
     pub watches: Watches,
     pub runs: BTreeMap<UnitName, KnownRuns>,
+    /// The jobs whose records are watched, since they could not be read.
+    pub watched_runs: BTreeSet<UnitName>,
     /// `None` until the store is judged, and again when its hold changes.
     pub trust: Option<Trust>,
     /// The node has not had the assignments as they are now.
@@ -149,6 +151,11 @@ impl Session {
                 self.unreadable.remove(&name);
                 self.published.remove(&name);
                 self.listed.remove(&name);
+            }
+            (Some(Key::Runs(name)), _)
+                if self.runs.get(&name).is_some_and(|it| it.is_unreadable) =>
+            {
+                self.runs.remove(&name);
             }
             (Some(Key::Open(_)), value) => self.half_written = value.is_some(),
             (Some(Key::Hold(_)), value) => {
