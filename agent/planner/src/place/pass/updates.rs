@@ -37,7 +37,14 @@ impl Pass<'_> {
     }
 
     /// A copy gets a further version at once only while it is known to be down from the last one.
+    /// While that version is delayed, a failure of the last one must not count against it.
     fn end_turns_of_ready(&mut self, name: &UnitName) {
+        let is_delayed = |it: &Update| self.state.update_is_delayed(&it.machine, name);
+        if self.state.updates(name).iter().any(is_delayed) {
+            let rules = self.state.unit(name).map(|it| &it.rules);
+            let topics = rules.map(|it| self.state.prerequisite_topics(it));
+            self.awaited.extend(topics.into_iter().flatten());
+        }
         let is_over = |update: &&Update| {
             let condition = self.state.update_condition(name, update);
             let is_unknown = |condition: &Condition| {
@@ -46,7 +53,8 @@ impl Pass<'_> {
                     && self.state.is_outdated(id, name)
                     && self.state.machine(id).is_some_and(|it| it.is_current())
             };
-            condition.is_some_and(|it| it.is_good() || is_unknown(&it))
+            let is_moot = |it: &Condition| matches!(it, Condition::Failed(_)) && is_delayed(update);
+            condition.is_some_and(|it| it.is_good() || is_unknown(&it) || is_moot(&it))
                 && !self
                     .admitted
                     .contains(&(name.clone(), update.machine.clone()))

@@ -226,6 +226,49 @@ impl State {
         self.why_unready(name).map(Delay::Unready)
     }
 
+    /// Whether the copy lacks a version that must wait, even if the copy has its turn from an
+    /// earlier one.
+    pub fn update_is_delayed(&self, id: &MachineId, name: &UnitName) -> bool {
+        self.is_outdated(id, name)
+            && !self.is_returning(name)
+            && (self.awaits_another_unit(id, name) || self.has_canaries_ahead(id, name))
+    }
+
+    /// Within a group, it is the held start that keeps the order.
+    fn awaits_another_unit(&self, id: &MachineId, name: &UnitName) -> bool {
+        let Some(spec) = self.unit(name).filter(|_| self.rollout_of(name).is_some()) else {
+            return false;
+        };
+        let has_peers = |it| self.unit(it).is_some_and(|it| !it.rules.peers.is_empty());
+        let may_be_grouped =
+            |it| self.assignment(id, it).is_some() && (has_peers(name) || has_peers(it));
+        let delays = |it| !self.records_of(it).any(may_be_grouped) && self.delay_by(it).is_some();
+        self.missing_target(&spec.rules).is_some() || spec.rules.start.after.iter().any(delays)
+    }
+
+    /// Of the copies that have a turn, the first in order become the canaries.
+    fn has_canaries_ahead(&self, id: &MachineId, name: &UnitName) -> bool {
+        let template = template_or_self(name);
+        let rollout = self.rollout_of(name).map(|(rollout, _)| rollout);
+        let Some(&canaries) = rollout.and_then(|it| it.canaries.get(&template)) else {
+            return false;
+        };
+        let is_paced = |it: &&UnitName| self.rollout_of(it).is_some_and(|(_, part)| part.paced);
+        let kin = self.instances(&template).filter(is_paced);
+        let copies = kin.flat_map(|it| self.live_copies(it).map(move |(on, _, _)| (it, on)));
+        let is_ahead = |&(other, on): &(&UnitName, &MachineId)| {
+            self.has_content(on, other)
+                || ((other, on) < (name, id) && self.update_of(on, other).is_some())
+        };
+        !self.has_content(id, name) && copies.filter(is_ahead).count() >= canaries as usize
+    }
+
+    /// Whether the copy has the version of the unit's record. It may owe a restart all the same.
+    pub fn has_content(&self, id: &MachineId, name: &UnitName) -> bool {
+        let both = self.assignment(id, name).zip(self.unit(name));
+        both.is_none_or(|(old, new)| old.unit.has_content_of(&new.unit))
+    }
+
     /// Whether the unit is getting an earlier version again, which waits for nothing.
     pub fn is_returning(&self, name: &UnitName) -> bool {
         self.rollout_of(name).is_some_and(|(rollout, _)| {

@@ -274,7 +274,8 @@ impl State {
             return self.is_outdated(id, name);
         }
         let waits = self.rollout_of(name).is_some() && self.is_outdated(id, name);
-        (waits && self.update_of(id, name).is_none()) || self.was_passed_over(id, name)
+        let has_turn = || self.update_of(id, name).is_some() && !self.update_is_delayed(id, name);
+        (waits && !has_turn()) || self.was_passed_over(id, name)
     }
 
     /// Whether the copy has still to get the version of a rollout that is over, as one on a lost
