@@ -3,13 +3,13 @@
 
 use super::survey::Standing;
 use crate::place::agenda::Topic;
-use crate::place::budget::{Change, Instance};
+use crate::place::budget::{Change, Instance, instance_of};
 use crate::place::state::{Delay, State, template_or_self};
 use fleet_model::deploy::{Blocked, Copy, Rollout, Stage};
 use fleet_model::serving::Target;
 use fleet_model::{Reason, Rules, UnitName};
-use std::collections::BTreeMap;
 use std::collections::btree_map::Entry;
+use std::collections::{BTreeMap, BTreeSet};
 
 pub(super) enum Gate {
     /// This template has had its canaries.
@@ -35,11 +35,44 @@ pub(super) struct Gates<'a> {
     users: BTreeMap<UnitName, (UnitName, String)>,
 }
 
+/// Whether the instance has the new version, or may have. It may owe a restart all the same.
+pub(super) fn has_version(state: &State, standing: &Standing) -> bool {
+    let may_have_it = |Blocked { copy, .. }: &Blocked| {
+        state.is_aside(&copy.unit)
+            || (copy.machine.iter()).all(|id| state.has_content(id, &copy.unit))
+    };
+    standing.changing.is_some()
+        || (!standing.waits
+            && standing.misfit.is_none()
+            && standing.blocked.iter().all(may_have_it)
+            && (standing.outdated.iter()).all(|(name, id)| state.has_content(id, name)))
+}
+
+/// The instances that have had their turn, and that the survey leaves out for their machines' sake.
+fn unheard_canaries(
+    state: &State,
+    members: &[UnitName],
+    surveyed: &[(Instance, Standing)],
+) -> BTreeSet<Instance> {
+    let mut all = BTreeSet::new();
+    let is_paced = |name: &&UnitName| state.part(name).is_some_and(|it| it.paced);
+    for name in members.iter().filter(is_paced) {
+        let copies = state.live_copies(name).map(|(id, _, _)| id);
+        let updated = copies.filter(|id| state.has_content(id, name));
+        all.extend(updated.map(|id| instance_of(state, name, Some(id))));
+    }
+    for (instance, _) in surveyed {
+        all.remove(instance);
+    }
+    all
+}
+
 impl<'a> Gates<'a> {
     pub fn new(
         state: &State,
         name: &'a str,
         rollout: &Rollout,
+        members: &[UnitName],
         instances: &[(Instance, Standing)],
     ) -> Self {
         let mut gates = Self {
@@ -52,8 +85,13 @@ impl<'a> Gates<'a> {
             gates.left.clear();
         }
         for (instance, standing) in instances {
-            if standing.changing.is_some() || standing.is_done() {
+            if has_version(state, standing) {
                 gates.count(state, instance);
+            }
+        }
+        if !gates.left.is_empty() {
+            for instance in unheard_canaries(state, members, instances) {
+                gates.count(state, &instance);
             }
         }
         gates
@@ -86,7 +124,7 @@ impl<'a> Gates<'a> {
     ) -> Option<Gate> {
         let mut templates = self.templates(state, instance).into_iter();
         let spent = templates.find(|it| self.left.get(it) == Some(&0));
-        let paused = spent.filter(|_| standing.changing.is_none());
+        let paused = spent.filter(|_| !has_version(state, standing));
         (paused.map(Gate::Paused)).or_else(|| self.prerequisites(state, &standing.outdated))
     }
 

@@ -5,7 +5,7 @@
 //! Going back is a rollout too, to the old version.
 
 use super::Pass;
-use super::gates::{Gate, Gates};
+use super::gates::{Gate, Gates, has_version};
 use super::jobs::note_jobs;
 use super::survey::{Standing, Survey};
 use crate::place::agenda::Topic;
@@ -68,7 +68,8 @@ impl Pass<'_> {
         };
         note_jobs(self.state, &members, &mut new);
         let failure = survey.failure.clone();
-        if let Some((copy, reason)) = failure.or_else(|| self.take_turns(&name, survey, &mut new)) {
+        let failure = failure.or_else(|| self.take_turns(&name, &members, survey, &mut new));
+        if let Some((copy, reason)) = failure {
             (new.stage, new.blocked, new.awaiting_unit) = (Stage::Failed, None, None);
             new.paused.clear();
             new.failure = Some(Failure {
@@ -90,6 +91,7 @@ impl Pass<'_> {
     fn take_turns(
         &mut self,
         name: &str,
+        members: &[UnitName],
         survey: Survey,
         rollout: &mut Rollout,
     ) -> Option<(Copy, Reason)> {
@@ -108,7 +110,7 @@ impl Pass<'_> {
             };
             return None;
         }
-        let mut gates = Gates::new(self.state, name, rollout, &instances);
+        let mut gates = Gates::new(self.state, name, rollout, members, &instances);
         // What is down anyway goes first, and then the copy that condemned the version. A global
         // unit leaves no machine for good until the version has been tried on the others.
         let blamed = rollout.failure.as_ref().map(|it| &it.copy);
@@ -137,8 +139,9 @@ impl Pass<'_> {
                 None if standing.waits || standing.outdated.is_empty() => None,
                 None => match gates.check(self.state, &instance, &standing) {
                     None => {
+                        let is_counted = has_version(self.state, &standing);
                         let turn = self.take_turn(&standing.outdated);
-                        if turn.is_ok() && standing.changing.is_none() {
+                        if turn.is_ok() && !is_counted {
                             gates.count(self.state, &instance);
                         }
                         turn.err().flatten().map(|blocked| *blocked)
