@@ -208,6 +208,18 @@ impl Survey {
     }
 }
 
+/// Whether it leaves the copy's version untried, and need not hinder another version.
+fn is_of_the_version(reason: &Reason) -> bool {
+    matches!(
+        reason,
+        Reason::UnitNotReady { .. }
+            | Reason::StartCycle { .. }
+            | Reason::NoSuchUnit { .. }
+            | Reason::NoSuchPort { .. }
+            | Reason::RunUnknown { .. }
+    )
+}
+
 /// Without a machine, it asks about one that the unit is leaving.
 fn awaits_job(state: &State, name: &UnitName, id: Option<&MachineId>) -> bool {
     match id {
@@ -269,6 +281,11 @@ impl Case<'_> {
             ) if is_new && !self.going_back && id.is_some_and(is_untried) => {
                 Finding::Blocked(reason)
             }
+            Condition::Stranded(reason)
+                if is_of_the_version(&reason) && is_new && !self.going_back && id.is_some() =>
+            {
+                Finding::Blocked(reason)
+            }
             Condition::Stranded(_) => match id.filter(|_| is_new) {
                 Some(id) if self.state.machine(id).is_some_and(|it| it.is_lost()) => {
                     match is_untried(id) {
@@ -314,7 +331,9 @@ impl Case<'_> {
         if !machine.is_present() || machine.is_shutting_down() {
             return Finding::Waits(None);
         }
-        if let Condition::Stranded(reason) = state.condition(id, self.name) {
+        if let Condition::Stranded(reason) = state.condition(id, self.name)
+            && !is_of_the_version(&reason)
+        {
             return Finding::Blocked(reason);
         }
         let suited = machine.copy(self.name);
