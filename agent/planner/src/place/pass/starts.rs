@@ -53,8 +53,11 @@ impl Pass<'_> {
             let unmet = self.state.unmet_prerequisite(name, rules, *start);
             let mut waits = false;
             for (id, _) in same {
+                // A version that is being taken back must not start on the strength of the old job.
+                let is_condemned =
+                    self.state.is_returning(name) && self.state.is_outdated(id, name);
                 // The start of a copy that is ready already has nothing to wait for.
-                match unmet.is_some() && !self.state.was_ready(id, name) {
+                match (unmet.is_some() || is_condemned) && !self.state.was_ready(id, name) {
                     true => waits = true,
                     false => self.release_start(id, name),
                 }
