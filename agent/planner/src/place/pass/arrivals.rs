@@ -131,6 +131,10 @@ impl Pass<'_> {
             return state.unplaced_condition(name, reason.filter(|_| !follows_later));
         };
         let is_launched = copy.assignment.unit.desired == State::Launched;
+        // A target that has gone keeps no copy from being ready.
+        let is_of_target =
+            |it: &Reason| matches!(it, Reason::NoSuchUnit { .. } | Reason::NoSuchPort { .. });
+        let reason = reason.filter(|it| copy.assignment.start_held || !is_of_target(it));
         match (state.condition(id, name), reason) {
             (_, Some(reason)) => state.unplaced_condition(name, Some(reason)),
             (_, None) if machine.has_lost(&copy.assignment) => {
