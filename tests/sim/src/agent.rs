@@ -7,10 +7,11 @@ use crate::member::{self, Member};
 use crate::shell::{Output, SimShell};
 use crate::systemd::Manager;
 use crate::world::{M, Ms, World};
-use fleet_model::{Assignment, UnitName};
+use fleet_model::{Hash, UnitName};
 use fleet_planner::Time;
 use fleet_planner::converge::{Driver, Event, Node, Notice, Turn};
-use std::collections::{BTreeMap, BTreeSet};
+use fleet_protocol::member::Assignments;
+use std::collections::BTreeMap;
 
 /// No honest piece of work takes this many rounds in a row.
 const LIVELOCK: u32 = 1_000;
@@ -21,6 +22,8 @@ pub struct Agent {
     pub engine: Engine,
     driver: Driver,
     inbox: Vec<Message>,
+    /// The digests that the driver was last sent.
+    lists: BTreeMap<UnitName, Hash>,
     /// It has a connection to systemd.
     pub connected: bool,
     /// A turn is due or under way.
@@ -30,12 +33,8 @@ pub struct Agent {
 }
 
 enum Message {
-    Assignments(
-        BTreeMap<UnitName, Assignment>,
-        BTreeSet<UnitName>,
-        bool,
-        u64,
-    ),
+    Assignments(Assignments),
+    Lists(BTreeMap<UnitName, Hash>),
     NoContact,
     Notice(Notice),
 }
@@ -84,6 +83,7 @@ pub fn start_after(world: &mut World, m: M, delay: Ms) {
             engine: Engine::new(world, m),
             driver,
             inbox: Vec::new(),
+            lists: BTreeMap::new(),
             connected: false,
             turning: false,
             rounds: 0,
@@ -102,16 +102,14 @@ pub fn crash(world: &mut World, m: M) {
     }
 }
 
-pub fn assign(
-    world: &mut World,
-    m: M,
-    assignments: BTreeMap<UnitName, Assignment>,
-    aside: BTreeSet<UnitName>,
-    adopting: bool,
-    sequence: u64,
-) {
-    let message = Message::Assignments(assignments, aside, adopting, sequence);
-    send(world, m, message);
+pub fn assign(world: &mut World, m: M, assignments: Assignments) {
+    send(world, m, Message::Assignments(assignments));
+}
+
+pub fn set_lists(world: &mut World, m: M, digests: BTreeMap<UnitName, Hash>) {
+    if std::mem::replace(&mut of(world, m).lists, digests.clone()) != digests {
+        send(world, m, Message::Lists(digests));
+    }
 }
 
 pub fn lose_contact(world: &mut World, m: M) {
@@ -153,11 +151,11 @@ fn begin_turn(world: &mut World, m: M) {
     let (now, agent) = (world.time(), of(world, m));
     for message in agent.inbox.drain(..) {
         match message {
-            Message::Assignments(assignments, aside, adopting, sequence) => {
-                agent
-                    .driver
-                    .assign(&assignments, &aside, adopting, sequence, now);
+            Message::Assignments(it) => {
+                (agent.driver).assign(&it.assignments, &it.aside, it.adopting, it.sequence, now);
+                agent.driver.set_runs(it.runs);
             }
+            Message::Lists(digests) => agent.driver.set_lists(digests),
             Message::NoContact => agent.driver.lose_contact(),
             Message::Notice(notice) => agent.driver.notice(notice, now),
         }

@@ -1,7 +1,7 @@
 //! The units that clients submit. The model and the checker know a unit by its recipe, and only
 //! the planner reads its text.
 
-use fleet_model::{Failover, Hash, UnitName, UnitText};
+use fleet_model::{Extras, Failover, Hash, RulesVersion, UnitName, UnitText};
 use std::collections::HashMap;
 use std::fmt;
 use std::sync::LazyLock;
@@ -19,13 +19,39 @@ pub enum Program {
     Looper,
     /// Its condition is never met.
     Skipped,
+    /// A oneshot that fails.
+    BrokenJob,
+    /// A oneshot that may fail while faults last.
+    FlakyJob,
+    /// Runs, and never passes its check.
+    Hung,
+    /// Fails its check now and then while faults last.
+    Flapper,
 }
 
 impl Program {
     pub fn may_fail(self) -> bool {
-        matches!(self, Self::Notify | Self::Crasher | Self::Looper)
+        !matches!(self, Self::Daemon | Self::Oneshot | Self::Skipped)
+    }
+
+    pub fn is_job(self) -> bool {
+        matches!(self, Self::Oneshot | Self::BrokenJob | Self::FlakyJob)
+    }
+
+    /// No copy of it is ever ready or done.
+    pub fn always_fails(self) -> bool {
+        matches!(self, Self::Crasher | Self::BrokenJob | Self::Hung)
     }
 }
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Port {
+    Auto,
+    Fixed(u16),
+}
+
+/// `ReadyTimeoutSec=` of each unit with a port, in milliseconds.
+pub const READY_TIMEOUT: u64 = 8_000;
 
 #[derive(Clone, Default)]
 pub struct Traits {
@@ -46,12 +72,23 @@ pub struct Traits {
     pub reserve: u64,
     /// `MoveAfterFailures=`.
     pub patience: Option<u32>,
+    /// `Port=`, with `Check=`.
+    pub port: Option<Port>,
+    /// `ForwardTo=` of a socket, or `Discover=` and `ExecReload=` of a service.
+    pub target: Option<UnitName>,
+    /// `StartAfter=`.
+    pub after: Option<UnitName>,
+    /// `RunOnce=`.
+    pub once: bool,
+    /// `Canary=1`.
+    pub canary: bool,
 }
 
 pub struct Recipe {
     pub name: UnitName,
     pub text: UnitText,
     pub traits: Traits,
+    version: Hash,
     edition: usize,
 }
 
@@ -90,13 +127,48 @@ impl Recipe {
         self.traits.failover == Failover::Fenced
     }
 
+    /// As the record of a job's runs has it.
+    pub fn version(&self) -> Hash {
+        self.version
+    }
+
+    pub fn is_socket(&self) -> bool {
+        self.name.kind() == "socket"
+    }
+
+    pub fn shares_port_with(&self, other: &Self) -> bool {
+        let port = self.traits.port;
+        self.name != other.name && matches!(port, Some(Port::Fixed(_))) && port == other.traits.port
+    }
+
     pub fn clashes_with(&self, other: &Self) -> bool {
         let names = |a: &Self, b: &Self| {
             a.traits
                 .conflicts
                 .is_some_and(|start| b.name.as_str().starts_with(start))
         };
-        self.name != other.name && (names(self, other) || names(other, self))
+        self.shares_port_with(other)
+            || (self.name != other.name && (names(self, other) || names(other, self)))
+    }
+}
+
+/// Whether `target` is the unit, or its template.
+pub fn covers(target: &UnitName, unit: &UnitName) -> bool {
+    target == unit || unit.template().as_ref() == Some(target)
+}
+
+/// The part of the catalog that a run draws from.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Theme {
+    Placement,
+    /// Ports, checks, endpoints, order across machines and canaries.
+    Serving,
+}
+
+impl Theme {
+    pub fn families(self) -> impl Iterator<Item = &'static Family> {
+        let serves = |family: &Family| family.iter().flatten().any(|it| it.traits.port.is_some());
+        (FAMILIES.iter()).filter(move |family| serves(family) == (self == Self::Serving))
     }
 }
 
@@ -110,14 +182,30 @@ pub type Editions = Vec<Recipe>;
 /// Units that belong together, and that a client may send in one command.
 pub type Family = Vec<Editions>;
 
-pub static FAMILIES: LazyLock<Vec<Family>> = LazyLock::new(families);
+pub static FAMILIES: LazyLock<Vec<Family>> =
+    LazyLock::new(|| families().into_iter().chain(serving_families()).collect());
 
 pub fn recipe(text: &UnitText) -> &'static Recipe {
     static BY_HASH: LazyLock<HashMap<Hash, &Recipe>> = LazyLock::new(|| {
-        let all = FAMILIES.iter().flatten().flatten();
+        let all = FAMILIES.iter().flatten().flatten().chain(&*TEMPLATES);
         all.map(|recipe| (recipe.text.hash(), recipe)).collect()
     });
     BY_HASH[&text.hash()]
+}
+
+/// `promote` and `restart --rolling` find a directory's rollout through the template's record.
+static TEMPLATES: LazyLock<Vec<Recipe>> = LazyLock::new(|| {
+    let each = ["site@", "booth@"].map(|stem| editions(stem, Traits::default(), &[SAME]));
+    each.into_iter().flatten().collect()
+});
+
+pub fn has_template(name: &UnitName) -> bool {
+    TEMPLATES.iter().any(|it| covers(&it.name, name))
+}
+
+/// The template that is applied with the family, if any is.
+pub fn template(family: &Family) -> Option<&'static Recipe> {
+    (TEMPLATES.iter()).find(|it| family.iter().any(|unit| covers(&it.name, &unit[0].name)))
 }
 
 pub fn family(name: &UnitName) -> impl Iterator<Item = &'static Recipe> {
@@ -245,8 +333,78 @@ fn families() -> Vec<Family> {
     ]
 }
 
-fn name(stem: &str) -> UnitName {
-    format!("{stem}.service")
+fn serving_families() -> Vec<Family> {
+    const HANGS: Change = |unit| unit.program = Program::Hung;
+    const FLAPS: Change = |unit| unit.program = Program::Flapper;
+    const BREAKS: Change = |unit| unit.program = Program::BrokenJob;
+    const FLAKY: Change = |unit| unit.program = Program::FlakyJob;
+    const AUTO: Change = |unit| unit.port = Some(Port::Auto);
+    const NO_PORT: Change = |unit| unit.port = None;
+    let plain = Traits::default;
+    let serves = |port| Traits {
+        port: Some(port),
+        ..plain()
+    };
+    let after = |other: &str, base| Traits {
+        after: Some(name(other)),
+        ..base
+    };
+    let uses = |other: &str| Traits {
+        target: Some(name(other)),
+        ..plain()
+    };
+    let once = || Traits {
+        program: Program::Oneshot,
+        once: true,
+        ..plain()
+    };
+    let site = |stem| {
+        let base = after("migrate", serves(Port::Auto));
+        editions(stem, base, &[SAME, SAME, SAME, HANGS])
+    };
+    let booth = |stem| {
+        let base = Traits {
+            canary: true,
+            ..serves(Port::Fixed(80))
+        };
+        editions(stem, base, &[AUTO, AUTO, SAME, CRASHES])
+    };
+    let database = || serves(Port::Fixed(5432));
+    vec![
+        vec![
+            editions("migrate", once(), &[SAME, SAME, BREAKS, SAME, FLAKY, SAME]),
+            site("site@1"),
+            site("site@2"),
+            editions("edge", after("site@", uses("site@")), &[SAME, SAME, SAME]),
+            editions("front.socket", uses("site@"), &[GLOBAL]),
+        ],
+        ["booth@1", "booth@2", "booth@3"].map(booth).into(),
+        vec![
+            editions(
+                "base",
+                database(),
+                &[SAME, FENCED, STAYS, FLAPS, NOTIFY, AUTO, NO_PORT, GLOBAL],
+            ),
+            editions("rival", database(), &[SAME, ON_0, AUTO]),
+            editions("user", after("base", plain()), &[SAME, ON_0, STAYS, GLOBAL]),
+            editions("finder", uses("base"), &[SAME, ON_1, GLOBAL, NOTIFY]),
+        ],
+        vec![
+            editions("seed", once(), &[SAME, ON_0, STAYS, FENCED, FLAKY, BREAKS]),
+            editions(
+                "crop",
+                after("seed", serves(Port::Auto)),
+                &[SAME, ON_0, FENCED],
+            ),
+            editions("harvest", after("crop", once()), &[SAME, FLAKY]),
+        ],
+    ]
+}
+
+/// A name without a type is a service's.
+pub fn name(stem: &str) -> UnitName {
+    let suffix = if stem.contains('.') { "" } else { ".service" };
+    format!("{stem}{suffix}")
         .parse()
         .expect("the catalog has valid names")
 }
@@ -260,6 +418,11 @@ fn editions(stem: &str, base: Traits, changes: &[Change]) -> Editions {
             .text();
         Recipe {
             name: name(stem),
+            version: Extras {
+                rules: RulesVersion::SERVING,
+                ..Extras::default()
+            }
+            .version_over(&text),
             text,
             traits,
             edition,
@@ -270,11 +433,16 @@ fn editions(stem: &str, base: Traits, changes: &[Change]) -> Editions {
 
 fn render(stem: &str, edition: usize, traits: &Traits) -> String {
     let kind = match traits.program {
-        Program::Daemon | Program::Crasher => "simple",
+        Program::Daemon | Program::Crasher | Program::Hung | Program::Flapper => "simple",
         Program::Looper => "simple\nRestart=always",
         Program::Skipped => "simple\n[Unit]\nConditionPathExists=/no\n[Service]",
         Program::Notify => "notify",
-        Program::Oneshot => "oneshot",
+        Program::Oneshot | Program::BrokenJob | Program::FlakyJob => "oneshot",
+    };
+    let service = format!("[Service]\nType={kind}\nExecStart=/bin/{stem}");
+    let port = |port| match port {
+        Port::Auto => "auto".into(),
+        Port::Fixed(number) => number.to_string(),
     };
     let lines = [
         Some(format!("[Unit]\nDescription={stem} {edition}")),
@@ -282,9 +450,18 @@ fn render(stem: &str, edition: usize, traits: &Traits) -> String {
             .requires
             .as_ref()
             .map(|unit| format!("Requires={unit}\nAfter={unit}")),
-        Some(format!(
-            "[Service]\nType={kind}\nExecStart=/bin/{stem}\n[X-Fleet]"
-        )),
+        Some(match &traits.target {
+            Some(unit) if stem.ends_with(".socket") => {
+                format!("[Socket]\nListenStream=443\n[X-Fleet]\nForwardTo={unit}")
+            }
+            Some(unit) => format!("{service}\nExecReload=/bin/true\n[X-Fleet]\nDiscover={unit}"),
+            None => format!("{service}\n[X-Fleet]"),
+        }),
+        (traits.port.map(port))
+            .map(|it| format!("Port={it}\nCheck=tcp\nReadyTimeoutSec={READY_TIMEOUT}ms")),
+        (traits.after.as_ref()).map(|unit| format!("StartAfter={unit}")),
+        traits.once.then(|| "RunOnce=yes".into()),
+        traits.canary.then(|| "Canary=1".into()),
         traits.peer.as_ref().map(|unit| format!("MachineOf={unit}")),
         traits.conflicts.map(|start| format!("Conflicts={start}*")),
         traits

@@ -1,7 +1,7 @@
 //! Operators: their commands on units, their metadata changes, and their answers to holds.
 
-use crate::catalog::{Editions, FAMILIES, Family};
-use crate::catalog::{Recipe, recipe};
+use crate::catalog::{Editions, Family, Theme};
+use crate::catalog::{Recipe, has_template, recipe};
 use crate::command::{self, edit};
 use crate::history::Writer;
 use crate::store::{Key, Value, ZONES, id};
@@ -14,10 +14,14 @@ use fleet_protocol::schema;
 use std::collections::BTreeMap;
 
 /// Each run works with a few families, so that commands meet.
-pub fn schedule(world: &mut World) {
-    let mut families: Vec<&'static Family> = FAMILIES.iter().collect();
+pub fn schedule(world: &mut World, theme: Theme) {
+    let mut families: Vec<&'static Family> = theme.families().collect();
     world.rng.shuffle(&mut families);
-    families.truncate(world.rng.usize(1..=4));
+    let most = match theme {
+        Theme::Placement => 4,
+        Theme::Serving => 2,
+    };
+    families.truncate(world.rng.usize(1..=most));
     let mut at = 0;
     for &family in &families {
         world.after(2_000, move |world| send(world, family, launch));
@@ -72,8 +76,9 @@ fn launch(world: &mut World, editions: &Editions, state: Option<State>) -> Edit 
 fn anything(world: &mut World, editions: &Editions, state: Option<State>) -> Edit {
     let edition = &editions[world.rng.usize(..editions.len())];
     let verb = match world.rng.u8(..10) {
-        0 => return edit(edition, Verb::Destroy, false),
-        1 => Verb::Unload,
+        // The next command would make an instance from its template, which has no recipe for it.
+        0 if !has_template(&edition.name) => return edit(edition, Verb::Destroy, false),
+        0 | 1 => Verb::Unload,
         2 => Verb::Load,
         3 => Verb::Stop,
         6 => Verb::Restart,

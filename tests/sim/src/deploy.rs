@@ -1,21 +1,23 @@
-//! Operators who apply directories, and roll units back.
+//! Operators who apply directories, roll units back, promote canaries and restart in turns.
 
-use crate::catalog::{FAMILIES, Family};
+use crate::catalog::{Family, Theme, template};
 use crate::command;
 use crate::store::DIRECTORY;
 use crate::world::{CALM, World};
-use fleet_model::deploy::{Apply, Rollback};
+use fleet_model::deploy::{Apply, Named, Rollback};
 use fleet_model::{Content, Extras, UnitName};
 use fleet_protocol::command as api;
 
 /// Half of the runs have none, so that it hides no other fault.
-pub fn schedule(world: &mut World) {
+pub fn schedule(world: &mut World, theme: Theme) {
     if world.rng.bool() {
         return;
     }
-    let rolled = FAMILIES.iter().filter(|family| {
+    let rolled = theme.families().filter(|family| {
         let name = family[0][0].name.as_str();
-        name.starts_with("shop") || name.starts_with("everywhere")
+        ["shop", "everywhere", "migrate", "booth"]
+            .iter()
+            .any(|it| name.starts_with(it))
     });
     let rolled: Vec<&'static Family> = rolled.collect();
     let family = rolled[world.rng.usize(..rolled.len())];
@@ -28,11 +30,34 @@ pub fn schedule(world: &mut World) {
             _ => world.after(at, move |world| apply(world, family, edition)),
         }
     }
+    if let Some(template) = template(family) {
+        // Some pauses last to the end.
+        let at = world.rng.u64(4_000..CALM * 3 / 2);
+        world.after(at, move |world| promote(world, template.name.clone()));
+        if world.rng.bool() {
+            let at = world.rng.u64(4_000..CALM);
+            world.after(at, move |world| restart(world, template.name.clone()));
+        }
+    }
+}
+
+pub fn promote(world: &mut World, unit: UnitName) {
+    let dry_run = false;
+    command::deploy(world, move |it| api::promote(it, Named { unit, dry_run }));
+}
+
+/// Only for a template of the directory, since the checker follows one rollout.
+pub fn restart(world: &mut World, unit: UnitName) {
+    let record = world.etcd.records.unit(&unit);
+    if record.is_some_and(|unit| unit.book.owner.is_some()) {
+        let dry_run = false;
+        command::deploy(world, move |it| api::restart(it, Named { unit, dry_run }));
+    }
 }
 
 pub fn apply(world: &mut World, family: &Family, edition: usize) {
-    let units = family.iter().map(|editions| {
-        let recipe = &editions[edition % editions.len()];
+    let recipes = family.iter().map(|it| &it[edition % it.len()]);
+    let units = recipes.chain(template(family)).map(|recipe| {
         let (text, extras) = (recipe.text.clone(), Extras::default());
         (recipe.name.clone(), Content { text, extras })
     });

@@ -180,6 +180,8 @@ fn garble_any(world: &mut World, span: Ms) {
         "overrides/",
         "rollouts/",
         "rebalance",
+        "endpoints/",
+        "runs/",
     ];
     let readable = data.entries.values().filter(|entry| {
         entry.value.first() == Some(&b'{') && kinds.iter().any(|kind| entry.key.starts_with(kind))

@@ -3,7 +3,9 @@
 use crate::catalog::Recipe;
 use crate::store::{Records, Revision, Write};
 use crate::world::{M, Ms};
+use fleet_model::serving::Listed;
 use fleet_model::{Serial, UnitName};
+use std::collections::BTreeMap;
 use std::fmt;
 
 pub struct History {
@@ -79,8 +81,23 @@ pub enum Local {
     /// The unit has processes from now on.
     Began(&'static Recipe),
     Ended(UnitName),
+    /// The job has done its work.
+    Succeeded(UnitName),
+    /// The unit that has just begun has this `$PORT`.
+    Listens(UnitName, u16),
+    /// Whether the unit passes its check from now on.
+    Checked(UnitName, bool),
+    /// A stop has reached the unit's own processes, and it serves no longer.
+    Signalled(UnitName),
+    /// The machine's files of endpoints.
+    Lists(Lists),
+    /// The service has read its file of `Discover=`, as it started or reloaded.
+    Read(UnitName, Vec<Listed>),
     FenceTripped,
 }
+
+/// By the name in `Discover=`, or by forwarding socket.
+pub type Lists = BTreeMap<UnitName, Vec<Listed>>;
 
 impl fmt::Display for History {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {

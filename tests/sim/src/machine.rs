@@ -1,14 +1,14 @@
 //! One machine: what is on its disk, what lasts until a reboot, and its power and fence.
 
 use crate::agent::{self, Agent};
-use crate::history::Local;
+use crate::history::{Lists, Local};
 use crate::systemd::{Manager, Systemd};
 use crate::world::{FENCE_GRACE, M, Ms, World};
 use fleet_generator::Entry;
 use fleet_model::UnitName;
 use fleet_planner::converge::{Ledger, Notice};
 use fleet_protocol::member::Remembered;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 /// How long an agent goes on trying to hand over, once the units have stopped.
 const HAND_OVER: Ms = 2_000;
@@ -17,6 +17,7 @@ const HAND_OVER: Ms = 2_000;
 pub struct Machine {
     pub snapshot: BTreeMap<UnitName, Entry>,
     pub membership: Remembered,
+    pub kept_lists: Lists,
     pub cut_until: Ms,
     pub flaky_until: Ms,
     /// Its watches bring nothing until then, though its requests are answered.
@@ -29,6 +30,11 @@ pub struct Machine {
     /// Names this boot; `None` while the power is off.
     pub boot: Option<u64>,
     pub ledger: BTreeMap<UnitName, Ledger>,
+    pub lists: Lists,
+    /// How often each has been written.
+    pub list_writings: BTreeMap<UnitName, u64>,
+    /// The copies whose checks take the store to list them.
+    pub listed: BTreeSet<UnitName>,
     pub systemd: Systemd,
     pub bus_down_until: Ms,
     pub shutting_down: bool,
@@ -55,6 +61,7 @@ pub fn in_this_boot(world: &mut World, m: M, delay: Ms, action: impl FnOnce(&mut
 
 pub fn boot(world: &mut World, m: M) {
     world.machines[m].boot = Some(world.unique());
+    set_lists(world, m, world.machines[m].kept_lists.clone());
     let entries = world.machines[m].snapshot.values();
     let wanted = entries.filter(|entry| entry.boot && !entry.stopping);
     let wanted: Vec<UnitName> = wanted.map(|entry| entry.name.clone()).collect();
@@ -69,17 +76,30 @@ pub fn boot(world: &mut World, m: M) {
     agent::start_after(world, m, delay);
 }
 
+pub fn set_lists(world: &mut World, m: M, lists: Lists) {
+    let machine = &mut world.machines[m];
+    for (name, list) in &lists {
+        let is_new = machine.lists.get(name) != Some(list);
+        *machine.list_writings.entry(name.clone()).or_default() += u64::from(is_new);
+    }
+    if std::mem::replace(&mut machine.lists, lists.clone()) != lists {
+        world.note_on(m, Local::Lists(lists));
+    }
+}
+
 /// `off` is how long the machine stays off; `None` is for good.
 pub fn cut_power(world: &mut World, m: M, off: Option<Ms>) {
     let Machine {
         snapshot,
         membership,
+        kept_lists,
         disk_full_until,
         ..
     } = std::mem::take(&mut world.machines[m]);
     world.machines[m] = Machine {
         snapshot,
         membership,
+        kept_lists,
         disk_full_until,
         ..Machine::default()
     };
@@ -166,6 +186,7 @@ pub fn trip_fence(world: &mut World, m: M) {
     let fenced = world.machines[m].systemd.busy_and_fenced();
     for name in &fenced {
         Manager(world, m).stop(name, false);
+        Manager(world, m).kill_check(name);
     }
     Manager(world, m).dispatch();
     in_this_boot(world, m, FENCE_GRACE, move |world| {

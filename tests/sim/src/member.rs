@@ -5,10 +5,10 @@ use crate::catalog::capacity;
 use crate::engine::Engine;
 use crate::history::{Local, Writer};
 use crate::process::{self, Role, Runner, ms, send};
-use crate::store::id;
+use crate::store::{address, id};
 use crate::world::{FENCE_GRACE, M, TTL, World};
 use crate::{machine, watch};
-use fleet_model::{Machine, Resources, UnitName};
+use fleet_model::{Hash, Machine, Resources, UnitName};
 use fleet_planner::converge::NodeReport;
 use fleet_protocol::leader;
 use fleet_protocol::lease::{Contact, LeaseChange};
@@ -36,7 +36,7 @@ impl Member {
             ttl,
             fence_grace: Duration::from_millis(FENCE_GRACE),
             machine: Machine {
-                ip: m.to_string(),
+                ip: address(m).to_string(),
                 boot_id: machine.boot.unwrap_or(0).to_string(),
                 capacity: Resources {
                     memory: capacity(m) << 30,
@@ -82,6 +82,9 @@ impl Role for Member {
                     },
                 )?;
             }
+            Action::EndWatch(number) => watch::end(world, m, "member", number),
+            Action::Lists(lists) => write_lists(world, m, lists),
+            Action::Listed(names) => world.machines[m].listed = names,
             Action::Unwatch => watch::close(world, m, "member"),
             Action::Save(_) if world.now < world.machines[m].disk_full_until => {
                 return Err(Error::Full("the disk is full".into()));
@@ -93,19 +96,17 @@ impl Role for Member {
             Action::Lease(change) => change_lease(world, m, change),
             Action::Assign(sent) => {
                 agent::of(world, m).member.leases.push(sent.lease);
-                agent::assign(
-                    world,
-                    m,
-                    sent.assignments,
-                    sent.aside,
-                    sent.adopting,
-                    sent.sequence,
-                );
+                agent::assign(world, m, sent);
             }
             Action::NoContact => agent::lose_contact(world, m),
             Action::Session(lease) => send::<Engine>(world, m, leader::Message::Session(lease)),
-            // The rest is for the journal and the status line.
-            _ => {}
+            // These are for questions, the journal and the status line.
+            Action::Foreign(_)
+            | Action::Standing(_)
+            | Action::Hold(_)
+            | Action::Retrying(_)
+            | Action::Released(..)
+            | Action::Warn(_) => {}
         }
         Ok(())
     }
@@ -113,6 +114,30 @@ impl Role for Member {
     fn ended(world: &mut World, m: M) {
         agent::crash(world, m);
     }
+}
+
+/// A boot begins with the last lists that had a copy.
+fn write_lists(world: &mut World, m: M, lists: member::Lists) {
+    let discovered = Vec::from_iter(lists.discovered.keys().cloned());
+    let routes = lists.forwarded.into_iter().map(|(name, it)| (name, it.1));
+    let mut files = lists.discovered;
+    files.extend(routes);
+    let machine = &mut world.machines[m];
+    if lists.is_partial {
+        files = machine.lists.clone().into_iter().chain(files).collect();
+    }
+    if !lists.is_shutting_down && world.now >= machine.disk_full_until {
+        let kept = &mut machine.kept_lists;
+        kept.retain(|name, _| files.contains_key(name));
+        kept.extend(files.clone().into_iter().filter(|it| !it.1.is_empty()));
+    }
+    machine::set_lists(world, m, files);
+    let digest = |name: UnitName| {
+        let writing = world.machines[m].list_writings[&name];
+        (name, Hash::of(&writing.to_le_bytes()))
+    };
+    let digests = discovered.into_iter().map(digest).collect();
+    agent::set_lists(world, m, digests);
 }
 
 pub fn start(world: &mut World, m: M) {

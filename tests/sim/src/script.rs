@@ -1,6 +1,6 @@
 //! A history that is written out, so that it keeps its meaning when the random ones change.
 
-use crate::catalog::{FAMILIES, Recipe};
+use crate::catalog::{FAMILIES, Recipe, name};
 use crate::command::{self, edit};
 use crate::faults::{self, Fault};
 use crate::history::History;
@@ -36,6 +36,15 @@ impl Script {
         })
     }
 
+    /// `restart --rolling`, of a template such as `"site@"`.
+    pub fn restart(self, at: Ms, template: &'static str) -> Self {
+        self.at(at, move |world| deploy::restart(world, name(template)))
+    }
+
+    pub fn promote(self, at: Ms, template: &'static str) -> Self {
+        self.at(at, move |world| deploy::promote(world, name(template)))
+    }
+
     pub fn drain(self, at: Ms, m: M, drained: bool) -> Self {
         self.at(at, move |world| maintain::drain(world, m, drained))
     }
@@ -68,8 +77,8 @@ impl Script {
 }
 
 fn recipe((stem, edition): (&str, usize)) -> &'static Recipe {
-    let name = format!("{stem}.service");
+    let name = name(stem);
     let mut all = FAMILIES.iter().flatten();
-    &all.find(|editions| editions[0].name.as_str() == name)
+    &all.find(|editions| editions[0].name == name)
         .expect("it is in the catalog")[edition]
 }

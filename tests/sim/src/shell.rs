@@ -199,7 +199,8 @@ impl Systemd for SimShell<'_> {
     }
 
     fn refresh(&mut self, names: &[&UnitName]) -> Vec<Refusable<u32>> {
-        unreachable!("{names:?} can have no ExecReload= in the model")
+        let refresh = |name: &&UnitName| self.call(|manager| manager.refresh(name));
+        names.iter().map(refresh).collect()
     }
 
     fn has_in_memory(&mut self, names: &[&UnitName]) -> Result<Vec<bool>, Lost> {

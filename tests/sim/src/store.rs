@@ -3,17 +3,22 @@
 use crate::catalog::recipe;
 use crate::world::M;
 use fleet_model::moves::Rebalance;
+use fleet_model::once::Runs;
+use fleet_model::serving::Endpoint;
 use fleet_model::{Assignment, Hold, MachineId, Plan, Rollout, Status, Unit, UnitName};
 use fleet_protocol::record::Record;
+use fleet_protocol::schema;
 use std::collections::BTreeMap;
 use std::fmt;
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
+use std::net::IpAddr;
 
 pub type Revision = u64;
 pub type Lease = u64;
 
 /// Every directory has this name, so one rollout takes another over.
 pub const DIRECTORY: &str = "app";
+const READABLE: &str = "agents write what they can read";
 pub const ZONES: [&str; 2] = ["a", "b"];
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -32,6 +37,8 @@ pub enum Key {
     Commit,
     Assignment(M, UnitName),
     Status(M, UnitName),
+    Endpoint(M, UnitName),
+    Runs(UnitName),
     Open(M),
     Hold(M),
     Receipt(M),
@@ -48,6 +55,8 @@ pub enum Value {
     Rollout(Rollout),
     Assignment(Assignment),
     Status(Status),
+    Endpoint(Endpoint),
+    Runs(Runs),
     Hold(Hold),
 }
 
@@ -111,6 +120,20 @@ impl Records {
         })
     }
 
+    pub fn runs(&self, name: &UnitName) -> Option<&Runs> {
+        match self.get(&Key::Runs(name.clone()))? {
+            Value::Runs(runs) => Some(runs),
+            _ => None,
+        }
+    }
+
+    pub fn endpoints(&self) -> impl Iterator<Item = (M, &UnitName, &Endpoint)> {
+        self.entries.iter().filter_map(|entry| match entry {
+            (Key::Endpoint(m, name), (_, Value::Endpoint(it))) => Some((*m, name, it)),
+            _ => None,
+        })
+    }
+
     pub fn apply(&mut self, revision: Revision, (key, value): Write) {
         self.revision = revision;
         match value {
@@ -122,6 +145,10 @@ impl Records {
 
 pub fn id(m: M) -> MachineId {
     format!("m{m}").parse().expect("this is a valid id")
+}
+
+pub fn address(m: M) -> IpAddr {
+    [10, 0, 0, m as u8 + 1].into()
 }
 
 pub fn number(id: &MachineId) -> M {
@@ -137,7 +164,7 @@ impl Records {
             lease: lease.unwrap_or(0),
             leaving,
         };
-        let record = Record::read(key, value).expect("agents write what they can read");
+        let record = Record::read(key, value).expect(READABLE);
         vec![match record {
             Record::Unit(name, it) => (Key::Unit(name), it.map(Value::Unit)),
             Record::Plan(name, it) => (Key::Plan(name), it.map(Value::Plan)),
@@ -173,6 +200,14 @@ impl Records {
                     .filter(|(key, new)| self.get(key) != new.as_ref())
                     .collect();
             }
+            Record::Endpoint(name, id, _) => (
+                Key::Endpoint(number(&id), name),
+                value.map(|it| Value::Endpoint(schema::decode(key, it).expect(READABLE))),
+            ),
+            _ if key.starts_with(schema::RUNS) => (
+                Key::Runs(key[schema::RUNS.len()..].parse().expect(READABLE)),
+                value.map(|it| Value::Runs(schema::decode(key, it).expect(READABLE))),
+            ),
             _ if key == "leader" => (Key::Leader, value.map(|_| leased(false))),
             _ if key == "meta" => (
                 Key::Cluster,
@@ -221,11 +256,12 @@ impl fmt::Debug for Value {
                 movable,
                 fenced,
                 withdrawn,
+                start_held,
                 ..
             }) => {
                 write!(
                     f,
-                    "{} movable {movable} fenced {fenced} {withdrawn:?}",
+                    "{} movable {movable} fenced {fenced} held {start_held} {withdrawn:?}",
                     unit(record)
                 )
             }
@@ -234,6 +270,8 @@ impl fmt::Debug for Value {
                 "{} {} {:?} {:?} serial {}",
                 status.current, status.active, status.progress, status.readiness, status.serial
             ),
+            Self::Endpoint(endpoint) => endpoint.fmt(f),
+            Self::Runs(runs) => runs.attempts.fmt(f),
             Self::Hold(hold) => hold.fmt(f),
         }
     }

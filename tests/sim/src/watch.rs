@@ -55,6 +55,11 @@ pub fn close(world: &mut World, m: M, owner: &str) {
         .retain(|watch| (watch.m, watch.owner) != (m, owner));
 }
 
+pub fn end(world: &mut World, m: M, owner: &str, number: u64) {
+    let watches = &mut world.etcd.watches;
+    watches.retain(|watch| (watch.m, watch.owner, watch.number) != (m, owner, number));
+}
+
 pub fn publish<'a>(world: &mut World, changes: impl Iterator<Item = &'a Change> + Clone) {
     for at in 0..world.etcd.watches.len() {
         let watch = &mut world.etcd.watches[at];

@@ -1,5 +1,6 @@
 //! The clock, the queue of things to come, and the network between machines and the store.
 
+use crate::catalog::Theme;
 use crate::etcd::{self, Etcd};
 use crate::history::{Fact, History, Local, Writer};
 use crate::machine::Machine;
@@ -63,10 +64,14 @@ fn random(seed: u64) -> World {
     let (machines, ops) = (rng.usize(2..=4), [5, 8, 128, 128][rng.usize(..4)]);
     let mut world = World::new(rng, machines, ops);
     world.mishaps = [0, 20, 150][world.rng.usize(..3)];
-    client::schedule(&mut world);
+    let theme = match seed % 3 {
+        2 => Theme::Serving,
+        _ => Theme::Placement,
+    };
+    client::schedule(&mut world, theme);
     faults::schedule(&mut world);
     maintain::schedule(&mut world);
-    deploy::schedule(&mut world);
+    deploy::schedule(&mut world, theme);
     world
 }
 

@@ -180,8 +180,11 @@ impl Picture {
         };
         let text = recipe(&old.unit.text);
         let updates = is_rolled(unit) && unit.text != old.unit.text;
+        let record = self.store.rollout().filter(|it| it.restart);
+        let restarts = is_rolled(unit) && record.is_some_and(|it| it.asked == unit.stop);
         let kind = match &new.withdrawn {
             None if updates && new.unit.text != old.unit.text => Kind::Update,
+            None if restarts && new.unit.stop != old.unit.stop => Kind::Update,
             Some(Cause::Drained) => Kind::Drain { from: m },
             Some(Cause::Rebalanced) => Kind::Rebalance,
             Some(Cause::Ineligible {
@@ -223,6 +226,7 @@ impl Picture {
     fn serves(&self, m: M, name: &UnitName) -> bool {
         let copy = self.find(m, name).and_then(|spot| spot.copy.as_ref());
         copy.is_some_and(|it| it.recipe.traits.program == Program::Daemon && !it.is_stopping)
+            && self.answers(m, name)
     }
 
     fn stops(&mut self, m: M, name: &UnitName) -> Verdict {
@@ -262,7 +266,8 @@ impl Picture {
             let began = self.disruptions.began.get(&(m, name.clone()));
             // A machine that was cut off may have kept a copy, and be given it back.
             let counts = |at: Ms| at >= down.since || self.is_live(m, name);
-            began.is_some_and(|at| counts(*at) && self.now >= at + READY) && self.serves(m, name)
+            let wait = if name.kind() == "socket" { 0 } else { READY };
+            began.is_some_and(|at| counts(*at) && self.now >= at + wait) && self.serves(m, name)
         })
     }
 
@@ -297,7 +302,7 @@ impl Picture {
         let may_go_back = is_rolled(unit) && matches!(stage, Some(Stage::Rolling | Stage::Failed));
         let never_serves = match recipe(&unit.text).traits.program {
             Program::Daemon => false,
-            Program::Crasher => {
+            Program::Crasher | Program::Hung => {
                 !may_go_back && (disruption.kind != Kind::Update || !self.may_spread(name))
             }
             _ => true,

@@ -23,7 +23,8 @@ impl Picture {
             };
             let text = recipe(&unit.text);
             if unit.desired != State::Launched
-                || matches!(text.traits.program, Program::Oneshot | Program::Skipped)
+                || text.traits.program.is_job()
+                || text.traits.program == Program::Skipped
             {
                 continue;
             }
@@ -32,7 +33,10 @@ impl Picture {
                 .collect();
             let is_down = |m: &usize| {
                 let ended = self.find(*m, name).map_or(0, |spot| spot.ended_at);
-                !self.runs(*m, name) && known_by(ended)
+                let since = self
+                    .copy(*m, name)
+                    .map_or(Some(ended), |it| it.unwell_since);
+                since.is_some_and(known_by)
             };
             let serves = (text.traits.global || !homes.is_empty()) && !homes.iter().any(is_down);
             self.require(serves, Promise::P10, || {

@@ -72,7 +72,15 @@ impl Picture {
                 let now = self.now;
                 self.spot(m, name).end(now)
             }
+            Local::Listens(name, port) => {
+                (self.spot(m, name).copy.iter_mut()).for_each(|it| it.port = Some(*port));
+            }
+            Local::Checked(name, passes) => {
+                let since = (!passes).then_some(self.now);
+                (self.spot(m, name).copy.iter_mut()).for_each(|it| it.unwell_since = since);
+            }
             Local::Reloaded | Local::FenceTripped => {}
+            Local::Succeeded(_) | Local::Signalled(_) | Local::Lists(_) | Local::Read(..) => {}
         }
         Ok(())
     }
@@ -95,7 +103,8 @@ impl Picture {
             let may_be_fenced =
                 text.is_fenced() || (order.fenced && family(name).any(Recipe::is_fenced));
             let regrouped = family(name).any(|other| other.name != *name && other.is_fenced());
-            if text.is_tied() && !may_be_fenced && !regrouped {
+            // A job with `RunOnce=` runs only on the store's word.
+            if text.is_tied() && !may_be_fenced && !regrouped && !text.traits.once {
                 let right = started.contains(name) == (order.unit.desired == State::Launched);
                 self.require(right, Promise::P6, || {
                     format!("m{m} boots with the wrong job for {name}")
@@ -168,15 +177,18 @@ impl Picture {
 
     fn began(&mut self, m: M, recipe: &'static Recipe) -> Verdict {
         let (name, booted_at) = (&recipe.name, self.hosts[m].booted_at);
+        let unwell_since = recipe.traits.port.map(|_| self.now);
         let spot = self.spot(m, name);
         let (start, after_stop) = spot.counters.unwrap_or_default();
         spot.copy = Some(Copy {
             recipe,
             after_stop,
             is_stopping: false,
+            port: None,
+            unwell_since,
             forsaken: None,
         });
-        let finishes = matches!(recipe.traits.program, Program::Oneshot | Program::Crasher);
+        let finishes = recipe.traits.program.is_job() || recipe.traits.program == Program::Crasher;
         let again = spot.ran_for.replace(start) == Some(start)
             && finishes
             && !spot.dismissed

@@ -2,9 +2,12 @@
 //! nothing of the planner's.
 
 mod budget;
+mod endpoints;
 mod health;
 mod machine;
 mod moves;
+mod once;
+mod order;
 mod rollout;
 mod settled;
 mod store;
@@ -47,6 +50,12 @@ pub enum Promise {
     Rollouts,
     /// A verdict on a copy is true, and a machine's trouble is never held against it.
     Readiness,
+    /// A version with `RunOnce=` runs once, and what is said of that run is true.
+    Once,
+    /// `StartAfter=` and `Canary=` hold starts and updates back.
+    Order,
+    /// No port is given twice, and the endpoints are the ready copies.
+    Endpoints,
 }
 
 #[derive(Debug)]
@@ -82,6 +91,9 @@ struct Picture {
     led_since: Ms,
     disruptions: budget::Disruptions,
     past: verdicts::Runs,
+    jobs: once::Jobs,
+    order: order::Order,
+    traffic: endpoints::Traffic,
 }
 
 #[derive(Default)]
@@ -139,6 +151,9 @@ struct Copy {
     /// The last stop that it comes after.
     after_stop: Serial,
     is_stopping: bool,
+    port: Option<u16>,
+    /// Since when it has not passed its check, if it has one.
+    unwell_since: Option<Ms>,
     /// It was given up with its machine, which has since been assigned another version.
     forsaken: Option<Forsaken>,
 }
@@ -169,6 +184,9 @@ impl Picture {
         })?;
         self.keeps_budget(fact)?;
         self.judges_truly(fact)?;
+        self.runs_once(fact)?;
+        self.keeps_order(fact)?;
+        self.lists_truly(fact)?;
         match fact {
             Fact::Wrote(writer, revision, writes) => {
                 for write in writes {
@@ -198,6 +216,7 @@ impl Picture {
             }
             Fact::Health(_) => {}
         }
+        self.note_prerequisites(fact);
         Ok(())
     }
 
@@ -224,6 +243,15 @@ impl Picture {
         self.store
             .assignment(m, name)
             .is_some_and(|order| order.withdrawn.is_none())
+    }
+
+    fn copy(&self, m: M, name: &UnitName) -> Option<&Copy> {
+        self.find(m, name)?.copy.as_ref()
+    }
+
+    /// It runs, and passes its check if it has one.
+    fn answers(&self, m: M, name: &UnitName) -> bool {
+        (self.copy(m, name)).is_some_and(|it| it.unwell_since.is_none())
     }
 
     fn runs(&self, m: M, name: &UnitName) -> bool {

@@ -6,7 +6,7 @@ use crate::history::Writer;
 use crate::store::{Key, Revision, Value, Write};
 use crate::world::M;
 use fleet_model::moves::{Stay, is_own_failure};
-use fleet_model::{Assignment, Cause, Plan, Progress, UnitName};
+use fleet_model::{Assignment, Cause, Plan, Progress, Reason, UnitName};
 
 /// The unit, and all that `MachineOf=` ties to it.
 fn group(name: &UnitName) -> impl Iterator<Item = &UnitName> {
@@ -121,7 +121,10 @@ impl Picture {
             let updates = plan
                 .and_then(|plan| plan.travel.as_ref())
                 .map(|it| &it.updates);
-            let is_over = updates.is_none_or(Vec::is_empty) || self.holds_others_back(name);
+            let is_over = updates.is_none_or(Vec::is_empty)
+                || self.holds_others_back(name)
+                || (assignment.start_held && self.lacks_prerequisite(text))
+                || (text.traits.once && self.is_in_doubt(text));
             self.require(is_over, Promise::Rollouts, || {
                 format!("{name} is still being updated: {updates:?}")
             })?;
@@ -136,7 +139,7 @@ impl Picture {
                 (0..self.hosts.len()).any(|other| other != m && self.suits(other, text));
             let has_failed = |unit| {
                 let mut up = (0..self.hosts.len()).filter(|m| self.hosts[*m].is_up);
-                up.any(|m| self.is_live(m, unit) && !self.runs(m, unit))
+                up.any(|m| self.is_live(m, unit) && !self.answers(m, unit))
             };
             let stays = plan.and_then(Plan::stays);
             let true_to_life = match stays {
@@ -149,6 +152,12 @@ impl Picture {
                         && !self.runs_well(it)
                         && has_failed(it) == is_own_failure(reason)
                 }),
+                Some(Stay::Nowhere {
+                    reason:
+                        Reason::UnitNotReady { .. }
+                        | Reason::NoSuchUnit { .. }
+                        | Reason::NoSuchPort { .. },
+                }) => self.lacks_prerequisite(text),
                 Some(Stay::Nowhere { .. }) if self.is_drained(m) => grouped || !elsewhere,
                 Some(Stay::Nowhere { .. } | Stay::Exhausted) => text.traits.patience.is_some(),
                 Some(_) => false,

@@ -3,12 +3,12 @@
 
 use super::budget::is_rolled;
 use super::{Picture, Promise, Verdict};
-use crate::catalog::{Program, Recipe, family, recipe};
+use crate::catalog::{Port, Program, Recipe, family, recipe};
 use crate::history::Writer;
 use crate::store::{Key, Revision, Value, Write, number};
 use crate::world::M;
 use fleet_model::deploy::{Blocked, Failure, Stage};
-use fleet_model::{Assignment, State, Unit, UnitName};
+use fleet_model::{Assignment, Reason, State, Unit, UnitName};
 
 impl Picture {
     /// Called before the write is applied.
@@ -55,7 +55,7 @@ impl Picture {
     fn ended_well(&self, seen: Revision) -> Verdict {
         let since = self.store.rollout().map_or(0, |it| it.since);
         let wrong = self.rolled_copies(seen).find(|(unit, copy)| {
-            let crashes = recipe(&unit.text).traits.program == Program::Crasher;
+            let crashes = recipe(&unit.text).traits.program.always_fails();
             unit.text != copy.unit.text || (crashes && unit.stop >= since)
         });
         self.require(wrong.is_none(), Promise::Rollouts, || {
@@ -83,7 +83,7 @@ impl Picture {
         };
         let crashes = |it: &Recipe| {
             let unit = self.wanted(&it.name);
-            it.traits.program == Program::Crasher && unit.is_some_and(|unit| unit.text == it.text)
+            it.traits.program.always_fails() && unit.is_some_and(|unit| unit.text == it.text)
         };
         family(name).any(crashes) && self.store.assignments().any(waits)
     }
@@ -98,15 +98,19 @@ impl Picture {
             let mut programs = versions.map(|unit| recipe(&unit.text).traits.program);
             programs.any(|program| program != Program::Daemon) || self.wanted(name).is_none()
         };
+        let has_fixed_port =
+            |it: &Unit| matches!(recipe(&it.text).traits.port, Some(Port::Fixed(_)));
+        let finds_it_taken = matches!(failure.reason, Reason::NoEligibleMachine { .. })
+            && self.wanted(name).is_some_and(has_fixed_port);
         self.require(
-            peer.into_iter().chain([name]).any(may_fail),
+            finds_it_taken || peer.into_iter().chain([name]).any(may_fail),
             Promise::Rollouts,
             || format!("a sound version is blamed for {failure:?}"),
         )
     }
 
     /// The unit, if it is launched and a rollout that is under way has it in hand.
-    fn paced(&self, name: &UnitName) -> Option<&Unit> {
+    pub(super) fn paced(&self, name: &UnitName) -> Option<&Unit> {
         let (unit, record) = (self.store.unit(name)?, self.store.rollout()?);
         let part = unit.book.rolling.as_ref()?;
         let current = is_rolled(unit) && part.since == record.since && !record.stage.is_over();
@@ -122,7 +126,18 @@ impl Picture {
         self.wanted(name).is_some_and(is_rolled)
             && (!self.hosts[m].is_up
                 || self.holds_others_back(name)
-                || family(name).any(|it| is_stranded(&it.name)))
+                || self.is_paused(name)
+                || self.update_is_held(name)
+                || family(name).any(|it| is_stranded(&it.name) || self.finds_no_port(&it.name)))
+    }
+
+    /// Whether the unit's new version has a fixed port that no machine can give it.
+    fn finds_no_port(&self, name: &UnitName) -> bool {
+        let text = self
+            .wanted(name)
+            .filter(|it| is_rolled(it))
+            .map(|it| recipe(&it.text));
+        text.is_some_and(|it| it.traits.port.is_some() && self.suits_none(it))
     }
 
     pub(super) fn rollouts_settled(&self) -> Verdict {
@@ -138,12 +153,17 @@ impl Picture {
                         !self.hosts[m].is_up
                             || !self.is_well(m, &copy.unit)
                             || self.holds_others_back(&copy.unit)
+                            || self.update_is_held(&copy.unit)
+                            || self.finds_no_port(&copy.unit)
                     }
                     None => !self.runs_well(&copy.unit),
                 },
             );
-        self.require(open.is_none() || has_reason, Promise::Rollouts, || {
-            format!("{open:?} never ends")
-        })
+        let is_paused = open.is_some_and(|it| it.paused.iter().any(|it| self.is_paused(it)));
+        self.require(
+            open.is_none() || has_reason || is_paused,
+            Promise::Rollouts,
+            || format!("{open:?} never ends"),
+        )
     }
 }

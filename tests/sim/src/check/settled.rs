@@ -5,7 +5,7 @@ use crate::catalog::{Program, Recipe, family, recipe};
 use crate::store::{Key, Value};
 use crate::world::M;
 use fleet_model::moves::Stay;
-use fleet_model::{Assignment, Plan, Progress, Reason, State, Unit, UnitName};
+use fleet_model::{Assignment, Plan, Progress, Reason, State, Step, Unit, UnitName};
 
 impl Picture {
     pub(super) fn settled(&self) -> Verdict {
@@ -27,6 +27,7 @@ impl Picture {
                     order.withdrawn.is_some() || (wanted.as_ref() != Some(&order.unit) && !waits)
                 }
                 (Key::Plan(name), _) => self.wanted(name).is_none(),
+                (Key::Runs(name), _) => self.store.unit(name).is_none(),
                 (Key::Status(m, name), _) => self.store.assignment(*m, name).is_none(),
                 _ => matches!(key, Key::Open(_) | Key::Hold(_) | Key::Commit),
             };
@@ -66,9 +67,17 @@ impl Picture {
             && !here.any(|(_, _, other)| unit.clashes_with(recipe(&other.unit.text)))
     }
 
+    pub(super) fn suits_none(&self, unit: &Recipe) -> bool {
+        !(0..self.hosts.len()).any(|m| self.suits(m, unit))
+    }
+
     fn placed(&self, name: &UnitName, unit: &Unit) -> Verdict {
-        let text = recipe(&unit.text);
         let all = || 0..self.hosts.len();
+        // A copy that waits for its turn keeps the port of its old version.
+        let old = all().find(|m| self.is_live(*m, name) && self.awaits_turn(*m, name));
+        let old = old.and_then(|m| self.store.assignment(m, name));
+        let old = old.map(|it| recipe(&it.unit.text));
+        let text = (old.filter(|it| it.traits.port.is_some())).unwrap_or(recipe(&unit.text));
         let homes = || all().filter(|m| self.is_live(*m, name));
         let running: Vec<M> = homes().filter(|m| self.hosts[*m].is_up).collect();
         let suited: Vec<M> = all().filter(|m| self.suits(*m, text)).collect();
@@ -82,7 +91,10 @@ impl Picture {
         let is_behind = matches!(stays, Some(Stay::Paused { .. } | Stay::Behind { .. }));
         let right = match running[..] {
             _ if text.traits.global => running == suited,
-            [] => suited.is_empty() || waits,
+            [] => {
+                let mut earlier = self.versions_to_place(name).into_iter();
+                suited.is_empty() || waits || earlier.any(|it| self.suits_none(it))
+            }
             [m] => (suited.contains(&m) || is_behind) && homes().count() == 1,
             _ => false,
         };
@@ -93,7 +105,9 @@ impl Picture {
             return self.expect(false, || format!("{name} has no plan"));
         };
         let told = match &plan.pending {
-            Some(reason) => running.is_empty() && !reason.is_transient(),
+            Some(reason) if !running.is_empty() => self.truly_waits(name, reason),
+            Some(reason) => !reason.is_transient(),
+            None if running.iter().any(|m| self.is_held(*m, name)) => false,
             None => !running.is_empty() || (text.traits.global && waits),
         };
         self.expect(told && plan.serial == unit.serial, || {
@@ -120,9 +134,15 @@ impl Picture {
         let may_fail =
             |name| loaded(name).is_some_and(|unit| unit.traits.program != Program::Daemon);
         let true_to_life = match status.map(|status| &status.progress) {
+            Some(Progress::Working(Step::Loading)) => order.start_held && !runs,
             Some(Progress::Settled) if order.unit.desired == State::Launched => {
-                runs != matches!(text.traits.program, Program::Oneshot | Program::Skipped)
+                runs != (text.traits.program.is_job() || text.traits.program == Program::Skipped)
             }
+            Some(Progress::Blocked(Reason::CheckFailed { .. })) => runs && !self.answers(m, name),
+            Some(Progress::Blocked(Reason::RunFailed { .. })) => {
+                !runs && self.has_failed_once(text)
+            }
+            Some(Progress::Blocked(Reason::RunUnknown { .. })) => !runs && self.is_in_doubt(text),
             Some(Progress::Settled) => !runs || may_be_pulled_in(name),
             Some(Progress::Blocked(Reason::Failed { .. })) => !runs && may_fail(name),
             Some(Progress::Blocked(Reason::MissingDependency { .. })) => {

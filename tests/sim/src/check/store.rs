@@ -1,7 +1,7 @@
 //! What may be written to the store.
 
 use super::{Forsaken, Picture, Promise, Verdict};
-use crate::catalog::{Recipe, family, recipe};
+use crate::catalog::{Port, Recipe, family, recipe};
 use crate::history::Writer;
 use crate::store::{Key, Records, Revision, Value, Write};
 use crate::world::{M, Ms, TTL};
@@ -114,6 +114,7 @@ impl Picture {
                 || unit.conflicts.is_some()
                 || unit.zone.is_some()
                 || unit.pinned.is_some()
+                || matches!(unit.port, Some(Port::Fixed(_)))
         };
         let unprovoked = match (self.store.unit(name), self.store.assignment(m, name)) {
             (Some(unit), Some(old)) => {

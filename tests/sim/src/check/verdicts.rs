@@ -6,7 +6,7 @@ use crate::history::{Fact, Local, Writer};
 use crate::store::{Key, Value};
 use crate::world::{M, Ms};
 use fleet_model::readiness::Readiness;
-use fleet_model::{State, Status, UnitName};
+use fleet_model::{Reason, State, Status, UnitName};
 use std::collections::BTreeMap;
 
 /// The default of `ReadySec=`.
@@ -21,6 +21,7 @@ struct Run {
     recipe: &'static Recipe,
     began: Ms,
     ended: Option<Ms>,
+    has_passed: bool,
 }
 
 impl Picture {
@@ -35,6 +36,7 @@ impl Picture {
                         recipe,
                         began,
                         ended,
+                        has_passed: recipe.traits.port.is_none(),
                     }),
                     runs[0],
                 ];
@@ -42,6 +44,11 @@ impl Picture {
             Fact::On(m, Local::Ended(name)) => {
                 if let Some([Some(run), _]) = self.past.0.get_mut(&(*m, name.clone())) {
                     run.ended = Some(self.now);
+                }
+            }
+            Fact::On(m, Local::Checked(name, true)) => {
+                if let Some([Some(run), _]) = self.past.0.get_mut(&(*m, name.clone())) {
+                    run.has_passed = true;
                 }
             }
             Fact::Wrote(Writer::Machine(_), _, writes) => {
@@ -80,7 +87,13 @@ impl Picture {
         let mut runs = runs.flatten().filter(|run| run.recipe == text);
         let holds = match &status.readiness {
             Some(Readiness::Ready) => {
-                runs.any(|it| it.ended.unwrap_or(self.now) >= it.began + READY)
+                let wait = if text.is_socket() { 0 } else { READY };
+                runs.any(|it| it.has_passed && it.ended.unwrap_or(self.now) >= it.began + wait)
+            }
+            Some(Readiness::Done) if text.traits.once => self.has_succeeded(text),
+            // What became of the one run has a check of its own.
+            Some(Readiness::Unhealthy(Reason::RunFailed { .. } | Reason::RunUnknown { .. })) => {
+                text.traits.once
             }
             Some(Readiness::Done) => program == Program::Oneshot && runs.next().is_some(),
             Some(Readiness::Skipped) => program == Program::Skipped,
@@ -97,7 +110,11 @@ impl Picture {
     fn is_final(&self, m: M, name: &UnitName, status: &Status) -> Verdict {
         let (launched, runs) = (self.answered(m, name, status).is_some(), self.runs(m, name));
         let holds = match status.readiness {
-            Some(Readiness::Ready) => runs,
+            Some(Readiness::Ready) => self.answers(m, name),
+            Some(Readiness::Unhealthy(Reason::CheckFailed { .. })) => {
+                runs && !self.answers(m, name)
+            }
+            Some(Readiness::Starting) => !runs && self.is_held(m, name),
             Some(Readiness::Stopped) => !launched && !runs,
             Some(Readiness::Done | Readiness::Skipped | Readiness::Unhealthy(_)) => !runs,
             _ => false,

@@ -1,16 +1,19 @@
 //! systemd, as far as fleet can tell: loaded units, jobs, `Requires=` with `After=`, the gates,
-//! conditions, `Restart=always`, timestamps and the lease unit.
+//! conditions, `Restart=always`, timestamps, `ExecReload=` and the lease unit.
+
+mod check;
 
 use crate::catalog::{Program, Recipe, recipe};
 use crate::history::Local;
 use crate::world::{CALM, M, Ms, World};
 use crate::{agent, machine};
+use check::CheckUnit;
 use fleet_generator::Entry;
 use fleet_model::readiness::{ActiveState, LoadState};
 use fleet_model::{UnitName, UnitText};
 use fleet_planner::converge::{
-    CONFIRMED_DIR, Dependents, Event, History, Inquiry, Job, JobKind, LEASE_UNIT, Notice, Origin,
-    Reached, STOPPING_DIR, Seen, Source,
+    CONFIRMED_DIR, Dependents, Event, HELD_DIR, History, Inquiry, Job, JobKind, LEASE_UNIT, Notice,
+    ONCE_DIR, Origin, Reached, STOPPING_DIR, Seen, Source,
 };
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -36,6 +39,7 @@ struct Service {
     up_since: Option<Ms>,
     changed_at: Ms,
     restarts: u32,
+    check: Option<CheckUnit>,
 }
 
 #[derive(Clone, Copy)]
@@ -43,6 +47,11 @@ struct File {
     recipe: &'static Recipe,
     stopping_gate: bool,
     confirmed_gate: bool,
+    held_gate: bool,
+    once_gate: bool,
+    /// `$PORT`.
+    port: Option<u16>,
+    has_check: bool,
     fenced: bool,
     /// It has a condition, and in the model none is ever met.
     conditional: bool,
@@ -125,7 +134,7 @@ impl Systemd {
             up_since: up_since.map(Duration::from_millis),
             ended_at: failed.then(|| Duration::from_millis(unit.changed_at)),
             last_run: None,
-            check: None,
+            check: (inquiry.check && unit.phase == Phase::Active).then(|| unit.verdict().into()),
         };
         let source = inquiry.source.then(|| Source {
             origin,
@@ -247,11 +256,17 @@ impl Manager<'_> {
 
     fn load(&mut self, entry: &Entry) {
         let has = |word| entry.drop_ins.values().any(|text| text.contains(word));
+        let mut lines = entry.drop_ins.values().flat_map(|text| text.lines());
+        let port = lines.find_map(|line| line.strip_prefix("Environment=PORT=")?.parse().ok());
         let recipe = recipe(&UnitText::stored(entry.text.clone()));
         let old = self.unit(&entry.name).file.replace(File {
             recipe,
             stopping_gate: has(STOPPING_DIR),
             confirmed_gate: has(CONFIRMED_DIR),
+            held_gate: has(HELD_DIR),
+            once_gate: has(ONCE_DIR),
+            port,
+            has_check: !entry.helpers.is_empty() && !recipe.is_socket(),
             fenced: has(LEASE_UNIT),
             conditional: entry.text.contains("\nCondition"),
             restarts: entry.text.contains("\nRestart=always"),
@@ -298,6 +313,35 @@ impl Manager<'_> {
         job
     }
 
+    /// Queues a reload job. The service reads its list some time before that ends.
+    pub fn refresh(&mut self, name: &UnitName) -> Result<u32, String> {
+        let unit = self.unit(name);
+        match (unit.job, unit.phase) {
+            (Some(job), _) if job.kind == JobKind::Other => return Ok(job.id),
+            (None, Phase::Active) => {}
+            _ => return Err("it is not active".into()),
+        }
+        let (m, name, id) = (self.1, name.clone(), self.queue(name, JobKind::Other));
+        self.read_list(&name);
+        let delay = self.0.rng.u64(1..600);
+        machine::in_this_boot(self.0, m, delay, move |world| {
+            let mut manager = Manager(world, m);
+            if manager.unit(&name).job.is_some_and(|job| job.id == id) {
+                manager.end_job(&name, "done");
+                manager.dispatch();
+            }
+        });
+        Ok(id)
+    }
+
+    fn read_list(&mut self, name: &UnitName) {
+        let service = self.unit(name).file.filter(|it| !it.recipe.is_socket());
+        if let Some(target) = service.and_then(|it| it.recipe.traits.target.as_ref()) {
+            let list = self.0.machines[self.1].lists.get(target).cloned();
+            (self.0).note_on(self.1, Local::Read(name.clone(), list.unwrap_or_default()));
+        }
+    }
+
     pub fn kill(&mut self, name: &UnitName) {
         if self.unit(name).phase == Phase::Deactivating || self.unit(name).has_job(JobKind::Stop) {
             self.enter(name, Phase::Failed);
@@ -314,6 +358,8 @@ impl Manager<'_> {
     fn queue(&mut self, name: &UnitName, kind: JobKind) -> u32 {
         match self.unit(name).job {
             Some(job) if job.kind == kind => return job.id,
+            // A start joins a reload.
+            Some(job) if (job.kind, kind) == (JobKind::Other, JobKind::Start) => return job.id,
             Some(_) => self.end_job(name, "canceled"),
             None => {}
         }
@@ -356,6 +402,9 @@ impl Manager<'_> {
         let machine = &self.0.machines[self.1];
         let units = &machine.systemd.units;
         let unit = &units[name];
+        if unit.has_job(JobKind::Other) {
+            return false;
+        }
         if unit.has_job(JobKind::Stop) {
             let first =
                 |other: &Service| other.has_job(JobKind::Stop) && other.requires() == Some(name);
@@ -364,7 +413,9 @@ impl Manager<'_> {
                 _ if units.values().any(first) => return false,
                 Phase::Inactive | Phase::Failed => self.end_job(name, "done"),
                 Phase::Restarting => self.enter(name, Phase::Inactive),
+                Phase::Active if unit.check.is_some() => return self.stop_check(name),
                 Phase::Active | Phase::Activating => {
+                    self.0.note_on(self.1, Local::Signalled(name.clone()));
                     let slowest = [20, 20, 500, 7_000][self.0.rng.usize(..4)];
                     self.enter(name, Phase::Deactivating);
                     self.later(name, slowest, Phase::Inactive);
@@ -378,6 +429,11 @@ impl Manager<'_> {
             (file.stopping_gate && ledger.is_some_and(|ledger| ledger.closed))
                 || (file.confirmed_gate && !ledger.is_some_and(|ledger| ledger.confirmed))
         };
+        let is_skipped = |file: &File| {
+            file.conditional
+                || (file.held_gate && ledger.is_some_and(|ledger| ledger.start_held))
+                || (file.once_gate && !ledger.is_some_and(|ledger| ledger.may_run))
+        };
         match (unit.phase, unit.file) {
             (Phase::Activating | Phase::Deactivating | Phase::Restarting, _) => return false,
             _ if required.is_some_and(|other| other.job.is_some()) => return false,
@@ -386,7 +442,7 @@ impl Manager<'_> {
             (_, Some(file)) if file.fenced && self.0.now >= machine.fence_until => {
                 self.end_job(name, "dependency");
             }
-            (_, Some(file)) if file.conditional => {
+            (_, Some(file)) if is_skipped(&file) => {
                 let now = self.0.now;
                 let unit = self.unit(name);
                 (unit.ran_at, unit.reached) = (Some(now), Reached::Nothing);
@@ -406,11 +462,20 @@ impl Manager<'_> {
         self.unit(name).ran_at = Some(self.0.now);
         self.unit(name).reached = Reached::Activating;
         self.0.note_on(self.1, Local::Began(recipe));
+        if let Some(port) = self.unit(name).file.and_then(|it| it.port) {
+            self.0.note_on(self.1, Local::Listens(name.clone(), port));
+        }
+        self.read_list(name);
         let (now, later) = match recipe.traits.program {
             Program::Looper if self.0.now < CALM => (Phase::Active, Some(Phase::Failed)),
             Program::Daemon | Program::Looper | Program::Skipped => (Phase::Active, None),
+            Program::Hung | Program::Flapper => (Phase::Active, None),
             Program::Crasher => (Phase::Active, Some(Phase::Failed)),
-            Program::Oneshot => (Phase::Activating, Some(Phase::Inactive)),
+            Program::BrokenJob => (Phase::Activating, Some(Phase::Failed)),
+            Program::FlakyJob if self.0.now < CALM && self.0.rng.bool() => {
+                (Phase::Activating, Some(Phase::Failed))
+            }
+            Program::Oneshot | Program::FlakyJob => (Phase::Activating, Some(Phase::Inactive)),
             Program::Notify if self.0.now < CALM && self.0.rng.u8(..6) == 0 => {
                 (Phase::Activating, Some(Phase::Failed))
             }
@@ -446,6 +511,9 @@ impl Manager<'_> {
             self.queue(name, JobKind::Start);
             self.enter(name, Phase::Inactive);
         } else {
+            if (unit.phase, phase) == (Phase::Activating, Phase::Inactive) {
+                self.0.note_on(self.1, Local::Succeeded(name.clone()));
+            }
             self.enter(name, phase);
         }
     }
@@ -465,6 +533,8 @@ impl Manager<'_> {
         if had_processes && !unit.has_processes() {
             self.0.note_on(self.1, Local::Ended(name.clone()));
         }
+        self.unit(name).check = None;
+        self.uphold_check(name);
         // systemd announces a state before the end of the job that led to it.
         self.announce(name);
         if started {

@@ -1,0 +1,313 @@
+//! `StartAfter=` and `Canary=`. A prerequisite counts as ready when the store says so, and another
+//! check holds those verdicts to what systemd did.
+
+use super::budget::is_rolled;
+use super::{Picture, Promise, Verdict};
+use crate::catalog::{Recipe, covers, family, recipe};
+use crate::history::{Fact, Local, Writer};
+use crate::store::{Key, Revision, Value};
+use crate::world::M;
+use fleet_model::deploy::Stage;
+use fleet_model::readiness::Readiness;
+use fleet_model::{Assignment, Reason, Serial, State, UnitName};
+use std::collections::{BTreeMap, BTreeSet};
+
+/// For each name, the last revision at which something held of it. `MAX` means that it still does.
+type Until = BTreeMap<UnitName, Revision>;
+
+#[derive(Default)]
+pub(super) struct Order {
+    /// The units with either key, each with its prerequisite. All editions have the same.
+    waiting: BTreeMap<UnitName, Option<UnitName>>,
+    ready: Until,
+    /// It was ready, and no copy was waiting for its turn in a rollout.
+    rolled_out: Until,
+    /// The revision from which the engine decided on each copy's last start.
+    asked: BTreeMap<(M, UnitName), Revision>,
+    /// The starts that need wait no longer.
+    cleared: BTreeMap<(M, UnitName), BTreeSet<Serial>>,
+    /// The instances that the engine has updated since an operator last wrote the rollout.
+    updated: BTreeSet<UnitName>,
+    /// The revision of that write.
+    commanded_at: Revision,
+    /// The units that were getting an earlier version again.
+    returning: Until,
+    last_assigned: BTreeMap<UnitName, &'static Recipe>,
+}
+
+fn held_since(until: &Until, name: &UnitName, revision: Revision) -> bool {
+    until.get(name).is_some_and(|last| *last >= revision)
+}
+
+fn note(until: &mut Until, holding: BTreeSet<&UnitName>, now: Revision) {
+    for (name, last) in until.iter_mut().filter(|it| *it.1 == Revision::MAX) {
+        *last = if holding.contains(name) {
+            *last
+        } else {
+            now.saturating_sub(1)
+        };
+    }
+    until.extend(holding.into_iter().map(|it| (it.clone(), Revision::MAX)));
+}
+
+impl Picture {
+    /// Called before the fact is applied.
+    pub(super) fn keeps_order(&mut self, fact: &Fact) -> Verdict {
+        match fact {
+            Fact::Wrote(writer, revision, writes) => {
+                for write in writes {
+                    match (writer, write) {
+                        (
+                            Writer::Engine { seen, .. },
+                            (Key::Assignment(m, name), Some(Value::Assignment(new))),
+                        ) if new.withdrawn.is_none() => self.ordered(*m, name, new, *seen)?,
+                        (Writer::Client, (Key::Rollout, _)) => {
+                            self.order.updated.clear();
+                            self.order.commanded_at = *revision;
+                        }
+                        (_, (Key::Unit(name), Some(Value::Unit(unit)))) => {
+                            let traits = &recipe(&unit.text).traits;
+                            if traits.after.is_some() || traits.canary {
+                                self.order
+                                    .waiting
+                                    .insert(name.clone(), traits.after.clone());
+                            }
+                        }
+                        _ => {}
+                    }
+                }
+            }
+            Fact::On(m, Local::Saved(name, None)) => {
+                self.order.cleared.remove(&(*m, name.clone()));
+            }
+            Fact::On(m, Local::Began(text)) if text.traits.after.is_some() => {
+                return self.may_begin(*m, text);
+            }
+            Fact::Rewound(records) => {
+                let order = &mut self.order;
+                order.updated.clear();
+                order.commanded_at = order.commanded_at.min(records.revision);
+                // The engine may go on from what it knew, until it hears of the restore.
+                let all = [
+                    &mut order.ready,
+                    &mut order.rolled_out,
+                    &mut order.returning,
+                ];
+                let all = all.into_iter().flat_map(|it| it.values_mut());
+                (all.chain(order.asked.values_mut()))
+                    .for_each(|it| *it = records.revision.min(*it));
+            }
+            _ => {}
+        }
+        Ok(())
+    }
+
+    fn ordered(&mut self, m: M, name: &UnitName, new: &Assignment, seen: Revision) -> Verdict {
+        let text = recipe(&new.unit.text);
+        let old = (self.store.assignment(m, name)).filter(|it| it.withdrawn.is_none());
+        let is_new_start = old.is_none_or(|old| old.unit.start != new.unit.start);
+        let is_turn = old.is_some_and(|old| old.unit.text != new.unit.text)
+            && self.paced(name).is_some_and(|it| it.text == new.unit.text)
+            && self.store.written(&Key::Unit(name.clone())) <= seen
+            && !held_since(&self.order.returning, name, seen);
+        if text.traits.canary {
+            self.order.last_assigned.insert(name.clone(), text);
+        }
+        if is_new_start && text.traits.after.is_some() {
+            self.order.asked.insert((m, name.clone()), seen);
+        }
+        // Its job may have failed, and that the old job is done again says nothing.
+        let is_condemned = old.is_some_and(|old| old.start_held && !new.start_held)
+            && self.paced(name).is_some_and(|it| it.text != new.unit.text)
+            && self.is_returning(name)
+            && self.store.written(&Key::Unit(name.clone())) <= seen
+            && !self.runs(m, name);
+        self.require(!is_condemned, Promise::Order, || {
+            format!("{text:?} is let go on m{m} after it was taken back")
+        })?;
+        if let Some(other) = text.traits.after.as_ref().filter(|_| is_turn) {
+            let is_due = held_since(&self.order.rolled_out, other, seen);
+            self.require(is_due, Promise::Order, || {
+                format!("{name} is updated on m{m} before {other}")
+            })?;
+        }
+        if is_turn && text.traits.canary && self.order.commanded_at <= seen {
+            self.order.updated.insert(name.clone());
+            // A canary that an operator has stopped or replaced is none.
+            let all = self.order.updated.iter();
+            let updated = Vec::from_iter(all.filter(|it| self.paced(it).is_some()));
+            let is_due = updated.len() == 1 || !self.awaits_promotion(name);
+            self.require(is_due, Promise::Order, || {
+                format!("{updated:?} are updated before a promotion")
+            })?;
+        }
+        Ok(())
+    }
+
+    fn may_begin(&self, m: M, text: &Recipe) -> Verdict {
+        let name = &text.name;
+        let cleared = self.order.cleared.get(&(m, name.clone()));
+        let counters = self.find(m, name).and_then(|it| it.counters);
+        let is_boot = self.hosts[m].booted_at == self.now;
+        // A boot waits for nothing, but makes no first start.
+        let may = (cleared.zip(counters)).is_some_and(|(all, it)| is_boot || all.contains(&it.0));
+        self.require(may, Promise::Order, || {
+            format!("{text:?} starts on m{m} before its prerequisite was ready")
+        })
+    }
+
+    /// Called after the fact is applied.
+    pub(super) fn note_prerequisites(&mut self, fact: &Fact) {
+        let now = match fact {
+            Fact::Wrote(_, revision, writes) if !writes.is_empty() => *revision,
+            Fact::Rewound(_) | Fact::On(_, Local::Saved(..)) => self.store.revision,
+            _ => return,
+        };
+        if self.order.waiting.is_empty() {
+            return;
+        }
+        let mut order = std::mem::take(&mut self.order);
+        let named = order.waiting.values().flatten();
+        let ready = BTreeSet::from_iter(named.filter(|it| self.is_met(it)));
+        let rolled_out = ready.iter().copied().filter(|it| !self.is_rolling_out(it));
+        note(&mut order.rolled_out, rolled_out.collect(), now);
+        note(&mut order.ready, ready, now);
+        let returning = order.waiting.keys().filter(|it| self.is_returning(it));
+        note(&mut order.returning, returning.collect(), now);
+        for (m, name, copy) in self.store.assignments() {
+            let Some(Some(other)) = order.waiting.get(name) else {
+                continue;
+            };
+            let key = (m, name.clone());
+            let asked = order.asked.get(&key).copied().unwrap_or_default();
+            // A copy that is ready has started, and going back waits for nothing.
+            if held_since(&order.ready, other, asked)
+                || self.is_called_ready(m, name)
+                || held_since(&order.returning, name, asked)
+            {
+                order
+                    .cleared
+                    .entry(key)
+                    .or_default()
+                    .insert(copy.unit.start);
+            }
+        }
+        self.order = order;
+    }
+
+    fn is_returning(&self, name: &UnitName) -> bool {
+        self.store.rollout().is_some_and(|it| {
+            !it.stage.is_over()
+                && (it.failure.is_some() || it.returning.iter().any(|it| covers(it, name)))
+        })
+    }
+
+    fn is_called_ready(&self, m: M, name: &UnitName) -> bool {
+        let both = self
+            .store
+            .assignment(m, name)
+            .zip(self.store.status(m, name));
+        both.is_some_and(|(copy, status)| {
+            copy.withdrawn.is_none()
+                && status.serial == copy.unit.serial
+                && matches!(status.readiness, Some(Readiness::Ready | Readiness::Done))
+        })
+    }
+
+    fn copies_of<'a>(
+        &'a self,
+        target: &'a UnitName,
+    ) -> impl Iterator<Item = (M, &'a UnitName, &'a Assignment)> {
+        let all = self.store.assignments();
+        all.filter(|(_, name, it)| it.withdrawn.is_none() && covers(target, name))
+    }
+
+    fn is_outdated(&self, name: &UnitName, copy: &Assignment) -> bool {
+        (self.store.unit(name)).is_none_or(|it| it.text != copy.unit.text)
+    }
+
+    /// Of a job with `RunOnce=` only the wanted version counts, wherever it ran.
+    fn is_met(&self, prerequisite: &UnitName) -> bool {
+        self.copies_of(prerequisite).any(|(m, name, copy)| {
+            self.is_called_ready(m, name)
+                && match recipe(&copy.unit.text).traits.once {
+                    true => !self.is_outdated(name, copy),
+                    false => self.store.get(&Key::Presence(m)).is_some(),
+                }
+        })
+    }
+
+    fn is_rolling_out(&self, prerequisite: &UnitName) -> bool {
+        self.copies_of(prerequisite).any(|(m, name, copy)| {
+            self.paced(name).is_some()
+                && self.store.get(&Key::Presence(m)).is_some()
+                && self.is_outdated(name, copy)
+        })
+    }
+
+    pub(super) fn is_held(&self, m: M, name: &UnitName) -> bool {
+        (self.store.assignment(m, name)).is_some_and(|it| it.start_held)
+    }
+
+    fn lacks_target(&self, text: &Recipe) -> bool {
+        text.traits.target.as_ref().is_some_and(|target| {
+            let mut all = family(&text.name).filter(|it| covers(target, &it.name));
+            !all.any(|it| {
+                let unit = self.store.unit(&it.name);
+                it.traits.port.is_some() && unit.is_some_and(|unit| unit.text == it.text)
+            })
+        })
+    }
+
+    pub(super) fn lacks_prerequisite(&self, text: &Recipe) -> bool {
+        self.lacks_target(text) || (text.traits.after.as_ref()).is_some_and(|it| !self.is_met(it))
+    }
+
+    /// Whether a unit that has a machine is rightly pending at rest.
+    pub(super) fn truly_waits(&self, name: &UnitName, reason: &Reason) -> bool {
+        let held = self.copies_of(name).filter(|it| it.2.start_held);
+        let mut held = held.map(|it| recipe(&it.2.unit.text));
+        let wanted = self.wanted(name).filter(|it| it.desired == State::Launched);
+        !reason.is_transient()
+            && (held.any(|it| self.lacks_prerequisite(it))
+                || wanted.is_some_and(|it| self.lacks_target(recipe(&it.text))))
+    }
+
+    /// Whether the unit's new version has a prerequisite that is not ready, or not rolled out.
+    pub(super) fn update_is_held(&self, name: &UnitName) -> bool {
+        let unit = self.wanted(name).filter(|it| is_rolled(it));
+        unit.map(|it| recipe(&it.text)).is_some_and(|text| {
+            self.lacks_prerequisite(text)
+                || (text.traits.after.as_ref()).is_some_and(|it| self.is_rolling_out(it))
+        })
+    }
+
+    fn awaits_promotion(&self, name: &UnitName) -> bool {
+        let rollout = self.store.rollout().filter(|it| it.stage == Stage::Rolling);
+        rollout.is_some_and(|it| it.canaries.keys().any(|it| covers(it, name)))
+    }
+
+    /// Before a promotion, an instance without a machine is placed with a version that it has had.
+    pub(super) fn versions_to_place(&self, name: &UnitName) -> Vec<&'static Recipe> {
+        let part = self
+            .wanted(name)
+            .filter(|it| is_rolled(it) && self.awaits_promotion(name));
+        let previous = part.and_then(|it| it.book.rolling.as_ref()?.previous.as_ref());
+        let last = previous.and(self.order.last_assigned.get(name).copied());
+        Vec::from_iter(
+            previous
+                .map(|it| recipe(&it.content.text))
+                .into_iter()
+                .chain(last),
+        )
+    }
+
+    /// Whether the template, or that of the instance, has a canary that is ready, and no promotion.
+    pub(super) fn is_paused(&self, name: &UnitName) -> bool {
+        let template = name.template().unwrap_or_else(|| name.clone());
+        let is_canary = |(m, name, copy)| {
+            !self.is_outdated(name, copy) && (self.answers(m, name) || !self.hosts[m].is_up)
+        };
+        self.awaits_promotion(name) && self.copies_of(&template).any(is_canary)
+    }
+}
