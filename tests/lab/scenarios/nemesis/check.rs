@@ -3,7 +3,7 @@
 
 use std::collections::BTreeSet;
 
-use super::clients::{FENCED, GLOBAL, PINNED, is_doomed};
+use super::clients::{FENCED, GLOBAL, JOB, PINNED, is_doomed};
 use super::history::{HOSTS, History, Record, Run, Span, Verb, Write};
 
 /// How late a busy machine may write a note, or see a change in etcd.
@@ -49,6 +49,7 @@ pub fn safety(history: &History) -> Vec<Violation> {
     history.check_boots(&mut found);
     history.check_budget(&mut found);
     history.check_health(&mut found);
+    history.check_releases(&mut found);
     found.0
 }
 
@@ -83,6 +84,12 @@ pub fn caught_up(history: &History) -> Vec<Violation> {
         if wanted.is_some_and(is_doomed) {
             found.add("P9", format!("a version that fails has stayed: {record:?}"));
         }
+        if unit == JOB {
+            if wanted.is_some_and(|version| !history.had_succeeded(version, history.end)) {
+                found.add("once", format!("no run has succeeded for {record:?}"));
+            }
+            continue;
+        }
         let wanted = wanted.map_or(Vec::new(), |version| vec![version; copies]);
         let runs: Vec<_> = alive.iter().filter(|run| run.unit == unit).collect();
         if !runs.iter().map(|run| run.version).eq(wanted) {
@@ -94,6 +101,7 @@ pub fn caught_up(history: &History) -> Vec<Violation> {
     if running != *listed {
         found.add("P5", format!("{running:?} run, but {listed:?} are listed"));
     }
+    history.check_endpoints(&alive, &mut found);
     found.0
 }
 
@@ -137,7 +145,7 @@ impl History {
     }
 
     /// Whether its machine may have been lost, between the record for this run and `time`.
-    fn lost(&self, run: &Run, time: f64) -> bool {
+    pub fn lost(&self, run: &Run, time: f64) -> bool {
         let asked = self.records_since(run).next().map_or(run.first, |o| o.seen);
         let mut spans = self.absences.iter().filter(|span| span.host == run.host);
         spans.any(|span| span.meets(asked.min(run.first) - LATE, time + LATE))
@@ -152,7 +160,7 @@ impl History {
     }
 
     /// The first power cut that this run can have met.
-    fn power_cut(&self, run: &Run) -> Option<Span> {
+    pub fn power_cut(&self, run: &Run) -> Option<Span> {
         let cuts = self.faults.iter().filter(|fault| fault.kind.cuts_power());
         let mut spans = cuts.map(|fault| fault.span);
         spans.find(|span| span.host == run.host && span.meets(run.last, run.last + LATE))
@@ -194,6 +202,7 @@ impl History {
             } else if write.said.contains(&format!("{unit} launched on"))
                 && confirmed
                 && write.verb != Verb::Rollback
+                && *unit != JOB
                 && !runs.any(|run| run.version == write.version && run.first <= returned + LATE)
             {
                 found.add("P5", format!("{unit} had not run after {write:?}"));

@@ -79,6 +79,12 @@ impl Kind {
         self.cuts_power() || self.cuts_network() || self == FrozenAgent
     }
 
+    pub fn is_of_etcd(self) -> bool {
+        LASTING_IN_ETCD.contains(&Some(self))
+            || BRIEF_IN_ETCD.contains(&self)
+            || self == EmptiedEtcd
+    }
+
     /// `watched` gives a revision that may be compacted.
     pub fn cause(self, cluster: &Cluster, host: &Host, watched: impl Fn() -> u64) {
         let etcd = &cluster.etcd;

@@ -3,7 +3,7 @@
 use fleet_lab::{Host, Job};
 
 use super::check::{Findings, LATE};
-use super::clients::GLOBAL;
+use super::clients::{GLOBAL, JOB};
 use super::dice::Dice;
 use super::faults::Kind;
 use super::history::{Answer, HOSTS, History, Span, now};
@@ -70,7 +70,7 @@ impl History {
             {
                 untrue(format!("etcd lacked a machine with units: {absence:?}"));
             }
-            for unit in self.units() {
+            for unit in self.units().into_iter().filter(|unit| *unit != JOB) {
                 if self.wanted_throughout(unit, asked.from, asked.to) && self.is_down(unit, asked) {
                     untrue(format!("{unit} was wanted, and ran nowhere"));
                 }

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use fleet_lab::Output;
 
+use super::clients::{JOB, is_ours};
 use super::faults::Kind;
 
 pub const HOSTS: usize = 3;
@@ -20,7 +21,11 @@ fn number<T: std::str::FromStr<Err: std::fmt::Debug>>(text: &str) -> T {
 
 /// The number in the first `version-N` of a text.
 fn version_in(text: &str) -> Option<u32> {
-    let (_, rest) = text.split_once("version-")?;
+    number_after("version-", text)
+}
+
+fn number_after<T: std::str::FromStr>(label: &str, text: &str) -> Option<T> {
+    let (_, rest) = text.split_once(label)?;
     let mut digits = rest.split(|c: char| !c.is_ascii_digit());
     digits.next()?.parse().ok()
 }
@@ -31,6 +36,8 @@ pub struct History {
     /// In the store's order.
     pub records: Vec<Record>,
     pub runs: Vec<Run>,
+    /// The runs of the job with `RunOnce=`, which are not among the others.
+    pub jobs: Vec<Run>,
     pub faults: Vec<Fault>,
     /// When etcd lacked a machine's record, whether a fault or mere load was the cause.
     pub absences: Vec<Span>,
@@ -40,8 +47,24 @@ pub struct History {
     pub answers: Vec<Answer>,
     /// The units that `fleetctl list-units` calls active at the end, with their hosts.
     pub listed: BTreeSet<(String, usize)>,
+    /// The endpoints that etcd has at the end.
+    pub endpoints: BTreeSet<Endpoint>,
+    /// Each file of endpoints on each host at the end, with what it has.
+    pub lists: Vec<(String, BTreeSet<Endpoint>)>,
     pub last_change: f64,
     pub end: f64,
+}
+
+/// A host and a port.
+pub type Endpoint = (usize, u16);
+
+/// The endpoints in a file of either kind. `ips` are the hosts' addresses.
+pub fn endpoints_in(file: &str, ips: &[&str]) -> BTreeSet<Endpoint> {
+    let endpoint = |word: &str| {
+        let (ip, port) = word.split_once(':')?;
+        Some((ips.iter().position(|it| *it == ip)?, number(port)))
+    };
+    file.split(['"', ' ', '\n']).filter_map(endpoint).collect()
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -120,6 +143,11 @@ pub struct Run {
     pub stops: Vec<(f64, u32)>,
     /// The same for `ExecStopPost=`.
     pub ends: Vec<(f64, u32)>,
+    pub port: Option<u16>,
+    /// Its `ExecStop=` found that etcd still had it as an endpoint.
+    pub stopped_listed: bool,
+    /// When a job had done its work.
+    pub succeeded: Option<f64>,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -197,16 +225,22 @@ impl History {
                 "alone" => run.alone = Some(time),
                 "stop" => run.stops.push((time, version)),
                 "end" => run.ends.push((time, version)),
-                _ => {}
+                "listed" => run.stopped_listed = true,
+                "succeeded" => run.succeeded = Some(time),
+                _ => run.port = run.port.or(number_after("port=", step)),
             }
         }
-        self.runs.extend(runs.into_values());
-        self.runs.sort_by(|a, b| a.first.total_cmp(&b.first));
+        let (jobs, others) = runs.into_values().partition(|run| run.unit == JOB);
+        for (all, new) in [(&mut self.jobs, jobs), (&mut self.runs, others)] {
+            all.append(&mut { new });
+            all.sort_by(|a, b| a.first.total_cmp(&b.first));
+        }
     }
 
-    /// Adds the records, absences and drains in etcd's changes. `machines` are the hosts' ids.
+    /// Adds the records, absences, drains and endpoints in etcd's changes. `machines` are the hosts' ids.
     pub fn read_store(&mut self, changes: &[Change], machines: &[&str]) {
         let (mut absences, mut drains) = (Spans::default(), Spans::default());
+        let mut endpoints = BTreeMap::new();
         let host = |id: &str| {
             let host = machines.iter().position(|machine| *machine == id);
             host.expect("only the lab's hosts join")
@@ -219,6 +253,7 @@ impl History {
                 .iter()
                 .any(|c| c.key == "meta" && c.value.is_none())
             {
+                endpoints.clear();
                 continue;
             }
             let by_rollout = together.iter().any(|c| c.key.starts_with("rollouts/"));
@@ -226,13 +261,18 @@ impl History {
                 let (seen, value) = (change.seen, change.value);
                 self.last_change = seen;
                 match change.key.split_once('/') {
-                    Some(("units", unit)) if !unit.contains("@.") => self.records.push(Record {
+                    Some(("units", unit)) if is_ours(unit) => self.records.push(Record {
                         unit: unit.to_owned(),
                         version: value.and_then(version_in),
                         launched: value.is_some_and(|value| value.contains("launched")),
                         by_rollout,
                         seen,
                     }),
+                    Some(("endpoints", copy)) => {
+                        let id = copy.rsplit('/').next().unwrap_or_default();
+                        let port = value.and_then(|it| number_after(r#"number\":"#, it));
+                        endpoints.insert(copy, port.map(|port| (host(id), port)));
+                    }
                     Some(("machines", id)) => absences.note(host(id), value.is_none(), seen),
                     Some(("overrides", id)) => {
                         let drained = value.is_some_and(|it| it.contains(r#"drained\":true"#));
@@ -243,6 +283,7 @@ impl History {
             }
         }
         (self.absences, self.drains) = (absences.0, drains.0);
+        self.endpoints = endpoints.into_values().flatten().collect();
     }
 }
 

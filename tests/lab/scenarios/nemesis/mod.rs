@@ -10,6 +10,7 @@ mod faults;
 mod health;
 mod history;
 mod maintenance;
+mod releases;
 mod self_check;
 
 use std::collections::BTreeMap;
@@ -78,7 +79,8 @@ fn play(lab: &Lab, seed: u64, seconds: u64) {
         println!(
             "nemesis, seed {seed}, {:.0} s: {} faults, {} writes ({} acknowledged), {} runs, \
              {} lapsed leases, {} drains, {} rollbacks, {} runs that failed, \
-             {} paced stops, {} health checks ({} all well), {} violations\n  {:?}",
+             {} paced stops, {} migrations, {} stops after unlisting, \
+             {} health checks ({} all well), {} violations\n  {:?}",
             now() - start,
             history.faults.len(),
             history.writes.len(),
@@ -89,6 +91,8 @@ fn play(lab: &Lab, seed: u64, seconds: u64) {
             rollbacks.count(),
             doomed.count(),
             history.planned_stops(),
+            history.jobs.len(),
+            history.stops_that_could_unlist().count(),
             history.answers.len(),
             all_well.count(),
             violations.len(),
@@ -140,6 +144,7 @@ impl Nemesis {
             _watches: etcd.urls().iter().map(watch).collect(),
             cluster: lab.cluster_with(&etcd, HOSTS, |host| {
                 host.put_executable("/usr/local/bin/witness", include_str!("witness.sh"));
+                host.put("/etc/witness-etcd", &etcd.urls()[0]);
                 CONF.to_owned()
             }),
             clients: Client::all(seed),
@@ -282,7 +287,7 @@ impl Nemesis {
     fn settle(&mut self, goal: fn(&History) -> Vec<Violation>) -> (History, Vec<Violation>) {
         let limit = now() + SETTLING;
         loop {
-            self.wait(4.0, |_| {});
+            self.wait(4.0, Self::resolve_doubt);
             let history = self.history();
             let mut violations = goal(&history);
             if violations.is_empty() || history.end > limit {
@@ -292,16 +297,31 @@ impl Nemesis {
         }
     }
 
+    fn resolve_doubt(&mut self) {
+        if let Some(health) = self.done.answers.last() {
+            for client in &mut self.clients {
+                client.resolve_doubt(health, &self.cluster.hosts, &mut self.done.writes);
+            }
+        }
+    }
+
     fn history(&self) -> History {
         let mut history = self.done.clone();
         history.end = now();
         let hosts = &self.cluster.hosts;
         let list = hosts[0].out("fleetctl list-units --no-legend -l --fields=unit,machine,active");
+        let ips: Vec<_> = hosts.iter().map(|host| host.ip()).collect();
         for (index, host) in hosts.iter().enumerate() {
+            for file in clients::LISTS {
+                let text = host.try_run(format!("cat {file}")).stdout;
+                let name = format!("{file} on {}", host.name());
+                (history.lists).push((name, history::endpoints_in(&text, &ips)));
+            }
             history.read_runs(index, &host.read("/var/log/witness"));
             let here = |line: &&str| line.contains(host.machine_id()) && line.ends_with("\tactive");
             let lines = list.lines().filter(here);
             let units = lines.filter_map(|line| line.split('\t').next());
+            let units = units.filter(|unit| clients::is_ours(unit));
             let units = units.map(|unit| (unit.to_owned(), index));
             history.listed.extend(units);
         }

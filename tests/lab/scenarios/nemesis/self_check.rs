@@ -3,14 +3,15 @@
 use fleet_lab::{Lab, scenarios};
 
 use super::check;
-use super::clients::{DOOMED, FENCED, GLOBAL, PINNED, WEB};
+use super::clients::{DOOMED, FENCED, GLOBAL, JOB, PINNED, RELEASE, WEB};
 use super::faults::Kind;
 use super::history::{Answer, Boot, Fault, History, Record, Run, Span, Verb, Write};
 
 scenarios![
     the_checker_tells_good_histories_from_bad,
     the_checker_knows_harm_from_a_paced_change,
-    the_checker_knows_when_all_is_not_well
+    the_checker_knows_when_all_is_not_well,
+    the_checker_knows_a_release_that_is_out_of_order,
 ];
 
 const PLAIN: &[&str] = &["plain.service"];
@@ -280,4 +281,87 @@ fn the_checker_knows_when_all_is_not_well(_: &Lab) {
         all_well(h, 990.0);
         h.answers[0].all_well = false;
     });
+}
+
+/// The job of each version succeeds before the instance changes. That serves on port 61000.
+fn release(history: &mut History) {
+    for index in 0..2 {
+        let (version, sent) = (history.writes[index].version, history.writes[index].sent);
+        history.writes[index].units = &RELEASE[..2];
+        history.runs[index].port = Some(61_000);
+        let mut record = history.records[index].clone();
+        record.unit = JOB.into();
+        history.records.push(record);
+        history.jobs.push(Run {
+            unit: JOB.into(),
+            version,
+            first: sent + 1.0,
+            last: sent + 1.5,
+            succeeded: Some(sent + 1.5),
+            ..Run::default()
+        });
+    }
+    history.endpoints = [(0, 61_000)].into();
+    history.lists = vec![("a file".into(), history.endpoints.clone())];
+}
+
+/// The second version's job runs again at 495.
+fn run_job_again(history: &mut History) {
+    let mut job = history.jobs[1].clone();
+    (job.first, job.last, job.succeeded) = (495.0, 496.0, Some(496.0));
+    history.jobs.push(job);
+}
+
+#[track_caller]
+fn release_breaks(promises: &[&str], change: impl FnOnce(&mut History)) {
+    breaks(promises, &RELEASE[1..2], |history| {
+        release(history);
+        change(history);
+    });
+}
+
+fn the_checker_knows_a_release_that_is_out_of_order(_: &Lab) {
+    release_breaks(&[], |_| {});
+
+    let repeated = |is_asked, was_lost| {
+        move |history: &mut History| {
+            if is_asked {
+                command(history, Verb::Apply, 2, true);
+            }
+            if was_lost {
+                history.absences.push(span(201.6, 220.0));
+            }
+            run_job_again(history);
+        }
+    };
+    release_breaks(&[], repeated(true, true));
+    release_breaks(&["once"], repeated(false, true));
+    release_breaks(&["once"], repeated(true, false));
+    release_breaks(&["order", "once"], |h| _ = h.jobs.pop());
+
+    release_breaks(&["order"], |h| h.jobs[0].succeeded = Some(105.0));
+    release_breaks(&["order"], |h| h.jobs[1].succeeded = Some(203.0));
+    release_breaks(&[], |h| {
+        h.jobs[1].succeeded = Some(203.0);
+        h.drains.push(span(200.0, 220.0));
+    });
+
+    release_breaks(&["endpoints"], |h| h.endpoints.clear());
+    release_breaks(&["endpoints"], |h| _ = h.lists[0].1.insert((1, 61_000)));
+    release_breaks(&["endpoints"], |h| h.runs[0].stopped_listed = true);
+    let cut_off = |host| {
+        move |history: &mut History| {
+            history.runs[0].stopped_listed = true;
+            let (kind, span) = (
+                Kind::Partition,
+                Span {
+                    host,
+                    ..span(196.0, 201.0)
+                },
+            );
+            history.faults.push(Fault { kind, span });
+        }
+    };
+    release_breaks(&[], cut_off(0));
+    release_breaks(&["endpoints"], cut_off(1));
 }
