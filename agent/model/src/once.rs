@@ -49,7 +49,7 @@ pub enum Outcome {
 
 impl Attempt {
     /// The token of what a machine assumes while it cannot read the record.
-    pub const STAND_IN: u64 = 0;
+    pub const STAND_IN: u64 = 1;
 
     pub fn is_stand_in(&self) -> bool {
         self.token == Self::STAND_IN
