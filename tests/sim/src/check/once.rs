@@ -15,6 +15,8 @@ pub(super) struct Jobs {
     versions: BTreeMap<Hash, Version>,
     /// The start counters that operators have written.
     requests: BTreeSet<(UnitName, Serial)>,
+    /// Those of them that a rollback wrote, which asks for no run.
+    waived: BTreeSet<(UnitName, Serial)>,
 }
 
 #[derive(Default)]
@@ -23,6 +25,8 @@ struct Version {
     answered: BTreeSet<Serial>,
     runs: u32,
     successes: u32,
+    /// A rollback has brought it back, and so it counts as done with no run.
+    is_waived: bool,
     /// The store has had it as done, and has not been told to forget that.
     is_done: bool,
     /// A machine has claimed it, and has yet to begin.
@@ -86,6 +90,11 @@ impl Picture {
                 if job.traits.once {
                     assert_eq!(job.version(), unit.version(), "the version of {job:?}");
                     self.jobs.requests.insert((name.clone(), unit.start));
+                    self.jobs.waived.remove(&(name.clone(), unit.start));
+                    if unit.is_start_waived() {
+                        self.jobs.waived.insert((name.clone(), unit.start));
+                        self.jobs.of(job).is_waived = true;
+                    }
                 }
             }
             (_, Key::Unit(name), None) => {
@@ -112,7 +121,7 @@ impl Picture {
         version.was_disturbed |= is_claim && is_impaired;
         version.claimed_by = version.open_on.or(version.claimed_by);
         version.is_done |= attempt.outcome == Outcome::Done;
-        let is_true = !version.is_done || version.successes > 0;
+        let is_true = !version.is_done || version.successes > 0 || version.is_waived;
         self.require(is_true, Promise::Once, || {
             format!("m{m} calls {job:?} done, and no run of it has ended well")
         })
@@ -123,7 +132,9 @@ impl Picture {
         let (start, _) = spot.counters.unwrap_or_default();
         // A machine that was cut off may act on its claim after a person has asked another.
         let is_late = spot.dismissed && spot.forsaken.is_some();
-        let is_asked = self.jobs.requests.contains(&(job.name.clone(), start));
+        let request = (job.name.clone(), start);
+        let is_asked =
+            self.jobs.requests.contains(&request) && !self.jobs.waived.contains(&request);
         let version = self.jobs.of(job);
         version.runs += 1;
         version.claimed_by.take_if(|on| *on == m);
@@ -161,7 +172,7 @@ impl Picture {
     }
 
     pub(super) fn has_succeeded(&self, job: &Recipe) -> bool {
-        self.job(job, |it| it.successes > 0)
+        self.job(job, |it| it.successes > 0 || it.is_waived)
     }
 
     pub(super) fn has_failed_once(&self, job: &Recipe) -> bool {

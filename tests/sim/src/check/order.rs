@@ -183,6 +183,7 @@ impl Picture {
             // A copy that is ready has started, and going back waits for nothing.
             if held_since(&order.ready, other, asked)
                 || self.is_called_ready(m, name)
+                || self.predates_release_of(other, copy)
                 || held_since(&order.returning, name, asked)
             {
                 order
@@ -193,6 +194,13 @@ impl Picture {
             }
         }
         self.order = order;
+    }
+
+    /// A start from before a release needs only an earlier run of the job.
+    fn predates_release_of(&self, job: &UnitName, copy: &Assignment) -> bool {
+        let since = self.paced(job).and(self.store.rollout()).map(|it| it.since);
+        let has_run = |it: &Recipe| it.name == *job && it.traits.once && self.has_succeeded(it);
+        Some(copy.unit.start) < since && family(job).any(has_run)
     }
 
     fn is_returning(&self, name: &UnitName) -> bool {
