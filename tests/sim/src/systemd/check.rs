@@ -26,6 +26,8 @@ impl Service {
     pub(super) fn verdict(&self) -> Check {
         let state = match self.check {
             Some(check) => check.state,
+            // A forwarder never exits in the model.
+            None if self.file.is_some_and(|it| it.recipe.is_socket()) => CheckState::Passing,
             None if self.job.is_some() => CheckState::Leaving,
             None => CheckState::Waiting,
         };
