@@ -10,7 +10,7 @@ use crate::place::agenda::Topic;
 use crate::place::rebalance::keeps_spread;
 use crate::place::state::{Condition, Fit, Stop, literal_peers, template_or_self};
 use fleet_model::deploy::Stage;
-use fleet_model::moves::{Motive, Move, Stay, is_own_failure};
+use fleet_model::moves::{Motive, Move, Stay, Update, is_own_failure};
 use fleet_model::{Cause, Exclusion, Failover, MachineId, Reason, Rule, UnitName};
 use std::collections::BTreeMap;
 
@@ -290,7 +290,12 @@ impl Pass<'_> {
         self.charge_budget(&copies(names, from), Stop::Move);
         for name in names {
             let failed = matches!(self.state.condition(from, name), Condition::Failed(_));
+            let has_had_its_turn = self.state.has_had_its_turn(from, name);
             self.amend(name, |state| {
+                // Without a turn, it would arrive with the version from before the rollout.
+                if has_had_its_turn && state.updates.is_empty() {
+                    state.updates.push(Update::new(from.clone()));
+                }
                 // A move that is not over goes on, so that whoever waits for it still does.
                 let unfinished = state.moving.take().filter(|_| motive == Motive::Failures);
                 let mut moving = unfinished.unwrap_or_else(|| Move {

@@ -240,6 +240,13 @@ impl State {
         Some(Spec::read(name, unit))
     }
 
+    /// Whether the copy has the new version of a rollout that keeps it from other copies for now.
+    pub fn has_had_its_turn(&self, id: &MachineId, name: &UnitName) -> bool {
+        self.rollouts.kept.contains_key(name)
+            && self.rollout_of(name).is_some_and(|(_, part)| part.paced)
+            && self.has_content(id, name)
+    }
+
     /// The version that the unit would get on a new machine.
     pub fn to_place(&self, name: &UnitName) -> Option<&Spec> {
         self.kept(name).or_else(|| self.unit(name))
