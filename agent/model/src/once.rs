@@ -79,7 +79,9 @@ impl Runs {
         let old = self.of(attempt.version);
         let is_news = match old {
             Some(old) if old.outcome == Outcome::Done => false,
-            Some(old) if old.token == attempt.token => old.outcome != attempt.outcome,
+            Some(old) if old.token == attempt.token => {
+                old.outcome != attempt.outcome || (is_asked && old.start != attempt.start)
+            }
             Some(old) => match attempt.outcome {
                 Outcome::Claimed => is_asked,
                 Outcome::Done => is_asked && old.outcome != Outcome::Claimed,

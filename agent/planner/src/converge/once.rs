@@ -21,6 +21,22 @@ pub(super) fn follow(case: &Case, ledger: &Ledger) -> Option<Next> {
     let is_claimed = runs.and_then(|it| it.outcome_of(attempt)) == Some(&Outcome::Claimed);
     let wait = || Some(Next::working(Step::Starting));
     if attempt.outcome != Outcome::Claimed {
+        // An accepted store has other counters, and they ask for no further run.
+        let start = case.local.wanted().map(|(it, _)| it.unit.start);
+        let is_adopted = case.node.adopting && is_claimed;
+        if let Some(start) = start.filter(|it| is_adopted && *it != attempt.start) {
+            let attempt = Some(
+                Attempt {
+                    start,
+                    ..attempt.clone()
+                }
+                .into(),
+            );
+            return Some(Next::record(Ledger {
+                attempt,
+                ..ledger.clone()
+            }));
+        }
         // Only the ledger has the outcome so far, and the next version gets a new one.
         return wait().filter(|_| is_claimed);
     }
