@@ -144,3 +144,23 @@ fn instances_in_mid_update_do_not_all_become_canaries() {
         .promote(50_000, "booth@")
     });
 }
+
+#[test]
+fn a_canary_that_is_drained_keeps_its_version() {
+    let script = |script, seed| paused(script).drain(40_000, seed as usize % 3, true);
+    holds_and(3, script, |trace| {
+        let (_, later) = trace
+            .split_once("Began(booth@1.service#1")
+            .unwrap_or_default();
+        !later.contains("Began(booth@1.service#0")
+    });
+}
+
+#[test]
+fn a_restore_that_loses_a_request_repeats_no_run() {
+    holds(2, |script, seed| {
+        (script.command(5_000, Start, ("seed", 5)))
+            .fault(5_150, Rewind, 0, 200 + seed * 20)
+            .command(5_200, Start, ("seed", 5))
+    });
+}

@@ -9,7 +9,7 @@ use crate::store::{Key, Revision, Value};
 use crate::world::M;
 use fleet_model::deploy::Stage;
 use fleet_model::readiness::Readiness;
-use fleet_model::{Assignment, Reason, Serial, State, UnitName};
+use fleet_model::{Assignment, Hash, Reason, Serial, State, UnitName};
 use std::collections::{BTreeMap, BTreeSet};
 
 /// For each name, the last revision at which something held of it. `MAX` means that it still does.
@@ -32,6 +32,8 @@ pub(super) struct Order {
     commanded_at: Revision,
     /// The units that were getting an earlier version again.
     returning: Until,
+    /// The texts that have passed their checks.
+    served: BTreeSet<(UnitName, Hash)>,
     last_assigned: BTreeMap<UnitName, &'static Recipe>,
 }
 
@@ -76,6 +78,10 @@ impl Picture {
                         _ => {}
                     }
                 }
+            }
+            Fact::On(m, Local::Checked(name, true)) => {
+                let text = self.copy(*m, name).map(|it| it.recipe.text.hash());
+                self.order.served.extend(text.map(|it| (name.clone(), it)));
             }
             Fact::On(m, Local::Saved(name, None)) => {
                 self.order.cleared.remove(&(*m, name.clone()));
@@ -310,12 +316,14 @@ impl Picture {
         )
     }
 
-    /// Whether the template, or that of the instance, has a canary that is ready, and no promotion.
+    /// Whether the template, or that of the instance, has had a canary that served, and no
+    /// promotion. A canary that fails over gets its old version again.
     pub(super) fn is_paused(&self, name: &UnitName) -> bool {
         let template = name.template().unwrap_or_else(|| name.clone());
-        let is_canary = |(m, name, copy)| {
-            !self.is_outdated(name, copy) && (self.answers(m, name) || !self.hosts[m].is_up)
+        let is_canary = |(name, version): &(UnitName, Hash)| {
+            let wanted = self.store.unit(name).map(|it| it.text.hash());
+            covers(&template, name) && wanted == Some(*version)
         };
-        self.awaits_promotion(name) && self.copies_of(&template).any(is_canary)
+        self.awaits_promotion(name) && self.order.served.iter().any(is_canary)
     }
 }

@@ -55,7 +55,9 @@ impl Picture {
     fn ended_well(&self, seen: Revision) -> Verdict {
         let since = self.store.rollout().map_or(0, |it| it.since);
         let wrong = self.rolled_copies(seen).find(|(unit, copy)| {
-            let crashes = recipe(&unit.text).traits.program.always_fails();
+            let text = recipe(&unit.text);
+            // A rollback runs no job.
+            let crashes = text.traits.program.always_fails() && !self.has_succeeded(text);
             unit.text != copy.unit.text || (crashes && unit.stop >= since)
         });
         self.require(wrong.is_none(), Promise::Rollouts, || {
