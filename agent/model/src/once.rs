@@ -54,6 +54,11 @@ impl Attempt {
     pub fn is_stand_in(&self) -> bool {
         self.token == Self::STAND_IN
     }
+
+    /// It is the stand-in, and no run by hand has given it an outcome.
+    pub fn is_assumed(&self) -> bool {
+        self.is_stand_in() && self.outcome == Outcome::Unknown
+    }
 }
 
 impl Runs {
@@ -78,6 +83,7 @@ impl Runs {
     pub fn with(&self, attempt: &Attempt, machine: &MachineId, is_asked: bool) -> Option<Self> {
         let old = self.of(attempt.version);
         let is_news = match old {
+            _ if attempt.is_assumed() => false,
             Some(old) if old.outcome == Outcome::Done => false,
             Some(old) if old.token == attempt.token => {
                 old.outcome != attempt.outcome || (is_asked && old.start != attempt.start)

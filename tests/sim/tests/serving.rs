@@ -164,3 +164,13 @@ fn a_restore_that_loses_a_request_repeats_no_run() {
             .command(5_200, Start, ("seed", 5))
     });
 }
+
+#[test]
+fn a_new_version_runs_once_the_record_can_be_read() {
+    let script = |script: Script, _| {
+        (script.apply(2_000, FIRST))
+            .garble(24_000, "runs/migrate.service", 5_000)
+            .apply(25_000, SECOND)
+    };
+    holds_and(2, script, |it| it.contains("Began(site@2.service#1"));
+}

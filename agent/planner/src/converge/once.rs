@@ -159,9 +159,8 @@ pub(super) fn start(
     // no record and a new request, the unit was destroyed and made again.
     let is_ahead = |own: &&Attempt| match stored {
         // What the ledger knows must outlast a record that cannot be read.
-        Some(stored) if stored.is_stand_in() && !own.is_stand_in() => {
-            stored.outcome == Outcome::Unknown && own.start == start
-        }
+        Some(stored) if stored.is_assumed() => own.start == start,
+        _ if own.is_assumed() => false,
         Some(stored) => stored.token == own.token && stored.outcome != Outcome::Done,
         None => own.start == start || case.node.adopting,
     };
