@@ -37,18 +37,16 @@ fn a_release_that_overtakes_another_waits_for_its_own_job() {
 
 #[test]
 fn a_version_whose_job_has_failed_starts_nowhere() {
-    let script = |script: Script, _| {
-        (script.apply(2_000, FIRST).apply(25_000, BROKEN))
-            .command(25_060, Restart, ("site@1", 2))
-            .command(25_060, Restart, ("site@2", 2))
-    };
-    holds(2, script);
-    holds(3, |script, seed| {
-        let script = script.command(2_000, Start, ("migrate", 0));
-        let script = script.apply(2_500, FIRST).drain(20_000, 0, true);
-        (script.fault(24_000, Death, 1, 0).fault(24_000, Death, 2, 0))
-            .drain(29_000, 0, false)
-            .apply(29_000 + seed * 50, BROKEN)
+    holds(2, |script, seed| {
+        // The instances have no machine when the release begins, and get one while its job runs.
+        let script = script.apply(2_000, FIRST).drain(20_000, 0, true);
+        (script
+            .command(20_000, Restart, ("site@1", 0))
+            .drain(20_000, 1, true))
+        .command(21_000, Submit, ("edge", 0))
+        .fault(21_000, Death, 1, 0)
+        .apply(35_000, BROKEN)
+        .drain(35_000 + seed * 40, 0, false)
     });
 }
 
@@ -118,7 +116,7 @@ fn paused(script: Script) -> Script {
 #[test]
 fn a_canary_counts_while_it_cannot_be_judged() {
     for key in ["units/booth@1.service", "machines/m0"] {
-        holds(3, |script, _| paused(script).garble(40_000, key, 3_000));
+        holds(3, |script, _| paused(script).garble(17_000, key, 20_000));
     }
 }
 
@@ -130,7 +128,7 @@ fn a_canary_that_is_restarted_stays_the_only_one() {
         // An instance that is still starting goes first.
         (script.command(14_000, Restart, (canary, 0)))
             .apply(15_000, ("booth@1", 1))
-            .command(40_000, Restart, (canary, 1))
+            .command(17_000 + seed * 700, Restart, (canary, 1))
     });
 }
 

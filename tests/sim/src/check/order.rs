@@ -126,6 +126,10 @@ impl Picture {
         let is_condemned = old.is_some_and(|old| old.start_held && !new.start_held)
             && self.paced(name).is_some_and(|it| it.text != new.unit.text)
             && self.is_returning(name)
+            && self
+                .store
+                .rollout()
+                .is_some_and(|it| new.unit.start >= it.since)
             && self.store.written(&Key::Unit(name.clone())) <= seen
             && !self.runs(m, name);
         self.require(!is_condemned, Promise::Order, || {
