@@ -47,6 +47,20 @@ pub enum Outcome {
     Other(crate::UnknownValue),
 }
 
+impl Attempt {
+    /// The token of what a machine assumes while it cannot read the record.
+    pub const STAND_IN: u64 = 1;
+
+    pub fn is_stand_in(&self) -> bool {
+        self.token == Self::STAND_IN
+    }
+
+    /// It is the stand-in, and no run by hand has given it an outcome.
+    pub fn is_assumed(&self) -> bool {
+        self.is_stand_in() && self.outcome == Outcome::Unknown
+    }
+}
+
 impl Runs {
     pub fn of(&self, version: Hash) -> Option<&Attempt> {
         self.attempts.iter().find(|it| it.version == version)
@@ -69,8 +83,11 @@ impl Runs {
     pub fn with(&self, attempt: &Attempt, machine: &MachineId, is_asked: bool) -> Option<Self> {
         let old = self.of(attempt.version);
         let is_news = match old {
+            _ if attempt.is_assumed() => false,
             Some(old) if old.outcome == Outcome::Done => false,
-            Some(old) if old.token == attempt.token => old.outcome != attempt.outcome,
+            Some(old) if old.token == attempt.token => {
+                old.outcome != attempt.outcome || (is_asked && old.start != attempt.start)
+            }
             Some(old) => match attempt.outcome {
                 Outcome::Claimed => is_asked,
                 Outcome::Done => is_asked && old.outcome != Outcome::Claimed,

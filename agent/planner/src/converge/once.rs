@@ -21,6 +21,22 @@ pub(super) fn follow(case: &Case, ledger: &Ledger) -> Option<Next> {
     let is_claimed = runs.and_then(|it| it.outcome_of(attempt)) == Some(&Outcome::Claimed);
     let wait = || Some(Next::working(Step::Starting));
     if attempt.outcome != Outcome::Claimed {
+        // An accepted store has other counters, and they ask for no further run.
+        let start = case.local.wanted().map(|(it, _)| it.unit.start);
+        let is_adopted = case.node.adopting && is_claimed;
+        if let Some(start) = start.filter(|it| is_adopted && *it != attempt.start) {
+            let attempt = Some(
+                Attempt {
+                    start,
+                    ..attempt.clone()
+                }
+                .into(),
+            );
+            return Some(Next::record(Ledger {
+                attempt,
+                ..ledger.clone()
+            }));
+        }
         // Only the ledger has the outcome so far, and the next version gets a new one.
         return wait().filter(|_| is_claimed);
     }
@@ -142,6 +158,9 @@ pub(super) fn start(
     // The ledger is ahead of the store, or a store that was restored has forgotten the run. With
     // no record and a new request, the unit was destroyed and made again.
     let is_ahead = |own: &&Attempt| match stored {
+        // What the ledger knows must outlast a record that cannot be read.
+        Some(stored) if stored.is_assumed() => own.start == start,
+        _ if own.is_assumed() => false,
         Some(stored) => stored.token == own.token && stored.outcome != Outcome::Done,
         None => own.start == start || case.node.adopting,
     };
