@@ -27,7 +27,7 @@ pub struct Trigger {
     /// Return once systemd has queued the start
     #[arg(long)]
     no_block: bool,
-    /// Run a job with RunOnce= even if a later version has failed, and gone back to this one
+    /// Run a job with RunOnce= even if its machine has an earlier version than the last release
     #[arg(long)]
     force: bool,
 }

@@ -66,10 +66,18 @@ impl Runs {
         self.attempts.iter().find(|it| it.version == version)
     }
 
+    pub fn is_done(&self, version: Hash) -> bool {
+        self.of(version)
+            .is_some_and(|it| it.outcome == Outcome::Done)
+    }
+
     /// Whether this version is done, and is back only because a later one went wrong.
     pub fn has_gone_back_to(&self, version: Hash) -> bool {
-        let is_done = |it: &Attempt| it.outcome == Outcome::Done;
-        self.of(version).is_some_and(is_done) && !self.attempts.last().is_some_and(is_done)
+        self.is_done(version)
+            && self
+                .attempts
+                .last()
+                .is_some_and(|it| it.outcome != Outcome::Done)
     }
 
     /// What is stored of this very attempt.

@@ -17,7 +17,7 @@ pub struct Request {
     /// Leaves out the job's other machines.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub machine: Option<MachineId>,
-    /// Runs a job with `RunOnce=` even in a version that it has gone back to.
+    /// Runs a job with `RunOnce=` even in an earlier version than that of the last release.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub force: bool,
 }

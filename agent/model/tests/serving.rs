@@ -1,7 +1,7 @@
 //! What the keys about ports, checks, forwarding and order refuse, and the record of `RunOnce=`.
 
 use fleet_model::once::{Attempt, Outcome, Runs};
-use fleet_model::{Content, Extras, Hash, UnitFile, ValidContent, WayIn};
+use fleet_model::{Content, Extras, Hash, UnitFile, ValidContent, WayIn, lint};
 
 const DAEMON: &str = "[Service]\nExecStart=/bin/web\n";
 const JOB: &str = "[Service]\nType=oneshot\nExecStart=/bin/job\n";
@@ -54,6 +54,16 @@ fn ordinary_uses_pass() {
 }
 
 #[test]
+fn a_key_in_one_of_systemds_sections_draws_a_note() {
+    let text = b"[Unit]\nConflicts=a\nStartAfter=b\n[Service]\nCheck=tcp\n[X-Other]\nPort=1\n";
+    let notes = lint::line_notes("a.service", text);
+    assert_eq!(
+        Vec::from_iter(notes.iter().map(|it| it.line)),
+        [Some(3), Some(5)]
+    );
+}
+
+#[test]
 fn a_malformed_value_is_refused_with_its_fix() {
     refuses(
         "a.service",
@@ -71,6 +81,7 @@ fn a_malformed_value_is_refused_with_its_fix() {
             ("Port=80\nCheck=tcp 80", "Check=tcp alone"),
             ("Check=exec", "give the command"),
             ("Check=exec a ; b", "one command"),
+            ("Check=exec a | grep b", "no shell"),
             ("Check=exec a 'b", "quote is left open"),
             ("Check=exec +/bin/a", "prefixes"),
             ("Check=exec a\nCheckSec=0", "from 100ms"),

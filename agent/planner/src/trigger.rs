@@ -25,15 +25,26 @@ pub fn service(name: &UnitName, unit: Option<&Unit>) -> Result<UnitName, Refusal
     (service.filter(|it| it.kind() == "service" && !run::is_run(it))).ok_or_else(|| no_job(name))
 }
 
-/// Whoever triggers a migration after its release has failed means the new one.
-pub fn check_version(name: &UnitName, unit: &Unit, runs: &Runs) -> Result<(), Refusal> {
-    match runs.has_gone_back_to(unit.version()) {
-        false => Ok(()),
-        true => Err(Refusal::Conflict(format!(
-            "the last version of {name} went wrong, and the earlier one is back, which has run \
-             already; apply the release again, or give --force to run the earlier one"
-        ))),
-    }
+/// Whoever triggers a migration means the one of the latest release, not the one before it.
+pub fn check_version(
+    name: &UnitName,
+    unit: &Unit,
+    runs: &Runs,
+    copies: &[Copy],
+) -> Result<(), Refusal> {
+    let mut given = copies.iter().filter_map(|it| it.assignment.as_ref());
+    let (state, step) =
+        if given.any(|it| runs.is_done(it.unit.version()) && it.unit.version() != unit.version()) {
+            ("waits for its turn", "see `fleetctl health` for why")
+        } else if runs.has_gone_back_to(unit.version()) {
+            ("went wrong and was taken back", "apply the release again")
+        } else {
+            return Ok(());
+        };
+    Err(Refusal::Conflict(format!(
+        "the latest version of {name} {state}, and its machine has an earlier one, which has run \
+         already; {step}, or give --force to run the earlier one"
+    )))
 }
 
 /// Whether the service is a job by its own text. Any other needs a timer.

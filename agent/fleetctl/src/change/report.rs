@@ -71,6 +71,9 @@ pub fn blocked(verb: Verb, name: &UnitName, why: &Explained) -> Vec<String> {
         (Verb::Stop | Verb::Unload | Verb::Destroy, _) => Some("The request stays pending."),
         // Its start was tried, and fleet does not try again by itself.
         (_, Reason::Failed { .. } | Reason::StartCancelled | Reason::Unknown) => None,
+        (_, Reason::RunFailed { .. } | Reason::RunUnknown { .. }) => None,
+        // It has started, and its advice says what comes next.
+        (_, Reason::CheckFailed { .. }) => None,
         _ => Some("It stays pending, and goes ahead once the cause is gone."),
     };
     let cause = format!(

@@ -8,6 +8,7 @@ use crate::http::reply::{self, Failure, Response, Result};
 use crate::schema::{self, Key};
 use crate::shared::Shared;
 use crate::store::Store;
+use fleet_model::once::Runs;
 use fleet_model::trigger::{Attempt, Request, Run, Start, Triggered};
 use fleet_model::{Assignment, MachineId, Plan, Unit, UnitName};
 use fleet_planner::trigger::{self, Copy, Target};
@@ -43,9 +44,7 @@ fn find(store: &dyn Store, request: &Request) -> Result<(UnitName, Vec<Target>)>
     let view = View::read(store, [&unit, &plan, &runs].map(|it| at(it.clone())))?;
     let unit: Option<Unit> = view.get(&unit)?;
     // A record of runs that cannot be read is one of the things that a person triggers it for.
-    if let (Some(unit), Ok(Some(runs)), false) = (&unit, view.get(&runs), request.force) {
-        trigger::check_version(&name, unit, &runs)?;
-    }
+    let runs: Option<Runs> = view.get(&runs).unwrap_or_default();
     let plan: Plan = view.get(&plan)?.unwrap_or_default();
     let ids = trigger::machines(&name, unit.as_ref(), &plan, request.machine.as_ref())?;
 
@@ -70,6 +69,9 @@ fn find(store: &dyn Store, request: &Request) -> Result<(UnitName, Vec<Target>)>
             assignment,
             timers,
         });
+    }
+    if let (Some(unit), Some(runs), false) = (&unit, &runs, request.force) {
+        trigger::check_version(&name, unit, runs, &copies)?;
     }
     let targets = trigger::targets(&name, copies)?;
     Ok((name, targets))

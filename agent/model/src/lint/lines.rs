@@ -51,10 +51,17 @@ pub fn line_notes(file: &str, bytes: &[u8]) -> Vec<Finding> {
         None => dropped_lines(file, bytes),
     };
     for (first, option) in UnitFile::located(bytes) {
-        let Some(option) = option.ok().filter(|it| it.section == SECTION) else {
-            continue;
-        };
+        let Ok(option) = option else { continue };
         let name = &option.name;
+        if option.section != SECTION {
+            // systemd has a `Conflicts=` of its own.
+            let is_fleets = name != "Conflicts" && KEYS.0.iter().any(|key| key.name == *name);
+            if is_fleets && !option.section.to_ascii_uppercase().starts_with("X-") {
+                let message = format!("{name}= has no effect here; move it to [{SECTION}]");
+                notes.push(Finding::new(file, Some(first), "misplaced", message));
+            }
+            continue;
+        }
         for (text, line) in option.value.split('\n').zip(first..) {
             if line > first && text.trim_start().starts_with(['#', ';']) {
                 continue;

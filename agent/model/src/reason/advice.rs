@@ -139,8 +139,8 @@ impl Reason {
             Self::AwaitingUnit { unit: other } | Self::UnitNotReady { unit: other, .. } => {
                 format!("see `fleetctl explain {other}`; this unit goes ahead when that is ready")
             }
-            Self::StartCycle { .. } => format!("drop StartAfter= from one unit of the circle, {edit}"),
-            Self::NoSuchUnit { .. } => format!("start that unit, or correct the name and {edit}"),
+            Self::StartCycle { .. } => "drop StartAfter= from one unit of the circle, and send it again".into(),
+            Self::NoSuchUnit { .. } => "start that unit, or correct the name and send this one again, with `fleetctl apply` or --replace".into(),
             Self::NoSuchPort { .. } => "give that unit the Port=, and send it again".into(),
             Self::AwaitingCheck { .. } => {
                 format!("wait, or see `fleetctl journal {unit}`; ReadyTimeoutSec= limits the wait")

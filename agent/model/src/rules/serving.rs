@@ -100,8 +100,8 @@ fn command_fault(command: &str) -> Option<&'static str> {
             ('\\', _) => escaped = true,
             ('"' | '\'', None) => quote = Some(c),
             (_, Some(open)) if c == open => quote = None,
-            (' ' | '\t', None) if word == ";" => {
-                return Some("a check is one command; for more, use /bin/sh -c '…'");
+            (' ' | '\t', None) if is_shell_syntax(&word) => {
+                return Some("a check is one command, with no shell; use /bin/sh -c '…'");
             }
             (' ' | '\t', None) => {
                 word.clear();
@@ -120,6 +120,11 @@ fn command_fault(command: &str) -> Option<&'static str> {
     } else {
         None
     }
+}
+
+/// The program would get it as an argument, and `a | grep b` would pass whenever `a` does.
+fn is_shell_syntax(word: &str) -> bool {
+    matches!(word, ";" | "|" | "||" | "&&" | "&") || word.starts_with('>') || word.starts_with("2>")
 }
 
 pub fn check_port(draft: &mut Draft, item: &str) -> Read {

@@ -91,7 +91,7 @@ pub struct Changed {
     pub ties: Ties,
     /// Where it is before the write.
     pub plan: Plan,
-    /// The version that it had is given up because its rollout failed.
+    /// The version that it had is given up because its rollout failed, or never got past a gate.
     pub failed: bool,
 }
 

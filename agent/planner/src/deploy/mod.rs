@@ -12,6 +12,7 @@ pub use alone::check_alone;
 pub use expand::family;
 pub use fleet_model::TRIGGER_DROP_IN;
 pub use history::Versions;
+pub use pace::is_unproven;
 pub use report::{
     add_older_machines_restarts, copies_changing_in_place, copies_going_back,
     drop_needless_restarts, foresee, report,

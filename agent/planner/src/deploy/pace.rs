@@ -48,6 +48,27 @@ pub(super) fn rollout(
     rollout
 }
 
+/// Whether the unit's stored version has yet to be promoted, or may still wait for a migration. If it
+/// is replaced now, no `rollback` may take it for one that has served.
+pub fn is_unproven(stored: &Stored, name: &UnitName, unit: &Unit) -> bool {
+    let template = name.template().unwrap_or_else(|| name.clone());
+    running(stored).is_some_and(|rollout| {
+        let is_ordered = || {
+            let start = &Rules::of(name, &unit.file()).start;
+            start.once || !start.after.is_empty()
+        };
+        rollout.stage == Stage::Rolling
+            && unit.is_in(&stored.rollout_name, rollout)
+            && unit
+                .book
+                .rolling
+                .as_ref()
+                .is_some_and(|it| it.previous.is_some())
+            && !rollout.returning.contains(&template)
+            && (rollout.canaries.contains_key(&template) || is_ordered())
+    })
+}
+
 pub(super) fn promote(stored: &Stored, name: &UnitName) -> Result<Deployment, String> {
     let rolling = running(stored).filter(|it| it.stage == Stage::Rolling);
     let Some(mut rollout) = rolling.filter(|it| it.canaries.contains_key(name)).cloned() else {

@@ -282,3 +282,18 @@ fn a_port_is_dropped_only_when_nothing_forwards_to_it() {
     assert!(!given(&world, "blue").contains("Port="));
     assert_eq!(world.stage(), Some(Stage::Done));
 }
+
+#[test]
+fn a_unit_that_runs_is_told_when_its_prerequisite_is_gone() {
+    let mut world = World::new(1);
+    start(&mut world, "db", "v1", "");
+    start(&mut world, "app", "v1", "StartAfter=db.service");
+    world.run(15);
+    world.want("db", None, State::Inactive);
+    world.run(5);
+    assert_eq!(
+        why(&world, "app"),
+        "StartAfter=db.service names no unit that exists"
+    );
+    assert_eq!(world.up("app"), ["v1 m1"]);
+}

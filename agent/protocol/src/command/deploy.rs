@@ -115,7 +115,11 @@ pub fn deploy(context: Context, view: &View, request: &Request) -> Result<(Txn, 
     let apart = context.read(large.map(|(name, _)| at(Key::Previous(name.clone()))))?;
     previous::join(&apart, &mut stored.units)?;
     let (deployment, rollout) = request.decide(&stored)?;
-    let changes = edit::changes(view, deployment.units.clone(), false)?;
+    let mut changes = edit::changes(view, deployment.units.clone(), false)?;
+    for (name, changed) in &mut changes {
+        let before = stored.units.get(name);
+        changed.failed = before.is_some_and(|it| planner::is_unproven(&stored, name, it));
+    }
     groups::check(&context, &changes)?;
     order::check(&context, &changes)?;
     let mut report = planner::report(&stored, &deployment, &changes, request.dry_run);

@@ -32,8 +32,11 @@ fn a_pause_spreads_nothing_and_going_back_never_pauses(lab: &Lab) {
     crate::cluster::engine(&cluster).run("systemctl restart fleet");
     wait_answers(b, &format!("{paused} web@4 v1"));
 
+    // What was never promoted is nothing to go back to.
+    apply("v2b").says("Paused");
     a.run("fleetctl rollback web");
-    assert_eq!(answers(a), "web@1 v1 web@2 v1 web@3 v1 web@4 v1");
+    a.fails("fleetctl rollback web").says("no earlier version");
+    assert_eq!(answers(a), "web@1 v1 web@2 v1 web@3 v1");
 
     apply("v3").says("Paused");
     a.run("fleetctl promote web").says("Rolled out");

@@ -1,6 +1,6 @@
 //! `RunOnce=`, with an app that starts after it.
 
-use super::{cluster, front, machine, server, wait_listed};
+use super::{QUICK_CHECK, cluster, cure, front, machine, make_sick, server, wait_listed};
 use fleet_lab::{Cluster, Host, Lab, scenarios, wait_until};
 
 scenarios![
@@ -10,6 +10,7 @@ scenarios![
     a_run_that_is_lost_with_its_machine_waits_for_a_person,
     nothing_but_a_release_or_a_person_runs_a_version,
     a_release_that_renames_its_job_can_go_back,
+    trigger_does_not_run_the_version_before_one_that_waits,
     #[long]
     a_release_loses_nothing_to_a_rolling_reboot_or_an_outage,
 ];
@@ -199,6 +200,29 @@ fn a_release_that_renames_its_job_can_go_back(lab: &Lab) {
     host.run("fleetctl restart web@1");
     wait_listed(&host, "web", "web@1 web@2");
     assert_eq!(versions(&host), "v1 v1");
+}
+
+fn trigger_does_not_run_the_version_before_one_that_waits(lab: &Lab) {
+    let hosts = [machine(lab)];
+    let [host] = &hosts;
+    let order = "[X-Fleet]\nStartAfter=db.service\n";
+    host.put("app/db.service", server("v1", QUICK_CHECK))
+        .put("app/migrate.service.d/db.conf", order);
+    release(host, "v1");
+    host.run("fleetctl apply app");
+    make_sick(host, "db");
+    wait_listed(host, "db", "");
+    release(host, "v2");
+    host.fails("fleetctl apply app").says("db.service");
+    host.fails("fleetctl trigger migrate")
+        .says("waits for its turn");
+    assert_eq!(runs(&hosts), "v1");
+
+    host.run("sed -i s/=migrate/=migrat/ app/web@.service");
+    cure(host, "db");
+    wait_listed(host, "db", "db");
+    host.fails("fleetctl apply app")
+        .says("StartAfter=migrat.service names no unit");
 }
 
 fn a_release_loses_nothing_to_a_rolling_reboot_or_an_outage(lab: &Lab) {

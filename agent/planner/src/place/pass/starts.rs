@@ -70,7 +70,7 @@ impl Pass<'_> {
                 pending = pending.or(unmet);
             }
         }
-        if !is_launched || rules.serving.is_empty() {
+        if !is_launched || !rules.has_prerequisites() {
             return pending;
         }
         // A target that goes stops nothing, but all is not well.

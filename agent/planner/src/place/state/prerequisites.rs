@@ -90,9 +90,15 @@ impl State {
         })
     }
 
+    /// A unit that the rules name and that does not exist, or lacks the port.
     pub fn missing_target(&self, rules: &Rules) -> Option<Reason> {
         let mut missing = rules.serving.targets();
-        let (key, target) = missing.find(|(_, it)| self.with_port(it).is_none())?;
+        let Some((key, target)) = missing.find(|(_, it)| self.with_port(it).is_none()) else {
+            let mut after = rules.start.after.iter();
+            let name = after.find(|it| self.records_of(it).next().is_none())?;
+            let setting = format!("StartAfter={name}");
+            return Some(Reason::NoSuchUnit { setting });
+        };
         let setting = format!("{key}={target}");
         Some(match self.records_of(&target.unit).next() {
             Some(_) => Reason::NoSuchPort { setting },
@@ -103,11 +109,16 @@ impl State {
     /// What could change [`State::missing_target`]. While a target is there, that is one record,
     /// so its copies come and go without waking a forwarder on every machine (P8).
     pub fn target_topics(&self, rules: &Rules) -> Vec<Topic> {
-        let topic = |(_, target): (_, Target)| match self.with_port(&target) {
+        let topic = |found: Option<&UnitName>, named: &UnitName| match found {
             Some(name) => Topic::Unit(name.clone()),
-            None => Topic::Template(template_or_self(&target.unit)),
+            None => Topic::Template(template_or_self(named)),
         };
-        rules.serving.targets().map(topic).collect()
+        let targets = rules.serving.targets();
+        let targets = targets.map(|(_, it)| topic(self.with_port(&it), &it.unit));
+        let after = rules.start.after.iter();
+        targets
+            .chain(after.map(|it| topic(self.records_of(it).next(), it)))
+            .collect()
     }
 
     /// What could change [`State::unmet_prerequisite`].
