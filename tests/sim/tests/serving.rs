@@ -36,17 +36,13 @@ fn a_release_that_overtakes_another_waits_for_its_own_job() {
 }
 
 #[test]
-fn a_version_whose_job_has_failed_starts_nowhere() {
+fn a_version_that_is_taken_back_while_its_start_is_held_starts_nowhere() {
     holds(2, |script, seed| {
-        // The instances have no machine when the release begins, and get one while its job runs.
-        let script = script.apply(2_000, FIRST).drain(20_000, 0, true);
-        (script
-            .command(20_000, Restart, ("site@1", 0))
-            .drain(20_000, 1, true))
-        .command(21_000, Submit, ("edge", 0))
-        .fault(21_000, Death, 1, 0)
-        .apply(35_000, BROKEN)
-        .drain(35_000 + seed * 40, 0, false)
+        // The second instance goes back first, and the other waits for its turn meanwhile.
+        (script.apply(2_000, FIRST).apply(25_000, SECOND))
+            .apply(33_000 + seed * 300, BROKEN)
+            .command(33_060 + seed * 300, Submit, ("site@1", 3))
+            .apply(33_150 + seed * 300, FIRST)
     });
 }
 
