@@ -311,3 +311,11 @@ fn an_instance_that_is_stuck_is_named_though_another_budget_only_calls_for_a_wai
         (start("a", ""), 21),
     ]);
 }
+
+#[test]
+fn a_template_that_starts_after_itself_does_not_keep_the_engine_busy() {
+    agrees([
+        (apply("v1", ""), 7),
+        (apply("v1", "StartAfter=web@.service"), 7),
+    ]);
+}

@@ -124,7 +124,16 @@ impl<'a> Gates<'a> {
     ) -> Option<Gate> {
         let mut templates = self.templates(state, instance).into_iter();
         let spent = templates.find(|it| self.left.get(it) == Some(&0));
-        let paused = spent.filter(|_| !has_version(state, standing));
+        // A turn that brought the copy nothing would end at once, and be given again without end.
+        let is_surplus = |(name, id): &&(UnitName, _)| {
+            !state.is_returning(name) && state.has_canaries_ahead(id, name)
+        };
+        let surplus = || {
+            Some(template_or_self(
+                &standing.outdated.iter().find(is_surplus)?.0,
+            ))
+        };
+        let paused = (spent.filter(|_| !has_version(state, standing))).or_else(surplus);
         (paused.map(Gate::Paused)).or_else(|| self.prerequisites(state, &standing.outdated))
     }
 

@@ -240,14 +240,15 @@ impl State {
             return false;
         };
         let has_peers = |it| self.unit(it).is_some_and(|it| !it.rules.peers.is_empty());
-        let may_be_grouped =
-            |it| self.assignment(id, it).is_some() && (has_peers(name) || has_peers(it));
+        let may_be_grouped = |it| {
+            it == name || (self.assignment(id, it).is_some() && (has_peers(name) || has_peers(it)))
+        };
         let delays = |it| !self.records_of(it).any(may_be_grouped) && self.delay_by(it).is_some();
         self.missing_target(&spec.rules).is_some() || spec.rules.start.after.iter().any(delays)
     }
 
     /// Of the copies that have a turn, the first in order become the canaries.
-    fn has_canaries_ahead(&self, id: &MachineId, name: &UnitName) -> bool {
+    pub fn has_canaries_ahead(&self, id: &MachineId, name: &UnitName) -> bool {
         let template = template_or_self(name);
         let rollout = self.rollout_of(name).map(|(rollout, _)| rollout);
         let Some(&canaries) = rollout.and_then(|it| it.canaries.get(&template)) else {
