@@ -52,7 +52,7 @@ pub enum Value {
     Plan(Plan),
     Zone(&'static str),
     Rebalance(Rebalance),
-    Rollout(Rollout),
+    Rollout(Box<Rollout>),
     Assignment(Assignment),
     Status(Status),
     Endpoint(Endpoint),
@@ -182,7 +182,7 @@ impl Records {
             ),
             Record::Hold(id, it) => (Key::Hold(number(&id)), it.map(Value::Hold)),
             Record::Rollout(name, it) if name == DIRECTORY => {
-                (Key::Rollout, it.map(Value::Rollout))
+                (Key::Rollout, it.map(|it| Value::Rollout(it.into())))
             }
             Record::Rebalance(it) => (Key::Rebalance, it.map(Value::Rebalance)),
             Record::Open(id, is) => (Key::Open(number(&id)), is.then_some(Value::Number(1))),
