@@ -319,3 +319,93 @@ fn a_template_that_starts_after_itself_does_not_keep_the_engine_busy() {
         (apply("v1", "StartAfter=web@.service"), 7),
     ]);
 }
+
+#[test]
+fn a_global_unit_gives_a_new_machine_an_old_version_only_if_that_suits_it() {
+    for old in ["", "\nGlobal=true"] {
+        agrees([
+            (start("db@1", ""), 0),
+            (apply("v1", &format!("Conflicts=db@*{old}")), 0),
+            (apply("v1", "Global=true\nStartAfter=a.service"), 0),
+        ]);
+    }
+}
+
+#[test]
+fn a_copy_that_goes_back_is_not_timed_while_its_start_is_held() {
+    agrees([
+        (apply("v1", "StartAfter=a.service"), 0),
+        (apply("v1", "MachineOf=a.service"), 2),
+        (Step::Want("a", Some(service("v1", "")), State::Loaded), 25),
+        (start("a", ""), 10),
+    ]);
+}
+
+#[test]
+fn a_rollout_that_drops_a_port_notices_a_new_user_of_it() {
+    agrees([
+        (apply("v1", "Port=81"), 0),
+        (start("a", ""), 0),
+        (start("db@1", ""), 0),
+        (apply("v1", "StartAfter=db@.service"), 1),
+        (start("a", "ForwardTo=web@.service"), 0),
+    ]);
+}
+
+#[test]
+fn a_copy_in_mid_update_notices_that_the_canary_has_left_the_rollout() {
+    agrees([
+        (apply("bad", "MoveAfterFailures=1"), 0),
+        (Step::Break("m2", Fault::Reboot), 2),
+        (Step::Scale(2), 1),
+        (Step::Break("m1", Fault::Reboot), 7),
+        (apply("v1", ""), 0),
+        (start("a", ""), 2),
+        (apply("v1", "MachineID=m2\nCanary=1"), 0),
+        (start("web@1", ""), 0),
+    ]);
+}
+
+#[test]
+fn a_template_that_becomes_a_companion_forgets_the_version_that_it_had() {
+    let handled = "[Unit]\nOnSuccess=web@%p.service c.service\n".to_owned();
+    agrees([
+        (Step::Older("m2", true), 0),
+        (apply("v1", ""), 0),
+        (
+            Step::Apply(handled + &service("v1", "Canary=1\nInstances=3")),
+            0,
+        ),
+        (Step::Older("m2", false), 1),
+    ]);
+}
+
+#[test]
+fn an_updated_copy_on_a_lost_machine_keeps_its_version_under_a_new_leader() {
+    let part = "[Unit]\nPartOf=web@1.service\nX-FallsWith=web@1.service\n".to_owned();
+    agrees([
+        (Step::Break("m1", Fault::PowerCut), 0),
+        (apply("v1", ""), 0),
+        (Step::Older("m2", true), 0),
+        (
+            Step::Apply(part + &service("v1", "StartAfter=web@.service\nInstances=3")),
+            2,
+        ),
+        (start("a", ""), 3),
+        (Step::Scale(2), 7),
+        (Step::Break("m3", Fault::PowerCut), 0),
+    ]);
+}
+
+#[test]
+fn a_unit_notices_that_a_circle_has_opened_far_from_it() {
+    agrees([
+        (apply("v1", "StartAfter=a.service"), 0),
+        (start("db@1", ""), 2),
+        (start("db@2", "StartAfter=web@.service"), 0),
+        (
+            start("a", "StartAfter=db@.service\nForwardTo=web@.service"),
+            4,
+        ),
+    ]);
+}

@@ -4,6 +4,7 @@ use super::Pass;
 use crate::place::agenda::Topic;
 use fleet_model::moves::Stay;
 use fleet_model::{Assignment, Cause, Failover, MachineId, Reason, UnitName};
+use std::sync::Arc;
 
 impl Pass<'_> {
     pub(super) fn settle_global(&mut self, name: &UnitName) {
@@ -11,7 +12,13 @@ impl Pass<'_> {
         let Some((spec, newcomer)) = self.state.unit(name).zip(self.state.to_place(name)) else {
             return;
         };
-        let rules = spec.rules.clone();
+        // A version that was meant for one machine is not spread to all.
+        let newcomer = if newcomer.rules.global {
+            newcomer
+        } else {
+            spec
+        };
+        let (rules, newcomers_rules) = (spec.rules.clone(), newcomer.rules.clone());
         let [wanted, for_newcomers] = [spec, newcomer].map(|it| Assignment {
             unit: it.unit.for_machine(),
             movable: false,
@@ -51,7 +58,12 @@ impl Pass<'_> {
                     }
                     continue;
                 }
-                None => (machine.refusal(&id, name, &rules, &[]), &for_newcomers),
+                None => {
+                    let refusal = |rules| machine.refusal(&id, name, rules, &[]);
+                    let differs = !Arc::ptr_eq(&rules, &newcomers_rules);
+                    let of_newcomer = || differs.then(|| refusal(&newcomers_rules)).flatten();
+                    (refusal(&rules).or_else(of_newcomer), &for_newcomers)
+                }
             };
             match objection {
                 None => self.assign(&id, name, Some(assignment.clone())),
@@ -62,6 +74,9 @@ impl Pass<'_> {
             }
         }
         self.tend_tombstones(name);
+        if crowded {
+            self.awaited.extend(Topic::of_rules(&newcomers_rules));
+        }
         self.conclude_global(name, stopping_on, crowded);
     }
 

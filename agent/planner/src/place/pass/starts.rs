@@ -35,6 +35,11 @@ impl Pass<'_> {
             return None;
         }
         let rules = spec.rules.clone();
+        // A rollout there may be about to drop the port.
+        for (_, target) in rules.serving.targets() {
+            let topic = Topic::Template(template_or_self(&target.unit));
+            self.agenda.wake_rollouts_for(&topic);
+        }
         let is_launched = spec.unit.desired == State::Launched;
         let held = self
             .state
@@ -66,6 +71,7 @@ impl Pass<'_> {
             }
             if waits {
                 self.awaited.extend(self.state.prerequisite_topics(rules));
+                self.awaited.extend(self.state.circle_topics(name, rules));
                 self.awaited.push(Topic::Template(template_or_self(name)));
                 pending = pending.or(unmet);
             }
@@ -100,6 +106,7 @@ impl Pass<'_> {
                 return None;
             }
             self.awaited.extend(self.state.prerequisite_topics(rules));
+            self.awaited.extend(self.state.circle_topics(name, rules));
             self.state.unmet_prerequisite(name, rules, spec.unit.start)
         })
     }

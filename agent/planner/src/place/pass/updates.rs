@@ -44,6 +44,7 @@ impl Pass<'_> {
             let rules = self.state.unit(name).map(|it| &it.rules);
             let topics = rules.map(|it| self.state.prerequisite_topics(it));
             self.awaited.extend(topics.into_iter().flatten());
+            self.awaited.push(Topic::Template(template_or_self(name)));
         }
         let is_over = |update: &&Update| {
             let condition = self.state.update_condition(name, update);

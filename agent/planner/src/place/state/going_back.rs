@@ -75,12 +75,13 @@ impl State {
     }
 
     /// `None` while no time counts against the copy: its machine has not answered, its turn has
-    /// not come, or `FinishSec=` limits the wait. One that is steady gets all of its time again, if
+    /// not come, its start is held, or `FinishSec=` limits the wait. One that is steady gets all of its time again, if
     /// something takes it down later.
     fn phase(&self, id: &MachineId, name: &UnitName) -> Option<Phase> {
         let report = self.report(id, name).filter(|it| !it.is_steady())?;
-        let counts =
-            self.machine(id)?.is_current() && !report.awaits_job && !self.is_outdated(id, name);
+        let waits =
+            report.awaits_job || (self.assignment(id, name)?.start_held && !report.is_stopping);
+        let counts = self.machine(id)?.is_current() && !waits && !self.is_outdated(id, name);
         counts.then_some(Phase {
             serial: self.assignment(id, name)?.unit.serial,
             is_stopping: report.is_stopping,
@@ -96,9 +97,11 @@ impl State {
             return Condition::Starting(None);
         };
         let clock = clock.filter(|clock| clock.phase == phase);
+        let rules = self.rules(name);
         let limit = match phase.is_stopping {
-            true => PATIENCE,
-            false => PATIENCE + self.rules(name).update.ready,
+            true if rules.serving.ports.is_empty() => PATIENCE,
+            true => PATIENCE + rules.serving.linger,
+            false => PATIENCE + rules.update.ready,
         };
         let deadline = clock.map_or(self.now, |clock| clock.since) + limit;
         if self.now < deadline {

@@ -199,6 +199,22 @@ impl State {
     /// Whether `from` waits for the unit in turn. A request that shows such a circle is refused,
     /// but two at once may close one.
     fn leads_back(&self, from: &UnitName, name: &UnitName) -> bool {
+        self.follow_holds(from, name).0
+    }
+
+    /// What could close or open such a circle, for a unit whose start is held.
+    pub fn circle_topics(&self, name: &UnitName, rules: &Rules) -> Vec<Topic> {
+        let after = rules.start.after.iter();
+        let named = after.flat_map(|it| self.follow_holds(it, name).1);
+        Vec::from_iter(named.map(|it| Topic::Template(template_or_self(it))))
+    }
+
+    /// Follows the held starts until they lead to `name`. Also returns the units named on the way.
+    fn follow_holds<'a>(
+        &'a self,
+        from: &'a UnitName,
+        name: &UnitName,
+    ) -> (bool, BTreeSet<&'a UnitName>) {
         let (mut open, mut seen) = (vec![from], BTreeSet::from([from]));
         while let Some(next) = open.pop() {
             for other in self.records_of(next) {
@@ -207,7 +223,7 @@ impl State {
                     .filter(|it| it.2.assignment.start_held);
                 for (_, _, copy) in held {
                     if other == name {
-                        return true;
+                        return (true, seen);
                     }
                     let unready = |it: &&UnitName| self.why_unready(it).is_some();
                     let after = copy.rules.start.after.iter();
@@ -215,7 +231,7 @@ impl State {
                 }
             }
         }
-        false
+        (false, seen)
     }
 
     /// Why a unit that starts after this one may not be updated now.

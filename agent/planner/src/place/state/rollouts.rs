@@ -7,7 +7,7 @@ use super::units::{Spec, no_rules};
 use super::{Condition, Event, State, template_or_self};
 use fleet_model::deploy::{Rolling, Rollout, Stage};
 use fleet_model::moves::Update;
-use fleet_model::{MachineId, Rules, Unit, UnitName};
+use fleet_model::{MachineId, Plan, Rules, Unit, UnitName};
 use foldhash::HashMap;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -23,6 +23,8 @@ pub(super) struct Rollouts {
     /// For the units of a rollout that is set aside or may wait, the version that they last
     /// had. A move or a failover must not spread the new one.
     kept: HashMap<UnitName, Spec>,
+    /// Those of them whose version is that of an assignment, and no guess.
+    had: BTreeSet<UnitName>,
 }
 
 impl State {
@@ -180,6 +182,7 @@ impl State {
         let may_wait = || self.rollout_of(name).is_some_and(|(it, _)| may_wait(it));
         if !(any && (self.is_in_rollout_aside(name) || may_wait())) {
             self.rollouts.kept.remove(name);
+            self.rollouts.had.remove(name);
             return;
         }
         // Which copy of a global unit is a canary is chance.
@@ -201,25 +204,30 @@ impl State {
                     relations,
                 }
             });
-        // What is only remembered must not outlast the pass, or a new leader would decide otherwise.
-        let is_pending = self.plan(name).is_some_and(|it| it.pending.is_some());
-        if is_pending && !self.is_in_rollout_aside(name) {
-            self.rollouts.kept.remove(name);
+        let is_guessed = had.is_none() && !(is_telling && self.rollouts.had.contains(name));
+        if is_guessed {
+            self.rollouts.had.remove(name);
+            match self.previous_version(name) {
+                Some(previous) => self.rollouts.kept.insert(name.clone(), previous),
+                None => self.rollouts.kept.remove(name),
+            };
+        } else if let Some(had) = had {
+            self.rollouts.had.insert(name.clone());
+            self.rollouts.kept.insert(name.clone(), had);
         }
-        let is_known = self.rollouts.kept.contains_key(name);
-        let kept = had.or_else(|| self.previous_version(name).filter(|_| !is_known));
-        self.rollouts
-            .kept
-            .extend(kept.map(|kept| (name.clone(), kept)));
     }
 
+    /// A new leader would not know what a unit had that has been left without a machine, so this
+    /// one must not go by it either.
     pub(super) fn review_kept_version(&mut self, name: &UnitName) {
-        let version = |state: &Self| state.rollouts.kept.get(name).map(|it| it.unit.clone());
-        let Some(before) = version(self).filter(|_| self.copies(name).next().is_none()) else {
-            return;
-        };
-        self.keep_version(name);
-        if version(self) != Some(before) {
+        let is_settled = |it: &Plan| it.pending.is_some() || it.only_companion;
+        if self.rollouts.had.contains(name)
+            && self.copies(name).next().is_none()
+            && self.plan(name).is_none_or(is_settled)
+            && !self.is_in_rollout_aside(name)
+        {
+            self.rollouts.had.remove(name);
+            self.keep_version(name);
             self.events.push(Event::Named(name.clone()));
         }
     }
