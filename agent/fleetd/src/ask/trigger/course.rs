@@ -14,7 +14,9 @@ pub struct Service {
     pub job: u32,
     pub main_pid: u32,
     /// When it last left `inactive`, in microseconds since 1970.
-    pub began_us: u64,
+    pub left_inactive_us: u64,
+    /// When its conditions were last checked, or 0.
+    pub checked_us: u64,
     pub exit: Exit,
 }
 
@@ -30,6 +32,15 @@ impl Service {
     /// Whether a run is under way. The pause before a `Restart=` lies between two.
     pub fn is_running(&self) -> bool {
         self.state.is_running() && self.sub == SubState::Other
+    }
+
+    /// A time before the first line that the present run has logged. systemd forks before it notes
+    /// the new state, so that may be later than the line. It checks the conditions before it forks.
+    pub fn began_us(&self) -> u64 {
+        match self.checked_us {
+            0 => self.left_inactive_us,
+            checked => checked.min(self.left_inactive_us),
+        }
     }
 
     /// It has ended, and `RemainAfterExit=` keeps it active.
@@ -163,6 +174,18 @@ mod tests {
             };
             let (status, cause) = (expected.0, expected.1.into());
             assert_eq!(exit.end(), End::Failed { status, cause });
+        }
+    }
+
+    #[test]
+    fn a_run_begins_before_systemd_forks() {
+        for (checked_us, left_inactive_us, began) in [(5, 9, 5), (0, 9, 9), (12, 9, 9)] {
+            let service = Service {
+                checked_us,
+                left_inactive_us,
+                ..Service::default()
+            };
+            assert_eq!(service.began_us(), began);
         }
     }
 

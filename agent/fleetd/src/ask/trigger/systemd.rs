@@ -98,7 +98,7 @@ impl Watch {
             return Err(format!("{unit} is being stopped; try again"));
         }
         let (job, since_us) = match before.is_running() {
-            true => (before.job, before.began_us),
+            true => (before.job, before.began_us()),
             false => {
                 let now = u64::try_from(wall_clock().as_micros()).unwrap_or_default();
                 (self.queue_start().await?, now)
@@ -231,7 +231,8 @@ fn update(service: &mut Service, properties: &Properties) {
             ("ActiveState", Variant::Str(word)) => service.state = ActiveState::of(word.as_str()),
             ("SubState", Variant::Str(word)) => service.sub = SubState::of(word.as_str()),
             ("MainPID", Variant::U32(pid)) => service.main_pid = *pid,
-            ("InactiveExitTimestamp", Variant::U64(at)) => service.began_us = *at,
+            ("InactiveExitTimestamp", Variant::U64(at)) => service.left_inactive_us = *at,
+            ("ConditionTimestamp", Variant::U64(at)) => service.checked_us = *at,
             ("Result", Variant::Str(word)) => service.exit.result = word.to_string(),
             ("ExecMainCode", Variant::I32(code)) => service.exit.code = *code,
             ("ExecMainStatus", Variant::I32(status)) => service.exit.status = *status,
