@@ -281,14 +281,25 @@ impl Picture {
         self.lacks_target(text) || (text.traits.after.as_ref()).is_some_and(|it| !self.is_met(it))
     }
 
+    /// Whether a launched unit names one that does not exist, or lacks the port. It is then
+    /// pending even if it runs.
+    pub(super) fn names_nothing(&self, name: &UnitName) -> bool {
+        let wanted = self.wanted(name).filter(|it| it.desired == State::Launched);
+        wanted.map(|it| recipe(&it.text)).is_some_and(|text| {
+            let exists = |other: &UnitName| {
+                let mut all = family(&text.name).filter(|it| covers(other, &it.name));
+                all.any(|it| self.store.unit(&it.name).is_some())
+            };
+            self.lacks_target(text) || !text.traits.after.iter().all(exists)
+        })
+    }
+
     /// Whether a unit that has a machine is rightly pending at rest.
     pub(super) fn truly_waits(&self, name: &UnitName, reason: &Reason) -> bool {
         let held = self.copies_of(name).filter(|it| it.2.start_held);
         let mut held = held.map(|it| recipe(&it.2.unit.text));
-        let wanted = self.wanted(name).filter(|it| it.desired == State::Launched);
         !reason.is_transient()
-            && (held.any(|it| self.lacks_prerequisite(it))
-                || wanted.is_some_and(|it| self.lacks_target(recipe(&it.text))))
+            && (held.any(|it| self.lacks_prerequisite(it)) || self.names_nothing(name))
     }
 
     /// Whether the unit's new version has a prerequisite that is not ready, or not rolled out.

@@ -108,6 +108,7 @@ impl Picture {
             Some(reason) if !running.is_empty() => self.truly_waits(name, reason),
             Some(reason) => !reason.is_transient(),
             None if running.iter().any(|m| self.is_held(*m, name)) => false,
+            None if !running.is_empty() && self.names_nothing(name) => false,
             None => !running.is_empty() || (text.traits.global && waits),
         };
         self.expect(told && plan.serial == unit.serial, || {
