@@ -297,6 +297,9 @@ pub struct Deployed {
     pub rollout: Option<String>,
     /// If the rollout's own comes to differ from this, a later request has taken it over.
     pub asked: Option<Serial>,
+    /// The templates and global units whose rollout is to pause, and after how many copies.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub canaries: BTreeMap<UnitName, u32>,
     /// Units that were not destroyed yet, because the rollout needs them. The same request
     /// destroys them once the rollout is done.
     #[serde(default)]

@@ -437,6 +437,28 @@ pub struct SetMetadata {
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Forecast {
     pub shifts: Vec<Shift>,
+    /// For a drain: the copies that do not leave.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub stays: Vec<Staying>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Staying {
+    #[serde(flatten)]
+    pub origin: Origin,
+    pub why: Stay,
+    pub message: String,
+}
+
+impl Staying {
+    pub fn new(origin: Origin, why: Stay) -> Self {
+        let message = why.to_string();
+        Self {
+            origin,
+            why,
+            message,
+        }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -62,6 +62,9 @@ pub struct Copy {
     /// Why it is still there, if the machine is drained.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub stays: Option<Stay>,
+    /// What it waits for, if a rollout has yet to give it the stored version.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub turn: Option<String>,
     /// One word, such as `ready`. An agent of release 2.0.0 gives none.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub readiness: Option<String>,

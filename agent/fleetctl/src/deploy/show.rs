@@ -4,9 +4,9 @@ use crate::client::Client;
 use crate::format::{self, Format};
 use crate::{machines, named, out, table};
 use anyhow::Result;
-use fleet_model::State;
 use fleet_model::api::Machine;
 use fleet_model::deploy::{Action, Change, Deployed, TextChange, Version};
+use fleet_model::{State, UnitName};
 use similar::TextDiff;
 use std::time::Duration;
 
@@ -31,6 +31,14 @@ pub fn changes(client: &Client, deployed: &Deployed, dry_run: bool) -> Result<()
     for name in &deployed.spared {
         out::line(format_args!("keep     {name} (until the rollout is done)"));
     }
+    for (name, &canaries) in deployed.canaries.iter().filter(|_| dry_run) {
+        let copies = updated_copies(deployed, name);
+        if canaries > 0 && copies > canaries as usize {
+            out::line(format_args!(
+                "pause    {name} (after {canaries} of {copies}, until `fleetctl promote`)"
+            ));
+        }
+    }
     match (deployed.changes.is_empty(), dry_run) {
         (true, _) if deployed.rollout.is_some() => {
             out::line("Nothing to change; a rollout is under way")
@@ -40,6 +48,17 @@ pub fn changes(client: &Client, deployed: &Deployed, dry_run: bool) -> Result<()
         (false, false) => {}
     }
     Ok(())
+}
+
+/// How many copies of a global unit, or of a template's instances, a dry run would update.
+fn updated_copies(deployed: &Deployed, name: &UnitName) -> usize {
+    let is_updated = |it: &&Change| {
+        matches!(it.action, Action::Restart | Action::Update)
+            && it.name.template().as_ref().unwrap_or(&it.name) == name
+            && !it.name.is_template()
+    };
+    let updated = deployed.changes.iter().filter(is_updated);
+    updated.map(|it| it.machines.len()).sum()
 }
 
 fn diff(

@@ -251,4 +251,12 @@ fn show(forecast: Forecast, names: &Names, dry_run: bool) {
             then.unwrap_or_default()
         ));
     }
+    for stay in forecast.stays {
+        let (name, from) = (stay.origin.name, names.of(&stay.origin.from));
+        let what = match stay.why.is_by_design() {
+            true => "would stay on",
+            false => "could not leave",
+        };
+        out::line(format_args!("Unit {name} {what} {from}: {}", stay.message));
+    }
 }

@@ -191,6 +191,8 @@ fn copy(unit: &Explanation, copy: &Copy) {
     if !unit.name.is_template() && !unit.global && !unit.destroyed && copy.leaving.is_none() {
         fields("Why here", [why_here(unit, copy)]);
     }
+    let earlier = |turn| format!("the earlier one; the new one waits for {turn}");
+    fields("Version", copy.turn.iter().map(earlier));
     fields("Leaving", &copy.leaving);
     match &copy.stays {
         Some(stay) if stay.is_stuck() => {

@@ -46,7 +46,8 @@ pub fn drain(api: &Api, call: Call) -> Result<Response> {
 
 pub fn preview_drain(api: &Api, call: Call) -> Result<Response> {
     let ids = some(decode::machines(&call.body)?)?;
-    let forecast = forecast(api, &ids, |overrides| overrides.drained = true)?;
+    let drained = changed_overrides(api, &ids, |overrides| overrides.drained = true)?;
+    let forecast = place::forecast_drain(crate::preview::cluster(&api.shared)?, &drained);
     Ok(with_shifts(api, &forecast, Mover::Maintenance))
 }
 
@@ -215,17 +216,24 @@ pub fn preview_metadata(api: &Api, call: Call) -> Result<Response> {
 }
 
 fn metadata_forecast(api: &Api, request: &SetMetadata) -> Result<Forecast> {
-    forecast(api, &[request.machine.clone()].into(), |overrides| {
+    let changed = changed_overrides(api, &[request.machine.clone()].into(), |overrides| {
         overrides.metadata.extend(request.metadata.clone());
-    })
+    })?;
+    let shifts = place::forecast(crate::preview::cluster(&api.shared)?, |cluster| {
+        for (id, overrides) in changed {
+            cluster.set_overrides(&id, overrides);
+        }
+    });
+    let stays = Vec::new();
+    Ok(Forecast { shifts, stays })
 }
 
-/// What would move if these machines had their overrides changed so.
-fn forecast(
+/// The overrides that these machines would have. Nothing is stored.
+fn changed_overrides(
     api: &Api,
     ids: &BTreeSet<MachineId>,
     change: impl Fn(&mut Overrides),
-) -> Result<Forecast> {
+) -> Result<Vec<(MachineId, Overrides)>> {
     let keys =
         |id: &MachineId| [Key::Overrides, Key::Machine, Key::Receipt].map(|it| it(id.clone()));
     let view = View::read(&*api.shared.store, ids.iter().flat_map(keys).map(at))?;
@@ -234,14 +242,9 @@ fn forecast(
         require_known(&view, id)?;
         let mut overrides: Overrides = view.get(&Key::Overrides(id.clone()))?.unwrap_or_default();
         change(&mut overrides);
-        changed.push((id, overrides));
+        changed.push((id.clone(), overrides));
     }
-    let shifts = place::forecast(crate::preview::cluster(&api.shared)?, |cluster| {
-        for (id, overrides) in changed {
-            cluster.set_overrides(id, overrides);
-        }
-    });
-    Ok(Forecast { shifts })
+    Ok(changed)
 }
 
 pub fn set_metadata(api: &Api, call: Call) -> Result<Response> {

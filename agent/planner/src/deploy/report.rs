@@ -21,6 +21,9 @@ pub fn report(stored: &Stored, deployment: &Deployment, changed: &Changes, diff:
             .as_ref()
             .map(|_| stored.rollout_name.clone()),
         asked: deployment.rollout.as_ref().map(|rollout| rollout.asked),
+        canaries: (deployment.rollout.iter())
+            .flat_map(|rollout| rollout.canaries.clone())
+            .collect(),
         spared: deployment.spared.clone(),
         warnings: deployment.warnings.clone(),
         ..Deployed::default()

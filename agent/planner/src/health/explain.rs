@@ -4,9 +4,10 @@ use super::reasons::{awaits_engine, is_global};
 use super::records::Records;
 use crate::place::Verdict;
 use fleet_model::api::{Explained, UnitReason};
+use fleet_model::deploy::Stage;
 use fleet_model::readiness::Readiness;
 use fleet_model::why::{Candidate, Copy, Event, EventKind, Exit, Explanation};
-use fleet_model::{MachineId, Plan, Progress, Reason, Status, Step, UnitName};
+use fleet_model::{Assignment, MachineId, Plan, Progress, Reason, Status, Step, UnitName};
 use std::collections::BTreeSet;
 
 const EVENTS_SHOWN: usize = 5;
@@ -89,6 +90,7 @@ fn copy(records: &Records, name: &UnitName, plan: &Plan, id: &MachineId) -> Copy
         present: records.is_present(id),
         leaving: assignment.and_then(|it| Some(it.withdrawn.as_ref()?.to_string())),
         stays: plan.stays().filter(|_| should_leave).cloned(),
+        turn: assignment.and_then(|it| awaited_turn(records, name, it)),
         readiness: Some(word(&readiness).into()),
         active_state: status.iter().map(|status| &*status.active).collect(),
         sub_state: status.iter().map(|status| &*status.sub).collect(),
@@ -100,6 +102,24 @@ fn copy(records: &Records, name: &UnitName, plan: &Plan, id: &MachineId) -> Copy
         },
         restarts: status.map_or(0, |status| status.restarts),
     }
+}
+
+fn awaited_turn(records: &Records, name: &UnitName, assignment: &Assignment) -> Option<String> {
+    let unit = records.units.get(name)?;
+    let part = unit.book.rolling.as_ref()?;
+    let rollout = records.rollouts.get(&part.rollout)?;
+    let waits = rollout.stage == Stage::Rolling
+        && unit.is_in(&part.rollout, rollout)
+        && assignment.withdrawn.is_none()
+        && assignment.unit.version() != unit.version();
+    let template = name.template().unwrap_or_else(|| name.clone());
+    waits.then(|| match &rollout.awaiting_unit {
+        _ if rollout.paused.contains(&template) => format!("`fleetctl promote {template}`"),
+        Some(other) if other.template().as_ref().unwrap_or(other) != &template => {
+            format!("its turn in the rollout of {}, after {other}", part.rollout)
+        }
+        _ => format!("its turn in the rollout of {}", part.rollout),
+    })
 }
 
 fn word(readiness: &Readiness) -> &'static str {

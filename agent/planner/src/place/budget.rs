@@ -79,6 +79,10 @@ impl DisruptionBudget {
         }
     }
 
+    pub fn is_unlimited(&self) -> bool {
+        self.unlimited
+    }
+
     /// Forgets the counts, and says how many units it took to make them.
     pub fn recount(&mut self) -> usize {
         self.counts.clear();

@@ -3,8 +3,8 @@
 use super::budget::DisruptionBudget;
 use super::{Clock, Cluster};
 use fleet_model::api::Explained;
-use fleet_model::moves::Shift;
-use fleet_model::{MachineId, Plan, UnitName};
+use fleet_model::moves::{Forecast, Origin, Shift, Staying};
+use fleet_model::{MachineId, Overrides, Plan, UnitName};
 
 /// Where units would end up: places, lets every machine confirm its stops, and places again.
 /// Nothing waits for its turn.
@@ -34,11 +34,35 @@ pub fn foresee(cluster: &mut Cluster) {
 
 /// The units whose machines differ once `change` has had all of its effects.
 pub fn forecast(mut cluster: Cluster, change: impl FnOnce(&mut Cluster)) -> Vec<Shift> {
-    foresee(&mut cluster);
+    shifts(&mut cluster, change)
+}
+
+/// What would leave these machines with their new overrides, and what would not.
+pub fn forecast_drain(mut cluster: Cluster, drained: &[(MachineId, Overrides)]) -> Forecast {
+    let shifts = shifts(&mut cluster, |cluster| {
+        for (id, overrides) in drained {
+            cluster.set_overrides(id, overrides.clone());
+        }
+    });
+    let mut stays = Vec::new();
+    for (id, _) in drained {
+        let machine = cluster.state().machine(id);
+        for (name, _) in machine.into_iter().flat_map(|it| it.copies()) {
+            let why = cluster.plan(name).and_then(Plan::stays).cloned();
+            let (name, from) = (name.clone(), id.clone());
+            stays.extend(why.map(|why| Staying::new(Origin { name, from }, why)));
+        }
+    }
+    stays.sort_by(|one, other| one.origin.cmp(&other.origin));
+    Forecast { shifts, stays }
+}
+
+fn shifts(cluster: &mut Cluster, change: impl FnOnce(&mut Cluster)) -> Vec<Shift> {
+    foresee(cluster);
     let placed = |name: &UnitName| Some((name.clone(), cluster.plan(name)?.machines.clone()));
     let before: Vec<_> = cluster.state().names().filter_map(placed).collect();
-    change(&mut cluster);
-    foresee(&mut cluster);
+    change(cluster);
+    foresee(cluster);
     let difference = |(name, before): (UnitName, Vec<MachineId>)| {
         let Plan {
             machines, pending, ..

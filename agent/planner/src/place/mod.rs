@@ -22,7 +22,7 @@ mod state;
 mod verdicts;
 
 pub use cluster::Cluster;
-pub use forecast::{forecast, foresee};
+pub use forecast::{forecast, forecast_drain, foresee};
 pub use rebalance::rebalance;
 pub use verdicts::Verdict;
 

@@ -1,10 +1,11 @@
 //! `Port=`, `StartAfter=`, `Canary=` and rolling restarts.
 
-use crate::rig::name;
+use crate::rig::{id, name};
 use crate::world::{Fault, World, service};
 use fleet_model::deploy::Stage;
-use fleet_model::{Reason, State};
+use fleet_model::{Overrides, Reason, State};
 use fleet_planner::deploy::Ask;
+use fleet_planner::place::forecast_drain;
 
 fn start(world: &mut World, unit: &str, program: &str, rules: &str) {
     world.want(unit, Some(&service(program, rules)), State::Launched);
@@ -129,6 +130,57 @@ fn a_drain_does_not_stop_a_unit_that_could_not_start_elsewhere() {
     start(&mut world, "db", "v1", "MachineID=m2");
     world.run(15);
     assert_eq!(world.up("app"), ["v1 m2"]);
+}
+
+/// The units that a dry run moves off `m1`, and those that it leaves there.
+fn foreseen(world: &World) -> (String, String) {
+    let drained = Overrides {
+        drained: true,
+        ..Overrides::default()
+    };
+    let forecast = forecast_drain(world.reload(), &[(id("m1"), drained)]);
+    let shifts = forecast.shifts.iter().map(|it| it.name.stem());
+    let stays = forecast.stays.iter().map(|it| it.origin.name.stem());
+    (
+        Vec::from_iter(shifts).join(" "),
+        Vec::from_iter(stays).join(" "),
+    )
+}
+
+#[test]
+fn a_forecast_does_not_wait_for_a_prerequisite_that_moves_too() {
+    let mut world = World::new(1);
+    start(&mut world, "app", "v1", "StartAfter=db.service");
+    start(&mut world, "db", "v1", "");
+    start(&mut world, "pinned", "v1", "MachineID=m1");
+    start(&mut world, "web", "v1", "StartAfter=db.service");
+    world.run(15);
+    world.join("m2");
+    world.run(2);
+    assert_eq!(foreseen(&world), ("app db web".into(), "pinned".into()));
+}
+
+#[test]
+fn a_forecast_does_not_wait_for_a_rollout_or_an_arrival() {
+    let mut world = World::new(1);
+    world.apply(&[("web@", service("v1", "Instances=2"))]);
+    world.run(15);
+    world.join("m2");
+    world.apply(&[("web@", service("v2", "Instances=2"))]);
+    world.run(1);
+    assert_eq!(world.stage(), Some(Stage::Rolling));
+    assert_eq!(foreseen(&world), ("web@1 web@2".into(), "".into()));
+
+    world.run(30);
+    world.drain("m1", true);
+    world.run(30);
+    world.drain("m1", false);
+    world.drain("m2", true);
+    world.run(3);
+    world.drain("m2", false);
+    world.settle();
+    assert!(world.plan("web@1").moving().is_some());
+    assert_eq!(foreseen(&world), ("web@1".into(), "".into()));
 }
 
 fn paused() -> World {

@@ -1,6 +1,6 @@
 //! One machine with the embedded store.
 
-use super::{IDLE, drained, goes_down, reboots};
+use super::{IDLE, drained, reboots};
 use fleet_lab::{Lab, holds_for, scenarios, secs, wait_until};
 
 scenarios![
@@ -41,7 +41,7 @@ fn a_machine_on_its_own_reboots_once_its_job_and_its_command_have_ended(lab: &La
     wait_until("it follows", || client.stdout().contains("job.service"));
     a.put("go", "");
 
-    goes_down(&a);
+    a.wait_off();
     wait_until("it misses the agent", || !client.stderr().is_empty());
     a.boot();
 
@@ -84,7 +84,7 @@ fn a_reboot_stops_at_a_command_that_fails_and_at_a_unit_that_does(lab: &Lab) {
     assert_eq!((reboots(&a), drained(&a)), (0, "a".into()));
 
     a.try_run("touch /root/broken; fleetctl reboot a");
-    goes_down(&a).boot();
+    a.await_reboot();
     a.fails("fleetctl reboot --follow")
         .says("frail.service is not ready after the reboot");
     assert_eq!((reboots(&a), drained(&a)), (1, "a".into()));

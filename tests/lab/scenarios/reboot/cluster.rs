@@ -1,6 +1,6 @@
 //! Several machines, with etcd elsewhere.
 
-use super::{IDLE, drained, goes_down, reboots};
+use super::{IDLE, drained, reboots};
 use crate::cluster::evidence::{active, wait_running};
 use crate::cluster::{engine, other_than};
 use fleet_lab::{Image, Lab, Suite, holds_for, previous_package, scenarios, secs, wait_eq};
@@ -32,7 +32,7 @@ fn a_reboot_of_all_machines_outlives_its_client_and_its_leader(lab: &Lab) {
 
     let command = "exec fleetctl reboot --all --before 'echo ran >>/root/diary'";
     let client = a.spawn(command);
-    goes_down(b);
+    b.wait_off();
     client
         .kill()
         .says("will reboot, with these units down: log.service");
@@ -41,7 +41,7 @@ fn a_reboot_of_all_machines_outlives_its_client_and_its_leader(lab: &Lab) {
 
     // The machine that was asked goes last. Whichever leads has its turn too.
     for host in [b, c, a] {
-        goes_down(host);
+        host.wait_off();
         // All that the machine could give up runs elsewhere, and no other has gone with it.
         assert_eq!(active(&cluster, "web@*").len(), 3);
         assert_eq!(cluster.running("log.service").len(), 2);
@@ -84,7 +84,7 @@ fn a_reboot_stops_at_a_machine_that_stays_away_and_a_restore_repeats_none(lab: &
     let backup = cluster.etcd.save();
     b.put("go", "");
 
-    goes_down(b);
+    b.wait_off();
 
     a.fails("fleetctl reboot --follow")
         .says("waited 20 s in vain for it to come back");

@@ -4,16 +4,9 @@ mod alone;
 mod cluster;
 mod quorum;
 
-use fleet_lab::{Host, wait_until};
+use fleet_lab::Host;
 
 const IDLE: &str = "[Service]\nExecStart=/bin/sleep infinity\n[X-Fleet]\nReadySec=0\n";
-
-/// Waits until the host has gone down by itself.
-#[track_caller]
-fn goes_down(host: &Host) -> &Host {
-    wait_until(&format!("{} goes down", host.name()), || !host.is_on());
-    host
-}
 
 /// How often systemd has shut the host down for a reboot.
 #[track_caller]

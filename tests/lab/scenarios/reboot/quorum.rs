@@ -1,6 +1,6 @@
 //! Each machine has a member of etcd.
 
-use super::{drained, goes_down, reboots};
+use super::{drained, reboots};
 use fleet_lab::{Lab, holds_for, scenarios, secs};
 
 scenarios![a_reboot_never_costs_etcd_its_quorum];
@@ -46,7 +46,7 @@ fn a_reboot_never_costs_etcd_its_quorum(lab: &Lab) {
     a.wait_for("fleetctl health --no-block | grep 'waits for etcd.*member c does not serve'");
     holds_for(secs(1), "b stays up", || b.is_on());
     c.run("systemctl start etcd");
-    goes_down(b).power_on();
+    b.wait_off().power_on();
     a.run("fleetctl reboot --follow").says("Rebooted 1 machine");
 
     b.wait_active("etcd.service");

@@ -20,12 +20,16 @@ fn a_pause_spreads_nothing_and_going_back_never_pauses(lab: &Lab) {
     a.fails("fleetctl promote web")
         .says("no rollout of web@.service waits");
 
+    a.run("sed -i s/v1/v2/ app/web@.service && fleetctl apply --dry-run app")
+        .says("pause    web@.service (after 1 of 3,");
     apply("v2")
         .says("Paused at the canaries: 1 of 3")
         .says("fleetctl promote web@.service");
     let paused = "web@1 v2 web@2 v1 web@3 v1";
     wait_answers(a, paused);
     a.run("fleetctl health").says("paused until");
+    let waiting = "the earlier one; the new one waits for `fleetctl promote web@.service`";
+    assert_eq!(a.out("fleetctl explain web@").matches(waiting).count(), 2);
     a.fails("fleetctl restart --rolling web")
         .says("is under way");
     a.run("fleetctl drain b && fleetctl undrain b && fleetctl scale web 4");

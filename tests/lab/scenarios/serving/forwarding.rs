@@ -2,13 +2,14 @@
 
 use super::{QUICK_CHECK, answers, cluster, cure, front, machine, make_sick, server};
 use super::{listed, wait_answers, wait_listed};
-use fleet_lab::{AGENT_TTL, LOAD_CLIENTS, Lab, holds_for, scenarios, secs};
+use fleet_lab::{AGENT_TTL, LOAD_CLIENTS, Lab, holds_for, package, scenarios, secs};
 
 scenarios![
     #[main]
     a_single_copy_is_updated_and_swapped_without_loss,
     the_last_good_list_outlasts_the_agent_etcd_and_a_boot,
     a_power_cut_loses_only_what_was_in_flight,
+    the_package_is_replaced_before_a_reboot_without_loss,
     the_clients_address_is_passed_on,
     nginx_ends_tls_and_follows_the_list,
     a_failed_reload_is_told_and_repeated,
@@ -105,6 +106,36 @@ fn a_power_cut_loses_only_what_was_in_flight(lab: &Lab) {
     b.heal();
     b.boot();
     wait_listed(a, "web", "web web");
+}
+
+fn the_package_is_replaced_before_a_reboot_without_loss(lab: &Lab) {
+    let cluster = cluster(lab, 2);
+    let [a, b] = cluster.hosts();
+    let rules = format!("{QUICK_CHECK}\nGlobal=true");
+    a.put("app/web.service", server("v1", &rules))
+        .put("app/front.socket", front("ForwardTo=web.service"))
+        .run("fleetctl apply app");
+    wait_listed(a, "web", "web web");
+    assert_eq!(answers(b), "web v1");
+    let units = "fleet.service web.service fleet-check@web.service fleet-forward@front.service";
+    let runs = || b.out(format!("systemctl show --value -p InvocationID {units}"));
+    let before = runs();
+    let [here, there] = [a, b].map(|it| lab.load(&format!("http://{}/slow/0.05", it.ip())));
+
+    b.upload(package(), "/root/new.deb");
+    let upgrade = "dpkg -i /root/new.deb && touch /root/done && \
+                   until test -e /root/go; do sleep 0.1; done";
+    let reboot = a.spawn(format!("fleetctl reboot b --before '{upgrade}'"));
+    b.wait_for("test -e /root/done && fleetctl list-machines");
+    let after = runs();
+    let pairs = before.split_whitespace().zip(after.split_whitespace());
+    let restarted = Vec::from_iter(pairs.map(|(old, new)| old != new));
+    assert_eq!(restarted, [true, false, false, false], "{units}");
+    there.assert_none_lost();
+
+    b.put("go", "").await_reboot();
+    reboot.wait().succeeded().says("Rebooted 1 machine");
+    here.assert_none_lost();
 }
 
 fn the_clients_address_is_passed_on(lab: &Lab) {

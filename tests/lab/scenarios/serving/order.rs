@@ -6,6 +6,7 @@ use fleet_lab::{Lab, holds_for, scenarios, secs};
 scenarios![
     a_start_waits_for_another_machine_and_a_boot_does_not,
     no_neighbour_pulls_a_waiting_unit_in,
+    a_dry_run_foresees_what_a_drain_does,
 ];
 
 fn a_start_waits_for_another_machine_and_a_boot_does_not(lab: &Lab) {
@@ -78,4 +79,30 @@ fn no_neighbour_pulls_a_waiting_unit_in(lab: &Lab) {
 
     // The two change in one turn.
     host.run("sed -i s/v1/v2/ app/*.service && fleetctl apply app && fleetctl health");
+}
+
+fn a_dry_run_foresees_what_a_drain_does(lab: &Lab) {
+    let cluster = cluster(lab, 2);
+    let [a, _] = cluster.hosts();
+    let pinned = format!("{QUICK_CHECK}\nMachineID={}", a.machine_id());
+    let after = |other| server("v1", &format!("Port=auto\nStartAfter={other}.service"));
+    a.put("app/cache.service", server("v1", "Port=auto"))
+        .put("app/db.service", server("v1", &pinned))
+        .put("app/jobs.service", after("db"))
+        .put("app/web.service", after("cache"));
+    a.run("fleetctl drain b && fleetctl apply app && fleetctl undrain b");
+    make_sick(a, "db");
+    wait_listed(a, "db", "");
+
+    a.run("fleetctl drain --dry-run a")
+        .says("cache.service would move from")
+        .says("web.service would move from")
+        .says("db.service would stay on")
+        .says("jobs.service could not leave")
+        .says("it starts after db.service, which is not ready");
+    a.fails("fleetctl drain a")
+        .says("cache.service moved from")
+        .says("web.service moved from")
+        .says("db.service stays on")
+        .says("jobs.service could not leave");
 }

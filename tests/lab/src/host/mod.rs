@@ -236,10 +236,16 @@ impl Host {
     /// Waits until it has gone down by itself, and boots it as firmware would.
     #[track_caller]
     pub fn await_reboot(&self) -> &Self {
+        self.wait_off().boot()
+    }
+
+    /// Waits until the host has gone down by itself.
+    #[track_caller]
+    pub fn wait_off(&self) -> &Self {
         crate::wait_within(secs(120), &format!("{} is off", self.name()), || {
             !self.is_on()
         });
-        self.boot()
+        self
     }
 
     /// The process id that the host's systemd has on this machine.

@@ -215,8 +215,11 @@ impl Pass<'_> {
         let refusal = reports.find_map(|it| it.stop_refusal().cloned());
         let bar = refusal.or_else(|| self.bar_to_moving(names, group));
         bar.map_or(Ok(()), nowhere)?;
+        // In a forecast nothing ever gets ready, so a wait that would end by itself is left out.
+        let waits = !self.budget.is_unlimited();
         match self.start_obstacle(names, from) {
-            Some(reason) if reason.is_transient() => return Err(Stay::Queued),
+            Some(reason) if reason.is_transient() && waits => return Err(Stay::Queued),
+            Some(reason) if reason.is_transient() => {}
             obstacle => obstacle.map_or(Ok(()), nowhere)?,
         }
         if motive == Motive::Failures {
@@ -228,7 +231,8 @@ impl Pass<'_> {
                 .moving(name)
                 .is_some_and(|it| it.failed.is_none())
         };
-        if motive != Motive::Metadata
+        if waits
+            && motive != Motive::Metadata
             && (self.is_in_rollout(names) || names.iter().any(is_arriving))
         {
             return Err(Stay::Queued);
