@@ -416,8 +416,10 @@ impl Local {
             self.succeeded(Task::Start);
         }
         let same_run = |new: &Ledger| {
+            // A claimed run that is owed answers further requests too.
+            let is_claimed = new.may_run && matches!(new.run, Run::Owed { .. });
             old.as_ref()
-                .is_some_and(|old| (&old.run, old.start) == (&new.run, new.start))
+                .is_some_and(|old| old.run == new.run && (old.start == new.start || is_claimed))
         };
         let Some(new) = self.ledger.as_ref().filter(|new| !same_run(new)) else {
             return;

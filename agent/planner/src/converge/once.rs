@@ -12,7 +12,7 @@ use super::observed::{Ledger, Reached, Run};
 use super::unit::{Case, Next};
 use fleet_model::once::{Attempt, Outcome};
 use fleet_model::readiness::ActiveState;
-use fleet_model::{Assignment, Progress, Reason, Step};
+use fleet_model::{Assignment, Progress, Reason, Serial, Step};
 
 /// Takes an attempt to its end, whatever is to become of the unit afterwards.
 pub(super) fn follow(case: &Case, ledger: &Ledger) -> Option<Next> {
@@ -25,17 +25,7 @@ pub(super) fn follow(case: &Case, ledger: &Ledger) -> Option<Next> {
         let start = case.local.wanted().map(|(it, _)| it.unit.start);
         let is_adopted = case.node.adopting && is_claimed;
         if let Some(start) = start.filter(|it| is_adopted && *it != attempt.start) {
-            let attempt = Some(
-                Attempt {
-                    start,
-                    ..attempt.clone()
-                }
-                .into(),
-            );
-            return Some(Next::record(Ledger {
-                attempt,
-                ..ledger.clone()
-            }));
+            return Some(Next::record(answering(ledger, attempt, start)));
         }
         // Only the ledger has the outcome so far, and the next version gets a new one.
         return wait().filter(|_| is_claimed);
@@ -43,6 +33,26 @@ pub(super) fn follow(case: &Case, ledger: &Ledger) -> Option<Next> {
     let wanted = case.local.wanted().filter(|(it, files)| {
         files.version == attempt.version && launched(it) && it.unit.stop == ledger.stop
     });
+    let is_owed = match ledger.may_run {
+        true => matches!(ledger.run, Run::Owed { .. }),
+        false => is_claimed,
+    };
+    // This run answers a request that comes before it is seen to begin. The store must hear that
+    // first, or another machine would answer the request too.
+    if let Some((assignment, _)) = wanted.filter(|_| is_owed) {
+        let start = assignment.unit.start;
+        if attempt.start != start {
+            return Some(Next::record(Ledger {
+                // The run stays owed since the first request, for which it may have been made.
+                start: if ledger.may_run { start } else { ledger.start },
+                ..answering(ledger, attempt, start)
+            }));
+        }
+        let stored = runs.and_then(|it| it.of(attempt.version));
+        if is_claimed && stored.is_some_and(|it| it.start != start) {
+            return wait();
+        }
+    }
     match wanted {
         _ if ledger.may_run => in_flight(case, ledger, attempt, wanted.is_some()),
         None if !case.has_word() => None,
@@ -63,6 +73,18 @@ pub(super) fn follow(case: &Case, ledger: &Ledger) -> Option<Next> {
             }
         }
         _ => Some(end(ledger, attempt, Outcome::NotRun)),
+    }
+}
+
+/// The ledger whose attempt answers this request to start.
+fn answering(ledger: &Ledger, attempt: &Attempt, start: Serial) -> Ledger {
+    let attempt = Attempt {
+        start,
+        ..attempt.clone()
+    };
+    Ledger {
+        attempt: Some(attempt.into()),
+        ..ledger.clone()
     }
 }
 

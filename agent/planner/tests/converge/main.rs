@@ -4,6 +4,7 @@ mod cells;
 mod changes;
 mod fitness;
 mod manual;
+mod once;
 mod readiness;
 mod rig;
 mod serving;

@@ -216,12 +216,19 @@ impl Rig {
 
     /// The agent dies as soon as it has asked for the start, and the fence then stops the unit.
     pub fn die_before_fence(&mut self, stem: &str) {
+        self.die_on_asking(stem);
+        self.machine.fence_has_tripped = true;
+    }
+
+    /// The agent dies as soon as it has asked for the start, and is back once the unit has ended.
+    pub fn die_on_asking(&mut self, stem: &str) {
         while self.machine.jobs == 0 {
             self.driver.turn(&mut self.machine);
         }
         self.machine.enter(&name(stem), "inactive");
         self.machine.notices.clear();
-        (self.machine.ran_at, self.machine.fence_has_tripped) = (Some(self.machine.now), true);
+        self.machine.ran_at = Some(self.machine.now);
+        self.machine.now += ms(1);
         self.restart_agent();
     }
 

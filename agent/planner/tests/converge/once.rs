@@ -1,0 +1,67 @@
+//! `RunOnce=`, where a further request meets a claim.
+
+use crate::rig::{Rig, name};
+use fleet_model::RulesVersion;
+use fleet_model::once::{Attempt, Outcome, Runs};
+
+const JOB: &str = "[Service]\nType=oneshot\nExecStart=/bin/a\n[X-Fleet]\nRunOnce=yes\n";
+
+fn attempt(rig: &Rig) -> Attempt {
+    rig.last().report.attempts[&name("job")].clone()
+}
+
+/// The store takes the attempt, and the node hears of that.
+fn store(rig: &mut Rig, attempt: Attempt) {
+    let runs = Runs {
+        attempts: vec![attempt],
+        ..Runs::default()
+    };
+    rig.driver.set_runs([(name("job"), runs)].into());
+    rig.assign();
+}
+
+fn claimed() -> (Rig, Attempt) {
+    let mut rig = Rig::default();
+    rig.send("job", JOB, |it| {
+        it.unit.extras.rules = RulesVersion::SERVING
+    });
+    rig.pass(100);
+    let claim = attempt(&rig);
+    assert_eq!((&claim.outcome, &*rig.actions()), (&Outcome::Claimed, ""));
+    (rig, claim)
+}
+
+fn ask_again(rig: &mut Rig) {
+    rig.edit("job", |it| (it.unit.serial, it.unit.start) = (50, 50));
+}
+
+#[test]
+fn a_request_does_not_repeat_a_run_that_no_agent_saw() {
+    let (mut rig, claim) = claimed();
+    store(&mut rig, claim.clone());
+    rig.die_on_asking("job");
+    assert_eq!(rig.actions(), "start job.service");
+
+    store(&mut rig, claim);
+    ask_again(&mut rig);
+    rig.pass(100);
+    let renewed = attempt(&rig);
+    store(&mut rig, renewed);
+    rig.pass(100);
+    assert_eq!(rig.actions(), "");
+    assert_eq!(attempt(&rig).outcome, Outcome::Done);
+}
+
+#[test]
+fn the_store_knows_which_request_a_run_answers_before_it_begins() {
+    let (mut rig, claim) = claimed();
+    store(&mut rig, claim);
+    ask_again(&mut rig);
+    rig.pass(100);
+    let renewed = attempt(&rig);
+    assert_eq!((renewed.start, &*rig.actions()), (50, ""));
+
+    store(&mut rig, renewed);
+    rig.pass(100);
+    assert_eq!(rig.actions(), "start job.service");
+}
