@@ -127,13 +127,18 @@ impl Leaving<'_, '_> {
         if case.local.assignment.is_some() && self.must_drop_links() {
             return Next::Reload;
         }
+        // Nothing else may tell any more that the unit is to stay down.
+        let run = match self.change == Change::Stop && is_stopping(ledger) {
+            true => Run::Stopping,
+            false => Run::Rest,
+        };
         Next::record(Ledger {
             closed: true,
             took_down: self.takes_down(),
             waits_since: None,
             timed: false,
             cut: ledger.cut && ledger.waits_since.is_some(),
-            ..ledger.with(Run::Rest)
+            ..ledger.with(run)
         })
     }
 
@@ -333,12 +338,18 @@ fn change(case: &Case, ledger: &Ledger) -> Change {
         return Change::Remove;
     };
     let is_stopped = assignment.unit.is_stopped_since(ledger.stop);
+    let was_launched = ledger.start != 0 || is_stopping(ledger);
     match &assignment.withdrawn {
         Some(cause) if cause.lets_jobs_finish() && !is_stopped => Change::Move,
         Some(_) => Change::Remove,
-        None if !launched(assignment) && (is_stopped || ledger.start != 0) => Change::Stop,
+        None if !launched(assignment) && (is_stopped || was_launched) => Change::Stop,
         None => Change::Update,
     }
+}
+
+/// Whether a stop that was asked for is under way. One that makes way for a trigger is deferring.
+fn is_stopping(ledger: &Ledger) -> bool {
+    ledger.run == Run::Stopping && !ledger.deferring
 }
 
 fn cause(case: &Case) -> Cause {

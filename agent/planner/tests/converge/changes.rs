@@ -239,3 +239,22 @@ fn a_socket_serves_while_its_group_waits_for_a_job() {
     assert_eq!(rig.actions(), "stop echo.socket");
     assert!(rig.has_released("echo"));
 }
+
+#[test]
+fn a_version_that_is_only_loaded_does_not_undo_a_stop() {
+    let mut rig = with_web();
+    rig.begin_stop("web");
+    rig.edit("web", |it| {
+        (it.unit.desired, it.unit.serial, it.unit.stop) = (State::Loaded, 9, 9)
+    });
+    rig.pass(100);
+    rig.launch_with("web", V2, |it| {
+        it.unit.desired = State::Loaded;
+        (it.unit.serial, it.unit.start, it.unit.stop) = (10, 10, 10);
+    });
+    // The ledger has the stop, and systemd has not, as when the agent died in between.
+    rig.end_job("web");
+    rig.activate("web");
+    rig.pass(10_000);
+    assert_eq!(rig.actions(), "stop web.service");
+}
