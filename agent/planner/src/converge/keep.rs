@@ -280,6 +280,10 @@ fn start(case: &Case, assignment: &Assignment, files: &Files, ledger: &Ledger) -
     if ledger.start_held {
         return Next::working(Step::Loading);
     }
+    // systemd would queue the start behind the stop, before the gate could shut.
+    if assignment.start_held && case.seen.is_going_down() {
+        return Next::working(Step::Stopping);
+    }
     if ledger.start != assignment.unit.start {
         // Starting an active unit would run its finished dependencies again.
         let run = match ledger.run {

@@ -52,3 +52,24 @@ fn an_agent_with_no_store_leaves_a_held_start_for_later() {
     rig.pass(100);
     assert_eq!(rig.actions(), "start app.service");
 }
+
+#[test]
+fn a_held_start_does_not_follow_a_stop_that_is_under_way() {
+    let mut rig = Rig::default();
+    rig.launch_with("app", "StartAfter=db.service", with_keys);
+    rig.pass(10_000);
+    rig.actions();
+
+    rig.begin_stop("app");
+    rig.edit("app", |it| {
+        (it.unit.serial, it.unit.start, it.start_held) = (9, 9, true)
+    });
+    rig.pass(100);
+    rig.end_job("app");
+    rig.pass(10_000);
+    assert_eq!(rig.actions(), "");
+
+    rig.edit("app", |it| it.start_held = false);
+    rig.pass(100);
+    assert_eq!(rig.actions(), "start app.service");
+}
