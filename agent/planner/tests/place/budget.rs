@@ -283,6 +283,19 @@ fn a_hold_in_mid_update_keeps_the_other_instance_up_and_says_so() {
 }
 
 #[test]
+fn a_hold_that_bars_a_displaced_copy_condemns_no_version() {
+    let mut world = running(3, "Instances=1");
+    world.set_metadata("m2", "role", "db");
+    apply(&mut world, "v2", "Instances=1\nMachineMetadata=role=db");
+    world.run(1);
+    world.hold_with("m3", "web@1");
+    world.run(20);
+    let machine = id("m3");
+    assert_eq!(blocked(&world), Some(Reason::MachineOnHold { machine }));
+    assert!(!world.blamed);
+}
+
+#[test]
 fn a_version_that_suits_only_a_drained_machine_waits_for_it() {
     let mut world = running(2, "Instances=1");
     world.set_metadata("m2", "role", "db");

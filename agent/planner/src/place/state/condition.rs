@@ -235,8 +235,12 @@ impl State {
     }
 
     /// The copy has left its machine for the new version, and found no other. That is the
-    /// version's doing, unless a machine that suits it has closed meanwhile.
+    /// version's doing, unless a machine that suits it has closed meanwhile, or any version would
+    /// be barred.
     fn displaced(&self, name: &UnitName, reason: &Reason) -> Condition {
+        if let Reason::MachineOnHold { .. } | Reason::SetAside { .. } = reason {
+            return Condition::Stranded(reason.clone());
+        }
         let (rules, group) = (self.rules(name), self.members(name));
         let lacks_machine = matches!(
             reason,

@@ -1,7 +1,7 @@
 //! The machines of a [`World`]. A stop takes one second and a start another.
 
 use super::{READY, World, program, put};
-use crate::rig::id;
+use crate::rig::{id, name};
 use fleet_model::readiness::Readiness;
 use fleet_model::{
     Assignment, Cause, Hold, HoldCause, HoldStage, Machine, MachineId, Progress, Reason, State,
@@ -105,6 +105,14 @@ impl World {
             _ => {}
         }
         self.publish(&id);
+    }
+
+    /// Puts the machine on hold, with a unit that the store does not know it to have.
+    pub fn hold_with(&mut self, machine: &str, unit: &str) {
+        self.break_machine(machine, Fault::Hold);
+        let mut hold = self.store.holds[&id(machine)].clone();
+        hold.units.insert(name(unit));
+        self.write_hold(&id(machine), Some(hold));
     }
 
     pub fn mend(&mut self, machine: &str) {
