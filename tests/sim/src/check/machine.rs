@@ -164,6 +164,9 @@ impl Picture {
             .stop_asked
             .get(name)
             .is_some_and(|serial| *serial > copy.after_stop);
+        // A copy that moved during a pause has the old version, under the new one's counters.
+        let record = self.store.unit(name);
+        let commanded = commanded || record.is_some_and(|it| recipe(&it.text) != copy.recipe);
         let accepted = spot.rewound && self.hosts[m].may_follow;
         let promise = if self.is_live(m, name) {
             Promise::P4
