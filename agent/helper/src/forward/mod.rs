@@ -17,6 +17,7 @@ mod pipes;
 mod poller;
 mod proxy;
 mod search;
+mod spin;
 mod stopping;
 
 use crate::routes::Routes;
@@ -29,6 +30,7 @@ use listeners::Listeners;
 use nix::sys::epoll::EpollEvent;
 use nix::sys::signal::Signal::{SIGINT, SIGTERM};
 use poller::{Poller, Token};
+use spin::Spin;
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 use stopping::Stopping;
@@ -75,8 +77,9 @@ pub fn run(routes: PathBuf) -> Result<(), Fatal> {
 impl Forwarder<'_> {
     fn serve(mut self) -> Result<(), Fatal> {
         let mut events = [EpollEvent::empty(); EVENTS_PER_TURN];
+        let mut spin = Spin::default();
         loop {
-            let ready = self.poller.wait(&mut events, self.next_turn());
+            let ready = self.poller.wait(&mut events, self.next_turn(), &mut spin);
             let now = Instant::now();
             for (token, flags) in ready.map_err(cannot("wait for events"))? {
                 match token {

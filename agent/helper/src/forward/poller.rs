@@ -1,7 +1,9 @@
 //! epoll, and the names that its events carry.
 
+use super::spin::{SPIN, Spin};
 use crate::net;
 use nix::errno::Errno;
+use nix::poll::PollTimeout;
 use nix::sys::epoll::{Epoll, EpollCreateFlags, EpollEvent, EpollFlags};
 use std::io;
 use std::os::fd::AsFd;
@@ -72,12 +74,45 @@ impl Poller {
         &self,
         events: &'a mut [EpollEvent],
         until: Option<Instant>,
+        spin: &mut Spin,
     ) -> io::Result<impl Iterator<Item = (Token, EpollFlags)> + use<'a>> {
-        let count = match self.0.wait(events, net::timeout(until)) {
-            Err(Errno::EINTR) => 0,
-            outcome => outcome?,
+        let count = match self.spin(events, until, spin)? {
+            0 => self.take(events, net::timeout(until))?,
+            count => count,
         };
         let events = events.iter().take(count);
         Ok(events.map(|event| (Token::unpack(event.data()), event.events())))
+    }
+
+    fn spin(
+        &self,
+        events: &mut [EpollEvent],
+        until: Option<Instant>,
+        spin: &mut Spin,
+    ) -> io::Result<usize> {
+        let end = Instant::now() + SPIN;
+        if until.is_some_and(|it| it < end) || !spin.is_due() {
+            return Ok(0);
+        }
+        // What is there already does not show that spinning pays.
+        let mut count = self.take(events, PollTimeout::ZERO)?;
+        while count == 0 {
+            if Instant::now() >= end {
+                spin.missed();
+                break;
+            }
+            count = self.take(events, PollTimeout::ZERO)?;
+            if count > 0 {
+                spin.hit();
+            }
+        }
+        Ok(count)
+    }
+
+    fn take(&self, events: &mut [EpollEvent], timeout: PollTimeout) -> io::Result<usize> {
+        match self.0.wait(events, timeout) {
+            Err(Errno::EINTR) => Ok(0),
+            outcome => Ok(outcome?),
+        }
     }
 }
