@@ -90,7 +90,7 @@ fn want(link: &str) -> Result<()> {
 /// The program of this name from the folder that this one is in.
 fn program(name: &str) -> Result<Vec<u8>> {
     let path = std::env::current_exe()?.with_file_name(name);
-    let advice = "install all three with `cargo install --locked --git URL fleetd fleetctl \
+    let advice = "install all the programs with `cargo install --locked --git URL fleetd fleetctl \
                   fleet-generator`";
     let bytes = fs::read(&path).with_context(|| format!("{advice}: {}", path.display()))?;
     let version = run(&path.to_string_lossy(), &["--version"])?;

@@ -162,7 +162,7 @@ fn outlives_the_rpm(lab: &Lab) {
 fn cargo_install_from_git_runs_the_main_job(lab: &Lab) {
     let a = lab.bare_host("a");
     let root = std::env::var("FLEET_CARGO_ROOT").expect("tests/run sets FLEET_CARGO_ROOT");
-    for name in ["fleetd", "fleetctl", "fleet-generator"] {
+    for name in ["fleetd", "fleetctl", "fleet-generator", "fleet-helper"] {
         a.upload(format!("{root}/bin/{name}"), &format!(".cargo/bin/{name}"));
     }
     run_the_main_job(&a);
