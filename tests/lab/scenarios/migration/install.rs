@@ -51,7 +51,7 @@ fn installs_upgrades_and_uninstalls(lab: &Lab) {
     unpack(a);
     a.run("mv .cargo/bin/fleet-generator .");
     a.fails(format!("{FLEETD} install"))
-        .says("install all three");
+        .says("install all the programs");
     a.run("mv fleet-generator .cargo/bin");
     run_the_main_job(a);
 
