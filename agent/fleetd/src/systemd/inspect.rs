@@ -177,6 +177,8 @@ async fn detail(
         ));
     };
     if inquiry.name.is_template() {
+        // In this order, an instance that begins in between is seen by one of the two.
+        seen.starts_an_instance = template::has_queued_start(bus, &inquiry.name).await?;
         template::sum_up(&mut seen, &template::running(bus, &inquiry.name).await?);
         seen.up_since = Some(Time::ZERO);
     } else {

@@ -23,10 +23,21 @@ pub fn affected_by(name: &UnitName) -> Option<UnitName> {
 
 /// The instances that are not at rest.
 pub async fn running(bus: &Bus, template: &UnitName) -> Result<Vec<(String, Seen)>> {
-    let pattern = format!("{}@*.{}", template.prefix(), template.kind());
     let states = ["active", "activating", "deactivating", "reloading"];
+    instances(bus, template, &states).await
+}
+
+/// Whether the start of an instance is queued, as behind its slice.
+pub async fn has_queued_start(bus: &Bus, template: &UnitName) -> Result<bool> {
+    let at_rest = instances(bus, template, &["inactive", "failed"]).await?;
+    let mut jobs = at_rest.iter().filter_map(|(_, seen)| seen.job);
+    Ok(jobs.any(|job| job.kind == JobKind::Start))
+}
+
+async fn instances(bus: &Bus, template: &UnitName, states: &[&str]) -> Result<Vec<(String, Seen)>> {
+    let pattern = format!("{}@*.{}", template.prefix(), template.kind());
     rows(
-        &bus.manager("ListUnitsByPatterns", &(&states[..], &[pattern][..]))
+        &bus.manager("ListUnitsByPatterns", &(states, &[pattern][..]))
             .await?,
     )
 }

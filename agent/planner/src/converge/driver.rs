@@ -228,25 +228,38 @@ impl Driver {
         if self.node.needs_order() && !self.node.shutting_down {
             self.node.set_order(shell.ordered_before_agent()?);
         }
-        let inquiries = self.node.inquiries();
-        if !inquiries.is_empty() {
-            let answers = shell.inspect(&inquiries)?;
-            // A job that is no longer listed must have had its result delivered.
-            let notices = shell.drain_signals();
-            // The fence takes down what ran before it, which the answers may no longer show.
-            if notices.iter().any(|it| matches!(it, Notice::FenceTripped)) {
-                self.node.fence_tripped();
-            }
-            for (inquiry, (seen, source)) in inquiries.iter().zip(answers) {
-                let event = Event::Inspected(seen, source);
-                self.node.observe(&inquiry.name, event, shell.now());
-            }
-            for notice in notices {
-                self.notice(notice, shell.now());
-            }
-        }
+        while self.inspect(shell)? {}
         self.node.fitness.set_systemd_trouble(None);
         Ok(())
+    }
+
+    /// Returns whether it must be done again before anything is decided.
+    fn inspect(&mut self, shell: &mut impl Shell) -> Result<bool, Lost> {
+        let inquiries = self.node.inquiries();
+        if inquiries.is_empty() {
+            return Ok(false);
+        }
+        let answers = shell.inspect(&inquiries)?;
+        // A job that is no longer listed must have had its result delivered.
+        let notices = shell.drain_signals();
+        // The fence takes down what ran before it, which the answers may no longer show.
+        if notices.iter().any(|it| matches!(it, Notice::FenceTripped)) {
+            self.node.fence_tripped();
+        }
+        let mut handlers = Vec::new();
+        for (inquiry, (seen, source)) in inquiries.iter().zip(answers) {
+            handlers.extend(self.node.handlers_set_off(&inquiry.name, &seen));
+            let event = Event::Inspected(seen, source);
+            self.node.observe(&inquiry.name, event, shell.now());
+        }
+        for notice in notices {
+            self.notice(notice, shell.now());
+        }
+        // systemd queues a handler as its unit ends, and announces that only later.
+        for name in &handlers {
+            self.node.observe(name, Event::InstanceChanged, shell.now());
+        }
+        Ok(!handlers.is_empty())
     }
 
     /// Acts and reports as far as either is due.

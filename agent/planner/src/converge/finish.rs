@@ -110,7 +110,8 @@ pub(super) fn limit(
 ) -> Option<Duration> {
     let (seen, held) = (local.seen.as_ref()?, local.held.as_ref()?);
     // An update runs the new version for a start that is still queued. A move would lose it.
-    let is_queued = change == Change::Move && seen.has_job(JobKind::Start);
+    let is_queued =
+        change == Change::Move && (seen.has_job(JobKind::Start) || seen.starts_an_instance);
     let is_in_a_run = match seen.state {
         // A oneshot that is active has ended. A template is active while an instance runs.
         ActiveState::Active => seen.is_up() && (name.is_template() || links.is_timed(name)),

@@ -368,6 +368,19 @@ impl Node {
         }
     }
 
+    /// The handlers that a leaving unit may have set off, if this shows that it has just ended.
+    pub(super) fn handlers_set_off(&self, name: &UnitName, seen: &Seen) -> Vec<UnitName> {
+        let ended = self.units.get(name).filter(|it| {
+            it.is_withdrawn() && it.seen.as_ref().is_some_and(Seen::is_busy) && !seen.is_busy()
+        });
+        let held = ended.and_then(|it| it.held.as_ref());
+        let handlers = held.iter().flat_map(|it| &it.wiring.handlers);
+        handlers
+            .flat_map(|it| [Some(it.clone()), it.template()])
+            .flatten()
+            .collect()
+    }
+
     /// What must be asked of systemd before the next round.
     pub fn inquiries(&self) -> Vec<Inquiry> {
         let units = self.units.iter();

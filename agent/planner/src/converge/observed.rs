@@ -33,6 +33,8 @@ pub struct Seen {
     pub active: String,
     pub sub: String,
     pub job: Option<Job>,
+    /// Of a template: an instance has a start job, though it may have yet to leave `inactive`.
+    pub starts_an_instance: bool,
     /// systemd's account, if the unit has failed or awaits a restart after failing.
     pub failure: Option<String>,
     /// `NRestarts`, of a service.

@@ -258,3 +258,25 @@ fn a_version_that_is_only_loaded_does_not_undo_a_stop() {
     rig.pass(10_000);
     assert_eq!(rig.actions(), "stop web.service");
 }
+
+#[test]
+fn a_move_waits_for_a_handler_that_systemd_has_yet_to_announce() {
+    let mut rig = Rig::default();
+    let loaded = |it: &mut fleet_model::Assignment| it.unit.desired = State::Loaded;
+    rig.launch_with("upload", "[Service]\nType=oneshot", loaded);
+    let job = "[Unit]\nOnSuccess=upload.service\n[Service]\nType=oneshot";
+    rig.launch_with("job", job, loaded);
+    rig.pass(1_000);
+    rig.begin_job("job");
+    rig.withdraw("job");
+    rig.pass(100);
+
+    rig.begin_job("upload");
+    rig.lose_signals();
+    rig.end_job("job");
+    rig.pass(100);
+    assert!(!rig.has_released("job"));
+    rig.end_job("upload");
+    rig.pass(100);
+    assert!(rig.has_released("job"));
+}

@@ -195,6 +195,10 @@ impl Rig {
         self.machine.enter(&name(stem), "active");
     }
 
+    pub fn lose_signals(&mut self) {
+        self.machine.notices.clear();
+    }
+
     /// Takes the log.
     pub fn actions(&mut self) -> String {
         self.machine.log.dedup();

@@ -9,6 +9,7 @@ scenarios![
     an_update_waits_for_a_running_job_and_a_stop_does_not,
     a_stop_ends_the_wait_of_a_move,
     a_drain_waits_for_the_handler_of_a_job,
+    a_drain_waits_for_a_handler_whose_start_is_queued,
     a_handler_outlasts_its_last_user_until_it_is_destroyed,
     a_changed_socket_waits_for_a_job_that_needs_its_service,
     an_update_waits_for_a_job_that_its_start_would_stop,
@@ -147,6 +148,29 @@ fn a_drain_waits_for_the_handler_of_a_job(lab: &Lab) {
     wait_notes(a, ["begin 1", "end 1", "begin 2"]);
     holds_for(secs(2), "the drain waits", || drain.is_running());
     a.put("/root/go-on", "");
+    drain.wait().succeeded();
+    assert_eq!(notes(a), ["begin 1", "end 1", "begin 2", "end 2"]);
+}
+
+fn a_drain_waits_for_a_handler_whose_start_is_queued(lab: &Lab) {
+    let cluster = lab.cluster(2);
+    let [a, b] = cluster.hosts();
+    a.put(
+        "d/job.service",
+        job(1, "[Unit]\nOnSuccess=upload@%N.service"),
+    )
+    .put("d/upload@.service", job(2, "[Unit]\nAfter=slow.service"))
+    .put("d/job.timer", NEVER);
+    apply_on(a, "b");
+    a.run("systemd-run --no-block -u slow -p Type=oneshot sleep infinity");
+    begin_run(a);
+    let mut drain = b.spawn("fleetctl drain a");
+    all_say_that_it_waits(b, &mut drain);
+
+    a.put("/root/go", "");
+    wait_notes(a, ["begin 1", "end 1"]);
+    holds_for(secs(2), "the drain waits", || drain.is_running());
+    a.run("systemctl stop slow");
     drain.wait().succeeded();
     assert_eq!(notes(a), ["begin 1", "end 1", "begin 2", "end 2"]);
 }

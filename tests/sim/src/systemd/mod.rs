@@ -122,6 +122,7 @@ impl Systemd {
             .up_since
             .filter(|_| whole && unit.phase == Phase::Active);
         let seen = Seen {
+            starts_an_instance: false,
             load_state: LoadState::of(load),
             state: ActiveState::of(&active),
             awaits_restart: unit.phase == Phase::Restarting,
