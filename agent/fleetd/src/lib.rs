@@ -4,6 +4,7 @@ pub mod agent;
 pub mod api;
 pub mod ask;
 pub mod batch;
+pub mod cluster;
 mod compat;
 pub mod config;
 pub mod daemon;

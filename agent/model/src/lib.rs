@@ -3,6 +3,7 @@
 pub mod api;
 pub mod backup;
 pub mod bom;
+pub mod cluster;
 mod compat;
 mod content;
 pub mod deploy;

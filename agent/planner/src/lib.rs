@@ -3,6 +3,7 @@
 
 mod backoff;
 pub mod change;
+pub mod cluster;
 mod compat;
 pub mod converge;
 pub mod deploy;

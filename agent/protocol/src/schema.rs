@@ -27,6 +27,17 @@
 //! | `node/MACHINE/reboot` | a stage; it tells the machine to read that record | the engine |
 //! | `node/MACHINE/receipt` | [`Receipt`] | the machine |
 //! | `node/MACHINE/asks/LEASE`, `.../answers/LEASE` | see `ask`; leased | the API; the machine |
+//!
+//! A cluster that `fleetd init` made also has these. Each record names its own format.
+//!
+//! | Key | Record | Writer |
+//! |---|---|---|
+//! | `cluster/authority` | the roots, and their sealed keys | `fleetd init` |
+//! | `cluster/revision` | a number that is added to etcd's revisions | `fleetd init` and `restore` |
+//! | `cluster/seats` | `Seats` | the first present machine with a vote |
+//! | `cluster/machines/MACHINE` | `Enrolment` | whoever admits or removes it; the machine |
+//! | `cluster/revoked/SERIAL` | `Revocation` | whoever removes a machine |
+//! | `cluster/tokens/ID` | `TokenRecord` | the API; whoever admits a machine |
 
 use crate::store::{self, Op};
 use fleet_model::{MachineId, UnitName};
@@ -53,6 +64,14 @@ pub const RUNS: &str = "runs/";
 pub const MACHINES: &str = "machines/";
 pub const OVERRIDES: &str = "overrides/";
 pub const NODES: &str = "node/";
+
+pub const CLUSTER: &str = "cluster/";
+pub const AUTHORITY: &str = "cluster/authority";
+pub const REVISION_BASE: &str = "cluster/revision";
+pub const SEATS: &str = "cluster/seats";
+pub const ENROLMENTS: &str = "cluster/machines/";
+pub const REVOKED: &str = "cluster/revoked/";
+pub const TOKENS: &str = "cluster/tokens/";
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Meta {

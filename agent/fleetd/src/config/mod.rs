@@ -11,11 +11,13 @@ mod values;
 
 pub use address::default_ip;
 
+use crate::cluster::files::{self, Enrolled};
 use crate::store::EtcdSettings;
 use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::fs::File;
 use std::io::{self, Read};
+use std::net::IpAddr;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -46,6 +48,8 @@ pub struct Config {
     pub disable_engine: bool,
     pub api_allow_unauthenticated: bool,
     pub api_tls: Option<ApiTls>,
+    /// The machine's address in the cluster that `fleetd init` or `join` made it part of.
+    pub cluster: Option<IpAddr>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -73,6 +77,7 @@ impl Default for Config {
             disable_engine: false,
             api_allow_unauthenticated: false,
             api_tls: None,
+            cluster: None,
         }
     }
 }
@@ -124,16 +129,29 @@ impl Config {
             Some(directory) => read(&Path::new(&directory).join(PASSWORD_CREDENTIAL))?,
             None => None,
         };
-        Self::parse(Sources {
+        // Anybody may check a file of settings, and only root can look for this one.
+        let enrolled = match Path::new(files::ENROLLED).exists() {
+            true => Enrolled::load().map_err(|error| {
+                ConfigError::new("this machine's cluster", format!("{error:#}"))
+            })?,
+            false => None,
+        };
+        let sources = Sources {
             path,
             file: &file.unwrap_or_default(),
             environment: &std::env::vars_os().collect::<Vec<_>>(),
             password_credential: credential.as_deref(),
-        })
+        };
+        Self::parse_for(sources, enrolled.as_ref())
     }
 
     pub fn parse(sources: Sources) -> Result<Loaded, ConfigError> {
-        settings::interpret(syntax::parse(sources.path, sources.file)?, sources)
+        Self::parse_for(sources, None)
+    }
+
+    fn parse_for(sources: Sources, enrolled: Option<&Enrolled>) -> Result<Loaded, ConfigError> {
+        let parsed = syntax::parse(sources.path, sources.file)?;
+        settings::interpret(parsed, sources, enrolled)
     }
 }
 

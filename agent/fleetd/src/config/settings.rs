@@ -2,6 +2,7 @@
 
 use super::syntax::{Assignment, Parsed};
 use super::{ApiTls, Config, ConfigError, Loaded, PASSWORD_CREDENTIAL, Sources, values};
+use crate::cluster::files::Enrolled;
 use crate::store::EtcdSettings;
 use fleet_model::{Resource, Resources};
 use std::collections::BTreeMap;
@@ -25,7 +26,7 @@ const RETIRED: [(&str, &str); 5] = [
     ("authorized_keys_file", "units are not signed"),
 ];
 
-pub fn interpret(parsed: Parsed, sources: Sources) -> Result<Loaded> {
+pub fn interpret(parsed: Parsed, sources: Sources, enrolled: Option<&Enrolled>) -> Result<Loaded> {
     let mut keys = Keys {
         unread: parsed.assignments,
         sources,
@@ -33,14 +34,19 @@ pub fn interpret(parsed: Parsed, sources: Sources) -> Result<Loaded> {
         warnings: parsed.warnings,
     };
     let defaults = Config::default();
-    let etcd = etcd(&mut keys)?;
+    let etcd = match enrolled {
+        Some(enrolled) => Some(own_etcd(&mut keys, enrolled)?),
+        None => etcd(&mut keys)?,
+    };
+    let cluster = enrolled.map(|it| it.address);
     let config = Config {
         verbosity: keys
             .get("verbosity", |v| values::number(v, 0, u32::MAX))?
             .unwrap_or(defaults.verbosity),
-        embedded_chosen: embedded_chosen(&mut keys, etcd.is_some())?,
+        embedded_chosen: cluster.is_none() && embedded_chosen(&mut keys, etcd.is_some())?,
         etcd,
-        public_ip: keys.get("public_ip", values::text)?,
+        public_ip: (keys.get("public_ip", values::text)?).or(cluster.map(|it| it.to_string())),
+        cluster,
         metadata: metadata(&mut keys)?,
         capacity: Resources {
             memory: capacity(&mut keys, "memory_capacity", Resource::Memory)?,
@@ -92,6 +98,28 @@ pub fn interpret(parsed: Parsed, sources: Sources) -> Result<Loaded> {
     Ok(Loaded { config, warnings })
 }
 
+/// What `fleet.conf` says of another store has no bearing on the cluster's own.
+fn own_etcd(keys: &mut Keys, enrolled: &Enrolled) -> Result<EtcdSettings> {
+    for key in [
+        "store",
+        "etcd_servers",
+        "etcd_key_prefix",
+        "etcd_username",
+        "etcd_password",
+        "etcd_cafile",
+        "etcd_certfile",
+        "etcd_keyfile",
+    ] {
+        keys.get(key, values::text)?;
+        let problem = "ignored, because this machine's cluster has its own etcd; remove it, or \
+                       run `fleetd leave`";
+        keys.warn(key, problem);
+    }
+    let mut etcd = enrolled.etcd();
+    etcd.timeout = (keys.get("etcd_request_timeout", values::seconds)?).unwrap_or(etcd.timeout);
+    Ok(etcd)
+}
+
 fn etcd(keys: &mut Keys) -> Result<Option<EtcdSettings>> {
     let defaults = EtcdSettings::default();
     let (cert_file, key_file) = keys
@@ -113,6 +141,7 @@ fn etcd(keys: &mut Keys) -> Result<Option<EtcdSettings>> {
         ca_file: keys.get("etcd_cafile", values::path)?,
         cert_file,
         key_file,
+        own: false,
     };
 
     if etcd.endpoints.is_empty() {

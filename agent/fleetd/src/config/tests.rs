@@ -68,9 +68,11 @@ fn every_key_is_read() {
         ("empty", ""),
     ];
     let expected = Config {
+        cluster: None,
         verbosity: 1,
         capacity: Default::default(),
         etcd: Some(EtcdSettings {
+            own: false,
             endpoints: vec!["https://a:2379".into(), "https://[::1]:2379".into()],
             prefix: "/x/".into(),
             timeout: Duration::from_millis(2500),

@@ -1,10 +1,10 @@
 //! Accepts connections on each socket, up to a limit.
 
 use super::access::{Access, Caller};
-use super::connection;
 use super::reply::Failure;
 use super::server::Server;
 use super::tls::{self, TlsCache};
+use super::{cluster, connection};
 use crate::log::{self, Topic};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use nix::sys::socket::{SockaddrLike, SockaddrStorage, getsockname, getsockopt, sockopt};
@@ -79,6 +79,7 @@ enum Socket {
 enum Stream {
     Unix(UnixStream),
     Tcp(TcpStream, SocketAddr),
+    Cluster(TcpStream, SocketAddr),
 }
 
 impl Listener {
@@ -153,7 +154,10 @@ impl Listener {
                 let (stream, address) = listener.accept().await?;
                 // Only latency depends on it.
                 let _ = stream.set_nodelay(true);
-                Ok(Stream::Tcp(stream, address))
+                Ok(match self.name.as_str() {
+                    cluster::SOCKET_NAME => Stream::Cluster(stream, address),
+                    _ => Stream::Tcp(stream, address),
+                })
             }
         }
     }
@@ -170,6 +174,7 @@ impl Stream {
             Self::Tcp(stream, from) => {
                 Box::pin(tls::admit(&server, &tls, stream, from, access)).await
             }
+            Self::Cluster(stream, from) => Box::pin(cluster::admit(&server, stream, from)).await,
         };
         if let Some((stream, caller)) = admitted {
             connection::serve(&server, stream, caller).await;

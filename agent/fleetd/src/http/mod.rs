@@ -4,6 +4,7 @@
 pub mod access;
 pub mod body;
 pub mod certificate;
+mod cluster;
 mod connection;
 pub mod json;
 mod listener;

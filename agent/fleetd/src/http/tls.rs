@@ -11,7 +11,7 @@ use anyhow::Context;
 use hyper::StatusCode;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
-use rustls::server::WebPkiClientVerifier;
+use rustls::server::{ClientCertVerifierBuilder, WebPkiClientVerifier};
 use std::net::SocketAddr;
 use std::path::Path;
 use std::sync::{Arc, Mutex};
@@ -52,11 +52,7 @@ pub async fn admit(
     let stream = match handshake {
         Ok(stream) => stream,
         Err((error, stream)) => {
-            // A health check connects and hangs up; that is not worth an entry.
-            if error.kind() == std::io::ErrorKind::InvalidData {
-                log::warning(Topic::Request, format!("refused {from}: TLS: {error}")).send();
-                let _ = tokio::time::timeout(LINGER, linger(stream)).await;
-            }
+            refuse(from, &error, stream).await;
             return None;
         }
     };
@@ -66,6 +62,15 @@ pub async fn admit(
     }
     let who = format!("{from} ({subject})");
     Some((Box::new(stream), Caller::new(who, access)))
+}
+
+/// Ends a connection whose handshake has failed.
+pub async fn refuse(from: SocketAddr, error: &std::io::Error, stream: TcpStream) {
+    // A health check connects and hangs up; that is not worth an entry.
+    if error.kind() == std::io::ErrorKind::InvalidData {
+        log::warning(Topic::Request, format!("refused {from}: TLS: {error}")).send();
+        let _ = tokio::time::timeout(LINGER, linger(stream)).await;
+    }
 }
 
 /// In TLS 1.3 a client sends its request before it learns that its certificate is refused. Closing
@@ -105,18 +110,9 @@ pub fn provider() -> Arc<rustls::crypto::CryptoProvider> {
 }
 
 pub fn acceptor(files: &ApiTls) -> anyhow::Result<TlsAcceptor> {
-    let provider = provider();
-    let mut roots = rustls::RootCertStore::empty();
-    for authority in certificates(&files.ca_file)? {
-        roots
-            .add(authority)
-            .with_context(|| format!("{} holds a bad certificate", files.ca_file.display()))?;
-    }
-    let clients = WebPkiClientVerifier::builder_with_provider(roots.into(), provider.clone());
-    let key_file = files.key_file.display();
-    let key = PrivateKeyDer::from_pem_file(&files.key_file)
-        .with_context(|| format!("cannot read a PEM key from {key_file}"))?;
-    let server = rustls::ServerConfig::builder_with_provider(provider)
+    let clients = client_verifier(&files.ca_file)?;
+    let (key, key_file) = (private_key(&files.key_file)?, files.key_file.display());
+    let server = rustls::ServerConfig::builder_with_provider(provider())
         .with_safe_default_protocol_versions()?
         .with_client_cert_verifier(clients.build()?)
         .with_single_cert(certificates(&files.cert_file)?, key)
@@ -124,7 +120,25 @@ pub fn acceptor(files: &ApiTls) -> anyhow::Result<TlsAcceptor> {
     Ok(Arc::new(server).into())
 }
 
-fn certificates(path: &Path) -> anyhow::Result<Vec<CertificateDer<'static>>> {
+pub fn client_verifier(ca_file: &Path) -> anyhow::Result<ClientCertVerifierBuilder> {
+    let mut roots = rustls::RootCertStore::empty();
+    for authority in certificates(ca_file)? {
+        roots
+            .add(authority)
+            .with_context(|| format!("{} holds a bad certificate", ca_file.display()))?;
+    }
+    Ok(WebPkiClientVerifier::builder_with_provider(
+        roots.into(),
+        provider(),
+    ))
+}
+
+pub fn private_key(path: &Path) -> anyhow::Result<PrivateKeyDer<'static>> {
+    PrivateKeyDer::from_pem_file(path)
+        .with_context(|| format!("cannot read a PEM key from {}", path.display()))
+}
+
+pub fn certificates(path: &Path) -> anyhow::Result<Vec<CertificateDer<'static>>> {
     let found: Vec<_> = CertificateDer::pem_file_iter(path)
         .and_then(Iterator::collect)
         .with_context(|| format!("cannot read PEM certificates from {}", path.display()))?;

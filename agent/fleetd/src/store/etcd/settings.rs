@@ -28,6 +28,8 @@ pub struct EtcdSettings {
     pub ca_file: Option<PathBuf>,
     pub cert_file: Option<PathBuf>,
     pub key_file: Option<PathBuf>,
+    /// It is the cluster's own etcd, and none of this comes from `fleet.conf`.
+    pub own: bool,
 }
 
 impl Default for EtcdSettings {
@@ -41,6 +43,7 @@ impl Default for EtcdSettings {
             ca_file: None,
             cert_file: None,
             key_file: None,
+            own: false,
         }
     }
 }
@@ -56,6 +59,7 @@ impl fmt::Debug for EtcdSettings {
             .field("ca_file", &self.ca_file)
             .field("cert_file", &self.cert_file)
             .field("key_file", &self.key_file)
+            .field("own", &self.own)
             .finish()
     }
 }
