@@ -1,5 +1,7 @@
 //! Starts the loops that make up an agent, connects them, and ends them.
 
+use crate::cluster::files::Enrolled;
+use crate::cluster::steward::Steward;
 use crate::engine::{self, Engine};
 use crate::inbox::{self, Mailbox, Pulse};
 use crate::lease::Contact;
@@ -93,6 +95,12 @@ impl Agent {
             spawn("lease", move || {
                 keep_lease(&contact, &*shared.store, &member, &engine)
             })?;
+        }
+        if config.cluster.is_some()
+            && let Some(enrolled) = Enrolled::load().map_err(io::Error::other)?
+        {
+            let shared = shared.clone();
+            spawn("steward", move || Steward::new(shared, enrolled).run())?;
         }
         Ok(Self {
             node,

@@ -252,6 +252,10 @@ impl Store for Metered {
         self.store.check_writable()
     }
 
+    fn etcd(&self) -> Option<&store::Etcd> {
+        self.store.etcd()
+    }
+
     fn health(&self) -> store::StoreHealth {
         self.store.health()
     }

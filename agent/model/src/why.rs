@@ -154,6 +154,8 @@ pub enum ProblemKind {
     Hold,
     Absent,
     Unfit,
+    /// A machine's certificate is not being renewed.
+    Certificate,
     Rollout,
     Failed,
     Stopped,

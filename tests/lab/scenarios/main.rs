@@ -13,6 +13,7 @@ mod lab;
 mod machine;
 mod migration;
 mod nemesis;
+mod own_cluster;
 mod package;
 mod readiness;
 mod reboot;

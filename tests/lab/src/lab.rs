@@ -84,6 +84,10 @@ impl Lab {
         host
     }
 
+    pub(crate) fn host_count(&self) -> usize {
+        lock(&self.hosts).len()
+    }
+
     /// A running etcd of one member.
     #[track_caller]
     pub fn etcd(&self) -> Etcd {

@@ -10,6 +10,7 @@ mod image;
 mod lab;
 mod load;
 mod net;
+mod own_cluster;
 mod pki;
 mod process;
 mod quickstart;

@@ -9,7 +9,7 @@ use crate::http::access::Caller;
 use crate::http::json;
 use crate::http::reply::{self, Failure, Response, Result};
 use crate::schema::{Key, MACHINES, NODES, OVERRIDES, PLANS, RUNS, UNITS};
-use crate::store::Txn;
+use crate::store::{Store, Txn};
 use fleet_model::backup::{self, Backup, Import, Imported, Outcome};
 use fleet_model::once::Runs;
 use fleet_model::{Hold, MachineId, Overrides, Plan, UnitName, run};
@@ -21,9 +21,38 @@ use std::collections::BTreeMap;
 /// In the journal, whose rate limit would drop some if each had an entry.
 const UNITS_PER_ENTRY: usize = 100;
 
-/// An export that lacks a record must not pass for a backup, so it takes `partial` to get one.
+/// An export, and what it lacks.
+struct Export {
+    backup: Backup,
+    set_aside: SetAside,
+    /// Says which record has more than the export does.
+    newer: Option<String>,
+}
+
 pub fn export(api: &Api, caller: &Caller, partial: bool) -> Result<Response> {
-    let store = &*api.shared.store;
+    let Export {
+        backup,
+        set_aside,
+        newer,
+    } = read(&*api.shared.store, partial)?;
+    let count = backup.units.len();
+    caller.asked(format!("export {count} units")).send();
+    let mut body = serde_json::to_vec_pretty(&backup)
+        .map_err(|error| Failure::new(StatusCode::INTERNAL_SERVER_ERROR, error.to_string()))?;
+    body.push(b'\n');
+    let mut response = set_aside.warn(reply::bytes(StatusCode::OK, reply::JSON, body.into()));
+    newer.inspect(|why| reply::warn(&mut response, why));
+    Ok(response)
+}
+
+/// The export of a store that no agent serves.
+pub fn whole(store: &dyn Store) -> Result<Backup, String> {
+    let export = read(store, false).map_err(|failure| failure.message)?;
+    Ok(export.backup)
+}
+
+/// An export that lacks a record must not pass for a backup, so it takes `partial` to get one.
+fn read(store: &dyn Store, partial: bool) -> Result<Export> {
     let mut ranges = Vec::from([UNITS, PLANS, RUNS, OVERRIDES].map(under));
     ranges.extend([MACHINES, NODES].map(keys_under));
     // A write of nothing, because it waits out a large batch that a plain read would see half of.
@@ -47,14 +76,11 @@ pub fn export(api: &Api, caller: &Caller, partial: bool) -> Result<Response> {
     if let Some(failure) = set_aside.failure().filter(|_| !partial) {
         return Err(failure);
     }
-    let count = backup.units.len();
-    caller.asked(format!("export {count} units")).send();
-    let mut body = serde_json::to_vec_pretty(&backup)
-        .map_err(|error| Failure::new(StatusCode::INTERNAL_SERVER_ERROR, error.to_string()))?;
-    body.push(b'\n');
-    let mut response = set_aside.warn(reply::bytes(StatusCode::OK, reply::JSON, body.into()));
-    newer.inspect(|why| reply::warn(&mut response, why));
-    Ok(response)
+    Ok(Export {
+        backup,
+        set_aside,
+        newer,
+    })
 }
 
 /// Leaves in `newer` a record that has more than the export does.

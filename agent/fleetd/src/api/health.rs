@@ -1,6 +1,7 @@
 //! `GET /health`: the cluster in a few numbers, and everything that needs attention.
 
 use super::context::{Api, Call};
+use super::roster;
 use crate::http::reply::{self, Failure, Response, Result};
 use crate::shared::Standing;
 use crate::store::StoreHealth;
@@ -47,6 +48,9 @@ fn with_advice(api: &Api, mut failure: Failure) -> Failure {
     if failure.is_store_unreachable() && api.shared.config().etcd.is_some() {
         failure.message += "; check that most members of etcd run, and that this machine reaches \
                             them. Meanwhile only units with Failover=fenced stop";
+        if api.shared.config().cluster.is_some() {
+            failure.message += ". If most members are gone for good, see `fleetd restore --help`";
+        }
     }
     failure
 }
@@ -58,6 +62,7 @@ async fn judge(api: &Arc<Api>, asked_at: Instant, store: &StoreHealth) -> Result
         let systemd_trouble = api.shared.local().systemd_trouble.clone();
         let observer = Observer {
             systemd_trouble,
+            own_cluster: roster::read(api)?,
             store_name: api.shared.store.describe(),
             store,
             is_starting: standing == Standing::Starting,

@@ -6,14 +6,15 @@ use super::paging::Page;
 use super::set_aside::SetAside;
 use super::view::{self, ReadView, View, at, keys_under, under};
 use crate::batch;
+use crate::cluster::{self, records};
 use crate::http::access::Caller;
 use crate::http::reply::{self, Failure, Response, Result};
-use crate::schema::{self, Key, MACHINES, OVERRIDES, STATUS};
-use crate::store::{Op, Outcome, Store, Txn};
+use crate::schema::{self, ENROLMENTS, Key, MACHINES, OVERRIDES, STATUS};
+use crate::store::{self, Op, Outcome, Store, Txn};
 use fleet_model::api::{self, MachinePage};
 use fleet_model::{Hold, HoldStage, MachineId, Overrides};
 use hyper::StatusCode;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 /// Bytes in one machine's overrides, which the engine keeps in memory.
 pub const OVERRIDES_LIMIT: usize = 64 * 1024;
@@ -122,41 +123,68 @@ pub fn accept(api: &Api, Call { caller, body, .. }: Call) -> Result<Response> {
 
 pub fn forget(api: &Api, Call { caller, body, .. }: Call) -> Result<Response> {
     let (store, ids) = (&*api.shared.store, &decode::machines(&body)?);
-    let own = ids.iter().map(|id| keys_under(schema::node_prefix(id)));
-    let lists = [MACHINES, OVERRIDES, STATUS].map(keys_under);
-    let view = View::read(store, own.chain(lists))?;
-    let is_present = |id| {
-        Failure::conflict(format!(
-            "machine {id} is present; stop its agent, and forget it once it has left \
-             `fleetctl list-machines`"
-        ))
-    };
-    let mut doomed = Vec::new();
+    let view = traces(store, ids)?;
+    let is_enrolled = |id| view.raw(&records::enrolment_key(id)).is_some();
     for id in ids {
         if view.is_present(id) {
-            return Err(is_present(id));
+            return Err(is_present(id, is_enrolled(id)));
         }
-        let keys = keys_of(&view, id);
-        if keys.is_empty() {
+        if keys_of(&view, id).is_empty() && !is_enrolled(id) {
             return Err(Failure::not_found(format!(
                 "the store keeps nothing for a machine {id}; give its whole id"
             )));
         }
-        doomed.push((id, keys));
     }
-    for (id, keys) in doomed {
-        for some in keys.chunks(store.limits().ops.max(1)) {
-            let txn = Txn {
-                guards: vec![view.unchanged(&Key::Machine(id.clone()))],
-                ops: some.iter().cloned().map(Op::Delete).collect(),
-            };
-            if store.commit(&txn)? == Outcome::Conflict {
-                return Err(is_present(id));
-            }
+    for id in ids {
+        // First, so that it cannot come back midway.
+        if is_enrolled(id) {
+            cluster::remove::machine(store, id).map_err(|error| match error.downcast() {
+                Ok(error) => <Failure as From<store::Error>>::from(error),
+                Err(error) => Failure::conflict(format!("machine {id} is kept: {error:#}")),
+            })?;
+        }
+        if !erase_seen(store, &view, id)? {
+            return Err(is_present(id, false));
         }
         caller.asked(format!("forget machine {id}")).send();
     }
     Ok(reply::empty(StatusCode::NO_CONTENT))
+}
+
+fn is_present(id: &MachineId, is_enrolled: bool) -> Failure {
+    let leave = if is_enrolled {
+        "run `fleetd leave` there, or "
+    } else {
+        ""
+    };
+    Failure::conflict(format!(
+        "machine {id} is present; {leave}stop its agent, and forget it once it has left \
+         `fleetctl list-machines`"
+    ))
+}
+
+fn traces(store: &dyn Store, ids: &BTreeSet<MachineId>) -> store::Result<View> {
+    let own = ids.iter().map(|id| keys_under(schema::node_prefix(id)));
+    let lists = [MACHINES, OVERRIDES, STATUS, ENROLMENTS].map(keys_under);
+    View::read(store, own.chain(lists))
+}
+
+/// Deletes what the store keeps for an absent machine. `false` if it has become present meanwhile.
+pub fn erase(store: &dyn Store, id: &MachineId) -> store::Result<bool> {
+    erase_seen(store, &traces(store, &[id.clone()].into())?, id)
+}
+
+fn erase_seen(store: &dyn Store, view: &View, id: &MachineId) -> store::Result<bool> {
+    for some in keys_of(view, id).chunks(store.limits().ops.max(1)) {
+        let txn = Txn {
+            guards: vec![view.unchanged(&Key::Machine(id.clone()))],
+            ops: some.iter().cloned().map(Op::Delete).collect(),
+        };
+        if store.commit(&txn)? == Outcome::Conflict {
+            return Ok(false);
+        }
+    }
+    Ok(true)
 }
 
 /// The receipt comes first: a machine that returns midway then sees that the store has lost

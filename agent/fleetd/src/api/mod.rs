@@ -27,6 +27,7 @@ mod reasons;
 mod reboot;
 mod reserve;
 mod rollouts;
+mod roster;
 mod router;
 mod routes;
 mod running;
@@ -44,6 +45,8 @@ mod write;
 #[allow(deprecated)]
 pub use crate::compat::go_back;
 pub(crate) use crate::http::tls::acceptor;
+pub(crate) use backup::whole as export;
+pub(crate) use machines::erase as erase_machine;
 
 use crate::http::server::{Server, Stop};
 use crate::shared::Shared;

@@ -5,7 +5,7 @@ use super::router::Needs::{self, Read, Write};
 use super::router::Route;
 use super::{
     about, ask, backup, decode, deploy, endpoints, events, explain, follow, health, history,
-    machines, maintain, read, reasons, reboot, rollouts, trigger, wait, write,
+    machines, maintain, read, reasons, reboot, rollouts, roster, trigger, wait, write,
 };
 
 const fn route(method: &'static str, path: &'static str, needs: Needs, handler: Handler) -> Route {
@@ -77,6 +77,7 @@ pub static ROUTES: &[Route] = &[
     // Machines.
     route("GET", "machines", Read, Blocking(machines::list)),
     route("PATCH", "machines", Write, Blocking(machines::patch)),
+    route("GET", "cluster", Read, Blocking(roster::list)),
     route("POST", "accept-store", Write, Blocking(machines::accept)),
     route("POST", "forget-machines", Write, Blocking(machines::forget)),
     route("GET", "drain", Read, Blocking(maintain::drained)),

@@ -24,8 +24,9 @@ use serde::{Deserialize, Serialize};
 use std::net::{IpAddr, Ipv4Addr};
 use time::OffsetDateTime;
 
-/// A certificate is valid from this long before its issue, for machines whose clocks are behind.
-const BACKDATING: u64 = 15 * 60;
+/// Every certificate is valid from this long before the authority was made. So none is refused for
+/// being new, whatever the clock of its issuer said.
+const BACKDATING: u64 = 24 * 3600;
 /// The roots are never replaced, so they must outlast the cluster.
 const ROOT_LIFETIME: u64 = 100 * 365 * 24 * 3600;
 
@@ -35,6 +36,7 @@ pub struct Sealed {
     format: u32,
     /// Tells its roots from those of other clusters, for people.
     name: String,
+    valid_from: u64,
     machines_root: String,
     clients_root: String,
     /// Of a machine's certificate, in seconds.
@@ -65,9 +67,10 @@ impl Authority {
     pub fn create(lifetime: u64) -> Result<(Self, String)> {
         let (name, seal, nonce) = (random(4)?, random(32)?, random(NONCE_LEN)?);
         let (machines, clients) = (KeyPair::generate()?, KeyPair::generate()?);
+        let valid_from = now().saturating_sub(BACKDATING);
         let root = |kind, key| -> Result<String> {
             let mut params = root(kind, &name);
-            params.not_before = time(now().saturating_sub(BACKDATING))?;
+            params.not_before = time(valid_from)?;
             params.not_after = time(now() + ROOT_LIFETIME)?;
             Ok(params.self_signed(key)?.pem())
         };
@@ -80,6 +83,7 @@ impl Authority {
             machines_root: root("machines", &machines)?,
             clients_root: root("clients", &clients)?,
             name,
+            valid_from,
             lifetime,
             nonce,
             keys: hex::encode(keys),
@@ -133,8 +137,7 @@ impl Authority {
 
     /// What a token carries, to tell this cluster from any other.
     pub fn pin(&self) -> Result<String> {
-        let root = CertificateDer::from_pem_slice(self.machines_root().as_bytes())?;
-        Ok(digest(&root))
+        pin_of(self.machines_root())
     }
 
     /// The terms of a machine's certificate that is issued now.
@@ -150,7 +153,7 @@ impl Authority {
 
     /// In PEM form. etcd's members use it towards each other, so it is for both ends of a connection.
     pub fn issue_machine(&self, subject: &Subject, terms: &Issued) -> Result<String> {
-        let mut params = leaf(subject.id.as_str(), terms)?;
+        let mut params = leaf(subject.id.as_str(), self.sealed.valid_from, terms)?;
         params.extended_key_usages = vec![ServerAuth, ClientAuth];
         let addresses = subject.addresses.iter().copied();
         let addresses = addresses.chain([Ipv4Addr::LOCALHOST.into()]);
@@ -164,7 +167,7 @@ impl Authority {
 
     /// In PEM form, with `name` as its CN. `public_key` is a P-256 point, in hex.
     pub fn issue_client(&self, name: &str, public_key: &str, terms: &Issued) -> Result<String> {
-        let mut params = leaf(name, terms)?;
+        let mut params = leaf(name, self.sealed.valid_from, terms)?;
         params.extended_key_usages = vec![ClientAuth];
         let key = PublicKey::from_hex(public_key)?;
         Ok(params.signed_by(&key, &self.clients)?.pem())
@@ -191,6 +194,10 @@ impl Authority {
         };
         Ok(list.signed_by(&self.machines)?.der().to_vec())
     }
+}
+
+pub fn pin_of(root: &str) -> Result<String> {
+    Ok(digest(&CertificateDer::from_pem_slice(root.as_bytes())?))
 }
 
 /// This many random bytes, in hex.
@@ -225,13 +232,13 @@ fn root(kind: &str, name: &str) -> CertificateParams {
     params
 }
 
-fn leaf(name: &str, terms: &Issued) -> Result<CertificateParams> {
+fn leaf(name: &str, valid_from: u64, terms: &Issued) -> Result<CertificateParams> {
     let mut params = named(name);
     params.is_ca = IsCa::ExplicitNoCa;
     params.key_usages = vec![KeyUsagePurpose::DigitalSignature];
     params.use_authority_key_identifier_extension = true;
     params.serial_number = Some(SerialNumber::from(hex::decode(&terms.serial)?));
-    params.not_before = time(terms.issued_at.saturating_sub(BACKDATING))?;
+    params.not_before = time(valid_from)?;
     params.not_after = time(terms.expires_at)?;
     Ok(params)
 }

@@ -5,8 +5,8 @@
 
 use crate::store::EtcdSettings;
 use anyhow::{Context, Result, ensure};
-use fleet_model::UnknownFields;
 use fleet_model::cluster::{CLIENT_PORT, FORMAT, Issued, url};
+use fleet_model::{MachineId, UnknownFields};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use std::io::ErrorKind;
@@ -31,6 +31,7 @@ pub const REVOKED: &str = "/var/lib/fleet/cluster/public/revoked.crl";
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Enrolled {
     pub format: u32,
+    pub machine: MachineId,
     pub address: IpAddr,
     /// It may be given a seat in the store.
     pub store: bool,
@@ -51,6 +52,17 @@ impl Enrolled {
 
     pub fn save(&self) -> Result<()> {
         write_json(ENROLLED, self)
+    }
+
+    pub fn check_owner(&self, id: &MachineId) -> Result<(), String> {
+        if self.machine == *id {
+            return Ok(());
+        }
+        Err(format!(
+            "this machine joined its cluster with the id {}, and now has the id {id}, as a copy of \
+             a disk would; run `fleetd leave --force`, and join again",
+            self.machine
+        ))
     }
 
     pub fn etcd(&self) -> EtcdSettings {
@@ -89,6 +101,13 @@ pub fn json<T: DeserializeOwned>(path: &str) -> Result<Option<T>> {
     );
     serde_json::from_slice(&bytes)
         .with_context(|| format!("{path} is damaged; run `fleetd leave --force`, and join again"))
+}
+
+/// Writes what all machines of a cluster have in common.
+pub fn write_trust(machines_root: &str, clients_root: &str, seal: &str) -> Result<()> {
+    write(MACHINES_ROOT, machines_root.as_bytes())?;
+    write(CLIENTS_ROOT, clients_root.as_bytes())?;
+    write(SEAL, seal.as_bytes())
 }
 
 pub fn write_json(path: &str, value: &impl Serialize) -> Result<()> {

@@ -1,6 +1,6 @@
 //! Reading the store's records under `cluster/`.
 
-use crate::schema::{self, ENROLMENTS, Key, MACHINES, SEATS, decode};
+use crate::schema::{self, ENROLMENTS, Key, MACHINES, REVOKED, SEATS, decode};
 use crate::store::{Entry, Error, Guard, Op, Range, Result, Store};
 use fleet_model::MachineId;
 use fleet_model::cluster::{Enrolment, FORMAT, Seats};
@@ -33,6 +33,18 @@ pub fn seats(store: &dyn Store) -> Result<(Seats, Guard)> {
     let (seats, guard) = get(store, SEATS)?;
     let lost = "the store has lost the cluster's records; bring them back with `fleetd restore`";
     Ok((seats.ok_or(Error::Refused(lost.into()))?, guard))
+}
+
+/// The serial numbers of the certificates that etcd must refuse.
+pub fn revoked(store: &dyn Store) -> Result<Vec<String>> {
+    let entries = store.read(&[Range::KeysUnder(REVOKED.into())])?.entries;
+    Ok(revoked_in(entries.iter().map(|entry| &*entry.key)))
+}
+
+pub fn revoked_in<'a>(keys: impl Iterator<Item = &'a str>) -> Vec<String> {
+    let serials = keys.filter_map(|key| key.strip_prefix(REVOKED));
+    let serials = serials.filter(|serial| hex::decode(serial).is_ok());
+    serials.map(String::from).collect()
 }
 
 /// All machines of the cluster.

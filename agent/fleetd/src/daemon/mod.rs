@@ -3,6 +3,7 @@
 mod heap;
 mod hostname;
 mod late_var;
+pub(crate) mod pause;
 mod reload;
 mod sockets;
 mod start;
@@ -11,6 +12,7 @@ mod status;
 pub use late_var::move_snapshot;
 pub use reload::{check as check_settings, request as request_reload};
 pub use start::{Failure, configuration};
+pub(crate) use start::{STORE, machine_id};
 
 use crate::agent::Agent;
 use crate::api;
@@ -83,6 +85,8 @@ pub fn run(config_path: Option<&Path>) -> ExitCode {
 async fn serve(config_path: Option<&Path>, sockets: &Sockets) -> Result<Ending, Failure> {
     let mut hangup = signal(SignalKind::hangup())?;
     let mut dump = signal(SignalKind::user_defined1())?;
+    // Before SIGTERM gets a handler, so that a stop need not wait for it.
+    let unpaused = pause::wait();
     let mut terminate = signal(SignalKind::terminate())?;
     let mut interrupt = signal(SignalKind::interrupt())?;
     let _ = reload::deferred_signals().thread_unblock();
@@ -90,8 +94,10 @@ async fn serve(config_path: Option<&Path>, sockets: &Sockets) -> Result<Ending, 
     let config = configuration(config_path)?;
     log::set_verbose(config.verbosity > 0);
     let _lock = start::sole_agent()?;
+    drop(unpaused);
     let mut hostname = HostnameWatch::new();
     let (id, machine) = start::identity()?;
+    start::check_enrolment(&config, &id)?;
     let systemd = Manager::new(
         tokio::runtime::Handle::current(),
         config.units_directory.clone(),

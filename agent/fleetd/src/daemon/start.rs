@@ -1,6 +1,7 @@
 //! What the agent finds out and opens before it can work.
 
 use super::{hostname, late_var};
+use crate::cluster::files::Enrolled;
 use crate::config::{Config, Loaded};
 use crate::fleet1;
 use crate::log::{self, Topic};
@@ -11,8 +12,9 @@ use std::io::{self, ErrorKind};
 use std::path::Path;
 use std::sync::Arc;
 
-const STORE: &str = "/var/lib/fleet/store.redb";
+pub const STORE: &str = "/var/lib/fleet/store.redb";
 const RUNTIME: &str = "/run/fleet";
+pub const AGENT_LOCK: &str = "/run/fleet/agent.lock";
 
 #[derive(Debug, thiserror::Error)]
 pub enum Failure {
@@ -72,8 +74,8 @@ pub fn settings(path: Option<&Path>) -> Result<Loaded, Failure> {
 
 /// Held for as long as the agent runs.
 pub fn sole_agent() -> Result<File, Failure> {
-    let path = Path::new(RUNTIME).join("agent.lock");
-    let file = fs::create_dir_all(RUNTIME).and_then(|()| File::create(&path));
+    let path = Path::new(AGENT_LOCK);
+    let file = fs::create_dir_all(RUNTIME).and_then(|()| File::create(path));
     let file = file.map_err(|error| {
         Failure::Settings(format!(
             "{}: {error}; the agent runs as root",
@@ -86,14 +88,26 @@ pub fn sole_agent() -> Result<File, Failure> {
     Ok(file)
 }
 
-pub fn identity() -> Result<(MachineId, Machine), Failure> {
+pub fn machine_id() -> Result<MachineId, Failure> {
     let read = |path| fs::read_to_string(path).map(|text| text.trim().to_owned());
     let id = read("/etc/machine-id")
         .map_err(|error| error.to_string())
         .and_then(|id| id.parse());
-    let id = id.map_err(|_| {
+    id.map_err(|_| {
         Failure::Settings("/etc/machine-id has no id; run systemd-machine-id-setup".into())
-    })?;
+    })
+}
+
+/// A copy of a disk has the address and the key of its original.
+pub fn check_enrolment(config: &Config, id: &MachineId) -> Result<(), Failure> {
+    match config.cluster.and_then(|_| Enrolled::load().ok()?) {
+        Some(enrolled) => enrolled.check_owner(id).map_err(Failure::Settings),
+        None => Ok(()),
+    }
+}
+
+pub fn identity() -> Result<(MachineId, Machine), Failure> {
+    let id = machine_id()?;
     let machine = Machine {
         hostname: hostname::current(),
         version: env!("CARGO_PKG_VERSION").into(),

@@ -1,10 +1,11 @@
-//! Who gets in on the port of a cluster of its own: holders of a credential of `fleetctl`.
+//! Who gets in on the port of a cluster of its own: holders of a credential of `fleetctl`, and
+//! machines that ask to join.
 
 use super::access::{Access, Caller};
 use super::reply::Failure;
 use super::server::{HEADER_TIME, Io, Server};
 use super::tls;
-use crate::cluster::files;
+use crate::cluster::{admit, files, restored, wire};
 use crate::log::{self, Topic};
 use hyper::StatusCode;
 use std::net::SocketAddr;
@@ -28,7 +29,9 @@ pub async fn admit(
         let hello = LazyConfigAcceptor::new(Default::default(), stream)
             .await
             .ok()?;
-        let config = server_config()
+        let is_join =
+            (hello.client_hello().alpn().into_iter().flatten()).any(|it| it == wire::PROTOCOL);
+        let config = server_config(is_join)
             .inspect_err(|error| {
                 log::error(Topic::Request, format!("refused {from}: {error:#}")).send();
             })
@@ -45,19 +48,40 @@ pub async fn admit(
         ended = timeout(HEADER_TIME, handshake) => ended.ok()??,
         () = server.stop.overdue() => return None,
     };
+    if stream.get_ref().1.alpn_protocol() == Some(wire::PROTOCOL) {
+        let is_announcer = is_announcer(stream.get_ref().1).is_some();
+        admit::serve(server.shared.clone(), Box::new(stream), from, is_announcer).await;
+        return None;
+    }
     // The client's certificate is verified. Here it becomes a caller.
     let access = Access::Refused(Failure::new(StatusCode::FORBIDDEN, "unknown credential"));
     Some((Box::new(stream), Caller::new(from.to_string(), access)))
 }
 
+fn is_announcer(connection: &rustls::ServerConnection) -> Option<()> {
+    let certificate = webpki::EndEntityCert::try_from(connection.peer_certificates()?.first()?);
+    let name = restored::ANNOUNCER.try_into().ok()?;
+    certificate
+        .ok()?
+        .verify_is_valid_for_subject_name(&name)
+        .ok()
+}
+
 /// Made for each connection, since the certificate is renewed under the same name.
-fn server_config() -> anyhow::Result<rustls::ServerConfig> {
-    let clients = tls::client_verifier(Path::new(files::CLIENTS_ROOT))?.build()?;
+fn server_config(is_join: bool) -> anyhow::Result<rustls::ServerConfig> {
+    let clients = match is_join {
+        true => tls::client_verifier(Path::new(files::MACHINES_ROOT))?.allow_unauthenticated(),
+        false => tls::client_verifier(Path::new(files::CLIENTS_ROOT))?,
+    };
     // With the root, which a joining machine knows only by its digest.
     let mut chain = tls::certificates(Path::new(files::CERTIFICATE))?;
     chain.extend(tls::certificates(Path::new(files::MACHINES_ROOT))?);
-    Ok(rustls::ServerConfig::builder_with_provider(tls::provider())
+    let mut config = rustls::ServerConfig::builder_with_provider(tls::provider())
         .with_safe_default_protocol_versions()?
-        .with_client_cert_verifier(clients)
-        .with_single_cert(chain, tls::private_key(Path::new(files::KEY))?)?)
+        .with_client_cert_verifier(clients.build()?)
+        .with_single_cert(chain, tls::private_key(Path::new(files::KEY))?)?;
+    config
+        .alpn_protocols
+        .extend(is_join.then(|| wire::PROTOCOL.into()));
+    Ok(config)
 }

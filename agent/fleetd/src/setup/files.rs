@@ -24,6 +24,8 @@ macro_rules! shipped {
 }
 
 const SHIPPED: &[(&str, &str)] = &shipped![
+    "fleet-cluster.socket",
+    "fleet-etcd.service",
     "fleet-handover.service",
     "fleet-isolate.service",
     "fleet-lease.service",

@@ -1,6 +1,7 @@
 //! What an administrator runs to put the agent on a machine: `install`, `uninstall` and
-//! `retire-fleet1`.
+//! `retire-fleet1`, and the commands in [`cluster`].
 
+pub mod cluster;
 mod files;
 mod install;
 mod retire;
@@ -42,7 +43,7 @@ fn run(program: &str, arguments: &[&str]) -> Result<String> {
     Ok(String::from_utf8_lossy(&output.stdout).trim().to_owned())
 }
 
-fn systemctl(arguments: &[&str]) -> Result<String> {
+pub(crate) fn systemctl(arguments: &[&str]) -> Result<String> {
     run("systemctl", arguments)
 }
 

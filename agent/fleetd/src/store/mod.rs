@@ -4,7 +4,7 @@ mod embedded;
 mod etcd;
 
 pub use embedded::Embedded;
-pub use etcd::{Etcd, EtcdSettings};
+pub use etcd::{Etcd, EtcdSettings, MemberStatus};
 pub use fleet_model::store_health::StoreHealth;
 pub use fleet_protocol::store::{
     Change, Entry, Error, Guard, Lease, Limits, Listing, Notice, Op, Outcome, Range, Result,
@@ -48,6 +48,11 @@ pub trait Store: Send + Sync {
     /// Fails with [`Error::Full`] while the store refuses writes. It asks only the member in use.
     fn check_writable(&self) -> Result<()> {
         Ok(())
+    }
+
+    /// For what only etcd can do.
+    fn etcd(&self) -> Option<&Etcd> {
+        None
     }
 
     /// For people: `embedded store /var/lib/fleet/store.redb`, or `etcd at URL, URL`.

@@ -5,6 +5,7 @@
 
 mod explain;
 mod machines;
+mod own_cluster;
 mod problem;
 mod reasons;
 mod reboot;
@@ -13,6 +14,7 @@ mod store;
 mod units;
 
 pub use explain::explain;
+pub use own_cluster::OwnCluster;
 pub use reasons::{awaits_engine, is_global, prevents_stop, wants_copy};
 pub use records::{Records, Unreadable};
 pub use store::Observer;
@@ -29,7 +31,9 @@ pub fn health(records: &Records, observer: &Observer) -> Health {
     problems.extend(machines::problems(records));
     problems.extend(units::problems(records));
     problems.extend(reboot::problem(records));
+    problems.extend(observer.own_cluster.iter().flat_map(OwnCluster::problems));
     let mut notes = store::notes(observer);
+    notes.extend(observer.own_cluster.iter().flat_map(OwnCluster::notes));
     notes.extend(reboot::note(records));
     problems.sort_by_key(|problem| problem.kind);
 

@@ -1,5 +1,6 @@
 //! Whether the store is whole, and whether its records can be believed.
 
+use super::own_cluster::{FULL_ADVICE, MEMBER_ADVICE, OwnCluster};
 use super::problem::Finding;
 use super::records::Records;
 use fleet_model::store_health::StoreHealth;
@@ -16,6 +17,8 @@ pub struct Observer {
     pub apart: Option<String>,
     /// Why it cannot reach systemd. The records show that only once it has lasted.
     pub systemd_trouble: Option<String>,
+    /// Set if `fleetd init` made the cluster.
+    pub own_cluster: Option<OwnCluster>,
 }
 
 pub fn problems(records: &Records, observer: &Observer) -> Vec<Problem> {
@@ -40,12 +43,17 @@ pub fn problems(records: &Records, observer: &Observer) -> Vec<Problem> {
 
 fn findings(records: &Records, observer: &Observer) -> Vec<Finding> {
     const CHECK_ETCD: &str = "see `etcdctl endpoint status --cluster`";
+    let if_own = |advice| observer.own_cluster.as_ref().map(|_| advice);
     let mut found = Vec::new();
     let mut add = |kind, what: String, advice: &str| found.push(Finding::new(kind, what, advice));
     if let Some(full) = &observer.store.full {
         let what = "the store is full and takes no writes, so nothing can change or fail over, \
                     and the states of units may be out of date";
-        add(Kind::Store, what.into(), full);
+        add(
+            Kind::Store,
+            what.into(),
+            if_own(FULL_ADVICE).unwrap_or(full),
+        );
     }
     if let Some(refusal) = &observer.store.refusal {
         let what = "the store turns this agent's writes away, so the states of units may be out \
@@ -57,8 +65,10 @@ fn findings(records: &Records, observer: &Observer) -> Vec<Finding> {
             add(
                 Kind::Store,
                 format!("etcd member {} does not serve: {trouble}", member.name),
-                "see etcd's journal and the disk on that member's machine; if it is gone for good, \
-                 run `etcdctl member remove` and add another",
+                if_own(MEMBER_ADVICE).unwrap_or(
+                    "see etcd's journal and the disk on that member's machine; if it is gone for \
+                     good, run `etcdctl member remove` and add another",
+                ),
             );
         }
     }

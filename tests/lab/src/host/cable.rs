@@ -32,6 +32,11 @@ impl Host {
         self.drop_packets(&[&format!("out ip daddr {ip}")]);
     }
 
+    /// Drops what other hosts send to one TCP port, as a firewall would.
+    pub fn close_port(&self, port: u16) {
+        self.drop_packets(&[&format!("{INBOUND} tcp dport {port}")]);
+    }
+
     pub fn heal(&self) {
         self.0.net.nft("add table inet cut; delete table inet cut");
     }

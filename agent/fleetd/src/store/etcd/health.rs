@@ -156,7 +156,7 @@ async fn question(settings: &Arc<EtcdSettings>, probe: &mut Probe) -> Result<(),
     Ok(())
 }
 
-fn has_alarm(status: &StatusResponse, alarm: &str) -> bool {
+pub fn has_alarm(status: &StatusResponse, alarm: &str) -> bool {
     status.errors().iter().any(|error| error.contains(alarm))
 }
 

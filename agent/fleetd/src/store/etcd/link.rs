@@ -3,6 +3,8 @@
 use super::EtcdSettings;
 use super::fault::{Fault, Kind};
 use super::version::Version;
+use crate::schema::REVISION_BASE;
+use crate::store::Revision;
 use etcd_client::{Client, GetOptions};
 use std::sync::Arc;
 use std::time::Duration;
@@ -46,6 +48,9 @@ pub struct Link {
     client: Client,
     /// `None` if the member does not tell. All releases with a known fault do.
     version: Option<Version>,
+    /// Added to etcd's revisions. A unit's serial numbers come from them, so they must not fall
+    /// when `fleetd init` or `restore` moves the records into a new etcd.
+    pub base: Revision,
     abandoned: watch::Sender<bool>,
 }
 
@@ -58,11 +63,11 @@ impl Link {
         let greet = async {
             link.log_in().await?;
             link.read_current().await?;
-            link.version().await
+            Ok::<_, Fault>((link.version().await?, link.read_base().await?))
         };
         match timeout(limit, greet).await {
-            Ok(Ok(version)) => {
-                link.version = version;
+            Ok(Ok(found)) => {
+                (link.version, link.base) = found;
                 Ok(link)
             }
             Ok(Err(fault)) if fault.kind == Kind::Broken => Err(link.with_tls_advice(fault)),
@@ -81,6 +86,7 @@ impl Link {
             endpoint,
             settings,
             version: None,
+            base: 0,
             abandoned: watch::Sender::new(false),
         })
     }
@@ -190,6 +196,20 @@ impl Link {
         let options = Some(options.with_count_only());
         self.client.kv_client().get(key, options).await?;
         Ok(())
+    }
+
+    async fn read_base(&self) -> Result<Revision, Fault> {
+        if !self.settings.own {
+            return Ok(0);
+        }
+        let key = format!("{}{REVISION_BASE}", self.settings.prefix);
+        let answer = self.client.kv_client().get(key, None).await?;
+        let base = answer
+            .kvs()
+            .first()
+            .map(|it| serde_json::from_slice(it.value()));
+        let damaged = |_| Fault::new(Kind::Refused, format!("its {REVISION_BASE} is no number"));
+        base.unwrap_or(Ok(0)).map_err(damaged)
     }
 
     async fn version(&self) -> Result<Option<Version>, Fault> {

@@ -1,8 +1,9 @@
 //! Failover: one member is in use at a time, until it fails a request.
 
-use super::EtcdSettings;
 use super::fault::{Fault, Kind};
 use super::link::Link;
+use super::{EtcdSettings, own};
+use crate::shared::lock;
 use crate::store::{Error, Result};
 use futures_util::stream::{FuturesUnordered, StreamExt};
 use std::collections::BTreeMap;
@@ -28,7 +29,7 @@ pub enum Unanswered {
 type Faults = BTreeMap<String, Fault>;
 
 pub struct Members {
-    settings: Arc<EtcdSettings>,
+    settings: std::sync::Mutex<Arc<EtcdSettings>>,
     choice: Mutex<Choice>,
 }
 
@@ -42,11 +43,26 @@ struct Choice {
 }
 
 impl Members {
-    pub fn new(settings: Arc<EtcdSettings>) -> Self {
+    pub fn new(settings: EtcdSettings) -> Self {
         Self {
-            settings,
+            settings: Arc::new(settings).into(),
             choice: Mutex::default(),
         }
+    }
+
+    pub fn settings(&self) -> Arc<EtcdSettings> {
+        lock(&self.settings).clone()
+    }
+
+    pub async fn set_endpoints(&self, endpoints: Vec<String>) {
+        Arc::make_mut(&mut lock(&self.settings)).endpoints = endpoints.clone();
+        self.hang_up(|link| !endpoints.contains(&link.endpoint))
+            .await;
+    }
+
+    pub async fn hang_up(&self, is_unwanted: impl FnOnce(&Link) -> bool) {
+        let link = self.choice.lock().await.link.take_if(|it| is_unwanted(it));
+        link.inspect(|link| link.abandon());
     }
 
     pub async fn call<T, F>(
@@ -57,10 +73,10 @@ impl Members {
     where
         F: Future<Output = std::result::Result<T, Fault>>,
     {
-        let began = Instant::now();
-        let election = self.settings.timeout.saturating_mul(ELECTION_TIMEOUTS);
+        let (began, settings) = (Instant::now(), self.settings());
+        let election = settings.timeout.saturating_mul(ELECTION_TIMEOUTS);
         // One more than there are members, since the link in hand may have died long ago.
-        let mut tries = self.settings.endpoints.len() + 1;
+        let mut tries = settings.endpoints.len() + 1;
         let mut faults = Faults::new();
         while tries > 0 {
             let link = match self.link().await {
@@ -92,7 +108,7 @@ impl Members {
             faults.insert(link.endpoint.clone(), fault);
             tries -= 1;
         }
-        Err(summary(&faults))
+        Err(summary(&settings, &faults))
     }
 
     async fn link(&self) -> std::result::Result<Arc<Link>, Faults> {
@@ -119,20 +135,15 @@ impl Members {
 
     /// Dials the members in turn, from `first` on, and takes the first that works.
     async fn search(&self, first: usize) -> std::result::Result<(usize, Link), Faults> {
-        let mut order: Vec<_> = self
-            .settings
-            .endpoints
-            .iter()
-            .cloned()
-            .enumerate()
-            .collect();
+        let settings = self.settings();
+        let mut order = Vec::from_iter(settings.endpoints.iter().cloned().enumerate());
         order.sort_by_key(|(index, _)| *index < first);
         let mut waiting = order.into_iter();
         let mut dialling = FuturesUnordered::new();
         let mut faults = Faults::new();
         loop {
             if let Some((index, endpoint)) = waiting.next() {
-                let dial = Link::dial(self.settings.clone(), endpoint.clone());
+                let dial = Link::dial(settings.clone(), endpoint.clone());
                 dialling.push(async move { (index, endpoint, dial.await) });
             }
             tokio::select! {
@@ -152,14 +163,22 @@ fn is_election(fault: &Fault) -> bool {
     fault.kind == Kind::NoLeader || fault.cause == "leader changed"
 }
 
-fn summary(faults: &Faults) -> Error {
-    let each: Vec<_> = faults
-        .iter()
-        .map(|(endpoint, fault)| format!("etcd at {endpoint}: {fault}"))
-        .collect();
+fn summary(settings: &EtcdSettings, faults: &Faults) -> Error {
+    let each = faults.iter().map(|(endpoint, fault)| {
+        let cause = if settings.own {
+            own::cause(fault)
+        } else {
+            &fault.cause
+        };
+        format!("etcd at {endpoint}: {cause}")
+    });
+    let mut message = Vec::from_iter(each).join("; ");
+    if settings.own {
+        message = own::explain(settings, faults.values(), message);
+    }
     // A wrong password matters more than a member that happens to be down.
     let kind = faults.values().find(|fault| !fault.blames_member());
-    error(kind.map_or(Kind::NotTaken, |f| f.kind), each.join("; "))
+    error(kind.map_or(Kind::NotTaken, |f| f.kind), message)
 }
 
 fn error(kind: Kind, message: String) -> Error {

@@ -1,16 +1,19 @@
 //! The store of a cluster: etcd's v3 API, behind the blocking interface.
 
+mod admin;
 mod fault;
 mod health;
 mod lease;
 mod link;
 mod members;
+mod own;
 mod read;
 mod settings;
 mod version;
 mod watch;
 mod write;
 
+pub use admin::MemberStatus;
 pub use settings::EtcdSettings;
 
 use super::{
@@ -32,7 +35,6 @@ const MAX_OPS: usize = 128;
 const MAX_BYTES: usize = (1536 - 64) << 10;
 
 pub struct Etcd {
-    settings: Arc<EtcdSettings>,
     members: Arc<Members>,
     runtime: Handle,
 }
@@ -54,12 +56,32 @@ impl Etcd {
         if !settings.prefix.ends_with('/') {
             settings.prefix.push('/');
         }
-        let settings = Arc::new(settings);
         Ok(Self {
-            members: Arc::new(Members::new(settings.clone())),
-            settings,
+            members: Arc::new(Members::new(settings)),
             runtime,
         })
+    }
+
+    /// Uses these from now on. The member in use stays so if it is one of them.
+    pub fn set_endpoints(&self, endpoints: Vec<String>) {
+        if !endpoints.is_empty() && endpoints != self.settings().endpoints {
+            let members = self.members.clone();
+            self.run(async move { members.set_endpoints(endpoints).await });
+        }
+    }
+
+    /// Ends the connection in use, and its watches.
+    pub fn hang_up(&self) {
+        let members = self.members.clone();
+        self.run(async move { members.hang_up(|_| true).await });
+    }
+
+    pub fn runtime(&self) -> Handle {
+        self.runtime.clone()
+    }
+
+    fn settings(&self) -> Arc<EtcdSettings> {
+        self.members.settings()
     }
 
     /// Runs `task` on the runtime and waits for it. `None` if the runtime has shut down.
@@ -94,7 +116,7 @@ impl Etcd {
 
 impl Store for Etcd {
     fn read(&self, ranges: &[Range]) -> Result<Listing> {
-        let (settings, ranges) = (self.settings.clone(), Arc::<[Range]>::from(ranges));
+        let (settings, ranges) = (self.settings(), Arc::<[Range]>::from(ranges));
         self.repeatable(move |link| {
             let (settings, ranges) = (settings.clone(), ranges.clone());
             async move { read::read(&link, &settings.prefix, &ranges).await }
@@ -102,7 +124,7 @@ impl Store for Etcd {
     }
 
     fn commit(&self, txn: &Txn) -> Result<Outcome> {
-        let (members, settings, txn) = (self.members.clone(), self.settings.clone(), txn.clone());
+        let (members, settings, txn) = (self.members.clone(), self.settings(), txn.clone());
         self.run(async move {
             let (prefix, txn) = (&settings.prefix, &txn);
             let commit = |link: Arc<Link>| async move { write::commit(&link, prefix, txn).await };
@@ -112,7 +134,7 @@ impl Store for Etcd {
     }
 
     fn watch(&self, prefix: &str, sink: Sink) -> Result<Watch> {
-        let (members, root) = (self.members.clone(), self.settings.prefix.clone());
+        let (members, root) = (self.members.clone(), self.settings().prefix.clone());
         let key = format!("{root}{prefix}");
         self.run(async move {
             let open = |link| watch::open(link, &key);
@@ -140,12 +162,12 @@ impl Store for Etcd {
     fn limits(&self) -> Limits {
         Limits {
             ops: MAX_OPS,
-            bytes: MAX_BYTES.saturating_sub(2 * MAX_OPS * self.settings.prefix.len()),
+            bytes: MAX_BYTES.saturating_sub(2 * MAX_OPS * self.settings().prefix.len()),
         }
     }
 
     fn health(&self) -> StoreHealth {
-        self.run(health::survey(self.settings.clone()))
+        self.run(health::survey(self.settings()))
             .unwrap_or_else(|| StoreHealth {
                 unknown: vec![self.stopping()],
                 ..StoreHealth::default()
@@ -157,7 +179,11 @@ impl Store for Etcd {
     }
 
     fn describe(&self) -> String {
-        format!("etcd at {}", self.settings.endpoints.join(", "))
+        format!("etcd at {}", self.settings().endpoints.join(", "))
+    }
+
+    fn etcd(&self) -> Option<&Etcd> {
+        Some(self)
     }
 }
 

@@ -82,13 +82,15 @@ impl Pager<'_> {
                     rest.from = [last.key(), b"\0"].concat();
                     queue.push_back(rest);
                 }
-                let entries = pairs.into_iter().filter_map(|kv| entry(self.prefix, kv));
+                let entries = pairs
+                    .into_iter()
+                    .filter_map(|kv| entry(self.prefix, self.link.base, kv));
                 found.extend(entries.map(|entry| (index, entry)));
             }
         }
         found.sort_by_key(|(index, _)| *index);
         Ok(Listing {
-            revision,
+            revision: revision + self.link.base,
             entries: found.into_iter().map(|(_, entry)| entry).collect(),
         })
     }
@@ -187,10 +189,10 @@ fn whole(index: usize, prefix: &str, range: &Range) -> Rest {
     }
 }
 
-fn entry(prefix: &str, pair: KeyValue) -> Option<Entry> {
+fn entry(prefix: &str, base: Revision, pair: KeyValue) -> Option<Entry> {
     Some(Entry {
         key: relative(prefix, pair.key())?,
-        revision: pair.mod_revision().cast_unsigned(),
+        revision: pair.mod_revision().cast_unsigned() + base,
         lease: (pair.lease() != 0).then(|| Lease(pair.lease())),
         value: pair.into_key_value().1,
     })

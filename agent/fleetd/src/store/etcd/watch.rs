@@ -3,7 +3,7 @@
 use super::fault::{Fault, Kind};
 use super::link::{Link, Patience};
 use super::relative;
-use crate::store::{Change, Notice, Sink, Watch};
+use crate::store::{Change, Notice, Revision, Sink, Watch};
 use etcd_client::{Client, Event, EventType, WatchOptions, WatchStream};
 use std::sync::Arc;
 use tokio::task::JoinHandle;
@@ -41,13 +41,13 @@ impl Opened {
     /// Feeds `sink` from a task on the current runtime.
     pub fn follow(self, prefix: String, mut sink: Sink) -> Watch {
         let Self { link, mut stream } = self;
-        let ended = link.ended();
+        let (ended, base) = (link.ended(), link.base);
         let link = Arc::downgrade(&link);
         Watch::new(Task(tokio::spawn(async move {
             tokio::select! {
                 biased;
                 () = ended => {}
-                end = forward(&mut stream, &prefix, &mut sink) => {
+                end = forward(&mut stream, &prefix, base, &mut sink) => {
                     if let (End::MemberFailed, Some(link)) = (end, link.upgrade()) {
                         link.abandon();
                     }
@@ -64,13 +64,15 @@ enum End {
     MemberFailed,
 }
 
-async fn forward(stream: &mut WatchStream, prefix: &str, sink: &mut Sink) -> End {
+async fn forward(stream: &mut WatchStream, prefix: &str, base: Revision, sink: &mut Sink) -> End {
     while let Ok(Some(answer)) = stream.message().await {
         if answer.canceled() || answer.compact_revision() != 0 {
             return End::Cancelled;
         }
         let events = answer.events().iter();
-        let changes: Vec<_> = events.filter_map(|event| change(prefix, event)).collect();
+        let changes: Vec<_> = events
+            .filter_map(|event| change(prefix, base, event))
+            .collect();
         if !changes.is_empty() {
             sink(Notice::Changes(changes));
         }
@@ -78,12 +80,12 @@ async fn forward(stream: &mut WatchStream, prefix: &str, sink: &mut Sink) -> End
     End::MemberFailed
 }
 
-fn change(prefix: &str, event: &Event) -> Option<Change> {
+fn change(prefix: &str, base: Revision, event: &Event) -> Option<Change> {
     let pair = event.kv()?;
     Some(Change {
         key: relative(prefix, pair.key())?,
         value: (event.event_type() == EventType::Put).then(|| pair.value().to_vec()),
-        revision: pair.mod_revision().cast_unsigned(),
+        revision: pair.mod_revision().cast_unsigned() + base,
     })
 }
 

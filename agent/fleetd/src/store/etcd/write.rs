@@ -4,7 +4,7 @@ use super::fault::{Fault, Kind};
 use super::link::{Link, Patience};
 use super::read::read;
 use super::revision_of;
-use crate::store::{Guard, Op, Outcome, Range, Txn};
+use crate::store::{Guard, Op, Outcome, Range, Revision, Txn};
 use etcd_client::{Compare, CompareOp::Equal, GetOptions, PutOptions, TxnOp};
 
 pub async fn commit(link: &Link, prefix: &str, txn: &Txn) -> Result<Outcome, Fault> {
@@ -32,20 +32,25 @@ async fn may_be_applied(link: &Link, prefix: &str, txn: &Txn) -> Result<bool, Fa
 async fn send(link: &Link, prefix: &str, txn: &Txn) -> Result<Outcome, Fault> {
     let answer = link
         .ask(Patience::WRITE, |mut client| async move {
-            Ok(client.txn(translate(prefix, txn)).await?)
+            Ok(client.txn(translate(prefix, link.base, txn)).await?)
         })
         .await?;
     if answer.succeeded() {
-        revision_of(answer.header()).map(Outcome::Committed)
+        revision_of(answer.header()).map(|revision| Outcome::Committed(revision + link.base))
     } else {
         Ok(Outcome::Conflict)
     }
 }
 
-fn translate(prefix: &str, txn: &Txn) -> etcd_client::Txn {
+fn translate(prefix: &str, base: Revision, txn: &Txn) -> etcd_client::Txn {
     let full = |key: &str| format!("{prefix}{key}");
     let compare = |guard: &Guard| match guard {
-        Guard::WrittenAt(key, at) => Compare::mod_revision(full(key), Equal, at.cast_signed()),
+        Guard::WrittenAt(key, 0) => Compare::mod_revision(full(key), Equal, 0),
+        // A revision of the store before this one matches no key.
+        Guard::WrittenAt(key, at) => {
+            let at = at.checked_sub(base).filter(|at| *at > 0);
+            Compare::mod_revision(full(key), Equal, at.map_or(-1, u64::cast_signed))
+        }
         Guard::Holds(key, value) => Compare::value(full(key), Equal, value.clone()),
         Guard::Leased(key, lease) => Compare::lease(full(key), Equal, lease.0),
     };

@@ -1,0 +1,137 @@
+//! The cluster's side of a join, which any machine serves. See [`wire`].
+
+mod enrol;
+mod limit;
+
+use super::files::Enrolled;
+use super::restored;
+use super::wire::{self, Answer, Application, Opening, OwnUnit, Refusal};
+use crate::http::server::Io;
+use crate::log::{self, Topic};
+use crate::shared::{Shared, lock};
+use futures_util::future::join_all;
+use limit::Limiter;
+use std::io;
+use std::net::{IpAddr, SocketAddr};
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+use tokio::io::BufReader;
+use tokio::net::TcpStream;
+use tokio::sync::Semaphore;
+use tokio::time::timeout;
+
+/// For the first line, which anybody may send.
+const OPENING_TIME: Duration = Duration::from_secs(5);
+/// For the rest, in which the machine tries the store's ports.
+const JOIN_TIME: Duration = Duration::from_secs(60);
+const DIAL_TIME: Duration = Duration::from_secs(3);
+const MOST_PORTS: usize = 4;
+
+static LIMITER: Mutex<Limiter> = Mutex::new(Limiter::new());
+/// Joins that use the store at once, however many addresses they come from.
+static TURNS: Semaphore = Semaphore::const_new(2);
+
+/// `is_announcer` says that the client's certificate has the name [`restored::ANNOUNCER`].
+pub async fn serve(shared: Arc<Shared>, stream: Box<dyn Io>, from: SocketAddr, is_announcer: bool) {
+    let (mut stream, from) = (BufReader::new(stream), from.ip().to_canonical());
+    let opening = timeout(
+        OPENING_TIME,
+        wire::receive(&mut stream, wire::OPENING_LIMIT),
+    );
+    // An error here is the client's: it hung up, fell silent, or speaks something else.
+    match opening.await {
+        Ok(Ok(Opening::Join(application))) => {
+            let _ = timeout(JOIN_TIME, join(shared, &mut stream, *application, from)).await;
+        }
+        Ok(Ok(Opening::Restored(address))) if is_announcer => {
+            let found = blocking(move || {
+                let enrolled = Enrolled::load().ok().flatten();
+                Ok(enrolled.is_some_and(|it| restored::look(&shared, &it, &[address])))
+            });
+            let _ = wire::send(&mut stream, &found.await.unwrap_or(false)).await;
+        }
+        _ => {}
+    }
+}
+
+async fn join(
+    shared: Arc<Shared>,
+    stream: &mut BufReader<Box<dyn Io>>,
+    application: Application,
+    from: IpAddr,
+) -> io::Result<()> {
+    let charged = lock(&LIMITER).charge(from, crate::inbox::now());
+    if let Err(wait) = charged {
+        let seconds = wait.as_secs() + 1;
+        let why = format!("too many tries from {from} have failed; try again in {seconds} s");
+        return wire::send(stream, &Answer::<()>::Err(why.into())).await;
+    }
+    let who = format!("{} ({from})", application.hostname);
+    let refused = |refusal: &Refusal| {
+        log::warning(
+            Topic::Request,
+            format!("{who} may not join: {}", refusal.message),
+        )
+        .send();
+    };
+    let application = Arc::new(application);
+    let cleared = async {
+        let (shared, asked) = (shared.clone(), application.clone());
+        let holds_token = move || lock(&LIMITER).refund(from);
+        let cleared = blocking(move || enrol::check(&*shared.store, &asked, holds_token)).await?;
+        dial_back(&application).await.map(|()| cleared)
+    };
+    let cleared = cleared.await.inspect_err(refused);
+    wire::send(stream, &cleared).await?;
+    if cleared.is_err() {
+        return Ok(());
+    }
+    let units: Vec<OwnUnit> = wire::receive(stream, wire::LINE_LIMIT).await?;
+    let (id, token) = (application.machine.clone(), application.token.clone());
+    let admitted = blocking(move || enrol::admit(&*shared.store, &application, &units)).await;
+    if admitted.as_ref().inspect_err(|it| refused(it)).is_ok() {
+        let message = format!("{who} joined as machine {id}, with the token {token}");
+        log::info(Topic::Request, message).send();
+    }
+    wire::send(stream, &admitted).await
+}
+
+/// A member whose ports are closed would never catch up, or would serve nobody.
+async fn dial_back(application: &Application) -> Answer<()> {
+    let dial = |port: &u16| {
+        let target = SocketAddr::new(application.address, *port);
+        async move { (reach(target).await.err()).map(|why| format!("{target} ({why})")) }
+    };
+    let closed = join_all(application.ports.iter().take(MOST_PORTS).map(dial)).await;
+    let closed = Vec::from_iter(closed.into_iter().flatten());
+    if closed.is_empty() {
+        return Ok(());
+    }
+    Err(Refusal::from(format!(
+        "the cluster cannot reach this machine at {}; open that in the firewall, give another \
+         --address, or join with --no-store",
+        closed.join(" and ")
+    )))
+}
+
+/// Connects, or says in a few words why not.
+pub async fn reach(target: SocketAddr) -> Result<TcpStream, String> {
+    match timeout(DIAL_TIME, TcpStream::connect(target)).await {
+        Ok(connected) => connected.map_err(|error| error.kind().to_string()),
+        Err(_) => Err(format!("no answer within {DIAL_TIME:?}")),
+    }
+}
+
+async fn blocking<T: Send + 'static>(
+    work: impl FnOnce() -> Answer<T> + Send + 'static,
+) -> Answer<T> {
+    let turn = TURNS.acquire().await;
+    let (sender, answer) = tokio::sync::oneshot::channel();
+    // Boxed, so that it shares tokio's task code with the API's requests.
+    let task: Box<dyn FnOnce() + Send> = Box::new(move || {
+        let _turn = turn;
+        let _ = sender.send(work());
+    });
+    tokio::task::spawn_blocking(task);
+    (answer.await).unwrap_or_else(|_| Err(anyhow::anyhow!("its agent is stopping").into()))
+}

@@ -1,0 +1,80 @@
+//! `fleetd init`.
+
+use super::args::Init;
+use super::arrive::{self, Arrival};
+use super::found::{self, Contents, NewStore};
+use super::machine;
+use super::pending::{self, Pending};
+use super::session::Session;
+use crate::cluster::files::{self, Enrolled};
+use crate::cluster::{Authority, identity};
+use crate::daemon::STORE;
+use crate::setup::say;
+use crate::store::Embedded;
+use anyhow::{Result, bail};
+use fleet_model::cluster::{API_PORT, PEER_PORT};
+use std::fs::File;
+use std::net::IpAddr;
+use std::path::Path;
+
+pub fn run(session: &Session, args: &Init) -> Result<()> {
+    let enrolled = match (session.enrolled()?, Pending::load_unless_leaving()?) {
+        (Some(enrolled), Some(Pending::Init)) => {
+            arrive::open_store()?;
+            arrive::restart_agent()?;
+            enrolled
+        }
+        (Some(_), Some(_)) => bail!("`fleetd join` or `restore` was interrupted; run that again"),
+        (Some(enrolled), None) => {
+            let address = enrolled.address;
+            if args.address.is_some_and(|it| it != address) {
+                bail!(
+                    "this machine is in a cluster already, as {address}; see `fleetd leave --help`"
+                );
+            }
+            say(format_args!(
+                "This machine is in a cluster already, as {address}"
+            ));
+            return Ok(());
+        }
+        (None, _) => {
+            machine::check_etcd("")?;
+            let address = machine::address(session, args.address, machine::default_route_address)?;
+            pending::discard()?;
+            machine::claim_ports(address, true)?;
+            let created = create(session, address, args.lifetime);
+            let (enrolled, _paused) = created.inspect_err(|_| drop(pending::discard()))?;
+            arrive::open_store()?;
+            enrolled
+        }
+    };
+    // etcd has all of it.
+    files::remove(STORE)?;
+    if Arrival::new(session, &enrolled)?.wait_for_agent()? {
+        arrive::explain_hold();
+    }
+    Pending::clear()?;
+    let address = enrolled.address;
+    say(format_args!(
+        "This machine is now a cluster of one, on TCP ports {API_PORT} to {PEER_PORT} of {address}"
+    ));
+    if args.address.is_none() && identity::addresses().len() > 1 {
+        say(
+            "It has other addresses; for one of those, run `fleetd leave --force` and `fleetd init --address IP`",
+        );
+    }
+    say("`fleetctl token` prints the line that joins the next machine");
+    Ok(())
+}
+
+/// The store keeps its cluster id and the machine's receipt, so the agent just goes on.
+fn create(session: &Session, address: IpAddr, lifetime: u64) -> Result<(Enrolled, File)> {
+    Pending::Init.save()?;
+    let (authority, seal) = Authority::create(lifetime)?;
+    let enrolled = found::identify(session, (&authority, &seal), address, 0)?;
+    let store = NewStore::start(session, &authority, address)?;
+    let paused = found::pause_agent()?;
+    let contents = Contents::of(&Embedded::open(Path::new(STORE))?)?;
+    store.commit(&authority, &enrolled, contents)?;
+    Ok((enrolled, paused))
+}

@@ -1,0 +1,110 @@
+//! `backup` and `restore`.
+
+use super::{assert_no_trace, be_quick, forget, machines, on, runs, start};
+use fleet_lab::{Host, Lab, holds_for, scenarios, secs};
+
+scenarios![
+    #[main]
+    a_lost_quorum_is_restored_with_nothing_restarted,
+    #[long]
+    #[main]
+    a_cluster_is_restored_onto_new_machines,
+    #[long]
+    old_members_that_come_back_give_way_to_the_restored_store,
+];
+
+#[track_caller]
+fn back_up(from: &Host, to: &Host) {
+    from.run("fleetd backup saved").says("as secret as root");
+    assert_eq!(from.out("stat -c %a saved"), "600");
+    to.put("backup", from.read("saved"));
+}
+
+fn a_lost_quorum_is_restored_with_nothing_restarted(lab: &Lab) {
+    let [a, b, c, d] = machines(lab);
+    a.found_cluster("", &[b.clone(), c.clone()]);
+    start(&a, "app-c", &on(&c));
+    back_up(&a, &c);
+    // The backup knows neither this machine nor its unit.
+    d.run(a.join_line(""));
+    start(&d, "app-d", &on(&d));
+    let before = runs(&[&c, &d], "app-*");
+    c.fails("fleetd restore backup").says("still works");
+    c.fails("head -c 2000 backup >short; fleetd restore short")
+        .says("damaged");
+
+    a.power_cut();
+    b.power_cut();
+    c.fails("fleetctl health").says("fleetd restore");
+    c.run("fleetd restore backup").says(a.machine_id());
+    c.wait_for("fleetctl accept-store 2>&1 | grep 'stops: app-d.service'");
+    d.run("fleetctl start --no-block app-d.service; fleetctl accept-store --all");
+    forget(&c, &a);
+    forget(&c, &b);
+    c.wait_for("fleetctl health").says("2 machines");
+    c.wait_members("c");
+    assert_eq!(runs(&[&c, &d], "app-*"), before);
+    d.run("fleetctl restart app-c.service");
+    assert_ne!(runs(&[&c, &d], "app-*"), before);
+}
+
+fn a_cluster_is_restored_onto_new_machines(lab: &Lab) {
+    let [a, b, c, client, x, y, z] = machines(lab);
+    be_quick(&[&a, &b, &c, &client, &x, &y, &z]);
+    a.found_cluster("", &[b.clone(), c.clone()]);
+    start(&a, "app-movable", "");
+    client.run(a.join_line("") + " --no-store");
+    start(&a, "app-client", &on(&client));
+    x.put("ci", a.run("fleetctl access add ci --role read").stdout);
+    back_up(&b, &x);
+    let before = runs(&[&client], "app-*");
+    x.fails("fleetd restore backup").says("still works");
+    assert_no_trace(&x);
+
+    for host in [&a, &b, &c] {
+        host.power_cut();
+    }
+    x.run("fleetd restore - <backup");
+    x.run("fleetctl accept-store --all")
+        .says("stays: app-client.service");
+    for host in [&y, &z] {
+        host.run(x.join_line(""));
+    }
+    for host in [&a, &b, &c] {
+        forget(&x, host);
+    }
+    z.wait_members("e f g");
+    z.wait_for("fleetctl health").says("4 machines");
+    assert_eq!(runs(&[&client, &x, &y, &z], "app-movable*").len(), 1);
+    assert_eq!(runs(&[&client], "app-client*"), before);
+    // The authority is the same, and this file knows the machine that is left.
+    x.run("fleetctl --credentials ci list-units")
+        .says("app-movable");
+}
+
+fn old_members_that_come_back_give_way_to_the_restored_store(lab: &Lab) {
+    let [a, b, c] = machines(lab);
+    a.found_cluster("", &[b.clone(), c.clone()]);
+    start(&a, "app-b", &on(&b));
+    back_up(&a, &a);
+    let before = runs(&[&b], "app-*");
+    a.cut();
+    a.run("fleetd restore backup");
+    start(&a, "later", &on(&a));
+    b.run("fleetctl list-machines");
+
+    a.heal();
+    for host in [&b, &c] {
+        host.run("systemctl restart fleet");
+    }
+    a.wait_machines(3);
+    a.wait_for("fleetctl accept-store --all | grep Accepted");
+    for host in [&a, &b, &c] {
+        host.wait_members("a b c");
+        host.wait_for("fleetctl health");
+        host.run("fleetctl cat later.service");
+    }
+    holds_for(secs(3), "nothing restarts", || {
+        runs(&[&b], "app-*") == before
+    });
+}
