@@ -24,6 +24,11 @@ SECTIONS {
     *(.text.*fleetd4http3tls* .text.*fleetd4http11certificate* .text.*4ring4aead*)
     *libring-*(.text .text.*)
 
+    /* Tokens, credentials and the limits of a role. */
+    *(.text.*fleetd3api6tokens* .text.*fleetd3api11credentials* .text.*fleetd3api11own_cluster*)
+    *(.text.*fleetd4http10credential* .text.*fleetd..http..credential* .text.*planner6access*)
+    *(.text.*model6access* .text.*model..access..* .text.*6change6rights* .text.*fleet_tls*)
+
     /* Backtraces, and the commands that run as processes of their own. */
     *(.text.*gimli* .text.*addr2line* .text.*rustc_demangle* .text.*backtrace_rs* .text.*miniz_oxide*)
     *(.text.*fleetd5setup* .text.*fleetd5fence7enforce* .text.*fleetd5fence4hold* .text.*fleetd3ask*)

@@ -9,14 +9,12 @@ pub const GLOBAL: &str = "Global options";
 #[derive(Debug, Args)]
 #[command(next_help_heading = GLOBAL)]
 pub struct Globals {
-    /// The agent's address: a unix, http or https URL
-    #[arg(
-        long,
-        global = true,
-        value_name = "URL",
-        default_value = "unix:///var/run/fleet.sock"
-    )]
-    pub endpoint: String,
+    /// The agent's address: a unix, http or https URL [default: unix:///var/run/fleet.sock]
+    #[arg(long, global = true, value_name = "URL")]
+    pub endpoint: Option<String>,
+    /// A file from `fleetctl access add`, with the endpoints, the authority and a certificate
+    #[arg(long, global = true, value_name = "FILE", value_hint = ValueHint::FilePath)]
+    pub credentials: Option<String>,
     /// Seconds to wait for an answer, and as long again for every 100 units; 0 for no limit
     // Long enough for systemd to start the agent, and for the agent to try each etcd server.
     #[arg(long, global = true, value_name = "SECONDS", default_value = "15", value_parser = seconds)]

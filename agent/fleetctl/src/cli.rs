@@ -19,7 +19,13 @@ journal exit as the program that they ran, or with 255 if it could not be reache
 pub fn command() -> clap::Command {
     Cli::command()
         .help_template(TOP_HELP)
-        .mut_subcommands(|command| command.help_template(COMMAND_HELP))
+        .mut_subcommands(with_help)
+}
+
+fn with_help(command: clap::Command) -> clap::Command {
+    command
+        .help_template(COMMAND_HELP)
+        .mut_subcommands(with_help)
 }
 
 /// Run systemd units on a cluster of machines
@@ -77,6 +83,8 @@ pub enum Command {
     ///
     /// The exit status is that of the job's program, 1 if the job failed in another way, or 255 if
     /// it could not be run or followed.
+    // `t` meant this command before there was `token`.
+    #[command(alias = "t")]
     Trigger(crate::trigger::Trigger),
     /// Stop units, and leave them on their machines
     ///
@@ -166,11 +174,13 @@ pub enum Command {
     /// the command's, or 255 if it could not be run or followed.
     Run(crate::run::Run),
     /// Show `systemctl status` of units, from the machines that have them
+    ///
+    /// With --credentials it needs no ssh, and shows what `explain` does.
     Status(Status),
     /// Show a unit's journal, from the machines that have it
     ///
     /// The journals of a global unit, or of a template's instances, are merged by time and need no ssh.
-    /// Any other is read over ssh, or through the agent if ssh fails.
+    /// Any other is read over ssh, or through the agent with --credentials or if ssh fails.
     Journal(Journal),
     /// Open a shell or run a command on a machine
     Ssh(Ssh),
@@ -208,6 +218,8 @@ pub enum Command {
     /// A machine goes on hold when the store was emptied, restored or swapped. Accepting makes the
     /// machine follow the store again, and stops the units that the store does not want. With no
     /// machine, shows the holds.
+    // These meant this command before there was `access`.
+    #[command(aliases = ["ac", "acc", "acce"])]
     AcceptStore(AcceptStore),
     /// Remove all that the store keeps for a machine that is gone for good
     ///
@@ -216,6 +228,16 @@ pub enum Command {
         /// The machine's hostname, its id, or the start of that
         machine: String,
     },
+    /// Print the line with which another machine joins the cluster
+    ///
+    /// Run that line as root on the new machine. Whoever has it can join, and a machine of the
+    /// cluster is root on all the others. It needs a cluster that `fleetd init` has made.
+    Token(crate::access::Token),
+    /// Give a laptop or CI a credential, list the credentials, or revoke one
+    ///
+    /// It needs a cluster that `fleetd init` has made.
+    #[command(subcommand)]
+    Access(crate::access::Access),
     /// Write the cluster's units, placement and machine metadata to one file
     Export {
         /// The file to write; without one, standard output

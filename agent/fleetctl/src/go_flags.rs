@@ -48,7 +48,7 @@ pub fn normalize(root: &Command, words: impl IntoIterator<Item = OsString>) -> V
         let Some(body) = text.strip_prefix('-').filter(|body| !body.is_empty()) else {
             match command {
                 None => {
-                    command = subcommand(root, text);
+                    command = subcommand(root, fleet1_command(text).unwrap_or(text));
                     if let Some(name) = fleet1_command(text) {
                         out.push(name.into());
                         continue;
@@ -62,6 +62,9 @@ pub fn normalize(root: &Command, words: impl IntoIterator<Item = OsString>) -> V
                 Some(command) if command.get_name() == "run" => {
                     out.extend(["--".into(), word]);
                     break;
+                }
+                Some(outer) if outer.has_subcommands() => {
+                    command = subcommand(outer, text).or(command)
                 }
                 Some(_) => ssh_has_target = true,
             }
@@ -130,7 +133,6 @@ fn fleet1_command(prefix: &str) -> Option<&'static str> {
 }
 
 fn subcommand<'a>(root: &'a Command, prefix: &str) -> Option<&'a Command> {
-    let prefix = fleet1_command(prefix).unwrap_or(prefix);
     // clap refuses a prefix that is ambiguous, so any match will do.
     root.find_subcommand(prefix).or_else(|| {
         root.get_subcommands()
@@ -149,6 +151,8 @@ mod tests {
                 "-endpoint=x list-m -full -no-legend",
                 "--endpoint=x list-machines --full --no-legend",
             ),
+            ("access add -role read a", "access add --role=read a"),
+            ("token l -o json", "token l --output=json"),
             ("r web", "restart web"),
             (
                 "-tunnel stop list-units --l",

@@ -1,5 +1,6 @@
 //! The fleet-node client. It speaks HTTP to an agent, and runs `ssh`.
 
+mod access;
 mod args;
 mod backup;
 mod change;
@@ -149,6 +150,8 @@ fn run(
         Command::SetMetadata(args) => maintain::set_metadata(&client()?, &args)?,
         Command::AcceptStore(args) => holds::accept_store(&client()?, &args)?,
         Command::ForgetMachine { machine } => holds::forget_machine(&client()?, &machine)?,
+        Command::Access(command) => access::access(&client()?, command)?,
+        Command::Token(args) => access::token(&client()?, args)?,
         Command::Export { file } => backup::export(&client()?, file.as_deref())?,
         Command::Import(args) => return backup::import(&client()?, &args, globals.request_timeout),
         Command::FreezeFleet1(args) => backup::freeze(&args, globals.request_timeout)?,

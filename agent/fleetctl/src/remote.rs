@@ -35,6 +35,9 @@ impl<'a> Remote<'a> {
     }
 
     pub fn status(&self, typed: &[String]) -> Result<ExitCode> {
+        if self.client.has_credentials() {
+            return why::status_as_text(self.client, typed);
+        }
         for (index, typed) in typed.iter().enumerate() {
             if index > 0 {
                 out::line("");
@@ -79,7 +82,8 @@ impl<'a> Remote<'a> {
             units::is_global(unit)
                 || (unit.desired_state == State::Loaded && states().is_ok_and(|it| it.len() > 1))
         };
-        if (name.is_template() || unit.as_ref().is_some_and(has_several))
+        let needs_no_ssh = |unit: &Unit| self.client.has_credentials() || has_several(unit);
+        if (name.is_template() || unit.as_ref().is_some_and(needs_no_ssh))
             && let Some(code) = why::merged(self.client, &name, journal)?
         {
             return Ok(code);
@@ -87,7 +91,8 @@ impl<'a> Remote<'a> {
         let unit = unit.with_context(|| format!("Unit {name} does not exist."))?;
         let name = &unit.name;
         let ids = self.machines_of(&unit)?;
-        if ids.is_empty() {
+        let is_unreported = self.client.has_credentials() && why::can_merge(&journal.output);
+        if ids.is_empty() || is_unreported {
             out::note(format_args!("Unit {name} does not appear to be running."));
             self.explain(&unit);
             return Ok(ExitCode::FAILURE);

@@ -1,6 +1,7 @@
 //! Applying a directory: what the store keeps of it, and what goes over HTTP for it.
 
 use crate::api::{Explained, Receipt};
+use crate::asked::Author;
 use crate::sparse::Empty;
 use crate::{Content, Hash, MachineId, Reason, Serial, State, UnitName};
 use serde::{Deserialize, Serialize};
@@ -26,6 +27,9 @@ pub struct DeployMetadata {
     /// When this version was stored, in seconds since the epoch.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub stored_at: Option<u64>,
+    /// Read it with [`DeployMetadata::stored_by`].
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub author: Option<Box<Author>>,
     /// Of a template: how many numbered instances are kept.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub count: Option<u32>,
@@ -47,6 +51,14 @@ pub struct DeployMetadata {
     pub rolling: Option<Box<Rolling>>,
     #[serde(flatten)]
     pub unknown: crate::UnknownFields,
+}
+
+impl DeployMetadata {
+    /// Who stored this version, if that is known.
+    pub fn stored_by(&self) -> Option<String> {
+        let author = self.author.as_ref()?;
+        (author.version.checked_sub(1) == Some(self.earlier)).then(|| author.by.clone())
+    }
 }
 
 pub(crate) fn is_zero(number: &u32) -> bool {
@@ -94,6 +106,8 @@ pub struct Previous {
 pub struct Past {
     pub content: Content,
     pub stored_at: Option<u64>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub stored_by: Option<String>,
     /// Its rollout failed.
     pub failed: bool,
 }
@@ -363,6 +377,9 @@ pub struct Version {
     pub version: u32,
     pub hash: Hash,
     pub stored_at: Option<u64>,
+    /// Absent for a version that an older release stored, or that a failed rollout went back to.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub stored_by: Option<String>,
     pub current: bool,
     pub failed: bool,
     pub drop_ins: Vec<String>,

@@ -1,6 +1,8 @@
 //! Unit text, scheduling rules, stored records and API types. No I/O.
 
+pub mod access;
 pub mod api;
+pub mod asked;
 pub mod backup;
 pub mod bom;
 pub mod cluster;

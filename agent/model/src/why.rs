@@ -193,11 +193,22 @@ pub struct Event {
     pub serial: Option<Serial>,
     pub message: String,
     pub cause: String,
+    /// Of a request: who made it.
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub by: String,
+    /// Of a request: when, on the clock of the machine that took it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub asked_at_ms: Option<u64>,
+    /// Of a request that changed several units: the first few, in place of `unit`.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub units: Vec<UnitName>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum EventKind {
+    /// Someone asked for a change.
+    Asked,
     Placed,
     Moved,
     Removed,
@@ -227,8 +238,8 @@ pub enum EventKind {
 impl Event {
     /// Whether it is about this unit, or about an instance of this template.
     pub fn concerns(&self, name: &UnitName) -> bool {
-        (self.unit.as_ref())
-            .is_some_and(|unit| unit == name || unit.template().as_ref() == Some(name))
+        (self.unit.iter().chain(&self.units))
+            .any(|unit| unit == name || unit.template().as_ref() == Some(name))
     }
 }
 

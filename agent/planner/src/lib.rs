@@ -1,6 +1,7 @@
 //! The two decisions of fleet-node, as pure functions: state and time in, actions and reasons
 //! out. [`place`] says where units go, and [`converge`] what one machine does next.
 
+pub mod access;
 mod backoff;
 pub mod change;
 pub mod cluster;

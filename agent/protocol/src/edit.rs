@@ -4,6 +4,7 @@ use crate::previous;
 use crate::schema::{Key, PLANS, UNITS};
 use crate::store::{Op, Result, Txn};
 use crate::view::View;
+use fleet_model::asked::Author;
 use fleet_model::deploy::{Past, VERSIONS_KEPT};
 use fleet_model::{Plan, RulesVersion, Unit, UnitName};
 use fleet_planner::change::{Changed, Changes};
@@ -68,12 +69,28 @@ pub fn changes(
 
 /// The writes for the units that differ, with the `peers/` index kept in step.
 pub fn transaction(view: &View, units: Changes, since_epoch: Duration) -> Txn {
+    transaction_by(view, units, since_epoch, None)
+}
+
+/// The same, and each new version says who stored it.
+pub(crate) fn transaction_by(
+    view: &View,
+    units: Changes,
+    since_epoch: Duration,
+    by: Option<&str>,
+) -> Txn {
     let mut txn = Txn::default();
     for (name, mut unit) in units {
         let key = Key::Unit(name.clone());
         let (before, after) = (unit.before.as_ref(), unit.after.as_mut());
-        txn.ops
-            .extend(keep_history(&name, before, after, unit.failed, since_epoch));
+        txn.ops.extend(keep_history(
+            &name,
+            before,
+            after,
+            unit.failed,
+            since_epoch,
+            by,
+        ));
         txn.ops.extend(previous::drop_unused(&name, &unit));
         txn.guards.push(view.unchanged(&key));
         let peers: &[UnitName] = match &unit.after {
@@ -117,6 +134,7 @@ fn keep_history(
     after: Option<&mut Unit>,
     failed: bool,
     since_epoch: Duration,
+    by: Option<&str>,
 ) -> Vec<Op> {
     let earlier = before.map_or(0, |before| before.book.earlier);
     let oldest = (earlier + 2).saturating_sub(VERSIONS_KEPT).max(1);
@@ -130,13 +148,23 @@ fn keep_history(
         return Vec::new();
     }
     after.book.stored_at = Some(since_epoch.as_secs());
-    let Some(before) = before.filter(|_| !after.book.derived) else {
+    // An instance that is derived has its template's history.
+    let before = before.filter(|_| !after.book.derived);
+    after.book.earlier += u32::from(before.is_some());
+    after.book.author = by.filter(|_| !after.book.derived).map(|by| {
+        Box::new(Author {
+            by: by.to_owned(),
+            version: after.book.earlier + 1,
+            unknown: Default::default(),
+        })
+    });
+    let Some(before) = before else {
         return Vec::new();
     };
-    after.book.earlier += 1;
     let past = Past {
         content: before.content(),
         stored_at: before.book.stored_at,
+        stored_by: before.book.stored_by(),
         failed,
     };
     let forgotten =

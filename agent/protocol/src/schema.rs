@@ -12,6 +12,7 @@
 //! | `previous/NAME` | `Previous`, if it does not fit in the unit's record | whoever writes that record |
 //! | `rollouts/NAME` | `Rollout` | the API begins it, and the engine carries it on |
 //! | `events/ID` | the `Event`s of one pass, up to that id | the engine |
+//! | `asked` | `Asked`, the latest request that changed something | the API |
 //! | `rebalance` | `Rebalance` | the API; the engine deletes it |
 //! | `reboot` | `Reboot` | the API begins it, the engine carries it on, and the machine in hand answers |
 //! | `plans/NAME` | `Plan` | the engine |
@@ -38,6 +39,7 @@
 //! | `cluster/machines/MACHINE` | `Enrolment` | whoever admits or removes it; the machine |
 //! | `cluster/revoked/SERIAL` | `Revocation` | whoever removes a machine |
 //! | `cluster/tokens/ID` | `TokenRecord` | the API; whoever admits a machine |
+//! | `cluster/access/NAME` | `CredentialRecord` | the API |
 
 use crate::store::{self, Op};
 use fleet_model::{MachineId, UnitName};
@@ -56,6 +58,7 @@ pub const HISTORY: &str = "history/";
 pub const PREVIOUS: &str = "previous/";
 pub const ROLLOUTS: &str = "rollouts/";
 pub const EVENTS: &str = "events/";
+pub const ASKED: &str = "asked";
 pub const PLANS: &str = "plans/";
 pub const STATUS: &str = "status/";
 pub const PARTINGS: &str = "partings/";
@@ -72,6 +75,7 @@ pub const SEATS: &str = "cluster/seats";
 pub const ENROLMENTS: &str = "cluster/machines/";
 pub const REVOKED: &str = "cluster/revoked/";
 pub const TOKENS: &str = "cluster/tokens/";
+pub const ACCESS: &str = "cluster/access/";
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Meta {
@@ -187,6 +191,11 @@ impl fmt::Display for Key {
             Self::Receipt(id) => write!(f, "{NODES}{id}/receipt"),
         }
     }
+}
+
+/// The key of a credential of `fleetctl`.
+pub fn access_key(name: &str) -> String {
+    format!("{ACCESS}{name}")
 }
 
 /// The prefix of all that one machine watches.

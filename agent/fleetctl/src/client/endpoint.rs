@@ -62,6 +62,10 @@ impl Endpoint {
         }
     }
 
+    pub fn has_tls(&self) -> bool {
+        matches!(self, Self::Tcp { tls: true, .. })
+    }
+
     /// What stands in front of a route.
     pub fn base(&self) -> String {
         match self {

@@ -2,6 +2,7 @@
 
 use super::endpoint::Endpoint;
 use fleet_model::api::ErrorBody;
+use rustls::AlertDescription;
 use std::io::ErrorKind;
 
 #[derive(Debug, thiserror::Error)]
@@ -20,6 +21,45 @@ pub enum Error {
     Refused { code: u16, message: String },
     #[error("cannot read the answer ({0}); check that --endpoint names a fleet agent")]
     Garbled(String),
+}
+
+/// What to check after a failure, which depends on where the endpoint came from.
+#[derive(Debug)]
+pub(super) struct Advice {
+    tls: &'static str,
+    address: &'static str,
+    expired: &'static str,
+}
+
+impl Advice {
+    pub const FLAGS: Self = Self {
+        tls: "check --ca-file, --cert-file and --key-file, and that the endpoint speaks TLS",
+        address: "check --endpoint, and that the agent listens there",
+        expired: "the certificate of --cert-file has expired, or is not yet valid by the agent's clock",
+    };
+    pub const CREDENTIALS: Self = Self {
+        tls: "check that the credentials are for this cluster, and this computer's clock",
+        address: "check that the machine is up, and that no firewall closes the port",
+        expired: "the credential has expired; an admin can make a new one with `fleetctl access add`",
+    };
+
+    /// In place of an error of rustls that says little.
+    fn on(&self, error: &rustls::Error) -> Option<String> {
+        match error {
+            rustls::Error::AlertReceived(AlertDescription::CertificateExpired) => {
+                Some(self.expired.into())
+            }
+            other => fleet_tls::explain(other, fleet_tls::Peer::Server),
+        }
+    }
+}
+
+fn tls_error(error: &ureq::Error) -> Option<&rustls::Error> {
+    match error {
+        ureq::Error::Rustls(error) => Some(error),
+        ureq::Error::Io(error) => error.get_ref()?.downcast_ref(),
+        _ => None,
+    }
 }
 
 impl Error {
@@ -47,6 +87,11 @@ impl Error {
         }
     }
 
+    /// Whether another machine might do better.
+    pub(super) fn blames_machine(&self) -> bool {
+        !matches!(self, Self::Refused { code, .. } if *code != 503)
+    }
+
     pub(super) fn refusal(code: u16, body: &[u8]) -> Self {
         let message = match serde_json::from_slice::<ErrorBody>(body) {
             Ok(body) if !body.error.message.is_empty() => body.error.message,
@@ -66,14 +111,16 @@ impl Error {
         ureq::Error::Other(Box::new(self))
     }
 
-    pub(super) fn from_ureq(error: ureq::Error, endpoint: &Endpoint) -> Self {
+    pub(super) fn from_ureq(error: ureq::Error, endpoint: &Endpoint, advice: &Advice) -> Self {
         let unreachable = |cause: &dyn std::fmt::Display, advice: &str| {
             Self::Unreachable(format!(
                 "cannot reach the agent at {endpoint}: {cause}; {advice}"
             ))
         };
-        let tls = "check --ca-file, --cert-file and --key-file, and that the endpoint speaks TLS";
-        let address = "check --endpoint, and that the agent listens there";
+        if let Some(why) = tls_error(&error).and_then(|it| advice.on(it)) {
+            return Self::Unreachable(format!("cannot reach the agent at {endpoint}: {why}"));
+        }
+        let Advice { tls, address, .. } = *advice;
         match error {
             ureq::Error::Other(other) => match other.downcast() {
                 Ok(ours) => *ours,

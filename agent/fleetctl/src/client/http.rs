@@ -1,9 +1,8 @@
 //! The connection to an agent: sending a request, and reading its answer.
 
-use super::endpoint::Endpoint;
 use super::error::Error;
-use super::tls;
-use super::transport::{NoResolver, Route};
+use super::failover::Failover;
+use super::target::{self, Target};
 use crate::{args::Globals, out, ssh::Ssh};
 use anyhow::bail;
 use fleet_model::{MachineId, api, limits};
@@ -13,8 +12,7 @@ use std::collections::BTreeSet;
 use std::io::{BufRead, BufReader};
 use std::sync::{Mutex, OnceLock, PoisonError};
 use std::{sync::Arc, time::Duration};
-use ureq::unversioned::transport::{Connector, RustlsConnector};
-use ureq::{Agent, Body, http::Response};
+use ureq::{Body, http::Response};
 
 /// The stream of `/wait` is never silent for longer.
 pub const HEARTBEAT: Duration = Duration::from_secs(1);
@@ -26,8 +24,8 @@ const LARGEST_ANSWER: u64 = 1 << 30;
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 pub struct Client {
-    agent: Agent,
-    pub(super) endpoint: Endpoint,
+    agents: Failover,
+    has_credentials: bool,
     pub(super) timeout: Option<Duration>,
     stale: OnceLock<String>,
     /// The warnings that have been printed, since one command makes several requests.
@@ -45,48 +43,30 @@ impl Client {
             ),
             other => bail!("unrecognized driver {other:?}; leave --driver out"),
         }
-        let mut url = globals.endpoint.as_str();
-        if let Some((first, _)) = url.split_once(',') {
-            out::warn(format_args!(
-                "multiple endpoints provided but only the first ({first}) is used"
-            ));
-            url = first;
-        }
-        let endpoint = Endpoint::parse(url)?;
-        let timeout = globals.request_timeout.0;
-        let mut config = Agent::config_builder()
-            .http_status_as_error(false)
-            .proxy(None)
-            .max_redirects(0)
-            .user_agent(concat!("fleetctl/", env!("CARGO_PKG_VERSION")))
-            .timeout_resolve(timeout)
-            .timeout_connect(timeout);
-        if let Endpoint::Tcp { tls: true, .. } = endpoint {
-            config = config.tls_config(tls::config(globals)?);
-        }
-        let config = config.build();
-        let agent = match &endpoint {
-            _ if ssh.has_tunnel() => {
-                let route = Route::Tunnel(ssh.clone(), endpoint.clone());
-                let connector = route.chain(RustlsConnector::default());
-                Agent::with_parts(config, connector, NoResolver)
-            }
-            Endpoint::Unix { path } => {
-                Agent::with_parts(config, Route::Socket(path.clone()), NoResolver)
-            }
-            Endpoint::Tcp { .. } => Agent::new_with_config(config),
-        };
+        let (targets, has_credentials) = target::all(globals, ssh)?;
         Ok(Self {
-            agent,
-            endpoint,
-            timeout,
+            agents: Failover::new(targets, globals.request_timeout.0),
+            has_credentials,
+            timeout: globals.request_timeout.0,
             stale: OnceLock::new(),
             warned: Mutex::default(),
         })
     }
 
+    /// The one in use, or last tried.
     pub fn endpoint(&self) -> &impl std::fmt::Display {
-        &self.endpoint
+        &self.agents.latest().endpoint
+    }
+
+    /// Whether it is likely far from the machines, with no way to them but the API.
+    pub fn has_credentials(&self) -> bool {
+        self.has_credentials
+    }
+
+    /// For a failure to read an answer that has begun.
+    pub(super) fn broken(&self, error: ureq::Error) -> Error {
+        let target = self.agents.latest();
+        self.agents.failed(target, target.error(error))
     }
 
     /// Why an answer so far came from the agent's own machine alone.
@@ -101,7 +81,7 @@ impl Client {
     ) -> impl Iterator<Item = Result<Option<T>>> {
         let lines = BufReader::new(response.into_body().into_reader()).split(b'\n');
         lines.map(|line| {
-            let line = line.map_err(|error| Error::from_ureq(error.into(), &self.endpoint))?;
+            let line = line.map_err(|error| self.broken(error.into()))?;
             if line.trim_ascii().is_empty() {
                 return Ok(None);
             }
@@ -141,7 +121,7 @@ impl Client {
     }
 
     /// A request that changes nothing. It gets a second try, in case the first met an agent
-    /// that was just exiting.
+    /// that was just exiting, or there is another to ask.
     pub(super) fn read<T: DeserializeOwned>(
         &self,
         route: &str,
@@ -157,9 +137,12 @@ impl Client {
         body: Option<&[u8]>,
         silence: Option<Duration>,
     ) -> Result<T> {
-        let attempt = || self.decode(self.send(route, body, silence)?);
-        match attempt() {
-            Err(Error::Broken(_)) => attempt(),
+        let attempt = |target| self.decode(self.send_to(target, route, body, silence)?);
+        match attempt(self.agents.pick()?) {
+            Err(Error::Broken(_)) => attempt(self.agents.pick()?),
+            Err(error) if error.blames_machine() && self.agents.has_choice() => {
+                attempt(self.agents.pick()?)
+            }
             other => other,
         }
     }
@@ -175,39 +158,18 @@ impl Client {
         body: Option<&[u8]>,
         silence: Option<Duration>,
     ) -> Result<Response<Body>> {
-        let url = self.endpoint.base() + route;
-        out::debug(format_args!(
-            "{} {url}",
-            if body.is_some() { "POST" } else { "GET" }
-        ));
-        let sent = match body {
-            None => self
-                .agent
-                .get(url)
-                .config()
-                .timeout_per_read(silence)
-                .build()
-                .call(),
-            Some(body) => {
-                let config = self
-                    .agent
-                    .post(url)
-                    .content_type("application/json")
-                    .config();
-                config
-                    .timeout_per_read(silence)
-                    .timeout_per_write(silence)
-                    .build()
-                    .send(body)
-            }
-        };
-        let response = sent.map_err(|error| Error::from_ureq(error, &self.endpoint))?;
-        let status = response.status();
-        out::debug(status);
-        if !status.is_success() {
-            let body = response.into_body().read_to_vec().unwrap_or_default();
-            return Err(Error::refusal(status.as_u16(), &body));
-        }
+        self.send_to(self.agents.pick()?, route, body, silence)
+    }
+
+    fn send_to(
+        &self,
+        target: &Target,
+        route: &str,
+        body: Option<&[u8]>,
+        silence: Option<Duration>,
+    ) -> Result<Response<Body>> {
+        let sent = target.send(route, body, silence);
+        let response = sent.map_err(|error| self.agents.failed(target, error))?;
         if let Some(why) = response.headers().get(api::STALE_HEADER) {
             self.stale
                 .get_or_init(|| String::from_utf8_lossy(why.as_bytes()).into());
@@ -241,7 +203,7 @@ impl Client {
             .into_with_config()
             .limit(LARGEST_ANSWER)
             .read_to_vec();
-        body.map_err(|error| Error::from_ureq(error, &self.endpoint))
+        body.map_err(|error| self.broken(error))
     }
 }
 

@@ -1,16 +1,21 @@
 //! The agent's API, as typed calls.
 
+mod access;
+mod credentials;
 mod deploy;
 mod endpoint;
 mod error;
+mod failover;
 mod http;
 mod maintain;
 mod reboot;
+mod target;
 pub mod tls;
 mod transport;
 mod units;
 mod why;
 
+pub use credentials::CredentialsFile;
 pub use error::Error;
 pub use http::Client;
 pub use transport::connect;

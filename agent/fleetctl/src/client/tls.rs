@@ -1,12 +1,19 @@
-//! TLS settings from PEM files. The server is always verified.
+//! TLS settings from PEM files, or from credentials. The server is always verified.
 
+use super::credentials::CredentialsFile;
 use crate::args::Globals;
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use rustls::crypto::{CryptoProvider, ring};
 use rustls::pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject};
 use rustls::sign::CertifiedKey;
 use std::sync::Arc;
 use ureq::tls::{Certificate, ClientCert, PrivateKey, RootCerts, TlsConfig};
+
+struct Pem {
+    /// For errors, such as `--ca-file ca.pem`.
+    source: String,
+    text: Vec<u8>,
+}
 
 pub fn config(globals: &Globals) -> Result<TlsConfig> {
     let files = [&globals.ca_file, &globals.cert_file, &globals.key_file];
@@ -16,13 +23,9 @@ pub fn config(globals: &Globals) -> Result<TlsConfig> {
 /// `flags` is what the names of the three options begin with.
 pub fn from_files(flags: &str, [ca, cert, key]: [&Option<String>; 3]) -> Result<TlsConfig> {
     let given = |flag: &Option<String>| flag.clone().filter(|path| !path.is_empty());
-    #[allow(
-        deprecated,
-        reason = "ring lacks post-quantum key exchange, but is our one provider"
-    )]
-    let provider = Arc::new(ring::default_provider());
+    let read = |flag: &str, path: String| Pem::read(&format!("{flags}{flag}"), &path);
     let roots = match given(ca) {
-        Some(path) => certificates(&format!("{flags}ca-file"), &path)?,
+        Some(path) => read("ca-file", path)?.authorities()?,
         None => rustls_native_certs::load_native_certs().certs,
     };
     ensure!(
@@ -30,48 +33,89 @@ pub fn from_files(flags: &str, [ca, cert, key]: [&Option<String>; 3]) -> Result<
         "this system trusts no certificate authority; give {flags}ca-file"
     );
     let identity = match (given(cert), given(key)) {
-        (Some(cert), Some(key)) => Some(identity(flags, &cert, &key, &provider)?),
+        (Some(cert), Some(key)) => Some(identity(
+            &read("cert-file", cert)?,
+            &read("key-file", key)?,
+        )?),
         (None, None) => None,
         _ => bail!("{flags}cert-file and {flags}key-file must be given together"),
     };
-    Ok(TlsConfig::builder()
-        .unversioned_rustls_crypto_provider(provider)
-        .root_certs(RootCerts::new_with_certs(&for_ureq(&roots)))
-        .client_cert(identity)
-        .build())
+    Ok(build(&roots, identity))
 }
 
-fn identity(
-    flags: &str,
-    cert_path: &str,
-    key_path: &str,
-    provider: &CryptoProvider,
-) -> Result<ClientCert> {
-    let chain = certificates(&format!("{flags}cert-file"), cert_path)?;
-    let pem = read(&format!("{flags}key-file"), key_path)?;
-    let key = PrivateKeyDer::from_pem_slice(&pem)
-        .with_context(|| format!("{flags}key-file {key_path} holds no unencrypted PEM key"))?;
+pub(super) fn from_credentials(file: &CredentialsFile) -> Result<TlsConfig> {
+    let field = |name: &str, text: &str| Pem {
+        source: format!("the field {name:?} of the credentials"),
+        text: text.into(),
+    };
+    let roots = field("authority", &file.authority).authorities()?;
+    let identity = identity(
+        &field("certificate", &file.certificate),
+        &field("key", &file.key),
+    )?;
+    Ok(build(&roots, Some(identity)))
+}
+
+#[allow(
+    deprecated,
+    reason = "ring lacks post-quantum key exchange, but is our one provider"
+)]
+fn provider() -> Arc<CryptoProvider> {
+    Arc::new(ring::default_provider())
+}
+
+fn build(roots: &[CertificateDer<'_>], identity: Option<ClientCert>) -> TlsConfig {
+    TlsConfig::builder()
+        .unversioned_rustls_crypto_provider(provider())
+        .root_certs(RootCerts::new_with_certs(&for_ureq(roots)))
+        .client_cert(identity)
+        .build()
+}
+
+fn identity(cert: &Pem, key: &Pem) -> Result<ClientCert> {
+    let chain = cert.certificates()?;
+    fleet_tls::check_own(&chain).map_err(|flaw| anyhow!("{} {flaw}", cert.source))?;
+    // The parser's error may quote a line of the key.
+    let der = PrivateKeyDer::from_pem_slice(&key.text).ok();
+    let der = der.with_context(|| format!("{} holds no unencrypted PEM key", key.source))?;
     // ureq panics on a pair that rustls refuses.
-    CertifiedKey::from_der(chain.clone(), key, provider).with_context(|| {
-        format!("cannot use the certificate {cert_path} with the key {key_path}")
+    CertifiedKey::from_der(chain.clone(), der, &provider()).with_context(|| {
+        format!(
+            "cannot use the certificate in {} with the key in {}",
+            cert.source, key.source
+        )
     })?;
     Ok(ClientCert::new_with_certs(
         &for_ureq(&chain),
-        PrivateKey::from_pem(&pem)?,
+        PrivateKey::from_pem(&key.text)?,
     ))
 }
 
-fn certificates(flag: &str, path: &str) -> Result<Vec<CertificateDer<'static>>> {
-    let found: Vec<_> = CertificateDer::pem_slice_iter(&read(flag, path)?)
-        .collect::<Result<_, _>>()
-        .with_context(|| format!("{flag} {path} is not valid PEM"))?;
-    ensure!(!found.is_empty(), "{flag} {path} holds no PEM certificate");
-    Ok(found)
-}
+impl Pem {
+    fn read(flag: &str, path: &str) -> Result<Self> {
+        let source = format!("{flag} {path}");
+        let bytes = std::fs::read(path).with_context(|| format!("cannot read {source}"))?;
+        let text = fleet_model::bom::strip_bytes(&bytes).to_vec();
+        Ok(Self { source, text })
+    }
 
-fn read(flag: &str, path: &str) -> Result<Vec<u8>> {
-    let bytes = std::fs::read(path).with_context(|| format!("cannot read {flag} {path}"))?;
-    Ok(fleet_model::bom::strip_bytes(&bytes).to_vec())
+    fn certificates(&self) -> Result<Vec<CertificateDer<'static>>> {
+        let found: Vec<_> = CertificateDer::pem_slice_iter(&self.text)
+            .collect::<Result<_, _>>()
+            .with_context(|| format!("{} is not valid PEM", self.source))?;
+        ensure!(
+            !found.is_empty(),
+            "{} holds no PEM certificate",
+            self.source
+        );
+        Ok(found)
+    }
+
+    fn authorities(&self) -> Result<Vec<CertificateDer<'static>>> {
+        let found = self.certificates()?;
+        fleet_tls::check_authorities(&found).map_err(|flaw| anyhow!("{} {flaw}", self.source))?;
+        Ok(found)
+    }
 }
 
 fn for_ureq(certificates: &[CertificateDer<'_>]) -> Vec<Certificate<'static>> {

@@ -45,7 +45,7 @@ impl Client {
         let response = self.send(&route, None, self.timeout.map(|limit| limit + HEARTBEAT))?;
         let lines = BufReader::new(response.into_body().into_reader()).lines();
         Ok(lines.map(|line| match line {
-            Err(error) => Err(Error::from_ureq(error.into(), &self.endpoint)),
+            Err(error) => Err(self.broken(error.into())),
             Ok(line) if line.is_empty() => Ok(None),
             Ok(line) => {
                 serde_json::from_str(&line).map_err(|error| Error::Broken(error.to_string()))

@@ -140,7 +140,7 @@ pub fn history(client: &Client, typed: &str, format: Format) -> Result<()> {
             history.unit
         ));
     }
-    let header = ["VERSION", "HASH", "STORED", "NOTE", "WITH"]
+    let header = ["VERSION", "HASH", "STORED", "NOTE", "WITH", "BY"]
         .map(String::from)
         .to_vec();
     let rows: Vec<Vec<String>> = [header]
@@ -165,5 +165,6 @@ fn row(version: &Version) -> Vec<String> {
         version.stored_at.map_or("-".into(), date),
         note.into(),
         if with.is_empty() { "-".into() } else { with },
+        version.stored_by.clone().unwrap_or("-".into()),
     ]
 }

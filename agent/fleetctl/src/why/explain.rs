@@ -17,6 +17,9 @@ use std::time::Duration;
 const WITH_LOGS: usize = 3;
 /// A unit that has a machine does not need the verdicts of a large cluster in full.
 const MACHINES_SHOWN: usize = 10;
+/// As `systemctl status` has them.
+const NOT_RUNNING: u8 = 3;
+const STATUS_LINES: usize = 10;
 
 #[derive(Debug, clap::Args)]
 pub struct Explain {
@@ -55,17 +58,34 @@ pub fn explain(client: &Client, args: &Explain) -> Result<()> {
 
 /// `status -o json`, which exits as `systemctl status` would.
 pub fn status_as_json(client: &Client, typed: &[String]) -> Result<ExitCode> {
-    const NOT_RUNNING: u8 = 3;
     let units = typed.iter().map(|typed| fetch(client, typed));
     let units: Vec<Explanation> = units.collect::<Result<_>>()?;
     format::json(&units)?;
-    let runs = |unit: &Explanation| !unit.copies.is_empty() && unit.copies.iter().all(is_up);
     Ok(if units.iter().all(runs) {
         0
     } else {
         NOT_RUNNING
     }
     .into())
+}
+
+/// `status` with no ssh: the explanation of each unit, up to the first that does not run.
+pub fn status_as_text(client: &Client, typed: &[String]) -> Result<ExitCode> {
+    for (index, typed) in typed.iter().enumerate() {
+        if index > 0 {
+            out::line("");
+        }
+        let unit = fetch(client, typed)?;
+        print(&unit, &logs(client, &unit.copies, STATUS_LINES));
+        if !runs(&unit) {
+            return Ok(NOT_RUNNING.into());
+        }
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+fn runs(unit: &Explanation) -> bool {
+    !unit.copies.is_empty() && unit.copies.iter().all(is_up)
 }
 
 fn fetch(client: &Client, typed: &str) -> Result<Explanation> {

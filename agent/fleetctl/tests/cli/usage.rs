@@ -23,7 +23,7 @@ fn help_and_version_need_no_agent() {
 
 #[test]
 fn a_new_command_takes_no_abbreviation_of_release_2_0_0() {
-    let shortest = "ap=apply ac=accept-store c=cat d=destroy dr=drain ev=events expl=explain \
+    let shortest = "ap=apply t=trigger acc=accept-store acce=accept-store ac=accept-store c=cat d=destroy dr=drain ev=events expl=explain \
                     expo=export fo=forget-machine h=help hea=health hi=history i=import \
                     j=journal lin=lint list-m=list-machines list-unit-=list-unit-files lo=load \
                     r=restart reb=rebalance ro=rollback ru=run sc=scale se=set-metadata ss=ssh \

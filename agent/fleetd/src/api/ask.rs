@@ -2,7 +2,6 @@
 
 use super::context::{Api, Call};
 use crate::ask::{self, Error, Question};
-use crate::http::body::Body;
 use crate::http::json;
 use crate::http::reply::{self, Failure, Response, Result};
 use crate::shared::Standing;
@@ -19,20 +18,20 @@ const BODY_BYTES: usize = 512 * 1024;
 static ASKING: Semaphore = Semaphore::const_new(AT_ONCE);
 
 pub async fn logs(api: Arc<Api>, call: Call) -> Result<Response> {
-    answer(&api, call.body, Question::Logs).await
+    answer(&api, call, Question::Logs).await
 }
 
 pub async fn output(api: Arc<Api>, call: Call) -> Result<Response> {
-    answer(&api, call.body, Question::Output).await
+    answer(&api, call, Question::Output).await
 }
 
 pub async fn trigger_news(api: Arc<Api>, call: Call) -> Result<Response> {
-    answer(&api, call.body, Question::TriggerNews).await
+    answer(&api, call, Question::TriggerNews).await
 }
 
 async fn answer<T: DeserializeOwned + 'static>(
     api: &Arc<Api>,
-    body: Body,
+    Call { caller, body, .. }: Call,
     question: fn(T) -> Question,
 ) -> Result<Response> {
     if body.len() > BODY_BYTES {
@@ -45,6 +44,7 @@ async fn answer<T: DeserializeOwned + 'static>(
         let question = question(json::decode(&body, 2 * logs::UNITS)?);
         drop(body);
         question.check().map_err(Failure::bad)?;
+        (question.units()).try_for_each(|name| caller.require_unit(name))?;
         if let Standing::Refused(why) = shared.local().standing.clone() {
             return Err(Failure::unavailable(why));
         }

@@ -3,7 +3,7 @@
 use super::context::Api;
 use super::set_aside::SetAside;
 use super::view::{ReadView, View, at, keys_under, under};
-use super::{change, reserve};
+use super::{asked, change, reserve};
 use crate::batch;
 use crate::http::access::Caller;
 use crate::http::json;
@@ -163,6 +163,10 @@ fn units(
     let created: Vec<String> = units.iter().filter(created).map(describe).collect();
     for some in created.chunks(UNITS_PER_ENTRY).filter(|_| !dry_run) {
         caller.asked(format!("import {}", some.join(", "))).send();
+    }
+    if !dry_run && !created.is_empty() {
+        let what = format!("import {}", asked::list(created.iter()));
+        asked::store_note(&*api.shared.store, caller, &what);
     }
     Ok(outcomes)
 }

@@ -1,10 +1,11 @@
 //! Runs the commands of [`fleet_protocol::command`] against the store.
 
+use super::asked;
 use super::view::{ReadView, View};
 use crate::batch;
 use crate::http::reply::{Failure, Result};
 use crate::inbox::wall_clock;
-use crate::store::{Range, Store, Txn};
+use crate::store::{Op, Range, Store, Txn};
 use fleet_model::KEYS;
 use fleet_planner::change::Refusal;
 use fleet_protocol::command::{self, Context};
@@ -30,6 +31,18 @@ pub fn commit<T>(
 ) -> Result<T> {
     batch::write(store, ranges, |listing| {
         prepare(store, |context| decide(context, &View::from(listing)))
+    })
+}
+
+/// The same, with the `note` of who asked.
+pub fn commit_noted<T>(
+    store: &dyn Store,
+    ranges: &dyn Fn() -> Vec<Range>,
+    note: &dyn Fn(&T) -> Op,
+    mut decide: impl FnMut(Context, &View) -> Result<(Txn, T)>,
+) -> Result<T> {
+    asked::write(store, ranges, note, |listing| {
+        prepare(store, |context| Ok(decide(context, &View::from(listing))))?
     })
 }
 

@@ -1,7 +1,7 @@
 //! The routes that may begin a rollout, and `/promote`.
 
 use super::context::Api;
-use super::{change, running};
+use super::{asked, change, rights, running};
 use crate::http::access::Caller;
 use crate::http::query::Query;
 use crate::http::reply::{self, Response, Result};
@@ -48,10 +48,16 @@ fn run(
 }
 
 fn carry_out(api: &Api, caller: &Caller, request: &Request) -> Result<Response> {
-    let ranges = command::deploy_ranges(request);
+    let (by, ranges) = (caller.name(), || command::deploy_ranges(request));
+    let note = |planned: &Planned| {
+        let changed = planned.report.changes.iter().map(|it| &it.name);
+        let named = (request.names.first()).filter(|_| matches!(request.ask, Ask::Promote { .. }));
+        asked::note(&by, &request.what, changed.chain(named))
+    };
     let Planned { mut report, units } =
-        change::commit(&*api.shared.store, ranges, |context, view| {
-            let (txn, mut planned) = command::deploy(context, view, request)?;
+        change::commit_noted(&*api.shared.store, &ranges, &note, |context, view| {
+            let (txn, mut planned) = command::deploy_by(context, view, request, Some(&by))?;
+            rights::deployment(caller, view, request, &planned)?;
             let destroyed = planned.units.iter().filter(|(_, unit)| unit.is_none());
             let hidden = running::hidden(&*api.shared.store, destroyed.map(|it| it.0).collect())?;
             Warning::gather(&mut planned.report.warnings, hidden);

@@ -1,11 +1,11 @@
 //! Machines: listing them, overriding their metadata, ending their holds, and forgetting them.
 
+use super::asked;
 use super::context::{Api, Call};
 use super::decode::{self, Patch};
 use super::paging::Page;
 use super::set_aside::SetAside;
 use super::view::{self, ReadView, View, at, keys_under, under};
-use crate::batch;
 use crate::http::access::Caller;
 use crate::http::reply::{self, Failure, Response, Result};
 use crate::schema::{self, Key, MACHINES, OVERRIDES, STATUS};
@@ -63,8 +63,11 @@ pub fn store_patches(api: &Api, caller: &Caller, patches: &[Patch]) -> Result<()
         by_machine.entry(&patch.machine).or_default().push(patch);
     }
     let key = |id: &MachineId| Key::Overrides(id.clone());
-    let ranges = by_machine.keys().map(|id| at(key(id))).collect();
-    batch::write(&*api.shared.store, ranges, |listing| {
+    let ranges = || by_machine.keys().map(|id| at(key(id))).collect();
+    let machines = asked::list(by_machine.keys().map(|id| id.short()));
+    let what = format!("change the metadata of machine {machines}");
+    let note = |(): &()| asked::note(&caller.name(), &what, []);
+    asked::write(&*api.shared.store, &ranges, &note, |listing| {
         let (view, mut txn) = (View::from(listing), Txn::default());
         for (id, patches) in &by_machine {
             let before: Overrides = view.get(&key(id))?.unwrap_or_default();
@@ -111,7 +114,7 @@ pub fn accept(api: &Api, Call { caller, body, .. }: Call) -> Result<Response> {
                 ops: vec![key(id).put(&hold)],
             };
             if store.commit(&txn)? != Outcome::Conflict {
-                caller.asked(format!("accept the store on {id}")).send();
+                asked::tell(store, &caller, &format!("accept the store on {id}"));
                 break;
             }
             view = View::read(store, ids.iter().map(|id| at(key(id))))?;
@@ -154,7 +157,7 @@ pub fn forget(api: &Api, Call { caller, body, .. }: Call) -> Result<Response> {
                 return Err(is_present(id));
             }
         }
-        caller.asked(format!("forget machine {id}")).send();
+        asked::tell(store, &caller, &format!("forget machine {id}"));
     }
     Ok(reply::empty(StatusCode::NO_CONTENT))
 }

@@ -4,10 +4,9 @@
 use super::context::{Api, Call};
 use super::decode::{self, Patch};
 use super::local_data::{self, Mover};
-use super::machines;
 use super::set_aside::SetAside;
 use super::view::{ReadView, View, at, keys_under, under};
-use crate::batch;
+use super::{asked, machines};
 use crate::http::access::Caller;
 use crate::http::reply::{self, Failure, Response, Result};
 use crate::schema::{self, Key, OVERRIDES};
@@ -82,9 +81,15 @@ fn set_drained(
             },
         ]
     };
-    let units = batch::write(
+    let verb = if drained { "drain" } else { "undrain" };
+    let what = format!(
+        "{verb} machine {}",
+        asked::list(ids.iter().map(MachineId::short))
+    );
+    let units = asked::write(
         &*api.shared.store,
-        ids.iter().flat_map(ranges).collect(),
+        &|| ids.iter().flat_map(ranges).collect(),
+        &|_| asked::note(&caller.name(), &what, []),
         |listing| {
             let (view, mut txn, mut units) = (View::from(listing), Txn::default(), Vec::new());
             for id in &ids {
@@ -110,7 +115,6 @@ fn set_drained(
             Ok::<_, Failure>((txn, units))
         },
     )?;
-    let verb = if drained { "drain" } else { "undrain" };
     for id in &ids {
         caller.asked(format!("{verb} machine {id}")).send();
     }
@@ -189,7 +193,11 @@ pub fn rebalance(api: &Api, Call { caller, .. }: Call) -> Result<Response> {
     if wanted.running || wanted.transfers.is_empty() {
         return Ok(with_moves(api, &wanted));
     }
-    let stored = batch::write(&*api.shared.store, vec![at(Key::Rebalance)], |listing| {
+    let (ranges, note) = (
+        || vec![at(Key::Rebalance)],
+        |_: &_| asked::note(&caller.name(), "rebalance", []),
+    );
+    let stored = asked::write(&*api.shared.store, &ranges, &note, |listing| {
         let view = View::from(listing);
         if let Some(other) = running(&view)? {
             return Ok::<_, Failure>((Txn::default(), other));

@@ -3,11 +3,13 @@
 
 mod about;
 mod ask;
+mod asked;
 mod backup;
 mod callers_group;
 mod change;
 mod changes;
 mod context;
+mod credentials;
 mod decode;
 mod deploy;
 mod endpoints;
@@ -20,12 +22,14 @@ mod history;
 mod local_data;
 mod machines;
 mod maintain;
+mod own_cluster;
 mod paging;
 mod parts;
 mod read;
 mod reasons;
 mod reboot;
 mod reserve;
+mod rights;
 mod rollouts;
 mod router;
 mod routes;
@@ -34,6 +38,7 @@ mod set_aside;
 mod stream_budget;
 #[cfg(test)]
 mod tests;
+mod tokens;
 mod tracker;
 mod trigger;
 mod view;

@@ -1,8 +1,8 @@
 //! Rolling reboots. The API stores the request, and the leader and the machines carry it out.
 
 use super::context::{Api, Call};
-use super::decode;
 use super::view::{ReadView, View, at, keys_under};
+use super::{asked, decode};
 use crate::http::reply::{self, Failure, Response, Result};
 use crate::schema::{Key, OVERRIDES, encode};
 use crate::store::Outcome;
@@ -45,9 +45,7 @@ pub fn begin(api: &Api, call: Call) -> Result<Response> {
                 .iter()
                 .map(|it| it.machine.id.short())
                 .collect();
-            call.caller
-                .asked(format!("reboot {}", ids.join(", ")))
-                .send();
+            asked::tell(store, &call.caller, &format!("reboot {}", ids.join(", ")));
             return Ok(answer(&view, Some(new)));
         }
     }
@@ -63,7 +61,7 @@ pub fn cancel(api: &Api, call: Call) -> Result<Response> {
             return Ok(answer(&view, None));
         }
         if store.commit(&txn)? != Outcome::Conflict {
-            call.caller.asked("cancel the reboot".to_owned()).send();
+            asked::tell(store, &call.caller, "cancel the reboot");
             return Ok(answer(&view, cancelled));
         }
     }

@@ -3,9 +3,12 @@
 use super::context::{Api, Call};
 use super::fleet1_fleetctl;
 use crate::http::body::Body;
+use crate::http::origin;
 use crate::http::query::{self, Query};
 use crate::http::reply::{Failure, JSON, Response, Result};
 use crate::http::server::{Answering, Request};
+use fleet_model::access::Role;
+use hyper::header::HeaderValue;
 use hyper::{HeaderMap, Method, StatusCode, header};
 use std::sync::Arc;
 
@@ -16,15 +19,11 @@ pub struct Route {
     pub method: &'static str,
     /// Below the prefix, unless it starts with a slash. `{name}` stands for any one segment.
     pub path: &'static str,
-    pub needs: Needs,
+    /// The least role. A handler may ask for more once it has seen the body.
+    pub role: Role,
+    /// It may move or stop any unit, so it is closed to a caller that is limited to some.
+    pub on_all_units: bool,
     pub handler: Handler,
-}
-
-/// What a caller must be allowed to do.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Needs {
-    Read,
-    Write,
 }
 
 #[derive(Clone, Copy)]
@@ -57,7 +56,10 @@ impl Router {
     pub fn answer(&self, api: Arc<Api>, request: Request) -> Answering {
         let found = self.find(&request.head.method, request.head.uri.path());
         Box::pin(async move {
-            let (route, name) = found?;
+            let (route, name) = match found {
+                Ok(found) => found,
+                Err(miss) => return Ok(miss.response()),
+            };
             let call = prepare(&api, route, name, request).await?;
             match route.handler {
                 Handler::Blocking(handler) => api.work(move |api| handler(api, call)).await,
@@ -67,12 +69,46 @@ impl Router {
     }
 
     /// The route, and the `{name}` in its path.
-    fn find(&self, method: &Method, path: &str) -> Result<(&'static Route, String)> {
-        let found = self.0.at(path).map_err(|_| unknown_path(path))?;
+    fn find(&self, method: &Method, path: &str) -> Result<(&'static Route, String), Miss> {
+        let found = (self.0.at(path)).map_err(|_| Miss::new(unknown_path(path), &[]))?;
+        // hyper leaves the body out.
+        let method = if method == Method::HEAD {
+            &Method::GET
+        } else {
+            method
+        };
         let route = found.value.iter().find(|route| method == route.method);
-        let route = route.ok_or_else(|| wrong_method(found.value))?;
+        let route = route.ok_or_else(|| Miss::new(wrong_method(found.value), found.value))?;
         let name = found.params.get("name").unwrap_or_default();
         Ok((route, query::decode(name)))
+    }
+}
+
+/// A request for which there is no route.
+struct Miss {
+    failure: Failure,
+    /// The methods that its path has.
+    allow: String,
+}
+
+impl Miss {
+    fn new(failure: Failure, routes: &[&Route]) -> Self {
+        let methods = routes.iter().map(|route| match route.method {
+            "GET" => "GET, HEAD",
+            other => other,
+        });
+        let allow = Vec::from_iter(methods).join(", ");
+        Self { failure, allow }
+    }
+
+    fn response(self) -> Response {
+        let mut response = self.failure.response();
+        if response.status() == StatusCode::METHOD_NOT_ALLOWED
+            && let Ok(allow) = HeaderValue::try_from(self.allow)
+        {
+            response.headers_mut().insert(header::ALLOW, allow);
+        }
+        response
     }
 }
 
@@ -82,14 +118,19 @@ async fn prepare(api: &Api, route: &Route, name: String, request: Request) -> Re
         head,
         upload,
     } = request;
-    if route.needs == Needs::Write {
-        caller.may_write()?;
+    if route.role > Role::Read {
+        let what = format_args!("{} {}", route.method, head.uri.path());
+        origin::refuse_foreign(&head.headers)?;
+        caller.require(route.role, &what)?;
+        if route.on_all_units {
+            caller.require_all_units(&what)?;
+        }
     }
     if head.method == Method::PUT {
         require_json(&head.headers)?;
     }
     let body = match head.method {
-        Method::GET | Method::DELETE => Body::default(),
+        Method::GET | Method::HEAD | Method::DELETE => Body::default(),
         _ => upload.read(&api.bodies).await?,
     };
     Ok(Call {

@@ -1,19 +1,29 @@
-//! Every route of the API: its method and path, who may use it, and its handler.
+//! Every route of the API: its method and path, the least role that may use it, and its handler.
 
 use super::router::Handler::{self, Async, Blocking};
-use super::router::Needs::{self, Read, Write};
 use super::router::Route;
 use super::{
-    about, ask, backup, decode, deploy, endpoints, events, explain, follow, health, history,
-    machines, maintain, read, reasons, reboot, rollouts, trigger, wait, write,
+    about, ask, backup, credentials, decode, deploy, endpoints, events, explain, follow, health,
+    history, machines, maintain, read, reasons, reboot, rollouts, tokens, trigger, wait, write,
 };
+use fleet_model::access::Role::{self, Admin, Deploy, Logs, Operate, Read};
 
-const fn route(method: &'static str, path: &'static str, needs: Needs, handler: Handler) -> Route {
+const fn route(method: &'static str, path: &'static str, role: Role, handler: Handler) -> Route {
     Route {
         method,
         path,
-        needs,
+        role,
+        on_all_units: matches!(role, Admin),
         handler,
+    }
+}
+
+impl Route {
+    const fn on_all_units(self) -> Self {
+        Self {
+            on_all_units: true,
+            ..self
+        }
     }
 }
 
@@ -23,44 +33,44 @@ pub static ROUTES: &[Route] = &[
     route("GET", "/metrics", Read, Async(|api, _| Box::pin(about::metrics(api)))),
     route("GET", "discovery", Read, Async(|_, _| Box::pin(about::discovery()))),
 
-    // Units.
+    // Units. A text or a destroy takes `Deploy`, and a one-off command `Admin`: see `rights`.
     route("GET", "units", Read, Blocking(read::units)),
     route("GET", "units/{name}", Read, Blocking(read::unit)),
-    route("PUT", "units/{name}", Write, Blocking(|api, call| {
+    route("PUT", "units/{name}", Operate, Blocking(|api, call| {
         write::put(api, &call.caller, decode::put(&call.name, &call.body)?, call.from_fleet1)
     })),
-    route("DELETE", "units/{name}", Write, Blocking(|api, call| {
+    route("DELETE", "units/{name}", Deploy, Blocking(|api, call| {
         write::delete(api, &call.caller, &call.name)
     })),
     route("GET", "state", Read, Blocking(read::states)),
     route("GET", "state/{name}", Read, Blocking(read::state)),
     route("GET", "endpoints/{name}", Read, Blocking(endpoints::list)),
     route("POST", "lookup", Read, Blocking(read::lookup)),
-    route("POST", "batch", Write, Blocking(|api, mut call| {
+    route("POST", "batch", Operate, Blocking(|api, mut call| {
         let edits = decode::batch(&call.body)?;
         call.body.clear();
         write::batch(api, &call.caller, &edits)
     })),
     route("POST", "wait", Read, Async(|api, call| Box::pin(wait::begin(api, call)))),
-    route("POST", "trigger", Write, Async(|api, call| Box::pin(trigger::begin(api, call)))),
-    route("POST", "trigger-news", Write, Async(|api, call| Box::pin(ask::trigger_news(api, call)))),
+    route("POST", "trigger", Operate, Async(|api, call| Box::pin(trigger::begin(api, call)))),
+    route("POST", "trigger-news", Operate, Async(|api, call| Box::pin(ask::trigger_news(api, call)))),
 
     // Deployments.
-    route("POST", "apply", Write, Blocking(|api, mut call| {
+    route("POST", "apply", Deploy, Blocking(|api, mut call| {
         let apply = decode::plain(&call.body)?;
         call.body.clear();
         deploy::apply(api, &call.caller, apply, &call.query)
     })),
-    route("POST", "scale", Write, Blocking(|api, call| {
+    route("POST", "scale", Operate, Blocking(|api, call| {
         deploy::scale(api, &call.caller, decode::plain(&call.body)?, &call.query)
     })),
-    route("POST", "rollback", Write, Blocking(|api, call| {
+    route("POST", "rollback", Operate, Blocking(|api, call| {
         deploy::rollback(api, &call.caller, decode::plain(&call.body)?)
     })),
-    route("POST", "promote", Write, Blocking(|api, call| {
+    route("POST", "promote", Operate, Blocking(|api, call| {
         deploy::promote(api, &call.caller, decode::plain(&call.body)?)
     })),
-    route("POST", "rolling-restart", Write, Blocking(|api, call| {
+    route("POST", "rolling-restart", Operate, Blocking(|api, call| {
         deploy::restart(api, &call.caller, decode::plain(&call.body)?)
     })),
     route("GET", "history/{name}", Read, Blocking(|api, call| history::list(api, &call.name))),
@@ -71,35 +81,43 @@ pub static ROUTES: &[Route] = &[
     route("GET", "explain/{name}", Read, Async(|api, call| Box::pin(explain::unit(api, call)))),
     route("GET", "health", Read, Async(|api, call| Box::pin(health::report(api, call)))),
     route("GET", "events", Read, Async(|api, call| Box::pin(events::list(api, call)))),
-    route("POST", "logs", Write, Async(|api, call| Box::pin(ask::logs(api, call)))),
-    route("POST", "output", Write, Async(|api, call| Box::pin(ask::output(api, call)))),
+    route("POST", "logs", Logs, Async(|api, call| Box::pin(ask::logs(api, call)))),
+    route("POST", "output", Admin, Async(|api, call| Box::pin(ask::output(api, call)))),
 
     // Machines.
     route("GET", "machines", Read, Blocking(machines::list)),
-    route("PATCH", "machines", Write, Blocking(machines::patch)),
-    route("POST", "accept-store", Write, Blocking(machines::accept)),
-    route("POST", "forget-machines", Write, Blocking(machines::forget)),
+    route("PATCH", "machines", Admin, Blocking(machines::patch)),
+    route("POST", "accept-store", Admin, Blocking(machines::accept)),
+    route("POST", "forget-machines", Admin, Blocking(machines::forget)),
     route("GET", "drain", Read, Blocking(maintain::drained)),
-    route("POST", "drain", Write, Blocking(maintain::drain)),
+    route("POST", "drain", Operate, Blocking(maintain::drain)).on_all_units(),
     route("POST", "preview-drain", Read, Blocking(maintain::preview_drain)),
-    route("POST", "undrain", Write, Blocking(maintain::undrain)),
+    route("POST", "undrain", Operate, Blocking(maintain::undrain)).on_all_units(),
     route("GET", "rebalance", Read, Blocking(maintain::preview_rebalance)),
-    route("POST", "rebalance", Write, Blocking(maintain::rebalance)),
+    route("POST", "rebalance", Operate, Blocking(maintain::rebalance)).on_all_units(),
     route("POST", "preview-metadata", Read, Blocking(maintain::preview_metadata)),
-    route("POST", "set-metadata", Write, Blocking(maintain::set_metadata)),
+    route("POST", "set-metadata", Admin, Blocking(maintain::set_metadata)),
     route("POST", "moves", Read, Async(|api, call| Box::pin(follow::begin(api, call)))),
 
     // Rolling reboots. The record has the output of a command, which may hold secrets.
-    route("GET", "reboot", Write, Blocking(reboot::latest)),
-    route("POST", "reboot", Write, Blocking(reboot::begin)),
-    route("POST", "preview-reboot", Write, Blocking(reboot::preview)),
-    route("POST", "cancel-reboot", Write, Blocking(reboot::cancel)),
+    route("GET", "reboot", Admin, Blocking(reboot::latest)),
+    route("POST", "reboot", Admin, Blocking(reboot::begin)),
+    route("POST", "preview-reboot", Admin, Blocking(reboot::preview)),
+    route("POST", "cancel-reboot", Admin, Blocking(reboot::cancel)),
+
+    // Who may join the cluster, and who may use it.
+    route("GET", "tokens", Admin, Blocking(tokens::list)),
+    route("POST", "tokens", Admin, Blocking(tokens::add)),
+    route("POST", "revoke-token", Admin, Blocking(tokens::revoke)),
+    route("GET", "access", Admin, Blocking(credentials::list)),
+    route("POST", "access", Admin, Blocking(credentials::add)),
+    route("POST", "revoke-access", Admin, Blocking(credentials::revoke)),
 
     // Backups. An export may hold secrets that no read shows.
-    route("GET", "export", Write, Blocking(|api, call| {
+    route("GET", "export", Admin, Blocking(|api, call| {
         backup::export(api, &call.caller, call.query.is_true("partial"))
     })),
-    route("POST", "import", Write, Blocking(|api, call| {
+    route("POST", "import", Admin, Blocking(|api, call| {
         backup::import(api, &call.caller, &call.body)
     })),
 ];

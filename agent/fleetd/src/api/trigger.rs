@@ -2,7 +2,7 @@
 
 use super::context::{Api, Call};
 use super::view::{ReadView, View, at, keys_under};
-use super::{ask as asking, decode};
+use super::{ask as asking, decode, rights};
 use crate::ask::{self, Question};
 use crate::http::reply::{self, Failure, Response, Result};
 use crate::schema::{self, Key};
@@ -17,6 +17,7 @@ use std::sync::Arc;
 pub async fn begin(api: Arc<Api>, Call { caller, body, .. }: Call) -> Result<Response> {
     let found = api.work(move |api| find(&*api.shared.store, &decode::naming(&body)?));
     let (unit, targets) = found.await?;
+    rights::unit(&caller, &unit)?;
     let shared = api.shared.clone();
     let work = move || {
         caller.asked(format!("trigger {unit}")).unit(&unit).send();

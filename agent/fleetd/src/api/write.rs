@@ -1,7 +1,7 @@
 //! The routes that write units.
 
 use super::context::Api;
-use super::{change, parts, read, running};
+use super::{asked, change, parts, read, rights, running};
 use crate::http::access::Caller;
 use crate::http::reply::{self, Response, Result};
 use fleet_model::api::{Accepted, Verb};
@@ -67,9 +67,12 @@ pub fn batch(api: &Api, caller: &Caller, edits: &[Edit]) -> Result<Response> {
 
 fn store(api: &Api, caller: &Caller, edits: &[Edit]) -> Result<Accepted> {
     let hidden = running::hidden(&*api.shared.store, running::leaving(edits))?;
-    let (ranges, mut writes) = (command::change_ranges(edits), false);
-    let stored = change::commit(&*api.shared.store, ranges, |context, view| {
-        let (txn, mut accepted) = command::change(context, view, edits)?;
+    let (by, ranges, mut writes) = (caller.name(), || command::change_ranges(edits), false);
+    let what = || asked::list(edits.iter().map(describe));
+    let note = |_: &_| asked::note(&by, &what(), edits.iter().map(|it| &it.name));
+    let stored = change::commit_noted(&*api.shared.store, &ranges, &note, |context, view| {
+        rights::edits(caller, view, edits)?;
+        let (txn, mut accepted) = command::change_by(context, view, edits, Some(&by))?;
         Warning::gather(&mut accepted.warnings, hidden.iter().cloned());
         writes = !txn.ops.is_empty();
         Ok((txn, accepted))

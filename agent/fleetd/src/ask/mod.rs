@@ -18,7 +18,7 @@ use crate::schema::{self, Key, decode, encode};
 use crate::shared::Shared;
 use crate::store::{self, Guard, Lease, Notice, Op, Range, Txn};
 use fleet_model::trigger::Follow;
-use fleet_model::{MachineId, logs, run};
+use fleet_model::{MachineId, UnitName, logs, run};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use std::sync::{Arc, mpsc};
@@ -67,6 +67,17 @@ impl Question {
             Self::Trigger(request) => &request.machine,
             Self::TriggerNews(request) => &request.machine,
         }
+    }
+
+    /// Those whose log or output it reads, or that it starts.
+    pub fn units(&self) -> impl Iterator<Item = &UnitName> {
+        let (unit, also) = match self {
+            Self::Logs(request) => (&request.unit, &request.also[..]),
+            Self::Output(request) => (&request.unit, &[][..]),
+            Self::Trigger(request) => (&request.unit, &[][..]),
+            Self::TriggerNews(request) => (&request.unit, &[][..]),
+        };
+        [unit].into_iter().chain(also)
     }
 
     fn wait(&self) -> Duration {

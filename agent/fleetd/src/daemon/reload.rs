@@ -53,12 +53,13 @@ pub fn check(path: Option<&Path>) -> Result<(), Failure> {
 
 /// The settings, if the files that they name can be used as well.
 fn usable(path: Option<&Path>) -> Result<Loaded, Failure> {
-    let new = start::settings(path)?;
+    let mut new = start::settings(path)?;
     if new.config.etcd.is_some() {
         start::store(&new.config)?;
     }
     if let Some(files) = &new.config.api_tls {
         crate::api::acceptor(files).map_err(|error| Failure::Settings(format!("{error:#}")))?;
+        new.warnings.extend(crate::http::tls::warning(files));
     }
     Ok(new)
 }

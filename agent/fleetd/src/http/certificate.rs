@@ -1,13 +1,21 @@
 //! What a client certificate, already verified, says about its holder.
 
+use super::access::{Access, Grant};
+use super::reply::Failure;
+use fleet_model::access::{Role, Scope};
 use rustls::pki_types::CertificateDer;
 use std::fmt::{self, Display, Write};
 use x509_cert::der::oid::db::rfc4519;
 use x509_cert::der::{self, Reader, SliceReader};
 use x509_cert::name::RelativeDistinguishedName;
 
+/// An `OU` that starts with this gives its certificate a role.
+const ROLE_MARK: &str = "fleet-role:";
+/// As X.509 limits it. Records quote it.
+const NAME_CHARS: usize = 64;
+
 pub struct Subject {
-    pub read_only: bool,
+    read_only: bool,
     names: Vec<(&'static str, String)>,
     fingerprint: ring::digest::Digest,
 }
@@ -26,6 +34,47 @@ impl Subject {
             fingerprint: ring::digest::digest(&ring::digest::SHA256, certificate),
         }
     }
+
+    fn values(&self, wanted: &str) -> impl Iterator<Item = &str> {
+        let names = self.names.iter().filter(move |(kind, _)| *kind == wanted);
+        names.map(|(_, value)| value.as_str())
+    }
+
+    /// Its CN, or else the start of its fingerprint.
+    pub fn name(&self) -> String {
+        match self.values("CN").last() {
+            Some(name) => name.chars().take(NAME_CHARS).collect(),
+            None => self.fingerprint().chars().take(16).collect(),
+        }
+    }
+
+    /// Its SHA-256, in hexadecimal.
+    pub fn fingerprint(&self) -> String {
+        let bytes = self.fingerprint.as_ref().iter();
+        bytes.map(|byte| format!("{byte:02x}")).collect()
+    }
+
+    /// What a certificate of the operator's own authority may do. Of several marks, the lowest
+    /// counts, and a mistyped one must not leave an admin.
+    pub fn access(&self) -> Access {
+        let marks = self.values("OU").map(|it| it.trim().to_ascii_lowercase());
+        let roles = marks.filter_map(|it| Some(it.strip_prefix(ROLE_MARK)?.trim().parse()));
+        let holder = format!("the certificate {:?}", self.name());
+        match roles.collect::<Result<Vec<Role>, _>>() {
+            _ if self.read_only => Access::ReadOnly("a certificate with OU=readonly"),
+            Ok(roles) => roles.into_iter().min().map_or(Access::Full, |role| {
+                let scope = Scope::default();
+                Access::Limited(Box::new(Grant {
+                    holder,
+                    role,
+                    scope,
+                }))
+            }),
+            Err(why) => Access::Refused(Failure::forbidden(format!(
+                "{holder} has in its OU={ROLE_MARK} an {why}"
+            ))),
+        }
+    }
 }
 
 impl Display for Subject {
@@ -34,9 +83,7 @@ impl Display for Subject {
             write!(f, "{kind}={value:?}")?;
             f.write_char(' ')?;
         }
-        f.write_str("sha256:")?;
-        let mut bytes = self.fingerprint.as_ref().iter();
-        bytes.try_for_each(|byte| write!(f, "{byte:02x}"))
+        write!(f, "sha256:{}", self.fingerprint())
     }
 }
 

@@ -1,15 +1,15 @@
 //! Who gets in on the port of a cluster of its own: holders of a credential of `fleetctl`.
 
-use super::access::{Access, Caller};
-use super::reply::Failure;
-use super::server::{HEADER_TIME, Io, Server};
+use super::certificate::Subject;
+use super::server::{HEADER_TIME, Server};
 use super::tls;
+use super::{connection, credential};
 use crate::cluster::files;
 use crate::log::{self, Topic};
-use hyper::StatusCode;
 use std::net::SocketAddr;
 use std::path::Path;
 use std::sync::Arc;
+use std::time::Duration;
 use tokio::net::TcpStream;
 use tokio::time::timeout;
 use tokio_rustls::LazyConfigAcceptor;
@@ -17,12 +17,11 @@ use tokio_rustls::LazyConfigAcceptor;
 /// The `FileDescriptorName=` of `fleet-cluster.socket`.
 pub const SOCKET_NAME: &str = "cluster";
 
-/// `None` if the connection has ended.
-pub async fn admit(
-    server: &Server,
-    stream: TcpStream,
-    from: SocketAddr,
-) -> Option<(Box<dyn Io>, Caller)> {
+/// How long a client whose credential is refused has to ask, and to read the refusal.
+const REFUSAL_TIME: Duration = Duration::from_secs(2);
+
+/// Serves the connection to its end. `None` if it got no further than its handshake.
+pub async fn serve(server: &Server, stream: TcpStream, from: SocketAddr) -> Option<()> {
     server.shared.config().cluster.as_ref()?;
     let handshake = async {
         let hello = LazyConfigAcceptor::new(Default::default(), stream)
@@ -46,8 +45,15 @@ pub async fn admit(
         () = server.stop.overdue() => return None,
     };
     // The client's certificate is verified. Here it becomes a caller.
-    let access = Access::Refused(Failure::new(StatusCode::FORBIDDEN, "unknown credential"));
-    Some((Box::new(stream), Caller::new(from.to_string(), access)))
+    let subject = Subject::of(stream.get_ref().1.peer_certificates()?.first()?);
+    let (caller, pass) = credential::admit(&server.shared.store, &subject, from).await;
+    let connection = Box::pin(connection::serve(server, Box::new(stream), caller));
+    match pass {
+        Some(pass) => pass.guard(connection).await,
+        // Long enough to be told why. Then the client connects again, and is judged again.
+        None => drop(timeout(REFUSAL_TIME, connection).await),
+    }
+    Some(())
 }
 
 /// Made for each connection, since the certificate is renewed under the same name.

@@ -174,7 +174,10 @@ impl Stream {
             Self::Tcp(stream, from) => {
                 Box::pin(tls::admit(&server, &tls, stream, from, access)).await
             }
-            Self::Cluster(stream, from) => Box::pin(cluster::admit(&server, stream, from)).await,
+            Self::Cluster(stream, from) => {
+                Box::pin(cluster::serve(&server, stream, from)).await;
+                None
+            }
         };
         if let Some((stream, caller)) = admitted {
             connection::serve(&server, stream, caller).await;

@@ -46,6 +46,10 @@ impl Failure {
         Self::new(StatusCode::BAD_REQUEST, message.to_string())
     }
 
+    pub fn forbidden(message: impl Into<String>) -> Self {
+        Self::new(StatusCode::FORBIDDEN, message)
+    }
+
     pub fn not_found(message: impl Into<String>) -> Self {
         Self::new(StatusCode::NOT_FOUND, message)
     }

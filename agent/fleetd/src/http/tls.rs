@@ -7,7 +7,7 @@ use super::server::{HEADER_TIME, Io, Server};
 use crate::config::{ApiTls, Config};
 use crate::log::{self, Topic};
 use crate::shared::lock;
-use anyhow::Context;
+use anyhow::{Context, anyhow};
 use hyper::StatusCode;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
@@ -42,7 +42,8 @@ pub async fn admit(
             ));
         }
         let who = format!("{from} (unauthenticated)");
-        return Some((Box::new(stream), Caller::new(who, access)));
+        let name = format!("address:{}", from.ip().to_canonical());
+        return Some((Box::new(stream), Caller::new(who, name, access)));
     };
     let acceptor = cache.acceptor(&config, files)?;
     let handshake = tokio::select! {
@@ -57,20 +58,31 @@ pub async fn admit(
         }
     };
     let subject = Subject::of(stream.get_ref().1.peer_certificates()?.first()?);
-    if subject.read_only && matches!(access, Access::Full) {
-        access = Access::ReadOnly("a certificate with OU=readonly");
+    if matches!(access, Access::Full) {
+        access = subject.access();
     }
     let who = format!("{from} ({subject})");
-    Some((Box::new(stream), Caller::new(who, access)))
+    let name = format!("certificate:{}", subject.name());
+    Some((Box::new(stream), Caller::new(who, name, access)))
 }
 
 /// Ends a connection whose handshake has failed.
 pub async fn refuse(from: SocketAddr, error: &std::io::Error, stream: TcpStream) {
     // A health check connects and hangs up; that is not worth an entry.
     if error.kind() == std::io::ErrorKind::InvalidData {
-        log::warning(Topic::Request, format!("refused {from}: TLS: {error}")).send();
+        log::warning(
+            Topic::Request,
+            format!("refused {from}: TLS: {}", cause(error)),
+        )
+        .send();
         let _ = tokio::time::timeout(LINGER, linger(stream)).await;
     }
+}
+
+fn cause(error: &std::io::Error) -> String {
+    let inner = error.get_ref().and_then(|it| it.downcast_ref());
+    let why = inner.and_then(|it| fleet_tls::explain(it, fleet_tls::Peer::Client));
+    why.unwrap_or_else(|| error.to_string())
 }
 
 /// In TLS 1.3 a client sends its request before it learns that its certificate is refused. Closing
@@ -111,18 +123,31 @@ pub fn provider() -> Arc<rustls::crypto::CryptoProvider> {
 
 pub fn acceptor(files: &ApiTls) -> anyhow::Result<TlsAcceptor> {
     let clients = client_verifier(&files.ca_file)?;
+    let chain = certificates(&files.cert_file)?;
+    fleet_tls::check_own(&chain)
+        .map_err(|flaw| anyhow!("api_certfile {} {flaw}", files.cert_file.display()))?;
     let (key, key_file) = (private_key(&files.key_file)?, files.key_file.display());
     let server = rustls::ServerConfig::builder_with_provider(provider())
         .with_safe_default_protocol_versions()?
         .with_client_cert_verifier(clients.build()?)
-        .with_single_cert(certificates(&files.cert_file)?, key)
+        .with_single_cert(chain, key)
         .with_context(|| format!("{key_file} does not suit {}", files.cert_file.display()))?;
     Ok(Arc::new(server).into())
 }
 
+/// Why fleetctl will refuse this server, although curl and others take it.
+pub fn warning(files: &ApiTls) -> Option<String> {
+    let chain = certificates(&files.cert_file).ok()?;
+    let flaw = fleet_tls::check_as_peer(&chain).err()?;
+    Some(format!("api_certfile {} {flaw}", files.cert_file.display()))
+}
+
 pub fn client_verifier(ca_file: &Path) -> anyhow::Result<ClientCertVerifierBuilder> {
     let mut roots = rustls::RootCertStore::empty();
-    for authority in certificates(ca_file)? {
+    let authorities = certificates(ca_file)?;
+    fleet_tls::check_authorities(&authorities)
+        .map_err(|flaw| anyhow!("{} {flaw}", ca_file.display()))?;
+    for authority in authorities {
         roots
             .add(authority)
             .with_context(|| format!("{} holds a bad certificate", ca_file.display()))?;

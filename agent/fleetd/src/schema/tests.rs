@@ -74,6 +74,8 @@ fn every_record_of_format_1_opens_whole() {
             // These hold no JSON.
             Some(Key::Peer { .. } | Key::Commit(_) | Key::Open(_)) => continue,
             None if key == STAGING => continue,
+            None if key.starts_with(ACCESS) => whole::<fleet_model::access::CredentialRecord>,
+            None if key == ASKED => whole::<fleet_model::asked::Asked>,
             None if key.starts_with(STAGED) => staged,
             None if key.starts_with(EVENTS) => whole::<Vec<Event>>,
             None if key.ends_with("/reboot") => whole::<fleet_model::reboot::Stage>,

@@ -6,6 +6,7 @@ pub mod groups;
 pub mod import;
 mod instances;
 pub mod order;
+pub mod rights;
 mod verbs;
 
 pub use features::{Need, check_features, needs};

@@ -55,6 +55,11 @@ impl Text {
         &self.ties
     }
 
+    /// Whether sending it leaves the unit's content as it is.
+    pub(super) fn is_stored_in(&self, unit: &Unit) -> bool {
+        unit.text == self.text && unit.extras.rules >= self.rules
+    }
+
     fn warnings(&self, name: &UnitName) -> Vec<Warning> {
         let again = (self.has_warnings).then(|| ValidContent::text(name, &self.text.file()));
         again
@@ -191,7 +196,7 @@ fn new_content(
     // `Instances=` is then the template's business.
     let is_news = |it: &Warning| template.is_none() || it.rule != Flaw::NOT_APPLIED.name;
     Warning::gather(warnings, sent.warnings(name).into_iter().filter(is_news));
-    if old.is_some_and(|old| old.text == *text && old.extras.rules >= *rules) {
+    if old.is_some_and(|old| sent.is_stored_in(old)) {
         return Ok(None);
     }
     let instance = name.instance().unwrap_or_default();

@@ -42,6 +42,7 @@ impl Versions {
         let now = Past {
             content: self.unit.content(),
             stored_at: self.unit.book.stored_at,
+            stored_by: self.unit.book.stored_by(),
             failed: false,
         };
         self.past.insert(current, now);
@@ -52,6 +53,7 @@ impl Versions {
                 version,
                 hash: text.hash(),
                 stored_at: past.stored_at,
+                stored_by: past.stored_by,
                 current: version == current,
                 failed: past.failed,
                 drop_ins: drop_ins.filter(|file| file != TRIGGER_DROP_IN).collect(),

@@ -110,6 +110,16 @@ pub struct Planned {
 
 /// A dry run's transaction is empty.
 pub fn deploy(context: Context, view: &View, request: &Request) -> Result<(Txn, Planned)> {
+    deploy_by(context, view, request, None)
+}
+
+/// The same, and each new version says who stored it.
+pub fn deploy_by(
+    context: Context,
+    view: &View,
+    request: &Request,
+    by: Option<&str>,
+) -> Result<(Txn, Planned)> {
     let mut stored = edit::stored(view, &request.rollout)?;
     let large = stored.units.iter().filter(|(_, it)| previous::is_apart(it));
     let apart = context.read(large.map(|(name, _)| at(Key::Previous(name.clone()))))?;
@@ -135,7 +145,7 @@ pub fn deploy(context: Context, view: &View, request: &Request) -> Result<(Txn, 
         let key = Key::Assignment(id.clone(), name.clone());
         assignments.get(&key).ok().flatten()
     });
-    let mut txn = context.transaction(view, changes)?;
+    let mut txn = context.transaction(view, changes, by)?;
     let key = Key::Rollout(request.rollout.clone());
     txn.guards.push(view.unchanged(&key));
     txn.ops.extend(match rollout {

@@ -7,7 +7,7 @@ mod deploy;
 
 pub(crate) use deploy::ranges_with_instances;
 pub use deploy::{
-    Planned, apply, deploy, deploy_ranges, promote, restart, rollback, scale, versions,
+    Planned, apply, deploy, deploy_by, deploy_ranges, promote, restart, rollback, scale, versions,
 };
 
 use crate::schema::{Key, MACHINES, PEERS, PLANS, UNITS};
@@ -55,6 +55,16 @@ pub fn change_ranges(edits: &[Edit]) -> Vec<Range> {
 
 /// `PUT`, `DELETE` and `/batch`: submit, load, start, restart, stop, unload and destroy.
 pub fn change(context: Context, view: &View, edits: &[Edit]) -> Result<(Txn, Accepted)> {
+    change_by(context, view, edits, None)
+}
+
+/// The same, and each new version says who stored it.
+pub fn change_by(
+    context: Context,
+    view: &View,
+    edits: &[Edit],
+    by: Option<&str>,
+) -> Result<(Txn, Accepted)> {
     let mut records = records(view)?;
     // Read only now, so that a template that cannot be read holds up none of its instances.
     let templates = change::templates_to_read(edits, &records.units).into_iter();
@@ -63,7 +73,7 @@ pub fn change(context: Context, view: &View, edits: &[Edit]) -> Result<(Txn, Acc
     let decision = change::decide(&records, edits)?;
     groups::check(&context, &decision.units)?;
     order::check(&context, &decision.units)?;
-    let txn = context.transaction(view, decision.units)?;
+    let txn = context.transaction(view, decision.units, by)?;
     let (receipts, warnings) = (decision.receipts, decision.warnings);
     Ok((txn, Accepted { receipts, warnings }))
 }
@@ -87,7 +97,7 @@ pub fn import(
         (!unit.runs.is_empty()).then(|| Key::Runs(unit.name.clone()).put(&runs))
     };
     let runs: Vec<_> = units.iter().filter_map(runs_of).collect();
-    let mut txn = context.transaction(view, new)?;
+    let mut txn = context.transaction(view, new, None)?;
     txn.ops.extend(runs);
     Ok((txn, outcomes))
 }
@@ -128,11 +138,11 @@ impl Context<'_> {
     }
 
     /// Every command ends here, so none stores what the store or a machine cannot take.
-    fn transaction(&self, view: &View, mut changes: Changes) -> Result<Txn> {
+    fn transaction(&self, view: &View, mut changes: Changes, by: Option<&str>) -> Result<Txn> {
         let mut needs = change::needs(self.keys, &changes);
         let apart = previous::make_fit(&mut changes, self.limits, &mut needs)?;
         self.check_features(&needs)?;
-        let mut txn = edit::transaction(view, changes, self.since_epoch);
+        let mut txn = edit::transaction_by(view, changes, self.since_epoch, by);
         txn.ops.extend(apart);
         Ok(txn)
     }

@@ -2,8 +2,11 @@
 
 use super::cuts::Cuts;
 use super::failures::{Copy, Failures, Trouble};
+use super::requests;
 use crate::record::Record;
+use crate::schema::{ASKED, decode};
 use crate::store::Change;
+use fleet_model::asked::Asked;
 use fleet_model::deploy::{Rollout, Stage};
 use fleet_model::why::{Event, EventKind as Kind, NamedMachine};
 use fleet_model::{
@@ -29,6 +32,8 @@ pub struct EventBuilder {
     assigned: BTreeSet<MachineId>,
     held: BTreeSet<MachineId>,
     rollouts: BTreeMap<String, Rollout>,
+    /// The latest request when the term begins.
+    asked: Option<Asked>,
     failures: Failures,
     cuts: Cuts,
     /// Units that were taken off a machine and have yet to get another.
@@ -79,6 +84,9 @@ impl EventBuilder {
                 _ => {}
             }
         }
+        if let Some(asked) = (self.asked.take()).filter(|it| !requests::is_told(it, history)) {
+            self.push(requests::event(asked, now_ms));
+        }
         for (copy, trouble) in self.failures.resume(history) {
             self.failure(&copy, &trouble);
         }
@@ -113,7 +121,19 @@ impl EventBuilder {
         events
     }
 
+    /// Takes note of a request, if the change is one. No [`Record`] stands for it, as placement
+    /// does not depend on it, and one that cannot be read costs only its event.
+    pub fn see_request(&mut self, change: &Change) {
+        let value = change.value.as_ref().filter(|_| change.key == ASKED);
+        match value.and_then(|value| decode(ASKED, value).ok()) {
+            Some(asked) if self.resumed => self.push(requests::event(asked, self.now_ms)),
+            Some(asked) => self.asked = Some(asked),
+            None => {}
+        }
+    }
+
     pub fn observe(&mut self, change: &Change) {
+        self.see_request(change);
         if let Ok(record) = Record::read(&change.key, change.value.as_deref()) {
             self.see(&record);
         }

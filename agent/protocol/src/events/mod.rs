@@ -4,6 +4,7 @@
 mod builder;
 mod cuts;
 mod failures;
+mod requests;
 #[cfg(test)]
 mod tests;
 

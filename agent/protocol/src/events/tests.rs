@@ -149,3 +149,39 @@ fn a_new_leader_tells_of_a_cut_that_the_last_one_missed() {
     assert_eq!(told(&history, updating()), []);
     assert_eq!(told(&[], json!({})), []);
 }
+
+#[test]
+fn a_request_is_told_once_whichever_leader_finds_it() {
+    let asked = |at_ms: u64| json!({"by": "user:ann", "what": "stop a.service", "atMs": at_ms, "units": ["a.service"]});
+    let found = |at_ms, history: &[Event]| {
+        let mut builder = EventBuilder::default();
+        put(&mut builder, "asked", asked(at_ms));
+        builder.resume(history, false, HOUR);
+        builder.take()
+    };
+    let mut first = resumed();
+    put(&mut first, "asked", asked(5));
+    put(&mut first, "asked", json!("damaged"));
+    let history = first.take();
+    assert_eq!(kinds(&history), [Asked]);
+    assert_eq!(
+        (&*history[0].message, &*history[0].cause),
+        ("user:ann asked", "stop a.service")
+    );
+    assert!(history[0].concerns(&"a.service".parse().unwrap()));
+
+    assert_eq!(found(5, &history), []);
+    assert_eq!(kinds(&found(6, &history)), [Asked]);
+    let (id, time_ms) = (1000, 7);
+    assert_eq!(
+        found(
+            6,
+            &[Event {
+                id,
+                time_ms,
+                ..Event::default()
+            }]
+        ),
+        []
+    );
+}

@@ -6,7 +6,7 @@ use crate::batch;
 use crate::events::{EventBuilder, EventLog};
 use crate::go_back::go_back;
 use crate::mirror::Mirror;
-use crate::schema::{Key, STAGED};
+use crate::schema::{ASKED, Key, STAGED};
 use crate::seat;
 use crate::store::{self, Change, Guard, Lease, Outcome, Range, Revision, Txn};
 use crate::view::at;
@@ -51,7 +51,7 @@ pub(super) async fn lead(
     candidate.watch("").await?;
     let port = &candidate.port;
     let mut ranges = Mirror::ranges();
-    ranges.push(Range::Key(key.into()));
+    ranges.extend([ASKED, key].map(|it| Range::Key(it.into())));
     let mut listing = port.read(ranges).await?;
     let leader = listing.entries.pop_if(|entry| entry.key == key);
     if leader.map(|it| (it.lease, it.revision)) != Some((Some(lease), elected_at)) {
@@ -59,7 +59,9 @@ pub(super) async fn lead(
     }
     let (mut mirror, mut events) = (Mirror::new(candidate.settings), EventBuilder::default());
     for entry in listing.entries {
-        mirror.apply_seen(&entry.into(), |record| events.see(record));
+        let change = entry.into();
+        events.see_request(&change);
+        mirror.apply_seen(&change, |record| events.see(record));
     }
     mirror.revision = listing.revision;
     for why in mirror.unreadable.values() {
@@ -166,6 +168,7 @@ impl Term<'_> {
             return Err(End::Changed);
         }
         self.batch_is_stuck &= !change.key.starts_with(STAGED);
+        self.events.see_request(change);
         self.mirror
             .apply_seen(change, |record| self.events.see(record));
         if let Some(why) = self.mirror.unreadable.get(&change.key) {

@@ -46,14 +46,14 @@ fn tcp_is_closed_until_a_reload_opens_it() {
     ask(write()).is(201);
 }
 
-fn openssl(rig: &Rig, arguments: &str) {
+pub fn openssl(rig: &Rig, arguments: &str) {
     let mut command = Command::new("openssl");
     command.args(arguments.split(' ')).current_dir(&rig.dir);
     let ran = command.output().expect("these tests need openssl");
     assert!(ran.status.success(), "{ran:?}");
 }
 
-fn issue(rig: &Rig, name: &str, subject: &str, signer: Option<&str>, days: i32) {
+pub fn issue(rig: &Rig, name: &str, subject: &str, signer: Option<&str>, days: i32) {
     let key = format!("-newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -keyout {name}.key");
     let Some(ca) = signer else {
         return openssl(
@@ -70,11 +70,11 @@ fn issue(rig: &Rig, name: &str, subject: &str, signer: Option<&str>, days: i32) 
     );
 }
 
-fn certificate(rig: &Rig, name: &str) -> CertificateDer<'static> {
+pub fn certificate(rig: &Rig, name: &str) -> CertificateDer<'static> {
     CertificateDer::from_pem_file(rig.path(&format!("{name}.pem"))).unwrap()
 }
 
-fn ask_as(rig: &Rig, client: Option<&str>, request: &str) -> std::io::Result<Answer> {
+pub fn ask_as(rig: &Rig, client: Option<&str>, request: &str) -> std::io::Result<Answer> {
     let mut roots = rustls::RootCertStore::empty();
     roots.add(certificate(rig, "ca")).unwrap();
     let provider = crate::http::tls::provider();

@@ -2,6 +2,7 @@
 
 use super::rig::*;
 use crate::batch;
+use crate::schema::ASKED;
 use crate::schema::{Key, Receipt};
 use crate::shared::lock;
 use crate::store::{Error, Op, Store, Txn};
@@ -60,7 +61,7 @@ fn verbs_move_the_desired_state() {
         assert_eq!(receipt["stop"] == true, verb == "stop");
         previous = state;
     }
-    assert!(rig.keys("").is_empty());
+    assert_eq!(rig.keys(""), [ASKED]);
 }
 
 #[test]
@@ -199,9 +200,12 @@ fn a_group_stops_at_its_limit_unless_the_peer_is_global() {
 fn a_large_batch_is_staged_and_leaves_only_its_units() {
     let rig = cramped();
     rig.ask("POST /batch", many("start", "u", 20, SLEEP)).ok();
-    assert_eq!((rig.keys("units/").len(), rig.keys("").len()), (20, 20));
+    assert_eq!(
+        (rig.keys("units/").len(), rig.keys("").len()),
+        (20, 20 + [ASKED].len())
+    );
     rig.ask("POST /batch", many("destroy", "u", 20, &[])).ok();
-    assert!(rig.keys("").is_empty());
+    assert_eq!(rig.keys(""), [ASKED]);
 }
 
 #[test]
@@ -215,7 +219,10 @@ fn a_batch_cut_before_its_commit_changes_nothing_and_is_swept() {
 
     *lock(&rig.store.before_commit) = None;
     rig.ask("POST /batch", many("start", "v", 9, SLEEP)).ok();
-    assert_eq!((rig.keys("units/v").len(), rig.keys("").len()), (9, 9));
+    assert_eq!(
+        (rig.keys("units/v").len(), rig.keys("").len()),
+        (9, 9 + [ASKED].len())
+    );
 }
 
 #[test]
@@ -238,7 +245,10 @@ fn a_batch_cut_after_its_commit_is_finished_by_whoever_comes_next() {
         assert_eq!(rig.keys("units/").len(), 6);
         *lock(&rig.store.before_commit) = None;
         finish(&rig);
-        assert_eq!((rig.keys("units/").len(), rig.keys("").len()), (20, 20));
+        assert_eq!(
+            (rig.keys("units/").len(), rig.keys("").len()),
+            (20, 20 + [ASKED].len())
+        );
     }
 }
 

@@ -74,9 +74,11 @@ fn from_transport(status: &Status) -> Fault {
     let cause = root_cause(status);
     if !causes(status).any(|error| error.is::<tonic::ConnectError>()) {
         Fault::new(Kind::Broken, format!("the connection failed: {cause}"))
-    } else if causes(status).any(|error| error.is::<rustls::Error>()) {
+    } else if let Some(error) = causes(status).find_map(|error| error.downcast_ref()) {
         let advice = "check the URL, etcd_cafile and the server's certificate";
-        Fault::new(Kind::Refused, format!("TLS failed: {cause}; {advice}"))
+        let why = fleet_tls::explain(error, fleet_tls::Peer::Server);
+        let why = why.unwrap_or_else(|| format!("{cause}; {advice}"));
+        Fault::new(Kind::Refused, format!("TLS failed: {why}"))
     } else {
         Fault::new(Kind::NotTaken, cause)
     }

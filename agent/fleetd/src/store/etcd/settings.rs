@@ -95,16 +95,22 @@ impl EtcdSettings {
         let tls = match &self.ca_file {
             Some(path) => {
                 let pem = read_pem::<CertificateDer>("etcd_cafile", path, "certificate")?;
+                fleet_tls::check_authorities(&certificates(&pem))
+                    .map_err(|flaw| format!("etcd_cafile {} {flaw}", path.display()))?;
                 TlsOptions::new().ca_certificate(Certificate::from_pem(pem))
             }
             None => TlsOptions::new().with_native_roots(),
         };
         match (&self.cert_file, &self.key_file) {
             (None, None) => Ok(tls),
-            (Some(cert), Some(key)) => Ok(tls.identity(Identity::from_pem(
-                read_pem::<CertificateDer>("etcd_certfile", cert, "certificate")?,
-                read_pem::<PrivateKeyDer>("etcd_keyfile", key, "unencrypted private key")?,
-            ))),
+            (Some(cert), Some(key)) => {
+                let chain = read_pem::<CertificateDer>("etcd_certfile", cert, "certificate")?;
+                fleet_tls::check_own(&certificates(&chain))
+                    .map_err(|flaw| format!("etcd_certfile {} {flaw}", cert.display()))?;
+                let key =
+                    read_pem::<PrivateKeyDer>("etcd_keyfile", key, "unencrypted private key")?;
+                Ok(tls.identity(Identity::from_pem(chain, key)))
+            }
             _ => Err("set both etcd_certfile and etcd_keyfile, or neither".to_owned()),
         }
     }
@@ -130,6 +136,12 @@ fn parse_endpoint(endpoint: &str) -> Result<Uri, String> {
         .ok_or_else(|| {
             format!("{endpoint:?} is not of the form http://HOST:PORT or https://HOST:PORT")
         })
+}
+
+fn certificates(pem: &[u8]) -> Vec<CertificateDer<'static>> {
+    CertificateDer::pem_slice_iter(pem)
+        .map_while(Result::ok)
+        .collect()
 }
 
 fn read_pem<T: PemObject>(key: &str, path: &Path, what: &str) -> Result<Vec<u8>, String> {
