@@ -1,5 +1,6 @@
 //! The scenarios: one module for each theme, which lists its own with `scenarios!`.
 
+mod access;
 mod budget;
 mod cluster;
 mod companions;

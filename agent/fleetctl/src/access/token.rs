@@ -4,22 +4,21 @@ use super::{expiry, print_table, time};
 use crate::client::Client;
 use crate::format::{self, Format};
 use crate::out;
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 use fleet_model::access::{ListedToken, NewToken};
 use fleet_model::cluster;
 
 #[derive(Debug, clap::Args)]
-#[command(args_conflicts_with_subcommands = true)]
 pub struct Token {
     #[command(subcommand)]
     command: Option<Command>,
-    /// How many machines may join with it
-    #[arg(long, value_name = "N", default_value_t = 1)]
+    /// How many machines may join with it [default: 1]
+    #[arg(long, value_name = "N")]
     #[arg(value_parser = clap::value_parser!(u32).range(1..=NewToken::MOST_USES.into()))]
-    uses: u32,
-    /// When it expires: a span such as 10min or 7d, or a date in UTC
-    #[arg(long, value_name = "TIME", default_value = "1h", value_parser = expiry::parse)]
-    expires: u64,
+    uses: Option<u32>,
+    /// When it expires: a span such as 10min or 7d, or a date in UTC [default: 1h]
+    #[arg(long, value_name = "TIME", value_parser = expiry::parse)]
+    expires: Option<u64>,
 }
 
 #[derive(Debug, clap::Subcommand)]
@@ -38,15 +37,19 @@ enum Command {
 pub fn token(client: &Client, args: Token) -> Result<()> {
     match args.command {
         None => add(client, args.uses, args.expires),
+        Some(_) if args.uses.is_some() || args.expires.is_some() => {
+            bail!("--uses and --expires are for a new token; `list` and `revoke` take neither")
+        }
         Some(Command::List(format)) => list(client, format),
         Some(Command::Revoke { id }) => revoke(client, id),
     }
 }
 
-fn add(client: &Client, uses: u32, expires_in_sec: u64) -> Result<()> {
+fn add(client: &Client, uses: Option<u32>, expires: Option<u64>) -> Result<()> {
+    let usual = NewToken::default();
     let request = NewToken {
-        uses,
-        expires_in_sec,
+        uses: uses.unwrap_or(usual.uses),
+        expires_in_sec: expires.unwrap_or(usual.expires_in_sec),
     };
     let new = client.add_token(&request).context("Error making a token")?;
     let addresses = Vec::from_iter(new.addresses.iter().map(ToString::to_string));

@@ -33,9 +33,13 @@ fn a_read_outlives_an_agent_that_was_just_exiting() {
 }
 
 /// Makes `NAME.pem` and `NAME.key`, signed by the authority `issuer`, or else as an authority.
-fn certificate(agent: &Agent, name: &str, issuer: Option<&str>) {
+pub fn certificate(agent: &Agent, name: &str, issuer: Option<&str>) {
+    certificate_on("P-256", agent, name, issuer);
+}
+
+fn certificate_on(curve: &str, agent: &Agent, name: &str, issuer: Option<&str>) {
     let mut words = format!(
-        "req -x509 -nodes -newkey ec -pkeyopt ec_paramgen_curve:P-256 -subj /CN={name} -keyout {name}.key -out {name}.pem"
+        "req -x509 -nodes -newkey ec -pkeyopt ec_paramgen_curve:{curve} -subj /CN={name} -keyout {name}.key -out {name}.pem"
     );
     words.extend(issuer.map(|ca| {
         format!(" -CA {ca}.pem -CAkey {ca}.key -addext basicConstraints=CA:FALSE -addext subjectAltName=IP:127.0.0.1")
@@ -50,7 +54,7 @@ fn certificate(agent: &Agent, name: &str, issuer: Option<&str>) {
 }
 
 /// Serves the script over TLS to clients that `ca` has signed.
-fn serve_tls(agent: &Agent) -> String {
+pub fn serve_tls(agent: &Agent) -> String {
     let read = |name| CertificateDer::from_pem_file(agent.path(name)).unwrap();
     let mut roots = RootCertStore::empty();
     roots.add(read("ca.pem")).unwrap();
@@ -68,10 +72,11 @@ fn serve_tls(agent: &Agent) -> String {
     let url = format!("https://{}", listener.local_addr().unwrap());
     thread::spawn(move || {
         for stream in listener.incoming().flatten() {
-            server.serve(StreamOwned::new(
+            let (tls, server) = (
                 ServerConnection::new(config.clone()).unwrap(),
-                stream,
-            ));
+                server.clone(),
+            );
+            thread::spawn(move || server.serve(StreamOwned::new(tls, stream)));
         }
     });
     url
@@ -97,4 +102,42 @@ fn tls_always_verifies_the_server() {
         .says(1, &["cannot use the certificate"]);
     assert!(agent.routes().is_empty());
     cat("--etcd-cafile=ca.pem --cert-file=client.pem --key-file=client.key").is(0, SERVICE, "");
+}
+
+#[test]
+fn a_certificate_that_only_curl_takes_is_explained() {
+    let agent = Agent::new([]);
+    certificate(&agent, "ca", None);
+    certificate(&agent, "client", Some("ca"));
+    certificate_on("P-521", &agent, "large", None);
+    agent.file(
+        "old.pem",
+        include_str!("../../../tls/samples/version-1.pem"),
+    );
+    // The authority's own certificate serves.
+    for kind in ["pem", "key"] {
+        agent.file(
+            &format!("server.{kind}"),
+            std::fs::read(agent.path(&format!("ca.{kind}"))).unwrap(),
+        );
+    }
+    let url = serve_tls(&agent);
+    for (flags, words) in [
+        ("--ca-file=large.pem", "--ca-file large.pem has a P-521 key"),
+        (
+            "--cert-file=large.pem --key-file=large.key",
+            "--cert-file large.pem has a P-521 key",
+        ),
+        (
+            "--cert-file=old.pem --key-file=old.pem",
+            "--cert-file old.pem is of X.509 version 1",
+        ),
+        (
+            "--cert-file=client.pem --key-file=client.key",
+            "the server's certificate is that of an authority",
+        ),
+    ] {
+        let ran = agent.run(&format!("--endpoint={url} --ca-file=ca.pem {flags} cat a"));
+        ran.says(1, &[words, "`openssl "]);
+    }
 }

@@ -1,7 +1,9 @@
 //! Drives the real executable against an agent that answers from a script.
 
+mod access;
 mod changes;
 mod connection;
+mod credentials;
 mod health;
 mod holds;
 mod lint;

@@ -218,3 +218,66 @@ fn every_call_gets_over_a_lapsed_token() {
     stores[5].revoke(leases[5]).unwrap();
     assert_eq!(early.through(revision), late.through(revision));
 }
+
+/// X.509 version 1. With its key, and kept, since what `openssl` makes by default differs by release.
+const VERSION_1: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../tls/samples/version-1.pem");
+
+#[test]
+fn files_that_only_etcdctl_takes_are_explained() {
+    let pki = Pki::new(free_address().ip());
+    pki.make("large", "-pkeyopt ec_paramgen_curve:P-521");
+    for file in ["old.crt", "old.key"] {
+        std::fs::copy(VERSION_1, pki.file(file).unwrap()).unwrap();
+    }
+    let open = |ca, own| Etcd::connect(pki.settings("https://etcd.test", ca, own), RUNTIME.clone());
+    assert_fails!(open("large", None), Refused, "etcd_cafile", "P-521 key");
+    assert_fails!(
+        open("ca", Some("large")),
+        Refused,
+        "etcd_certfile",
+        "P-521 key"
+    );
+    assert_fails!(
+        open("ca", Some("old")),
+        Refused,
+        "etcd_certfile",
+        "version 1"
+    );
+    // etcd takes these two, and rustls does not look.
+    assert!(open("old", Some("ca")).is_ok());
+}
+
+#[test]
+fn a_server_that_only_etcdctl_takes_is_explained() {
+    let p521 = "-pkeyopt ec_paramgen_curve:P-521";
+    let pki = Pki::new(free_address().ip());
+    pki.make("large", p521);
+    let signed = |ca| format!("-CA {ca}.crt -CAkey {ca}.key -addext basicConstraints=CA:FALSE");
+    pki.make("large-key", &format!("{} {p521}", signed("ca")));
+    pki.make("large-signer", &signed("large"));
+    let read = |name: &str| std::fs::read_to_string(pki.file(name).unwrap()).unwrap();
+    std::fs::write(
+        pki.file("both.crt").unwrap(),
+        read("ca.crt") + &read("large.crt"),
+    )
+    .unwrap();
+    for file in ["old.crt", "old.key"] {
+        std::fs::copy(VERSION_1, pki.file(file).unwrap()).unwrap();
+    }
+    for (name, words) in [
+        ("old", "the server's certificate is of X.509 version 1"),
+        ("ca", "the server's certificate is that of an authority"),
+        ("large-key", "the server's certificate has a P-521 key"),
+        ("large-signer", "its authority has a P-521 key"),
+    ] {
+        let dir = pki.0.path().display();
+        let flags = ["cert", "key"]
+            .map(|it| format!("--{it}-file={dir}/{name}.{}", it.replace("cert", "crt")));
+        let member = Member::launch_alone("https", free_address(), &[&flags[0], &flags[1]]);
+        let store = connect(pki.settings(&member.url, "both", None));
+        until("etcd answers", || {
+            matches!(store.read(&[]), Err(fleetd::store::Error::Refused(_)))
+        });
+        assert_fails!(store.read(&[]), Refused, words, "`openssl ");
+    }
+}

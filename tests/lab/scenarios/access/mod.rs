@@ -1,0 +1,5 @@
+//! Roles, credentials that can be revoked, tokens, and the record of who asked.
+
+mod certificates;
+
+const SLEEPER: &str = "[Service]\nExecStart=/bin/sleep infinity\n";
