@@ -113,6 +113,9 @@ fn absent_machine(client: &Client, typed: &str) -> Result<MachineId> {
             .into_iter()
             .filter_map(|unit| unit.machine_id),
     );
+    // An older agent has no such route.
+    let enrolled = client.roster().unwrap_or_default();
+    ids.extend(enrolled.into_iter().map(|machine| machine.id));
     // So that the agent can say that the machine is present.
     ids.extend(client.machines()?.into_iter().map(|machine| machine.id));
     match machines::resolve(typed, &ids) {

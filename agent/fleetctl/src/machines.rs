@@ -59,7 +59,7 @@ pub fn called<'a>(
 }
 
 /// The id for a hostname, and anything else as it is. An absent machine's hostname is known for
-/// as long as the events mention it.
+/// as long as it is enrolled, or the events mention it.
 pub fn id_for(client: &Client, typed: &str) -> Result<String, NoMatch> {
     // What cannot be fetched names no machine, and the caller's own request reports why.
     let present = client.machines().unwrap_or_default();
@@ -67,6 +67,11 @@ pub fn id_for(client: &Client, typed: &str) -> Result<String, NoMatch> {
         .into_iter()
         .filter(|machine| is_called(&machine.hostname, typed));
     let mut ids: BTreeSet<MachineId> = named.map(|machine| machine.id).collect();
+    if ids.is_empty() {
+        let enrolled = client.roster().unwrap_or_default().into_iter();
+        let named = enrolled.filter(|machine| is_called(&machine.hostname, typed));
+        ids.extend(named.map(|machine| machine.id));
+    }
     if ids.is_empty() {
         let past = client
             .events()

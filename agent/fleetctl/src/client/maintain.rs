@@ -1,6 +1,7 @@
 //! The calls behind `drain`, `undrain`, `rebalance` and `set-metadata`.
 
 use super::http::{Client, HEARTBEAT, Result, json};
+use fleet_model::cluster::{Roster, RosterEntry};
 use fleet_model::moves::{Follow, Forecast, News, Rebalancing, SetMetadata};
 use fleet_model::{MachineId, api};
 
@@ -11,6 +12,12 @@ impl Client {
     pub fn drained(&self) -> Result<Vec<MachineId>> {
         self.read("/drain", None, 0)
             .map(|drained: api::Machines| drained.machines)
+    }
+
+    /// Empty unless `fleetd init` made the cluster.
+    pub fn roster(&self) -> Result<Vec<RosterEntry>> {
+        self.read("/cluster", None, 0)
+            .map(|roster: Roster| roster.machines)
     }
 
     /// Safe to send twice, like a read.
