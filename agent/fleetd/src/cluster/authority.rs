@@ -66,7 +66,7 @@ impl Authority {
     /// A new authority, and the key that it is sealed with.
     pub fn create(lifetime: u64) -> Result<(Self, String)> {
         let (name, seal, nonce) = (random(4)?, random(32)?, random(NONCE_LEN)?);
-        let (machines, clients) = (KeyPair::generate()?, KeyPair::generate()?);
+        let (machines, clients) = (new_key()?, new_key()?);
         let valid_from = now().saturating_sub(BACKDATING);
         let root = |kind, key| -> Result<String> {
             let mut params = root(kind, &name);
@@ -194,6 +194,10 @@ impl Authority {
         };
         Ok(list.signed_by(&self.machines)?.der().to_vec())
     }
+}
+
+pub fn new_key() -> Result<KeyPair> {
+    Ok(KeyPair::generate_for(&PKCS_ECDSA_P256_SHA256)?)
 }
 
 pub fn pin_of(root: &str) -> Result<String> {

@@ -27,7 +27,7 @@ fn three_bare_machines_become_a_secured_cluster(lab: &Lab) {
         .wait()
         .succeeded();
     for host in [&a, &b, &c] {
-        host.run("fleetctl health").says("3 machines");
+        host.run("fleetctl health").says("Machines: 3 present");
         host.wait_members("a b c");
         assert_eq!(host.read("/etc/fleet/fleet.conf"), settings);
         assert_eq!(host.out("ps -o user:20= -C etcd"), "fleet-etcd");
@@ -58,7 +58,9 @@ fn three_bare_machines_become_a_secured_cluster(lab: &Lab) {
     a.boot();
     a.wait_active("everywhere.service");
     b.boot();
-    c.boot().wait_for("fleetctl health").says("3 machines");
+    c.boot()
+        .wait_for("fleetctl health")
+        .says("Machines: 3 present");
 }
 
 fn units_that_ran_alone_come_along_unrestarted(lab: &Lab) {
@@ -82,7 +84,7 @@ fn units_that_ran_alone_come_along_unrestarted(lab: &Lab) {
     assert_no_trace(&b);
     b.run("fleetctl destroy clash.service");
     b.run(&line).says("Kept 4 units");
-    a.run("fleetctl health").says("2 machines");
+    a.run("fleetctl health").says("Machines: 2 present");
     a.run("fleetctl cat draft.service");
     holds_for(secs(3), "nothing restarts", || {
         runs(&[&a, &b], "app-*") == before
@@ -107,7 +109,7 @@ fn five_join_at_once(lab: &Lab) {
     for join in joins {
         join.wait().succeeded();
     }
-    first.run("fleetctl health").says("6 machines");
+    first.run("fleetctl health").says("Machines: 6 present");
     let members = Vec::from_iter(hosts.iter().filter(|it| it.is_active("fleet-etcd.service")));
     assert!(
         members.len() == 3 && !members.contains(&&hosts[1]),

@@ -46,7 +46,7 @@ fn init_and_leave_go_on_after_a_kill_at_any_step(lab: &Lab) {
     start(&a, "app", "");
     let before = runs(&[&a], "app*");
     let runs_on = |store: &str| {
-        a.wait_for("fleetctl health").says(store).says("1 unit");
+        a.wait_for("fleetctl health").says(store).says("1 stored");
         assert_eq!(runs(&[&a], "app*"), before);
     };
     let (init, leave) = ("fleetd init", "fleetd leave --force");
@@ -75,8 +75,8 @@ fn join_and_leave_go_on_after_a_kill_at_any_step(lab: &Lab) {
     };
     let has_joined = || {
         a.wait_for("fleetctl health")
-            .says("2 machines")
-            .says("1 unit");
+            .says("Machines: 2 present")
+            .says("1 stored");
         assert_eq!(b.invocation_id("app.service"), b.read("run"));
     };
     let has_left = || {
@@ -84,7 +84,7 @@ fn join_and_leave_go_on_after_a_kill_at_any_step(lab: &Lab) {
         assert!(a.is_active("app.service") && !b.is_active("app.service"));
         assert!(
             !a.run("fleetctl health")
-                .says("1 machine")
+                .says("Machines: 1 present")
                 .stdout
                 .contains(b.ip())
         );

@@ -73,7 +73,7 @@ fn each_refusal_has_its_cause_and_spends_no_token(lab: &Lab) {
         .says("/etc/machine-id");
     as_twin(new.machine_id());
     assert_no_trace(&new);
-    a.run("fleetctl health").says("1 machine");
+    a.run("fleetctl health").says("Machines: 1 present");
 
     new.run(&line);
     new.run(&line).says("already");
@@ -83,7 +83,7 @@ fn each_refusal_has_its_cause_and_spends_no_token(lab: &Lab) {
         &["used up, last by c"],
     );
     bare.run(a.join_line("") + " --no-store");
-    a.run("fleetctl health").says("3 machines");
+    a.run("fleetctl health").says("Machines: 3 present");
     a.wait_members("a");
 }
 

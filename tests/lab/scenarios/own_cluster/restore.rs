@@ -41,7 +41,7 @@ fn a_lost_quorum_is_restored_with_nothing_restarted(lab: &Lab) {
     d.run("fleetctl start --no-block app-d.service; fleetctl accept-store --all");
     forget(&c, &a);
     forget(&c, &b);
-    c.wait_for("fleetctl health").says("2 machines");
+    c.wait_for("fleetctl health").says("Machines: 2 present");
     c.wait_members("c");
     assert_eq!(runs(&[&c, &d], "app-*"), before);
     d.run("fleetctl restart app-c.service");
@@ -74,7 +74,7 @@ fn a_cluster_is_restored_onto_new_machines(lab: &Lab) {
         forget(&x, host);
     }
     z.wait_members("e f g");
-    z.wait_for("fleetctl health").says("4 machines");
+    z.wait_for("fleetctl health").says("Machines: 4 present");
     assert_eq!(runs(&[&client, &x, &y, &z], "app-movable*").len(), 1);
     assert_eq!(runs(&[&client], "app-client*"), before);
     // The authority is the same, and this file knows the machine that is left.

@@ -31,7 +31,7 @@ fn the_cluster_outlives_its_first_machine_and_a_fourth_takes_the_seat(lab: &Lab)
     assert!(!d.is_active("fleet-etcd.service"));
     forget(&b, &a);
     d.wait_members("b c d");
-    d.wait_for("fleetctl health").says("3 machines");
+    d.wait_for("fleetctl health").says("Machines: 3 present");
     assert_eq!(runs(&[&b, &c, &d], "app-1*").len(), 1);
 
     a.boot();
@@ -43,10 +43,10 @@ fn the_cluster_outlives_its_first_machine_and_a_fourth_takes_the_seat(lab: &Lab)
         ));
         b.run(format!("{} get meta", b.etcdctl(member)));
     }
-    b.run("fleetctl health").says("3 machines");
+    b.run("fleetctl health").says("Machines: 3 present");
     a.run(c.join_line(""));
     a.run("fleetctl accept-store --all --force");
-    a.wait_for("fleetctl health").says("4 machines");
+    a.wait_for("fleetctl health").says("Machines: 4 present");
     wait_until("its old member is gone", || {
         !a.exists("/var/lib/fleet-etcd")
     });
@@ -75,7 +75,7 @@ fn machines_leave_one_by_one_down_to_the_last(lab: &Lab) {
     a.run("fleetd leave");
     assert_no_trace(&a);
     assert!(!a.is_active("everywhere.service") && !a.is_active("app.service"));
-    b.run("fleetctl health").says("3 machines");
+    b.run("fleetctl health").says("Machines: 3 present");
     b.wait_members("b c d");
     let with_old_key = a.etcdctl(&b).replace("/var/lib/fleet/cluster", "kept");
     a.fails(format!(
@@ -99,7 +99,7 @@ fn machines_leave_one_by_one_down_to_the_last(lab: &Lab) {
     a.found_cluster("", std::slice::from_ref(&d));
     a.run("fleetd leave");
     d.wait_members("d");
-    d.run("fleetctl health").says("1 machine");
+    d.run("fleetctl health").says("Machines: 1 present");
 }
 
 fn nothing_is_removed_that_the_quorum_needs(lab: &Lab) {
@@ -123,7 +123,7 @@ fn nothing_is_removed_that_the_quorum_needs(lab: &Lab) {
 
     b.run("systemctl start fleet");
     c.run("systemctl start fleet-etcd");
-    a.wait_for("fleetctl health").says("4 machines");
+    a.wait_for("fleetctl health").says("Machines: 4 present");
     client.cut();
     client.fails("fleetd leave").says("--force");
     client.run("fleetd leave --force").says("forget-machine");

@@ -76,7 +76,7 @@ fn a_machine_that_was_off_past_its_expiry_is_told_to_join_again(lab: &Lab) {
     b.fails("fleetctl health").says("certificate expired");
     let before = runs(&[&b], "app*");
     b.run(a.join_line(""));
-    a.wait_for("fleetctl health").says("2 machines");
+    a.wait_for("fleetctl health").says("Machines: 2 present");
     assert_eq!(runs(&[&b], "app*"), before);
 
     // A member has nobody to ask.

@@ -87,6 +87,7 @@ impl Host {
              timeout 5 systemctl list-jobs --no-legend
              timeout 5 journalctl --sync
              echo '-- fleet.service'; {journal} -n 60 -u fleet.service
+             {journal} -n 15 -u fleet-etcd.service | cut -c -400
              echo '-- systemd'; {journal} -n 200 _PID=1 | grep -v 'target\\|systemd-' | tail -n 25"
         );
         let text = if self.is_on() {

@@ -2,7 +2,7 @@
 
 use super::pending::enable_units;
 use super::session::{Session, wait};
-use crate::cluster::authority::{Authority, new_serial};
+use crate::cluster::authority::{Authority, new_key, new_serial};
 use crate::cluster::etcd_unit::{self, Member};
 use crate::cluster::files::{self, Enrolled};
 use crate::cluster::{identity, records};
@@ -47,10 +47,7 @@ pub fn identify(
     generation: u64,
 ) -> Result<Enrolled> {
     if !Path::new(files::KEY).exists() {
-        files::write(
-            files::KEY,
-            rcgen::KeyPair::generate()?.serialize_pem().as_bytes(),
-        )?;
+        files::write(files::KEY, new_key()?.serialize_pem().as_bytes())?;
     }
     files::write_trust(authority.machines_root(), authority.clients_root(), seal)?;
     let enrolled = Enrolled {

@@ -7,7 +7,7 @@ use super::found::{self, Contents, NewStore};
 use super::pending::{self, Pending};
 use super::session::{Session, wait};
 use super::{client, machine, own_units};
-use crate::cluster::authority::{Authority, Subject, new_serial};
+use crate::cluster::authority::{Authority, Subject, new_key, new_serial};
 use crate::cluster::files::{self, Enrolled};
 use crate::cluster::restored::ANNOUNCER;
 use crate::cluster::wire::{self, Opening};
@@ -202,7 +202,7 @@ fn announce(
     roster: &Roster,
 ) -> Result<Vec<MachineId>> {
     const LIFETIME: u64 = 3600;
-    let key = rcgen::KeyPair::generate()?;
+    let key = new_key()?;
     let subject = Subject {
         id: &session.id,
         hostname: ANNOUNCER,

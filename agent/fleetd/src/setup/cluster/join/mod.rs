@@ -7,7 +7,7 @@ use super::arrive::{self, Arrival};
 use super::pending::{self, Pending};
 use super::session::Session;
 use super::{backup, machine, own_units};
-use crate::cluster::authority::pin_of;
+use crate::cluster::authority::{new_key, pin_of};
 use crate::cluster::files::{self, Enrolled};
 use crate::cluster::wire::Admitted;
 use crate::cluster::{identity, records};
@@ -94,7 +94,7 @@ fn enrol(
         address: args.address,
         store,
         attempt: attempt.map_or_else(Pending::new_attempt, Ok)?,
-        key: key.map_or_else(rcgen::KeyPair::generate, Ok)?,
+        key: key.map_or_else(new_key, Ok)?,
         units: if before.is_some() {
             Vec::new()
         } else {
