@@ -62,6 +62,8 @@ impl Steward {
     }
 
     pub fn run(mut self) {
+        // The store may need this member, as after the package was removed and installed again.
+        self.started = etcd_unit::member().filter(|_| etcd_unit::start().is_ok());
         let (mut retry, mut is_first) = (None::<Duration>, true);
         loop {
             let offline = identity::renew_without_store(&mut self.enrolled);

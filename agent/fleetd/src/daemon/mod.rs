@@ -93,7 +93,8 @@ async fn serve(config_path: Option<&Path>, sockets: &Sockets) -> Result<Ending, 
 
     let config = configuration(config_path)?;
     log::set_verbose(config.verbosity > 0);
-    let _lock = start::sole_agent()?;
+    // Until the process ends, since its loops may outlast this function.
+    std::mem::forget(start::sole_agent()?);
     drop(unpaused);
     let mut hostname = HostnameWatch::new();
     let (id, machine) = start::identity()?;

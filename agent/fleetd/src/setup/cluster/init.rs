@@ -5,7 +5,7 @@ use super::arrive::{self, Arrival};
 use super::found::{self, Contents, NewStore};
 use super::machine;
 use super::pending::{self, Pending};
-use super::session::Session;
+use super::session::{Session, wait};
 use crate::cluster::files::{self, Enrolled};
 use crate::cluster::{Authority, identity};
 use crate::daemon::STORE;
@@ -16,6 +16,10 @@ use fleet_model::cluster::{API_PORT, PEER_PORT};
 use std::fs::File;
 use std::net::IpAddr;
 use std::path::Path;
+use std::time::Duration;
+
+/// An agent that exits lets go of its locks one after another.
+const EXIT_TIME: Duration = Duration::from_secs(2);
 
 pub fn run(session: &Session, args: &Init) -> Result<()> {
     let enrolled = match (session.enrolled()?, Pending::load_unless_leaving()?) {
@@ -74,7 +78,7 @@ fn create(session: &Session, address: IpAddr, lifetime: u64) -> Result<(Enrolled
     let enrolled = found::identify(session, (&authority, &seal), address, 0)?;
     let store = NewStore::start(session, &authority, address)?;
     let paused = found::pause_agent()?;
-    let contents = Contents::of(&Embedded::open(Path::new(STORE))?)?;
+    let contents = Contents::of(&wait(EXIT_TIME, || Ok(Embedded::open(Path::new(STORE))?))?)?;
     store.commit(&authority, &enrolled, contents)?;
     Ok((enrolled, paused))
 }
