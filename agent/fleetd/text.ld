@@ -19,6 +19,15 @@ SECTIONS {
     /* The store of a single machine. */
     *(.text.*redb* .text.*store8embedded* .text.*store..embedded*)
 
+    /* The commands of a cluster of its own, and issuing certificates. */
+    *(.text.*fleetd5setup* .text.*fleetd..setup..* .text.*lexopt* .text.*humantime*)
+    *(.text.*rcgen* .text.*yasna* .text._ZN4time* .text.*$time..* .text._ZN3pem* .text.*$pem..*)
+    *(.text.*fleetd7cluster5admit* .text.*fleetd..cluster..admit* .text.*cluster4wire* .text.*cluster..wire*)
+    *(.text.*cluster9admission* .text.*cluster6remove* .text.*health11own_cluster*)
+    /* What its agents run. */
+    *(.text.*fleetd7cluster* .text.*fleetd..cluster..* .text.*planner7cluster* .text.*model7cluster* .text.*model..cluster..*)
+    *(.text._ZN3hex* .text.*$hex..* .text.*fleetd4http7cluster*)
+
     /* TLS. */
     *(.text.*rustls* .text.*webpki* .text._ZN4ring* .text.*$ring..* .text.*ring_core* .text.*x509_cert*)
     *(.text.*fleetd4http3tls* .text.*fleetd4http11certificate* .text.*4ring4aead*)
@@ -31,7 +40,7 @@ SECTIONS {
 
     /* Backtraces, and the commands that run as processes of their own. */
     *(.text.*gimli* .text.*addr2line* .text.*rustc_demangle* .text.*backtrace_rs* .text.*miniz_oxide*)
-    *(.text.*fleetd5setup* .text.*fleetd5fence7enforce* .text.*fleetd5fence4hold* .text.*fleetd3ask*)
+    *(.text.*fleetd5fence7enforce* .text.*fleetd5fence4hold* .text.*fleetd3ask*)
 
     /* Deployments, maintenance, backups and diagnosis. */
     *(.text.*planner6deploy* .text.*planner..deploy..* .text.*fleetd3api6deploy* .text.*protocol7go_back*)

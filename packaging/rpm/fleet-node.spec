@@ -36,7 +36,8 @@ fleet-node places ordinary systemd units on machines, keeps units that belong
 together on the same one, and moves them when a machine is lost. It succeeds
 CoreOS fleet, and keeps its unit files, fleetctl commands and HTTP API.
 
-One machine needs nothing else. Several machines share an etcd.
+One machine needs nothing else. Several share an etcd, which "fleetd init"
+sets up.
 
 %prep
 %autosetup

@@ -1,4 +1,4 @@
-//! Three hosts and an etcd of one member.
+//! Three hosts, with an etcd of one member or one of their own.
 
 use std::io::{Read, Write};
 use std::net::TcpStream;
@@ -105,6 +105,41 @@ pub fn idle() -> Vec<Row> {
         )
         .reach("≤ 10 MB", ours.memory <= 10e6)
         .peer(peer.map(|peer| megabytes(peer.memory))),
+    ]
+}
+
+pub fn own_cluster() -> Vec<Row> {
+    let lab = lab();
+    let hosts = lab.machines(3);
+    let began = Instant::now();
+    hosts[0].found_cluster("", &hosts[1..]);
+    hosts[2].run("fleetctl health");
+    let took = began.elapsed().as_secs_f64();
+    hosts[2].wait_members("a b c");
+
+    let status = format!(
+        "{} endpoint status -w fields | tr -d :",
+        hosts[0].etcdctl(&hosts[0])
+    );
+    let fleet = Rig::joined(hosts);
+    let revision = || number_after(&fleet.hosts[0].run(&status).stdout, "\"Revision\"");
+    let rest = at_rest(&fleet, DEFAULT_TTL, revision);
+    vec![
+        Row::new(
+            "three bare hosts, until `health` finds a secured cluster well",
+            time(took),
+        )
+        .reach("< 30 s", took < 30.0),
+        Row::new(
+            "there, 300 units at rest: etcd writes",
+            format!("{:.1} a second", rest.writes),
+        )
+        .reach("0", rest.writes == 0.0),
+        Row::new(
+            "the same: largest agent's resident memory",
+            megabytes(rest.memory),
+        )
+        .reach("≤ 10 MB", rest.memory <= 10e6),
     ]
 }
 

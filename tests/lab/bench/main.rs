@@ -20,13 +20,14 @@ use table::Row;
 
 type Measure = fn() -> Vec<Row>;
 
-const MEASURES: [(&str, Measure); 12] = [
+const MEASURES: [(&str, Measure); 13] = [
     ("start", machine::start),
     ("update", updates::update),
     ("cluster-start", cluster::start),
     ("burst", cluster::burst),
     ("idle", cluster::idle),
     ("failover", cluster::failover),
+    ("own-cluster", cluster::own_cluster),
     ("size", machine::size),
     ("generator", generator::generator),
     ("requests", requests::requests),

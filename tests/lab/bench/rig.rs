@@ -60,6 +60,11 @@ impl Rig {
         (Self::of(cluster.hosts, Driver::FleetNode), cluster.etcd)
     }
 
+    /// Hosts that have the package, and are in one cluster.
+    pub fn joined(hosts: Vec<Host>) -> Self {
+        Self::of(hosts, Driver::FleetNode)
+    }
+
     /// Measures three hosts of fleet 1.0 with its default settings, if `FLEET_PEER` names it.
     /// They get a lab of their own, since they are never idle.
     pub fn with_peer<T>(measure: impl FnOnce(&Lab, &Self, &Etcd) -> T) -> Option<T> {
