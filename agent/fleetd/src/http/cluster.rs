@@ -1,6 +1,7 @@
 //! Who gets in on the port of a cluster of its own: holders of a credential of `fleetctl`, and
 //! machines that ask to join.
 
+use super::access::{Access, Caller};
 use super::certificate::Subject;
 use super::server::{HEADER_TIME, Server};
 use super::tls;
@@ -22,7 +23,12 @@ pub const SOCKET_NAME: &str = "cluster";
 const REFUSAL_TIME: Duration = Duration::from_secs(2);
 
 /// Serves the connection to its end. `None` if it got no further than its handshake.
-pub async fn serve(server: &Server, stream: TcpStream, from: SocketAddr) -> Option<()> {
+pub async fn serve(
+    server: &Server,
+    stream: TcpStream,
+    from: SocketAddr,
+    access: Access,
+) -> Option<()> {
     server.shared.config().cluster.as_ref()?;
     let handshake = async {
         let hello = LazyConfigAcceptor::new(Default::default(), stream)
@@ -53,7 +59,11 @@ pub async fn serve(server: &Server, stream: TcpStream, from: SocketAddr) -> Opti
         return None;
     }
     let subject = Subject::of(stream.get_ref().1.peer_certificates()?.first()?);
-    let (caller, pass) = credential::admit(&server.shared.store, &subject, from).await;
+    let (caller, pass) = match access {
+        // The socket is full, and the listener is about to drop this connection.
+        Access::Refused(_) => (Caller::new(from.to_string(), String::new(), access), None),
+        _ => credential::admit(&server.shared.store, &subject, from).await,
+    };
     let connection = Box::pin(connection::serve(server, Box::new(stream), caller));
     match pass {
         Some(pass) => pass.guard(connection).await,

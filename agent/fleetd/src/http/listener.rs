@@ -175,7 +175,7 @@ impl Stream {
                 Box::pin(tls::admit(&server, &tls, stream, from, access)).await
             }
             Self::Cluster(stream, from) => {
-                Box::pin(cluster::serve(&server, stream, from)).await;
+                Box::pin(cluster::serve(&server, stream, from, access)).await;
                 None
             }
         };
