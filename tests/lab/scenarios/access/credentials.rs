@@ -91,20 +91,18 @@ fn a_credential_works_from_a_laptop_until_it_is_revoked(lab: &Lab) {
             .says("revoked");
     }
 
-    // A machine with no power is silent: it does not refuse the connection.
+    // A machine with its cable out is silent: it does not refuse the connection.
     let first = laptop.out("grep -m1 -o 'https://[0-9.]*' ci.json");
     let is_first = |host: &&&Host| first.ends_with(&format!("/{}", host.ip()));
     let hosts = [a, b, c];
-    hosts
-        .iter()
-        .find(is_first)
-        .expect("an endpoint")
-        .power_cut();
+    hosts.iter().find(is_first).expect("an endpoint").cut();
     laptop.wait_for(format!("{ci} list-unit-files | grep ticker"));
     let began = Instant::now();
-    laptop.run(format!("{ci} list-machines"));
+    laptop
+        .run(format!("{ci} --debug list-machines"))
+        .says(&format!("GET {first}:7420/"));
     let took = began.elapsed();
-    eprintln!("with the first endpoint off, a command took {took:?}");
+    eprintln!("with the first endpoint silent, a command took {took:?}");
     assert!(took < secs(3));
 }
 
@@ -250,7 +248,7 @@ fn tokens_are_listed_and_revoked(lab: &Lab) {
         "{line}"
     );
     a.run(format!("fleetctl token revoke {id}"));
-    b.fails(&line).says("token");
+    b.fails(format!("{line} --no-store")).says("revoked");
     assert!(!a.out("fleetctl token list").contains(&id));
     a.wait_for(format!(
         "fleetctl events | grep 'user:root asked: revoke the token {id}'"
