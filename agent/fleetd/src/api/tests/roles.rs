@@ -13,7 +13,7 @@ const ADDS: [&str; 5] = [
     "GET /metrics, GET discovery, GET cluster, GET units, GET units/{name}, GET state, GET state/{name}, \
      GET endpoints/{name}, POST lookup, POST wait, GET history/{name}, GET rollouts/{name}, \
      GET reasons, GET explain/{name}, GET health, GET events, GET machines, GET drain, \
-     POST preview-drain, GET rebalance, POST preview-metadata, POST moves, GET cluster",
+     POST preview-drain, GET rebalance, POST preview-metadata, POST moves",
     "POST logs",
     "PUT units/{name}, POST batch, POST trigger, POST trigger-news, POST scale, POST rollback, \
      POST promote, POST rolling-restart, POST drain, POST undrain, POST rebalance",
