@@ -3,7 +3,7 @@
 use super::*;
 use crate::ask::Question;
 use crate::store::Op;
-use fleet_model::MachineId;
+use fleet_model::{MachineId, cluster};
 use fleet_model::{Assignment, Hold, Machine, Overrides, Plan, Rollout, Status, Unit};
 use fleet_model::{deploy::Past, logs::Logs, moves::Rebalance, why::Event};
 use fleet_protocol::batch::decode_part;
@@ -75,6 +75,12 @@ fn every_record_of_format_1_opens_whole() {
             Some(Key::Peer { .. } | Key::Commit(_) | Key::Open(_)) => continue,
             None if key == STAGING => continue,
             None if key.starts_with(ACCESS) => whole::<fleet_model::access::CredentialRecord>,
+            None if key == AUTHORITY => whole::<crate::cluster::authority::Sealed>,
+            None if key == REVISION_BASE => whole::<u64>,
+            None if key == SEATS => whole::<cluster::Seats>,
+            None if key.starts_with(ENROLMENTS) => whole::<cluster::Enrolment>,
+            None if key.starts_with(REVOKED) => whole::<cluster::Revocation>,
+            None if key.starts_with(TOKENS) => whole::<cluster::TokenRecord>,
             None if key == ASKED => whole::<fleet_model::asked::Asked>,
             None if key.starts_with(STAGED) => staged,
             None if key.starts_with(EVENTS) => whole::<Vec<Event>>,

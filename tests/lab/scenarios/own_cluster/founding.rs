@@ -15,6 +15,10 @@ scenarios![
     a_cluster_forms_on_chosen_addresses_of_ipv6,
     #[long]
     init_leaves_a_rollout_and_the_machines_own_etcd_alone,
+    #[long]
+    machines_of_the_previous_release_are_upgraded_and_joined,
+    #[long]
+    a_cluster_outlasts_a_reinstall_and_a_purge_leaves_nothing,
 ];
 
 fn three_bare_machines_become_a_secured_cluster(lab: &Lab) {
@@ -158,4 +162,38 @@ fn init_leaves_a_rollout_and_the_machines_own_etcd_alone(lab: &Lab) {
     assert_eq!(a.property("web@4.service", "Environment"), "VERSION=1");
     assert_eq!(a.invocation_id("etcd.service"), theirs);
     assert_eq!(a.out("etcdctl get --prefix '' --keys-only"), "theirs");
+}
+
+fn machines_of_the_previous_release_are_upgraded_and_joined(lab: &Lab) {
+    let image = lab.image().with(&["etcd-server", "etcd-client"]);
+    let image = image.with_package(&fleet_lab::previous_package());
+    let [a, b] = ["a", "b"].map(|name| lab.boot(name, &image));
+    for host in [&a, &b] {
+        let unit = format!("app-{}.service", host.name());
+        host.put(&unit, SLEEPER).run(format!("fleetctl start {unit}"));
+    }
+    let before = runs(&[&a, &b], "app-*");
+    a.run("cp /usr/bin/fleetctl old-fleetctl");
+    a.install_fleet();
+    b.install_fleet();
+    a.found_cluster("", std::slice::from_ref(&b));
+    a.wait_for("./old-fleetctl health").says("2 stored");
+    assert_eq!(runs(&[&a, &b], "app-*"), before);
+}
+
+fn a_cluster_outlasts_a_reinstall_and_a_purge_leaves_nothing(lab: &Lab) {
+    let [a] = machines(lab);
+    a.run("fleetd init");
+    start(&a, "app", "");
+    let before = (runs(&[&a], "app*"), runs(&[&a], "fleet-etcd*"));
+    a.install_fleet();
+    a.run("fleetctl access add me --role read >me; fleetctl --credentials me health");
+    assert_eq!((runs(&[&a], "app*"), runs(&[&a], "fleet-etcd*")), before);
+
+    a.run("dpkg --remove fleet-node");
+    assert_eq!(a.out("ss -Hltn 'sport >= 7420 and sport <= 7422'"), "");
+    a.install_fleet();
+    a.wait_for("fleetctl --credentials me health").says("1 active");
+    a.run("dpkg --purge fleet-node");
+    assert_eq!(a.out("find /etc/systemd /var/lib -maxdepth 3 -name 'fleet*'"), "");
 }

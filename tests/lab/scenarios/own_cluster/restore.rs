@@ -11,6 +11,9 @@ scenarios![
     a_cluster_is_restored_onto_new_machines,
     #[long]
     old_members_that_come_back_give_way_to_the_restored_store,
+    #[long]
+    #[main]
+    the_last_member_is_backed_up_without_a_quorum,
 ];
 
 #[track_caller]
@@ -107,4 +110,26 @@ fn old_members_that_come_back_give_way_to_the_restored_store(lab: &Lab) {
     holds_for(secs(3), "nothing restarts", || {
         runs(&[&b], "app-*") == before
     });
+}
+
+fn the_last_member_is_backed_up_without_a_quorum(lab: &Lab) {
+    let [a, b, c] = machines(lab);
+    a.found_cluster("", &[b.clone(), c.clone()]);
+    c.run("fleetd backup earlier");
+    start(&c, "app", &on(&c));
+    let before = runs(&[&c], "app*");
+    a.power_cut();
+    b.power_cut();
+    c.fails("fleetd backup earlier").says("another name");
+    c.run("fleetd backup last").says("1 unit").says("may lack");
+    c.wait_active("fleet-etcd.service");
+    assert_eq!(c.out("ls /var/lib/fleet-etcd | wc -l"), "1");
+
+    // It has not harmed the member.
+    b.boot().wait_for("fleetctl token");
+    b.power_cut();
+    c.wait_for("! fleetctl token");
+    c.run("fleetd restore last; fleetctl accept-store --all");
+    c.run("fleetctl cat app.service");
+    assert_eq!(runs(&[&c], "app*"), before);
 }
