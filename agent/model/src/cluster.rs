@@ -104,7 +104,8 @@ pub struct TokenRecord {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct TokenUse {
     pub hostname: String,
-    /// The digest of a secret of the machine's, by which it goes on after an interruption.
+    /// The digest of the machine's id, its key and a secret of its own, by which it goes on after an
+    /// interruption.
     pub attempt: String,
     #[serde(flatten)]
     pub unknown: UnknownFields,
@@ -160,7 +161,7 @@ impl Issued {
         self.issued_at + self.lifetime() / 3 * 2
     }
 
-    fn lifetime(&self) -> u64 {
+    pub fn lifetime(&self) -> u64 {
         self.expires_at.saturating_sub(self.issued_at)
     }
 }
@@ -169,7 +170,7 @@ impl Issued {
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Revocation {
     pub format: u32,
-    /// When the certificate expires, and this can go. A spare serial number never does.
+    /// When the certificate expires, and this can go. One that can be made again never does.
     pub until: Option<u64>,
 }
 

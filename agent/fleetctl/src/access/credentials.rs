@@ -94,13 +94,12 @@ fn add(client: &Client, args: Add) -> Result<()> {
             }
             error => error.into(),
         })?;
-    format::json(&CredentialsFile::new(name, issued, key.serialize_pem()))?;
-    if is_stdout_a_public_file() {
+    if make_stdout_private().is_err() {
         out::warn(
             "the file has the credential's key, and other users can read it; run `chmod 600` on it",
         );
     }
-    Ok(())
+    format::json(&CredentialsFile::new(name, issued, key.serialize_pem()))
 }
 
 /// A plain name means what it does to every other command, so `web` is `web.service`.
@@ -112,10 +111,14 @@ fn with_type(pattern: String) -> String {
     }
 }
 
-fn is_stdout_a_public_file() -> bool {
-    let stdout = std::io::stdout().as_fd().try_clone_to_owned();
-    let found = stdout.and_then(|fd| std::fs::File::from(fd).metadata());
-    found.is_ok_and(|it| it.is_file() && it.permissions().mode() & 0o004 != 0)
+/// A shell makes the file of `>FILE` with the usual umask.
+fn make_stdout_private() -> std::io::Result<()> {
+    let file = std::fs::File::from(std::io::stdout().as_fd().try_clone_to_owned()?);
+    let found = file.metadata()?;
+    match found.is_file() && found.len() == 0 {
+        true => file.set_permissions(std::fs::Permissions::from_mode(0o600)),
+        false => Ok(()),
+    }
 }
 
 fn list(client: &Client, format: Format) -> Result<()> {

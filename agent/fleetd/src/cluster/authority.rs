@@ -30,6 +30,11 @@ const BACKDATING: u64 = 24 * 3600;
 /// The roots are never replaced, so they must outlast the cluster.
 const ROOT_LIFETIME: u64 = 100 * 365 * 24 * 3600;
 
+/// The name in the certificate with which `fleetd restore` leads machines to a new store. No
+/// machine's has it, or one that was removed could do the same.
+pub const ANNOUNCER: &str = "restore.fleet.invalid";
+const ANNOUNCER_LIFETIME: u64 = 3600;
+
 /// The record in the store.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Sealed {
@@ -158,10 +163,24 @@ impl Authority {
         let addresses = subject.addresses.iter().copied();
         let addresses = addresses.chain([Ipv4Addr::LOCALHOST.into()]);
         params.subject_alt_names = addresses.map(SanType::IpAddress).collect();
-        if rustls::pki_types::DnsName::try_from(subject.hostname).is_ok() {
+        let is_name = rustls::pki_types::DnsName::try_from(subject.hostname).is_ok();
+        if is_name && !subject.hostname.to_ascii_lowercase().contains(".invalid") {
             (params.subject_alt_names).push(SanType::DnsName(subject.hostname.try_into()?));
         }
         let key = PublicKey::from_hex(subject.public_key)?;
+        Ok(params.signed_by(&key, &self.machines)?.pem())
+    }
+
+    /// In PEM form, with the name [`ANNOUNCER`].
+    pub fn issue_announcer(&self, public_key: &str) -> Result<String> {
+        let terms = Issued {
+            expires_at: now() + ANNOUNCER_LIFETIME,
+            ..self.terms(new_serial()?)
+        };
+        let mut params = leaf(ANNOUNCER, self.sealed.valid_from, &terms)?;
+        params.extended_key_usages = vec![ClientAuth];
+        params.subject_alt_names = vec![SanType::DnsName(ANNOUNCER.try_into()?)];
+        let key = PublicKey::from_hex(public_key)?;
         Ok(params.signed_by(&key, &self.machines)?.pem())
     }
 

@@ -9,7 +9,7 @@ use crate::inbox::now;
 use crate::log::{self, Topic};
 use crate::schema::SEATS;
 use crate::shared::Shared;
-use crate::store::Txn;
+use crate::store::{self, Txn};
 use anyhow::Result;
 use fleet_model::MachineId;
 use fleet_model::cluster::Seats;
@@ -51,8 +51,17 @@ impl Coordinator {
         let store = &*shared.store;
         let (known, unchanged) = records::seats(store)?;
         let mut roster = records::seated(store, &known)?;
-        if seats::coordinator(&known, &roster) != Some(&shared.id) {
+        let coordinator = seats::coordinator(&known, &roster);
+        if coordinator.is_some_and(|it| *it != shared.id) {
             return Ok(Duration::MAX);
+        }
+        // A full store lets no machine become present, and takes no step.
+        if let Err(store::Error::Full(_)) = store.check_writable() {
+            self.keep_house(shared, enrolled, &known)?;
+            return Ok(self.housekeeping_at.saturating_sub(now()));
+        }
+        if coordinator.is_none() {
+            return Ok(HOUSEKEEPING_EVERY);
         }
         let members = etcd(store)?.members()?;
         if !seats::are_full(&seats::identify(members.clone(), &known, &roster), &roster) {
@@ -79,16 +88,24 @@ impl Coordinator {
                 Duration::MAX
             }
         };
-        if now() >= self.housekeeping_at && pause >= LATE_RETRY {
-            self.housekeeping_at = now() + HOUSEKEEPING_EVERY;
-            restored::look(shared, enrolled, &enrolled.members);
-            if let Err(error) = housekeeping::run(etcd(store)?, &current) {
-                log::warning(Topic::Store, format!("cannot defragment: {error}")).send();
-            }
+        if pause >= LATE_RETRY {
+            self.keep_house(shared, enrolled, &current)?;
         }
         let timers = self.passed_over.values().chain([&self.housekeeping_at]);
         let timers = timers.filter_map(|at| at.checked_sub(now()));
         Ok(timers.fold(pause, Duration::min))
+    }
+
+    /// If it is due.
+    fn keep_house(&mut self, shared: &Shared, enrolled: &Enrolled, seats: &Seats) -> Result<()> {
+        if now() >= self.housekeeping_at {
+            self.housekeeping_at = now() + HOUSEKEEPING_EVERY;
+            restored::look(shared, enrolled, &enrolled.members);
+            if let Err(error) = housekeeping::run(etcd(&*shared.store)?, seats) {
+                log::warning(Topic::Store, format!("cannot defragment: {error}")).send();
+            }
+        }
+        Ok(())
     }
 
     fn take(

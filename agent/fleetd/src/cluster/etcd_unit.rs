@@ -6,6 +6,7 @@ use crate::setup::systemctl;
 use anyhow::Result;
 use fleet_model::cluster::{CLIENT_PORT, PEER_PORT, Seat, url};
 use std::net::IpAddr;
+use std::path::Path;
 
 pub const UNIT: &str = "fleet-etcd.service";
 /// Each member that the machine ever runs has a new folder in this one.
@@ -89,18 +90,53 @@ impl Member {
 
 /// The id of the member that this machine is set up to run.
 pub fn member() -> Option<u64> {
-    u64::from_str_radix(&setting(MEMBER)?, 16).ok()
+    u64::from_str_radix(&setting(files::ETCD_SETTINGS, MEMBER)?, 16).ok()
 }
 
 /// The folder of the member that this machine is set up to run.
 pub fn data() -> Option<String> {
-    setting(DATA)
+    setting(files::ETCD_SETTINGS, DATA)
 }
 
-fn setting(key: &str) -> Option<String> {
-    let text = files::text(files::ETCD_SETTINGS).ok()?;
+fn setting(file: &str, key: &str) -> Option<String> {
+    let text = files::text(file).ok()?;
     let mut pairs = text.lines().filter_map(|line| line.split_once('='));
     pairs.find(|(it, _)| *it == key).map(|(_, it)| it.into())
+}
+
+/// Keeps the settings while others are tried, after undoing any earlier try. Returns the folder of
+/// the member that they are for, if it has one.
+pub fn begin_replacement() -> Result<Option<String>> {
+    undo_replacement()?;
+    let settings = files::text(files::ETCD_SETTINGS).unwrap_or_default();
+    files::write(files::REPLACED_SETTINGS, settings.as_bytes())?;
+    Ok(data().filter(|it| Path::new(it).exists()))
+}
+
+pub fn is_being_replaced() -> bool {
+    Path::new(files::REPLACED_SETTINGS).exists()
+}
+
+pub fn keep_replacement() -> Result<()> {
+    files::remove(files::REPLACED_SETTINGS)
+}
+
+/// Deletes the new member, and lets the old one run again if there was one.
+pub fn undo_replacement() -> Result<()> {
+    let Ok(settings) = files::text(files::REPLACED_SETTINGS) else {
+        return Ok(());
+    };
+    systemctl(&["stop", UNIT])?;
+    if let Some(new) =
+        data().filter(|it| Some(it) != setting(files::REPLACED_SETTINGS, DATA).as_ref())
+    {
+        crate::setup::remove(Path::new(&new))?;
+    }
+    match settings.is_empty() {
+        true => stop()?,
+        false => files::write(files::ETCD_SETTINGS, settings.as_bytes()).and_then(|()| start())?,
+    }
+    files::remove(files::REPLACED_SETTINGS)
 }
 
 /// Writes what a member needs besides its settings.
@@ -113,20 +149,29 @@ pub fn start() -> Result<()> {
     systemctl(&["start", "--no-block", UNIT]).map(drop)
 }
 
+pub fn is_running() -> bool {
+    systemctl(&["is-active", "--quiet", UNIT]).is_ok()
+}
+
 /// Ends the member, and keeps its data.
 pub fn stop() -> Result<()> {
-    systemctl(&["stop", UNIT])?;
-    // A member that was removed may have ended with an error.
-    let _ = systemctl(&["reset-failed", UNIT]);
+    make_inactive()?;
     files::remove(files::AUTHORITY)?;
     files::remove(files::ETCD_SETTINGS)
 }
 
 /// Deletes the data of all members that the machine has run. The agent's sandbox hides them.
 pub fn erase() -> Result<()> {
-    systemctl(&["stop", UNIT])?;
+    make_inactive()?;
     systemctl(&["clean", "--what=state", UNIT])?;
     stop()
+}
+
+fn make_inactive() -> Result<()> {
+    systemctl(&["stop", UNIT])?;
+    // That fails unless systemd has the unit in memory, as it has one that has failed.
+    let _ = systemctl(&["reset-failed", UNIT]);
+    Ok(())
 }
 
 #[cfg(test)]

@@ -21,11 +21,15 @@ pub const SEAL: &str = "/var/lib/fleet/cluster/seal.key";
 pub const AUTHORITY: &str = "/var/lib/fleet/cluster/authority.json";
 /// The settings of `fleet-etcd.service`, which runs only while they exist.
 pub const ETCD_SETTINGS: &str = "/var/lib/fleet/cluster/etcd.env";
+/// What those were before `fleetd restore`, until it has put a new store in their place.
+pub const REPLACED_SETTINGS: &str = "/var/lib/fleet/cluster/etcd.env.replaced";
 /// etcd sees this folder, and reads the files in it anew for each connection.
 pub const PUBLIC: &str = "/var/lib/fleet/cluster/public";
 pub const MACHINES_ROOT: &str = "/var/lib/fleet/cluster/public/ca.pem";
 pub const CLIENTS_ROOT: &str = "/var/lib/fleet/cluster/public/client-ca.pem";
 pub const CERTIFICATE: &str = "/var/lib/fleet/cluster/public/machine.pem";
+/// A renewed one, until the store has its serial number.
+pub const NEXT_CERTIFICATE: &str = "/var/lib/fleet/cluster/public/next.pem";
 pub const REVOKED: &str = "/var/lib/fleet/cluster/public/revoked.crl";
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -71,14 +71,24 @@ pub fn enrolment(enrolled: &Enrolled) -> Result<Enrolment> {
 
 /// Issues the certificate on the terms that `enrolled` has, and puts it to use.
 pub fn certify(authority: &Authority, enrolled: &Enrolled) -> Result<()> {
+    prepare(authority, enrolled, &enrolled.certificate).and_then(|()| put_to_use())
+}
+
+fn prepare(authority: &Authority, enrolled: &Enrolled, terms: &Issued) -> Result<()> {
     let subject = Subject {
         id: &enrolled.machine,
         hostname: &hostname(),
         addresses: &names(enrolled.address),
         public_key: &public_key(&key()?),
     };
-    let certificate = authority.issue_machine(&subject, &enrolled.certificate)?;
-    files::write(files::CERTIFICATE, certificate.as_bytes())
+    let certificate = authority.issue_machine(&subject, terms)?;
+    files::write(files::NEXT_CERTIFICATE, certificate.as_bytes())
+}
+
+fn put_to_use() -> Result<()> {
+    let renamed = std::fs::rename(files::NEXT_CERTIFICATE, files::CERTIFICATE);
+    let synced = renamed.and_then(|()| std::fs::File::open(files::PUBLIC)?.sync_all());
+    synced.with_context(|| format!("cannot replace {}", files::CERTIFICATE))
 }
 
 /// When the next renewal is due. A certificate with the spare serial number is only a stopgap.
@@ -94,7 +104,7 @@ pub fn renew(store: &dyn Store, enrolled: &mut Enrolled) -> Result<()> {
     let authority = Authority::read(store)?;
     let terms = authority.terms(new_serial()?);
     // A disk that takes no certificate must not have the store say that there is one.
-    enrolled.save()?;
+    prepare(&authority, enrolled, &terms)?;
     loop {
         let (record, unchanged) = records::enrolment(store, &enrolled.machine)?;
         let mut record = record.context("this machine was removed from the cluster")?;
@@ -108,7 +118,7 @@ pub fn renew(store: &dyn Store, enrolled: &mut Enrolled) -> Result<()> {
             )],
         };
         if store.commit(&txn)? != Outcome::Conflict {
-            return replace(&authority, enrolled, terms);
+            return replace(enrolled, terms);
         }
     }
 }
@@ -124,17 +134,14 @@ pub fn renew_without_store(enrolled: &mut Enrolled) -> Result<()> {
     };
     let authority = Authority::open(sealed, &files::text(files::SEAL)?)?;
     let terms = authority.terms(enrolled.spare_serial.clone());
-    replace(&authority, enrolled, terms)
+    prepare(&authority, enrolled, &terms)?;
+    replace(enrolled, terms)
 }
 
-fn replace(authority: &Authority, enrolled: &mut Enrolled, certificate: Issued) -> Result<()> {
-    let renewed = Enrolled {
-        certificate,
-        ..enrolled.clone()
-    };
-    certify(authority, &renewed)?;
-    renewed.save()?;
-    *enrolled = renewed;
+fn replace(enrolled: &mut Enrolled, certificate: Issued) -> Result<()> {
+    put_to_use()?;
+    enrolled.certificate = certificate;
+    enrolled.save()?;
     let until = date(enrolled.certificate.expires_at);
     let message = format!("renewed this machine's certificate until {until}");
     log::info(Topic::Store, message).send();

@@ -2,10 +2,10 @@
 
 use super::{etcd, now, records};
 use crate::schema::{REVOKED, decode};
-use crate::store::{Etcd, Op, Outcome, Range, Store, Txn};
+use crate::store::{Etcd, Guard, Op, Outcome, Range, Store, Txn};
 use anyhow::{Context, Result, anyhow};
 use fleet_model::MachineId;
-use fleet_model::cluster::{Enrolment, FORMAT, Revocation, Seat};
+use fleet_model::cluster::{Enrolment, FORMAT, Issued, Revocation, Seat};
 use fleet_planner::cluster::seats::{check_removal, identify};
 
 /// The member goes first, so that a removal which is cut short can be done again. Does nothing for
@@ -48,15 +48,36 @@ pub fn member(etcd: &Etcd, seats: &[Seat], seat: &Seat) -> Result<()> {
     Ok(etcd.remove_member(via, seat, serving.contains(&seat.address))?)
 }
 
+/// Does nothing if it is revoked already.
+pub fn revoke(store: &dyn Store, certificate: &Issued) -> Result<()> {
+    let txn = Txn {
+        guards: vec![Guard::WrittenAt(
+            format!("{REVOKED}{}", certificate.serial),
+            0,
+        )],
+        ops: vec![revocation(
+            &certificate.serial,
+            Some(certificate.expires_at),
+        )],
+    };
+    Ok(store.commit(&txn).map(drop)?)
+}
+
+/// The spare serial number also tells the machine that it was removed, whatever certificate it has.
+/// Without a seat it could not use that, so it matters only while any certificate may be valid.
 fn revocations(enrolment: &Enrolment) -> Vec<Op> {
     let issued = (enrolment.certificates.iter()).filter(|it| it.expires_at >= now());
-    let issued = issued.map(|it| (&it.serial, Some(it.expires_at)));
-    let spare = enrolment.store.then_some((&enrolment.spare_serial, None));
-    let put = |(serial, until)| {
-        let format = FORMAT;
-        records::put(&format!("{REVOKED}{serial}"), &Revocation { format, until })
-    };
-    issued.chain(spare).map(put).collect()
+    let issued = issued.map(|it| revocation(&it.serial, Some(it.expires_at)));
+    let latest = enrolment.certificates.last().filter(|_| !enrolment.store);
+    let until = latest.map(|it| now() + it.lifetime());
+    issued
+        .chain([revocation(&enrolment.spare_serial, until)])
+        .collect()
+}
+
+fn revocation(serial: &str, until: Option<u64>) -> Op {
+    let format = FORMAT;
+    records::put(&format!("{REVOKED}{serial}"), &Revocation { format, until })
 }
 
 /// Deletes the revocations of certificates that expired long ago, by any machine's clock.

@@ -7,14 +7,10 @@ use crate::shared::Shared;
 use crate::store::Etcd;
 use std::net::IpAddr;
 
-/// Only the authority's own key can put this name in a certificate, and `fleetd restore` does. So a
-/// machine that was removed cannot use the certificate it has left to lead others to a store.
-pub const ANNOUNCER: &str = "restore.fleet.invalid";
-
 /// Asks each address on its own, and turns the agent to a later store if one answers. It blocks.
-pub fn look(shared: &Shared, enrolled: &Enrolled, addresses: &[IpAddr]) -> bool {
+pub fn look(shared: &Shared, enrolled: &Enrolled, addresses: &[IpAddr]) {
     let Some(etcd) = shared.store.etcd() else {
-        return false;
+        return;
     };
     let seats_at = |address: &IpAddr| {
         let settings = files::etcd_at(&[*address], enrolled.address);
@@ -24,7 +20,7 @@ pub fn look(shared: &Shared, enrolled: &Enrolled, addresses: &[IpAddr]) -> bool 
     let found = addresses.iter().filter_map(seats_at);
     let later = found.filter(|it| it.generation > enrolled.generation);
     let Some(seats) = later.max_by_key(|it| it.generation) else {
-        return false;
+        return;
     };
     let members = Vec::from_iter(seats.voters().map(|seat| seat.address));
     etcd.set_endpoints(files::etcd_at(&members, enrolled.address).endpoints);
@@ -33,5 +29,4 @@ pub fn look(shared: &Shared, enrolled: &Enrolled, addresses: &[IpAddr]) -> bool 
         shared.store.describe()
     );
     log::warning(Topic::Store, message).send();
-    true
 }

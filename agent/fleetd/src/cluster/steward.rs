@@ -8,7 +8,7 @@ use super::authority::Authority;
 use super::coordinator::Coordinator;
 use super::etcd_unit::{self, Member};
 use super::files::Enrolled;
-use super::{etcd, identity, now, records, restored};
+use super::{etcd, identity, now, records, remove, restored};
 use crate::inbox::{self, Inbox, Mailbox};
 use crate::log::{self, Topic};
 use crate::schema::{CLUSTER, MACHINES, REVOKED, SEATS};
@@ -159,6 +159,8 @@ impl Steward {
                 let serials = [&certificate.serial, &self.enrolled.spare_serial];
                 let keys = serials.map(|it| Range::Key(format!("{REVOKED}{it}")));
                 if !store.read(&keys)?.entries.is_empty() {
+                    // A restored store may not have known the certificate that is in use.
+                    remove::revoke(store, certificate)?;
                     // etcd looks at a certificate only when a connection is made.
                     etcd(store)?.hang_up();
                     bail!("this machine was removed from the cluster");
@@ -186,6 +188,10 @@ impl Steward {
             ..self.enrolled.clone()
         };
         etcd(store)?.set_endpoints(next.etcd().endpoints);
+        ensure!(
+            !etcd_unit::is_being_replaced(),
+            "`fleetd init` or `restore` was interrupted on this machine; run it again"
+        );
         let wanted = seats.of(&self.shared.id).map(|seat| seat.member);
         if wanted != etcd_unit::member() {
             self.change_member(store, wanted, next.generation > self.enrolled.generation)?;

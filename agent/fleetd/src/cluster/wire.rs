@@ -25,7 +25,9 @@ pub const LINE_LIMIT: usize = fleet_model::limits::REQUEST_BODY;
 #[serde(rename_all = "kebab-case")]
 pub enum Opening {
     Join(Box<Application>),
-    /// From `fleetd restore`: look for the store at this address. The answer is `true` or `false`.
+    /// From `fleetd restore`. The answer is the generation of the machine's store, if that works.
+    Generation,
+    /// The same, after a look for a later store at this address.
     Restored(IpAddr),
 }
 

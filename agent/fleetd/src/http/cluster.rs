@@ -6,7 +6,8 @@ use super::certificate::Subject;
 use super::server::{HEADER_TIME, Server};
 use super::tls;
 use super::{connection, credential};
-use crate::cluster::{admit, files, restored, wire};
+use crate::cluster::authority::ANNOUNCER;
+use crate::cluster::{admit, files, wire};
 use crate::log::{self, Topic};
 use std::net::SocketAddr;
 use std::path::Path;
@@ -75,7 +76,7 @@ pub async fn serve(
 
 fn is_announcer(connection: &rustls::ServerConnection) -> Option<()> {
     let certificate = webpki::EndEntityCert::try_from(connection.peer_certificates()?.first()?);
-    let name = restored::ANNOUNCER.try_into().ok()?;
+    let name = ANNOUNCER.try_into().ok()?;
     certificate
         .ok()?
         .verify_is_valid_for_subject_name(&name)

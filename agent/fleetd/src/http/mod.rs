@@ -8,6 +8,7 @@ mod cluster;
 mod connection;
 pub mod credential;
 pub mod json;
+pub mod limit;
 mod listener;
 pub mod origin;
 pub mod query;

@@ -2,6 +2,7 @@
 
 use super::access::{Access, Caller};
 use super::certificate::Subject;
+use super::limit::Limiter;
 use super::reply::Failure;
 use super::server::{HEADER_TIME, Io, Server};
 use crate::config::{ApiTls, Config};
@@ -70,11 +71,13 @@ pub async fn admit(
 pub async fn refuse(from: SocketAddr, error: &std::io::Error, stream: TcpStream) {
     // A health check connects and hangs up; that is not worth an entry.
     if error.kind() == std::io::ErrorKind::InvalidData {
-        log::warning(
-            Topic::Request,
-            format!("refused {from}: TLS: {}", cause(error)),
-        )
-        .send();
+        // journald's limit for the agent would otherwise drop the entries that say who asked.
+        static ENTRIES: Mutex<Limiter> = Mutex::new(Limiter::new());
+        let charged = lock(&ENTRIES).charge(from.ip().to_canonical(), crate::inbox::now());
+        if charged.is_ok() {
+            let message = format!("refused {from}: TLS: {}", cause(error));
+            log::warning(Topic::Request, message).send();
+        }
         let _ = tokio::time::timeout(LINGER, linger(stream)).await;
     }
 }

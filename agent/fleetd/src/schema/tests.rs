@@ -3,8 +3,8 @@
 use super::*;
 use crate::ask::Question;
 use crate::store::Op;
-use fleet_model::{MachineId, cluster};
 use fleet_model::{Assignment, Hold, Machine, Overrides, Plan, Rollout, Status, Unit};
+use fleet_model::{MachineId, cluster};
 use fleet_model::{deploy::Past, logs::Logs, moves::Rebalance, why::Event};
 use fleet_protocol::batch::decode_part;
 use fleet_protocol::seat;

@@ -62,7 +62,7 @@ fn fleet1_is_here() -> Result<bool> {
     script("fleet1-is-here", text)
 }
 
-fn remove(path: &Path) -> Result<()> {
+pub(crate) fn remove(path: &Path) -> Result<()> {
     let removed = match path.symlink_metadata() {
         Ok(found) if found.is_dir() => std::fs::remove_dir_all(path),
         _ => std::fs::remove_file(path),

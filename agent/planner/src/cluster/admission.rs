@@ -17,6 +17,8 @@ pub struct Proof<'a> {
     pub digest: &'a str,
     /// As in [`fleet_model::cluster::TokenUse`].
     pub attempt: &'a str,
+    /// Otherwise the machine has been removed since any earlier use.
+    pub is_enrolled: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -38,7 +40,7 @@ pub fn check_token(token: Option<&TokenRecord>, proof: &Proof, now: u64) -> Resu
             date(token.expires_at)
         ));
     }
-    if token.used_by.iter().any(|it| it.attempt == proof.attempt) {
+    if proof.is_enrolled && token.used_by.iter().any(|it| it.attempt == proof.attempt) {
         return Ok(Use::Again);
     }
     match token.used_by.last() {

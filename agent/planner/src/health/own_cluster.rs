@@ -95,6 +95,14 @@ impl OwnCluster {
                 absent.join(", ")
             )
         });
-        thin.into_iter().chain(absent).collect()
+        let leaving = self.roster.machines.iter().filter(|(_, it)| it.leaving);
+        let leaving = leaving.map(|(id, _)| {
+            format!(
+                "machine {} has begun to leave, and gets no seat; if that was interrupted, run \
+                 `fleetd leave` there again, or a line of `fleetctl token` to keep it",
+                self.roster.label(id)
+            )
+        });
+        thin.into_iter().chain(absent).chain(leaving).collect()
     }
 }

@@ -4,6 +4,7 @@ use fleet_planner::cluster::admission::{Proof, Use, check_machine, check_token};
 
 #[test]
 fn a_spent_token_serves_only_the_attempt_that_spent_it_and_only_until_it_expires() {
+    const REMOVED_AT: u64 = 98;
     let token = |uses| TokenRecord {
         digest: "right".into(),
         expires_at: 100,
@@ -18,6 +19,7 @@ fn a_spent_token_serves_only_the_attempt_that_spent_it_and_only_until_it_expires
     for (uses, digest, attempt, now, expected) in [
         (2, "right", "other", 99, Ok(Use::New)),
         (1, "right", "mine", 99, Ok(Use::Again)),
+        (1, "right", "mine", REMOVED_AT, Err("used up")),
         (1, "right", "other", 99, Err("used up, last by first")),
         (
             1,
@@ -29,7 +31,15 @@ fn a_spent_token_serves_only_the_attempt_that_spent_it_and_only_until_it_expires
         (2, "wrong", "mine", 100, Err("does not know")),
     ] {
         match (
-            check_token(Some(&token(uses)), &Proof { digest, attempt }, now),
+            check_token(
+                Some(&token(uses)),
+                &Proof {
+                    digest,
+                    attempt,
+                    is_enrolled: now != REMOVED_AT,
+                },
+                now,
+            ),
             expected,
         ) {
             (Err(refusal), Err(words)) => assert!(refusal.contains(words), "{refusal}"),

@@ -170,7 +170,8 @@ fn machines_of_the_previous_release_are_upgraded_and_joined(lab: &Lab) {
     let [a, b] = ["a", "b"].map(|name| lab.boot(name, &image));
     for host in [&a, &b] {
         let unit = format!("app-{}.service", host.name());
-        host.put(&unit, SLEEPER).run(format!("fleetctl start {unit}"));
+        host.put(&unit, SLEEPER)
+            .run(format!("fleetctl start {unit}"));
     }
     let before = runs(&[&a, &b], "app-*");
     a.run("cp /usr/bin/fleetctl old-fleetctl");
@@ -193,7 +194,11 @@ fn a_cluster_outlasts_a_reinstall_and_a_purge_leaves_nothing(lab: &Lab) {
     a.run("dpkg --remove fleet-node");
     assert_eq!(a.out("ss -Hltn 'sport >= 7420 and sport <= 7422'"), "");
     a.install_fleet();
-    a.wait_for("fleetctl --credentials me health").says("1 active");
+    a.wait_for("fleetctl --credentials me health")
+        .says("1 active");
     a.run("dpkg --purge fleet-node");
-    assert_eq!(a.out("find /etc/systemd /var/lib -maxdepth 3 -name 'fleet*'"), "");
+    assert_eq!(
+        a.out("find /etc/systemd /var/lib -maxdepth 3 -name 'fleet*'"),
+        ""
+    );
 }

@@ -10,6 +10,8 @@ scenarios![
     join_and_leave_go_on_after_a_kill_at_any_step,
     #[long]
     restore_goes_on_after_a_kill_at_any_step,
+    #[long]
+    a_join_that_was_cut_short_can_be_undone,
 ];
 
 /// A step is a file that is put in place, or a program that is run.
@@ -119,4 +121,20 @@ fn restore_goes_on_after_a_kill_at_any_step(lab: &Lab) {
         is_back,
         lose_the_store,
     );
+}
+
+fn a_join_that_was_cut_short_can_be_undone(lab: &Lab) {
+    let [a, b] = machines(lab);
+    a.run("fleetd init");
+    start(&b, "app", "");
+    let before = runs(&[&b], "app*");
+    b.run("mv /usr/bin/fleetctl /usr/bin/real");
+    let no_import = "#!/bin/sh\n[ \"$1\" != import ] && exec /usr/bin/real \"$@\"\n";
+    b.put_executable("/usr/bin/fleetctl", no_import);
+    b.fails(a.join_line("")).says("not all carried over");
+    b.run("mv /usr/bin/real /usr/bin/fleetctl; fleetd leave --force");
+    b.wait_for("fleetctl health").says("1 active");
+    assert_no_trace(&b);
+    assert_eq!(runs(&[&b], "app*"), before);
+    a.run("fleetctl health").says("0 stored");
 }

@@ -61,6 +61,9 @@ fn a_cluster_is_restored_onto_new_machines(lab: &Lab) {
     x.put("ci", a.run("fleetctl access add ci --role read").stdout);
     back_up(&b, &x);
     let before = runs(&[&client], "app-*");
+    for member in [&a, &b, &c] {
+        member.cut_from(x.ip());
+    }
     x.fails("fleetd restore backup").says("still works");
     assert_no_trace(&x);
 

@@ -121,6 +121,9 @@ fn nothing_is_removed_that_the_quorum_needs(lab: &Lab) {
     a.fails("fleetctl forget-machine b").says("lose its quorum");
     a.wait_members("a b c");
 
+    a.run("systemctl stop fleet-etcd");
+    b.fails("fleetd leave --force").says("regain its quorum");
+    a.run("systemctl start fleet-etcd");
     b.run("systemctl start fleet");
     c.run("systemctl start fleet-etcd");
     a.wait_for("fleetctl health").says("Machines: 4 present");

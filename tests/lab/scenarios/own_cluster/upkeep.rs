@@ -124,7 +124,16 @@ fn members_are_defragmented_one_at_a_time_and_a_full_store_recovers(lab: &Lab) {
 
     a.fails(churn(100)).says("space exceeded");
     a.fails("fleetctl health").says("within five minutes");
-    a.run("systemctl restart fleet");
+    // No machine can become present while it is full.
+    for host in &hosts {
+        host.run("systemctl stop fleet.socket fleet.service");
+    }
+    a.run(format!(
+        "{etcdctl} lease list | tail -n +2 | xargs -n 1 {etcdctl} lease revoke"
+    ));
+    for host in &hosts {
+        host.run("systemctl start fleet");
+    }
     a.wait_for("fleetctl health");
     start(a, "afterwards", "");
 }

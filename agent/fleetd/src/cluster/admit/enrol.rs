@@ -67,10 +67,13 @@ pub fn admit(store: &dyn Store, asked: &Application, units: &[OwnUnit]) -> Answe
 fn spend(store: &dyn Store, asked: &Application) -> Answer<Txn> {
     let key = format!("{TOKENS}{}", asked.token);
     let (token, unchanged) = records::get::<TokenRecord>(store, &key)?;
-    let [secret, attempt] = [&asked.secret, &asked.attempt].map(|it| digest(it.as_bytes()));
+    let secret = digest(asked.secret.as_bytes());
+    let attempt = format!("{} {} {}", asked.machine, asked.public_key, asked.attempt);
+    let attempt = digest(attempt.as_bytes());
     let proof = Proof {
         digest: &secret,
         attempt: &attempt,
+        is_enrolled: records::enrolment(store, &asked.machine)?.0.is_some(),
     };
     let is_new = admission::check_token(token.as_ref(), &proof, now())? == Use::New;
     let spent = |mut token: TokenRecord| -> Op {

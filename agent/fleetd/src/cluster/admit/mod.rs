@@ -1,16 +1,15 @@
 //! The cluster's side of a join, which any machine serves. See [`wire`].
 
 mod enrol;
-mod limit;
 
 use super::files::Enrolled;
-use super::restored;
 use super::wire::{self, Answer, Application, Opening, OwnUnit, Refusal};
+use super::{records, restored};
+use crate::http::limit::Limiter;
 use crate::http::server::Io;
 use crate::log::{self, Topic};
 use crate::shared::{Shared, lock};
 use futures_util::future::join_all;
-use limit::Limiter;
 use std::io;
 use std::net::{IpAddr, SocketAddr};
 use std::sync::{Arc, Mutex};
@@ -31,7 +30,7 @@ static LIMITER: Mutex<Limiter> = Mutex::new(Limiter::new());
 /// Joins that use the store at once, however many addresses they come from.
 static TURNS: Semaphore = Semaphore::const_new(2);
 
-/// `is_announcer` says that the client's certificate has the name [`restored::ANNOUNCER`].
+/// `is_announcer` says that the client's certificate has the name [`ANNOUNCER`](super::authority::ANNOUNCER).
 pub async fn serve(shared: Arc<Shared>, stream: Box<dyn Io>, from: SocketAddr, is_announcer: bool) {
     let (mut stream, from) = (BufReader::new(stream), from.ip().to_canonical());
     let opening = timeout(
@@ -43,12 +42,15 @@ pub async fn serve(shared: Arc<Shared>, stream: Box<dyn Io>, from: SocketAddr, i
         Ok(Ok(Opening::Join(application))) => {
             let _ = timeout(JOIN_TIME, join(shared, &mut stream, *application, from)).await;
         }
-        Ok(Ok(Opening::Restored(address))) if is_announcer => {
-            let found = blocking(move || {
-                let enrolled = Enrolled::load().ok().flatten();
-                Ok(enrolled.is_some_and(|it| restored::look(&shared, &it, &[address])))
+        Ok(Ok(question)) if is_announcer => {
+            let generation = blocking(move || {
+                if let (Opening::Restored(address), Some(enrolled)) = (question, Enrolled::load()?)
+                {
+                    restored::look(&shared, &enrolled, &[address]);
+                }
+                Ok(records::seats(&*shared.store)?.0.generation)
             });
-            let _ = wire::send(&mut stream, &found.await.unwrap_or(false)).await;
+            let _ = wire::send(&mut stream, &generation.await.ok()).await;
         }
         _ => {}
     }
@@ -66,7 +68,7 @@ async fn join(
         let why = format!("too many tries from {from} have failed; try again in {seconds} s");
         return wire::send(stream, &Answer::<()>::Err(why.into())).await;
     }
-    let who = format!("{} ({from})", application.hostname);
+    let who = format!("{:.64} ({from})", application.hostname);
     let refused = |refusal: &Refusal| {
         log::warning(
             Topic::Request,

@@ -1,9 +1,10 @@
 //! `fleetd backup`, and its file.
 
 use super::found::Contents;
+use super::salvage;
 use super::session::Session;
 use crate::cluster::authority::{Authority, digest};
-use crate::cluster::{files, now};
+use crate::cluster::{etcd_unit, files, now};
 use crate::schema::{AUTHORITY, UNITS, decode};
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use base64::Engine;
@@ -46,7 +47,27 @@ pub fn run(session: &Session, file: &Path) -> Result<()> {
     ensure!(session.config.cluster.is_some(), other);
     let enrolled = session.enrolled()?.context(other)?;
     let store = session.store(&enrolled.members, enrolled.address)?;
-    let contents = Contents::of(&store).context("no backup was made")?;
+    let contents = match (Contents::of(&store), etcd_unit::data()) {
+        (Ok(contents), _) => contents,
+        (Err(error), Some(data)) => {
+            ensure!(
+                !file.metadata().is_ok_and(|it| it.is_file() && it.len() > 0),
+                "{} is kept, because the store does not answer ({error}); give another name, to save \
+                 this member's own copy",
+                file.display()
+            );
+            let contents = salvage::read(session, &data).context("no backup was made")?;
+            let _ = writeln!(
+                io::stderr(),
+                "The store does not answer, so this is its member's own copy, which may lack the \
+                 last changes"
+            );
+            contents
+        }
+        (Err(error), None) => {
+            bail!("no backup was made: {error}; try on a machine that has a seat")
+        }
+    };
     let units = contents
         .records
         .keys()

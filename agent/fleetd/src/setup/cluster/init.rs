@@ -7,7 +7,7 @@ use super::machine;
 use super::pending::{self, Pending};
 use super::session::{Session, wait};
 use crate::cluster::files::{self, Enrolled};
-use crate::cluster::{Authority, identity};
+use crate::cluster::{Authority, etcd_unit, identity};
 use crate::daemon::STORE;
 use crate::setup::say;
 use crate::store::Embedded;
@@ -24,6 +24,7 @@ const EXIT_TIME: Duration = Duration::from_secs(2);
 pub fn run(session: &Session, args: &Init) -> Result<()> {
     let enrolled = match (session.enrolled()?, Pending::load_unless_leaving()?) {
         (Some(enrolled), Some(Pending::Init)) => {
+            etcd_unit::keep_replacement()?;
             arrive::open_store()?;
             arrive::restart_agent()?;
             enrolled
@@ -52,11 +53,11 @@ pub fn run(session: &Session, args: &Init) -> Result<()> {
             enrolled
         }
     };
-    // etcd has all of it.
-    files::remove(STORE)?;
     if Arrival::new(session, &enrolled)?.wait_for_agent()? {
         arrive::explain_hold();
     }
+    // etcd has all of it, and has been seen to serve.
+    files::remove(STORE)?;
     Pending::clear()?;
     let address = enrolled.address;
     say(format_args!(
@@ -76,9 +77,11 @@ fn create(session: &Session, address: IpAddr, lifetime: u64) -> Result<(Enrolled
     Pending::Init.save()?;
     let (authority, seal) = Authority::create(lifetime)?;
     let enrolled = found::identify(session, (&authority, &seal), address, 0)?;
+    etcd_unit::begin_replacement()?;
     let store = NewStore::start(session, &authority, address)?;
     let paused = found::pause_agent()?;
     let contents = Contents::of(&wait(EXIT_TIME, || Ok(Embedded::open(Path::new(STORE))?))?)?;
     store.commit(&authority, &enrolled, contents)?;
+    etcd_unit::keep_replacement()?;
     Ok((enrolled, paused))
 }

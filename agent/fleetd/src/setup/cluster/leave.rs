@@ -17,6 +17,7 @@ use fleet_model::MachineId;
 use fleet_model::moves::{Forecast, Stay};
 use fleet_planner::cluster::seats::check_leaving;
 use fleet_protocol::view::at;
+use std::collections::BTreeSet;
 use std::path::Path;
 use std::time::Duration;
 
@@ -35,11 +36,19 @@ pub fn run(session: &Session, force: bool) -> Result<()> {
             return Ok(());
         }
         pending => {
-            // A join that was interrupted has yet to bring the units in that store along.
-            if !matches!(pending, Some(Pending::Join { .. })) {
+            let parting = prepare(session, force, pending.is_some())?;
+            // It has units that an interrupted command has not yet carried over.
+            let is_wanted = matches!(
+                (pending, &parting),
+                (Some(Pending::Join { .. }), _) | (Some(Pending::Init), Parting::Unreachable)
+            );
+            if !is_wanted {
                 files::remove(STORE)?;
             }
-            let tell = prepare(session, force)?.map(Box::new);
+            let tell = match parting {
+                Parting::Tell(enrolled) => Some(enrolled),
+                Parting::Last | Parting::Unreachable => None,
+            };
             Pending::Leave { tell: tell.clone() }.save()?;
             tell
         }
@@ -71,8 +80,15 @@ pub fn run(session: &Session, force: bool) -> Result<()> {
     Ok(())
 }
 
-/// All that is done while the machine is still in the cluster. `None` if there is none to tell.
-fn prepare(session: &Session, force: bool) -> Result<Option<Enrolled>> {
+enum Parting {
+    Tell(Box<Enrolled>),
+    /// The cluster ends with this machine.
+    Last,
+    Unreachable,
+}
+
+/// All that is done while the machine is still in the cluster.
+fn prepare(session: &Session, force: bool, is_unfinished: bool) -> Result<Parting> {
     let reached = session.enrolled().and_then(|enrolled| {
         let enrolled = enrolled.context("this machine is in no cluster")?;
         let store = session.store(&enrolled.members, enrolled.address)?;
@@ -81,6 +97,12 @@ fn prepare(session: &Session, force: bool) -> Result<Option<Enrolled>> {
     });
     let (roster, enrolled, store, seats) = match reached {
         Ok(reached) => reached,
+        Err(error) if force && !is_unfinished && etcd_unit::is_running() => bail!(
+            "cannot reach the cluster ({error:#}), and its store may need this machine's member to \
+             regain its quorum; try again when the others are back. If they are gone, or have \
+             forgotten this machine, run `systemctl stop {}` first",
+            etcd_unit::UNIT
+        ),
         Err(_) if force => {
             say(format_args!(
                 "The cluster cannot be reached. Unless it has forgotten this machine, run `fleetctl \
@@ -88,7 +110,7 @@ fn prepare(session: &Session, force: bool) -> Result<Option<Enrolled>> {
                  accept-store --all --force` stops them",
                 session.id
             ));
-            return Ok(None);
+            return Ok(Parting::Unreachable);
         }
         Err(error) => {
             bail!("cannot reach the cluster: {error:#}. To leave without it, add --force")
@@ -100,16 +122,27 @@ fn prepare(session: &Session, force: bool) -> Result<Option<Enrolled>> {
             "this is the cluster's only machine, and has its store's only member; with --force it \
              keeps its units and runs alone, and all tokens and credentials end"
         );
-        return own_units::set_aside(&store).map(|_| None);
+        return own_units::set_aside(&store).map(|_| Parting::Last);
     }
     check_leaving(&seats.seats, &roster, &session.id, &store.serving())
         .map_err(|why| anyhow!("this machine cannot leave: {why}"))?;
+    let absent = roster
+        .machines
+        .keys()
+        .filter(|id| !roster.present.contains(*id));
+    let absent = Vec::from_iter(absent.map(|id| roster.label(id).escape_debug().to_string()));
+    ensure!(
+        force || absent.is_empty() || seats.voters().any(|it| it.address != enrolled.address),
+        "this machine has the store's only member, and these are absent and would not find the next: \
+         {}; bring them back or forget them, or add --force and join them again later",
+        absent.join(", ")
+    );
     drain(&session.id, force)?;
     let members = give_up_seat(&store, &enrolled)?;
-    Ok(Some(Enrolled {
+    Ok(Parting::Tell(Box::new(Enrolled {
         members,
         ..enrolled
-    }))
+    })))
 }
 
 fn drain(id: &MachineId, force: bool) -> Result<()> {
@@ -153,9 +186,11 @@ fn give_up_seat(store: &Etcd, enrolled: &Enrolled) -> Result<Vec<std::net::IpAdd
         .context("this machine stays in the cluster, drained; see `fleetctl health`, and try again")
 }
 
-fn set_leaving(store: &dyn Store, id: &MachineId, leaving: bool) -> Result<()> {
+pub fn set_leaving(store: &dyn Store, id: &MachineId, leaving: bool) -> Result<()> {
     while let (Some(mut enrolment), unchanged) = records::enrolment(store, id)? {
-        enrolment.leaving = leaving;
+        if std::mem::replace(&mut enrolment.leaving, leaving) == leaving {
+            break;
+        }
         let txn = Txn {
             guards: vec![unchanged],
             ops: vec![records::put(&records::enrolment_key(id), &enrolment)],
@@ -174,18 +209,7 @@ fn depart(session: &Session, enrolled: &Enrolled) -> Result<()> {
     );
     // Forwarders that go on trying a copy which has stopped only lose time.
     let _ = unlist(&store, id);
-    wait(STOP_TIME, || {
-        if fleet_generator::snapshot::load(Path::new("/"))
-            .entries
-            .is_empty()
-        {
-            return Ok(());
-        }
-        ask_fleetctl(&["accept-store", "--all", "--force"])?;
-        bail!(
-            "some units have yet to stop; see `systemctl list-jobs`, and run `fleetd leave` again"
-        )
-    })?;
+    wait(STOP_TIME, stop_the_clusters_units)?;
     let removed = || -> Result<()> {
         let presence = store.read(&[at(Key::Machine(id.clone()))])?.entries.pop();
         if let Some(lease) = presence.and_then(|it| it.lease) {
@@ -200,6 +224,22 @@ fn depart(session: &Session, enrolled: &Enrolled) -> Result<()> {
             "The cluster did not confirm the removal ({error:#}).\nIf `fleetctl health` there still \
              names this machine, run `fleetctl forget-machine {id}`"
         ));
+    }
+    Ok(())
+}
+
+/// Fails while the machine holds a unit that its own store does not have.
+fn stop_the_clusters_units() -> Result<()> {
+    const PAUSE: Duration = Duration::from_millis(200);
+    let own = BTreeSet::from_iter(own_units::list()?.into_iter().map(|it| it.name));
+    let held = fleet_generator::snapshot::load(Path::new("/")).entries;
+    ask_fleetctl(&["accept-store", "--all", "--force"])?;
+    if let Some(entry) = held.iter().find(|it| !own.contains(&it.name)) {
+        std::thread::sleep(PAUSE);
+        bail!(
+            "{} has yet to stop; see `systemctl list-jobs`, and run `fleetd leave` again",
+            entry.name
+        );
     }
     Ok(())
 }

@@ -72,7 +72,6 @@ pub fn default_route_address() -> Option<IpAddr> {
 
 /// Checks that the ports are free, and listens on the store's until the result is dropped.
 pub fn claim_ports(address: IpAddr, store: bool) -> Result<Vec<TcpListener>> {
-    let is_active = |unit| systemctl(&["is-active", "--quiet", unit]).is_ok();
     let bind = |address: IpAddr, port: u16| {
         let bound = TcpListener::bind((address, port)).map_err(|error| anyhow!(error.kind()));
         bound.with_context(|| {
@@ -81,10 +80,10 @@ pub fn claim_ports(address: IpAddr, store: bool) -> Result<Vec<TcpListener>> {
             )
         })
     };
-    if !is_active(SOCKET) {
+    if systemctl(&["is-active", "--quiet", SOCKET]).is_err() {
         bind(Ipv4Addr::UNSPECIFIED.into(), API_PORT)?;
     }
-    match store && !is_active(etcd_unit::UNIT) {
+    match store && !etcd_unit::is_running() {
         true => Ok(vec![bind(address, CLIENT_PORT)?, bind(address, PEER_PORT)?]),
         false => Ok(Vec::new()),
     }

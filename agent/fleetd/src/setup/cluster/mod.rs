@@ -16,6 +16,7 @@ mod machine;
 mod own_units;
 mod pending;
 mod restore;
+mod salvage;
 mod session;
 
 pub use args::Command;

@@ -3,7 +3,7 @@
 use crate::cluster::files::{self, Enrolled};
 use crate::cluster::{authority, etcd_unit};
 use crate::setup::{SERVICE, remove, systemctl};
-use anyhow::{Result, bail};
+use anyhow::{Context, Result, bail};
 use fleet_model::cluster::FORMAT;
 use serde::{Deserialize, Serialize};
 use std::fs::DirBuilder;
@@ -80,18 +80,13 @@ pub fn disable_units() -> Result<()> {
 
 /// Undoes a command that has not put the machine in a cluster.
 pub fn discard() -> Result<()> {
+    remove(&Path::new(files::FOLDER).with_extension("old"))?;
     if Path::new(files::ENROLLED).exists() || !Path::new(files::FOLDER).exists() {
         return Ok(());
     }
-    let is_founding = matches!(
-        Pending::load()?,
-        Some(Pending::Init | Pending::Restore { .. })
-    );
     let had_socket = systemctl(&["is-active", "--quiet", SOCKET]).is_ok();
     disable_units()?;
-    if let Some(data) = etcd_unit::data().filter(|_| is_founding) {
-        remove(Path::new(&data))?;
-    }
+    etcd_unit::undo_replacement()?;
     etcd_unit::stop()?;
     if had_socket {
         // It has the port for as long as it runs.
@@ -104,5 +99,9 @@ pub fn discard() -> Result<()> {
 pub fn forget_cluster() -> Result<()> {
     // It goes only if it is empty.
     let _ = std::fs::remove_dir(etcd_unit::STATE);
-    remove(Path::new(files::FOLDER))
+    // All at once, or the note might outlast the files that a second run needs.
+    let doomed = Path::new(files::FOLDER).with_extension("old");
+    remove(&doomed)?;
+    std::fs::rename(files::FOLDER, &doomed).context(files::FOLDER)?;
+    remove(&doomed)
 }

@@ -6,7 +6,7 @@ use super::args::{Invitation, Join, Source};
 use super::arrive::{self, Arrival};
 use super::pending::{self, Pending};
 use super::session::Session;
-use super::{backup, machine, own_units};
+use super::{backup, leave, machine, own_units};
 use crate::cluster::authority::{new_key, pin_of};
 use crate::cluster::files::{self, Enrolled};
 use crate::cluster::wire::Admitted;
@@ -42,7 +42,9 @@ pub fn run(session: &Session, args: &Join) -> Result<()> {
         }
         (Some(enrolled), None) if is_accepted(session, &enrolled) => {
             say("This machine is in that cluster already");
-            return Arrival::new(session, &enrolled)?.report();
+            let arrival = Arrival::new(session, &enrolled)?;
+            leave::set_leaving(&arrival.store, &session.id, false)?;
+            return arrival.report();
         }
         (Some(enrolled), Some(_)) if is_accepted(session, &enrolled) => enrolled,
         (enrolled, pending) => enrol(session, args, &invitation, enrolled.as_ref(), pending)?,

@@ -1,4 +1,4 @@
-//! Slows down an address that keeps trying to join without a good token.
+//! Slows down an address that keeps failing, as with tokens that are no good.
 
 use fleet_planner::Time;
 use std::collections::BTreeMap;
@@ -36,7 +36,7 @@ impl Limiter {
         Ok(())
     }
 
-    /// The try had a good token.
+    /// The try was a good one.
     pub fn refund(&mut self, from: IpAddr) {
         let entry = self.0.entry(network(from));
         entry.and_modify(|clear_at| *clear_at = clear_at.saturating_sub(PACE));
