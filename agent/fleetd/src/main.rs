@@ -66,6 +66,7 @@ fn main() -> ExitCode {
         // fleet-lease.service runs these two.
         Some("fence-hold") => fence::hold(),
         Some("fence-enforce") => fence::enforce(),
+        Some(other @ ("token" | "access")) => Err(anyhow::anyhow!("run `fleetctl {other}`")),
         Some(other) => Err(anyhow::anyhow!(
             "unknown command {other:?}; see `fleetd --help`"
         )),

@@ -8,6 +8,8 @@ use serde::{Deserialize, Serialize};
 use std::collections::{BTreeMap, BTreeSet};
 
 pub const KIND: &str = "fleet-node-export";
+/// That of the file of `fleetd backup`, which is no export.
+pub const CLUSTER_KIND: &str = "fleet-node-backup";
 /// The format of an export that needs no later one, so that older releases can import it.
 pub const FORMAT: u32 = 1;
 /// Rises with any change that an older release would refuse or misread. 2 adds [`Unit::runs`].

@@ -9,6 +9,7 @@ use anyhow::{Context, Result, anyhow};
 use clap::builder::{PossibleValue, PossibleValuesParser, TypedValueParser};
 use fleet_model::access::{ListedCredential, NewCredential, Role};
 use fleet_model::{Glob, UnitName};
+use std::io::Write;
 use std::os::fd::AsFd;
 use std::os::unix::fs::PermissionsExt;
 
@@ -99,7 +100,18 @@ fn add(client: &Client, args: Add) -> Result<()> {
             "the file has the credential's key, and other users can read it; run `chmod 600` on it",
         );
     }
-    format::json(&CredentialsFile::new(name, issued, key.serialize_pem()))
+    let file =
+        serde_json::to_string_pretty(&CredentialsFile::new(name, issued, key.serialize_pem()))?;
+    let Err(error) = writeln!(std::io::stdout(), "{file}") else {
+        return Ok(());
+    };
+    // Nobody has its key.
+    Err(match client.revoke_credential(name.clone()) {
+        Ok(()) => anyhow!("cannot write to standard output ({error}), so {name} was revoked again"),
+        Err(_) => anyhow!(
+            "cannot write to standard output ({error}); run `fleetctl access revoke {name}`"
+        ),
+    })
 }
 
 /// A plain name means what it does to every other command, so `web` is `web.service`.

@@ -29,6 +29,9 @@ impl Source {
 
     pub fn saved(bytes: &[u8], prefix: Option<&str>) -> Result<Self> {
         let mut values = dump::values(bytes)?;
+        if values.iter().any(|it| it["kind"] == backup::CLUSTER_KIND) {
+            bail!("it is a backup of a whole cluster, which `fleetd restore` takes");
+        }
         let is_export = |value: &Value| value["kind"] == backup::KIND;
         let mut source = match values.pop_if(|value| is_export(value)) {
             Some(export) if values.is_empty() => Self::exported(export, bytes)?,

@@ -25,7 +25,11 @@ pub struct Target {
 
 /// At least one, and whether they come with credentials.
 pub fn all(globals: &Globals, ssh: &Arc<Ssh>) -> anyhow::Result<(Vec<Target>, bool)> {
-    match globals.credentials.as_deref().filter(|it| !it.is_empty()) {
+    match globals.credentials.as_deref() {
+        // As from a secret that CI lacks. The local agent may be another cluster's.
+        Some("") => {
+            anyhow::bail!("--credentials or FLEETCTL_CREDENTIALS is empty; set it, or unset it")
+        }
         Some(given) => Ok((from_credentials(given, globals, ssh)?, true)),
         None => Ok((vec![from_flags(globals, ssh)?], false)),
     }

@@ -49,7 +49,7 @@ fn with_advice(api: &Api, mut failure: Failure) -> Failure {
         failure.message += "; check that most members of etcd run, and that this machine reaches \
                             them. Meanwhile only units with Failover=fenced stop";
         if api.shared.config().cluster.is_some() {
-            failure.message += ". If most members are gone for good, see `fleetd restore --help`; if the store has moved \
+            failure.message += ". See `systemctl status fleet-etcd` on those machines. If most members are gone for good, see `fleetd restore --help`; if the store has moved \
                                 while this machine was off, paste a line of `fleetctl token` here";
         }
     }

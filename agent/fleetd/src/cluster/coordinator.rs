@@ -4,7 +4,7 @@
 //! refuses a change that would cost it its quorum.
 
 use super::files::Enrolled;
-use super::{etcd, housekeeping, records, remove, restored};
+use super::{etcd, housekeeping, records, remove};
 use crate::inbox::now;
 use crate::log::{self, Topic};
 use crate::schema::SEATS;
@@ -57,7 +57,7 @@ impl Coordinator {
         }
         // A full store lets no machine become present, and takes no step.
         if let Err(store::Error::Full(_)) = store.check_writable() {
-            self.keep_house(shared, enrolled, &known)?;
+            self.keep_house(shared, &known)?;
             return Ok(self.housekeeping_at.saturating_sub(now()));
         }
         if coordinator.is_none() {
@@ -89,7 +89,7 @@ impl Coordinator {
             }
         };
         if pause >= LATE_RETRY {
-            self.keep_house(shared, enrolled, &current)?;
+            self.keep_house(shared, &current)?;
         }
         let timers = self.passed_over.values().chain([&self.housekeeping_at]);
         let timers = timers.filter_map(|at| at.checked_sub(now()));
@@ -97,10 +97,9 @@ impl Coordinator {
     }
 
     /// If it is due.
-    fn keep_house(&mut self, shared: &Shared, enrolled: &Enrolled, seats: &Seats) -> Result<()> {
+    fn keep_house(&mut self, shared: &Shared, seats: &Seats) -> Result<()> {
         if now() >= self.housekeeping_at {
             self.housekeeping_at = now() + HOUSEKEEPING_EVERY;
-            restored::look(shared, enrolled, &enrolled.members);
             if let Err(error) = housekeeping::run(etcd(&*shared.store)?, seats) {
                 log::warning(Topic::Store, format!("cannot defragment: {error}")).send();
             }

@@ -3,6 +3,7 @@
 
 pub mod admit;
 pub mod authority;
+pub mod client;
 mod coordinator;
 pub mod etcd_unit;
 pub mod files;

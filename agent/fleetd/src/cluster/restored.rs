@@ -1,32 +1,36 @@
 //! Finds the store that a restore has put in place of the one that this machine knows.
+//!
+//! It asks other machines, and not their etcd, which turns away a machine that has been forgotten.
+//! Such machines above all must not go on with the old store.
 
+use super::authority::pin_of;
+use super::client;
 use super::files::{self, Enrolled};
-use super::records;
-use crate::log::{self, Topic};
-use crate::shared::Shared;
-use crate::store::Etcd;
-use std::net::IpAddr;
+use super::wire::{Opening, Whereabouts};
+use crate::http::tls::{certificates, private_key};
+use anyhow::{Context, Result};
+use std::path::Path;
+use tokio::runtime::Handle;
 
-/// Asks each address on its own, and turns the agent to a later store if one answers. It blocks.
-pub fn look(shared: &Shared, enrolled: &Enrolled, addresses: &[IpAddr]) {
-    let Some(etcd) = shared.store.etcd() else {
-        return;
-    };
-    let seats_at = |address: &IpAddr| {
-        let settings = files::etcd_at(&[*address], enrolled.address);
-        let other = Etcd::connect(settings, etcd.runtime()).ok()?;
-        records::seats(&other).ok().map(|(seats, _)| seats)
-    };
-    let found = addresses.iter().filter_map(seats_at);
-    let later = found.filter(|it| it.generation > enrolled.generation);
-    let Some(seats) = later.max_by_key(|it| it.generation) else {
-        return;
-    };
-    let members = Vec::from_iter(seats.voters().map(|seat| seat.address));
-    etcd.set_endpoints(files::etcd_at(&members, enrolled.address).endpoints);
-    let message = format!(
-        "the store was restored, and is now {}",
-        shared.store.describe()
+/// The latest store that any of the servers knows, if it is later than this machine's. It blocks.
+pub fn look(
+    runtime: &Handle,
+    enrolled: &Enrolled,
+    servers: Vec<String>,
+) -> Result<Option<Whereabouts>> {
+    if servers.is_empty() {
+        return Ok(None);
+    }
+    let certificate = certificates(Path::new(files::CERTIFICATE))?.pop();
+    let identity = (
+        certificate.context(files::CERTIFICATE)?,
+        private_key(Path::new(files::KEY))?,
     );
-    log::warning(Topic::Store, message).send();
+    let pin = pin_of(&files::text(files::MACHINES_ROOT)?)?;
+    let connector = client::connector(&pin, Some(identity))?;
+    let answers =
+        client::ask_all::<Option<Whereabouts>>(&connector, servers, &Opening::Whereabouts);
+    let known = runtime.block_on(answers).into_iter().filter_map(|it| it.1);
+    let later = known.filter(|it| it.generation > enrolled.generation && !it.members.is_empty());
+    Ok(later.max_by_key(|it| it.generation))
 }

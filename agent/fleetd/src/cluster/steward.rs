@@ -8,7 +8,7 @@ use super::authority::Authority;
 use super::coordinator::Coordinator;
 use super::etcd_unit::{self, Member};
 use super::files::Enrolled;
-use super::{etcd, identity, now, records, remove, restored};
+use super::{client, etcd, identity, now, records, remove, restored};
 use crate::inbox::{self, Inbox, Mailbox};
 use crate::log::{self, Topic};
 use crate::schema::{CLUSTER, MACHINES, REVOKED, SEATS};
@@ -16,11 +16,17 @@ use crate::shared::Shared;
 use crate::store::{Notice, Range, Store, Txn, Watch};
 use anyhow::{Result, bail, ensure};
 use fleet_model::cluster::Seats;
+use fleet_planner::Time;
+use fleet_planner::cluster::Roster;
+use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
 /// The time of day may jump, and renewal goes by it.
 const LONGEST_SLEEP: Duration = Duration::from_secs(3600);
+/// Between looks for a later store, while a machine with a seat is absent.
+const LOOK_EVERY: Duration = Duration::from_secs(15);
+const MOST_ASKED: usize = 32;
 const FIRST_RETRY: Duration = Duration::from_millis(200);
 const LAST_RETRY: Duration = Duration::from_secs(5);
 
@@ -36,6 +42,9 @@ pub struct Steward {
     started: Option<u64>,
     /// The serial numbers that this agent has put in etcd's list.
     revoked: Option<Vec<String>>,
+    /// When to look for a later store again. `None` until a machine with a vote is absent.
+    look_at: Option<Time>,
+    has_looked: bool,
     coordinator: Coordinator,
 }
 
@@ -57,6 +66,8 @@ impl Steward {
             watching_all: false,
             started: None,
             revoked: None,
+            look_at: None,
+            has_looked: false,
             coordinator: Coordinator::default(),
         }
     }
@@ -64,13 +75,13 @@ impl Steward {
     pub fn run(mut self) {
         // The store may need this member, as after the package was removed and installed again.
         self.started = etcd_unit::member().filter(|_| etcd_unit::start().is_ok());
-        let (mut retry, mut is_first) = (None::<Duration>, true);
+        let mut retry = None::<Duration>;
         loop {
             let offline = identity::renew_without_store(&mut self.enrolled);
-            // An old store may work as well as the one that has replaced it.
-            if std::mem::take(&mut is_first) || retry == Some(LAST_RETRY) {
-                restored::look(&self.shared, &self.enrolled, &self.enrolled.members);
-            }
+            let offline = offline.and(match retry == Some(LAST_RETRY) {
+                true => self.look_for_later_store(self.enrolled.members.clone()),
+                false => Ok(()),
+            });
             let pause = match self.pass().and_then(|pause| offline.map(|()| pause)) {
                 Ok(pause) => {
                     retry = None;
@@ -114,9 +125,60 @@ impl Steward {
             true => self.coordinator.pass(&shared, &self.enrolled),
             false => Ok(LONGEST_SLEEP),
         };
+        if seats.of(&shared.id).is_some_and(|it| it.voter) && self.is_superseded(store, &seats)? {
+            return Ok(Duration::ZERO);
+        }
         let pause = followed.and(renewed).and(coordinated)?;
         let renewal = identity::renewal_due(&self.enrolled).saturating_sub(now());
+        let look = self.look_at.map(|at| at.saturating_sub(inbox::now()));
+        let pause = pause.min(look.filter(|it| !it.is_zero()).unwrap_or(pause));
         Ok(pause.min(LONGEST_SLEEP).min(Duration::from_secs(renewal)))
+    }
+
+    /// Members that were off during a restore can form the old store again, and that works as well
+    /// as the new one. The machines that it misses are the ones that would know.
+    fn is_superseded(&mut self, store: &dyn Store, seats: &Seats) -> Result<bool> {
+        let seated = records::seated(store, seats)?;
+        let all_here = seated.machines.keys().all(|id| seated.present.contains(id));
+        if self.has_looked && all_here {
+            self.look_at = None;
+            return Ok(false);
+        }
+        if self.look_at.is_some_and(|at| inbox::now() < at) {
+            return Ok(false);
+        }
+        // Presences outlast an outage, so at first any machine may be absent.
+        let Roster {
+            machines, present, ..
+        } = records::roster(store)?;
+        let mut others = Vec::from_iter(machines.iter());
+        others.retain(|(id, _)| !self.has_looked || !present.contains(*id));
+        others.sort_by_key(|(id, _)| (seats.of(id).is_none(), present.contains(*id)));
+        let addresses = others.iter().take(MOST_ASKED).map(|(_, it)| it.address);
+        let generation = self.enrolled.generation;
+        self.look_for_later_store(addresses.collect())?;
+        self.has_looked = true;
+        self.look_at = Some(inbox::now() + LOOK_EVERY);
+        Ok(self.enrolled.generation > generation)
+    }
+
+    fn look_for_later_store(&mut self, mut addresses: Vec<IpAddr>) -> Result<()> {
+        addresses.retain(|it| *it != self.enrolled.address);
+        let (etcd, servers) = (
+            etcd(&*self.shared.store)?,
+            addresses.into_iter().map(client::server),
+        );
+        let later = restored::look(&etcd.runtime(), &self.enrolled, servers.collect())?;
+        let Some(later) = later.filter(|_| !etcd_unit::is_being_replaced()) else {
+            return Ok(());
+        };
+        // Its data stays, as it may be newer than the backup.
+        etcd_unit::stop()?;
+        (self.enrolled.generation, self.enrolled.members) = (later.generation, later.members);
+        etcd.set_endpoints(self.enrolled.etcd().endpoints);
+        let message = format!("the store was restored, and is now {}", etcd.describe());
+        log::warning(Topic::Store, message).send();
+        self.enrolled.save()
     }
 
     fn watch(&mut self, store: &dyn Store, all: bool) -> Result<()> {

@@ -25,6 +25,8 @@ pub const LINE_LIMIT: usize = fleet_model::limits::REQUEST_BODY;
 #[serde(rename_all = "kebab-case")]
 pub enum Opening {
     Join(Box<Application>),
+    /// From any machine, even one that was removed. The answer is [`Whereabouts`], or `null`.
+    Whereabouts,
     /// From `fleetd restore`. The answer is the generation of the machine's store, if that works.
     Generation,
     /// The same, after a look for a later store at this address.
@@ -48,6 +50,13 @@ pub struct Application {
     pub ports: Vec<u16>,
     /// What its clock says.
     pub time: u64,
+}
+
+/// The store, as a machine last knew it.
+#[derive(Serialize, Deserialize)]
+pub struct Whereabouts {
+    pub generation: u64,
+    pub members: Vec<IpAddr>,
 }
 
 #[derive(Serialize, Deserialize)]

@@ -55,8 +55,17 @@ pub async fn serve(
         () = server.stop.overdue() => return None,
     };
     if stream.get_ref().1.alpn_protocol() == Some(wire::PROTOCOL) {
-        let is_announcer = is_announcer(stream.get_ref().1).is_some();
-        admit::serve(server.shared.clone(), Box::new(stream), from, is_announcer).await;
+        let client = match stream
+            .get_ref()
+            .1
+            .peer_certificates()
+            .and_then(<[_]>::first)
+        {
+            None => admit::Client::Stranger,
+            Some(certificate) if is_announcer(certificate) => admit::Client::Announcer,
+            Some(_) => admit::Client::Machine,
+        };
+        admit::serve(server.shared.clone(), Box::new(stream), from, client).await;
         return None;
     }
     let subject = Subject::of(stream.get_ref().1.peer_certificates()?.first()?);
@@ -74,13 +83,14 @@ pub async fn serve(
     Some(())
 }
 
-fn is_announcer(connection: &rustls::ServerConnection) -> Option<()> {
-    let certificate = webpki::EndEntityCert::try_from(connection.peer_certificates()?.first()?);
-    let name = ANNOUNCER.try_into().ok()?;
-    certificate
-        .ok()?
-        .verify_is_valid_for_subject_name(&name)
-        .ok()
+fn is_announcer(certificate: &rustls::pki_types::CertificateDer) -> bool {
+    match (
+        webpki::EndEntityCert::try_from(certificate),
+        ANNOUNCER.try_into(),
+    ) {
+        (Ok(certificate), Ok(name)) => certificate.verify_is_valid_for_subject_name(&name).is_ok(),
+        _ => false,
+    }
 }
 
 /// Made for each connection, since the certificate is renewed under the same name.

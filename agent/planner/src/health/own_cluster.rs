@@ -71,7 +71,7 @@ impl OwnCluster {
         };
         let label = self.roster.label(&id);
         let what = format!("machine {label} has yet to {change} a seat in the store");
-        let advice = "ask again; if it lasts, see `journalctl -u fleet -u fleet-etcd` there, and \
+        let advice = "that takes seconds; if it lasts, see `journalctl -u fleet -u fleet-etcd` there, and \
                       on the machines that have a seat";
         Some(Finding::new(Kind::Starting, what, advice))
     }
@@ -79,7 +79,7 @@ impl OwnCluster {
     pub(super) fn notes(&self) -> Vec<String> {
         let voters = self.seats.voters().filter_map(|it| it.machine.as_ref());
         let voters = Vec::from_iter(voters.map(|id| self.roster.label(id)));
-        let thin = (self.seats.voters().count() < FULL).then(|| {
+        let thin = (self.seats.voters().count() < FULL && self.change_of_seats().is_none()).then(|| {
             format!(
                 "the store runs only on {}, and nothing can change while {} is down; it gets three \
                  members once three machines have joined without --no-store",
@@ -99,7 +99,7 @@ impl OwnCluster {
         let leaving = leaving.map(|(id, _)| {
             format!(
                 "machine {} has begun to leave, and gets no seat; if that was interrupted, run \
-                 `fleetd leave` there again, or a line of `fleetctl token` to keep it",
+                 `fleetd leave` there again, or a line of `fleetctl token` and `fleetctl undrain` to keep it",
                 self.roster.label(id)
             )
         });

@@ -33,7 +33,12 @@ fn each_refusal_has_its_cause_and_spends_no_token(lab: &Lab) {
     let [a, stranger, new] = machines(lab);
     let bare = lab.host("bare");
     refused(&bare, "fleetd init", &["apt install etcd-server"]);
+    new.run("mkdir /var/lib/fleet-etcd; mount -t tmpfs -o size=4m tmpfs /var/lib/fleet-etcd");
+    new.fails("fleetd init").says("make room");
+    new.run("umount /var/lib/fleet-etcd; rmdir /var/lib/fleet-etcd");
     a.run("fleetd init");
+    a.fails("fleetctl access add lost --role admin >/dev/full")
+        .says("revoked again");
     stranger.run("fleetd init");
     let (line, brief) = (a.join_line(""), a.join_line("--expires 1s"));
     refused(&bare, &line, &["apt install etcd-server", "--no-store"]);
@@ -75,7 +80,12 @@ fn each_refusal_has_its_cause_and_spends_no_token(lab: &Lab) {
     assert_no_trace(&new);
     a.run("fleetctl health").says("Machines: 1 present");
 
-    new.run(&line);
+    let utf16 = format!("\u{feff}{line}\r\n");
+    new.put(
+        "line",
+        Vec::from_iter(utf16.encode_utf16().flat_map(u16::to_le_bytes)),
+    );
+    new.run("fleetd join --token-file line");
     new.run(&line).says("already");
     refused(
         &bare,

@@ -12,6 +12,8 @@ scenarios![
     #[long]
     old_members_that_come_back_give_way_to_the_restored_store,
     #[long]
+    forgotten_members_that_come_back_form_no_second_cluster,
+    #[long]
     #[main]
     the_last_member_is_backed_up_without_a_quorum,
 ];
@@ -135,4 +137,34 @@ fn the_last_member_is_backed_up_without_a_quorum(lab: &Lab) {
     c.run("fleetd restore last; fleetctl accept-store --all");
     c.run("fleetctl cat app.service");
     assert_eq!(runs(&[&c], "app*"), before);
+}
+
+fn forgotten_members_that_come_back_form_no_second_cluster(lab: &Lab) {
+    let [a, b, c] = machines(lab);
+    be_quick(&[&a, &b, &c]);
+    a.found_cluster("", &[b.clone(), c.clone()]);
+    start(&a, "app", "");
+    let before = runs(&[&a], "app*");
+    back_up(&a, &a);
+    b.power_cut();
+    c.power_cut();
+    a.run("fleetd restore backup; fleetctl accept-store --all");
+    forget(&a, &b);
+    forget(&a, &c);
+
+    for host in [&b, &c] {
+        host.power_on();
+    }
+    for host in [&b, &c] {
+        host.wait_for("journalctl -b -u fleet | grep 'store was restored'");
+        host.wait_inactive("fleet-etcd.service");
+    }
+    holds_for(secs(15), "it runs once", || {
+        runs(&[&a, &b, &c], "app*") == before
+    });
+    for host in [&b, &c] {
+        host.run(a.join_line("")).says("has joined");
+    }
+    c.wait_members("a b c");
+    c.wait_for("fleetctl health");
 }

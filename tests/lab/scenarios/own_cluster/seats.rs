@@ -153,7 +153,13 @@ fn a_learner_that_cannot_start_is_passed_over(lab: &Lab) {
 fn a_rolling_reboot_keeps_the_quorum(lab: &Lab) {
     let hosts = lab.own_cluster(3);
     start(&hosts[0], "app", "");
-    hosts[0].run("fleetctl reboot --all --no-block");
+    hosts[0].run(
+        "fleetctl reboot --all --no-block --before 'until [ -e /var/tmp/go ]; do sleep 0.1; done'",
+    );
+    hosts[2].fails("fleetd leave").says("rolling reboot");
+    for host in &hosts {
+        host.put("/var/tmp/go", "");
+    }
     for _ in &hosts {
         let mut off = None;
         fleet_lab::wait_within(secs(120), "a machine goes down", || {

@@ -88,6 +88,7 @@ fn a_machine_that_was_off_past_its_expiry_is_told_to_join_again(lab: &Lab) {
 }
 
 fn members_are_defragmented_one_at_a_time_and_a_full_store_recovers(lab: &Lab) {
+    const FILLING: std::time::Duration = secs(300);
     const QUOTA: &str = "[Service]\nEnvironment=ETCD_QUOTA_BACKEND_BYTES=67108864\n";
     let hosts = lab.machines(3);
     for host in &hosts {
@@ -110,7 +111,7 @@ fn members_are_defragmented_one_at_a_time_and_a_full_store_recovers(lab: &Lab) {
         size.parse::<u64>().expect("stat prints a number") < 16 << 20
     };
 
-    a.run(churn(45));
+    a.run_within(FILLING, churn(45));
     let revision =
         format!("$({etcdctl} endpoint status -w fields | awk '/\"Revision\"/ {{ print $3 }}')");
     a.run(format!(
@@ -122,7 +123,10 @@ fn members_are_defragmented_one_at_a_time_and_a_full_store_recovers(lab: &Lab) {
     wait_until("all files have shrunk", || hosts.iter().all(is_small));
     assert_eq!(runs(&[a], "app*"), before);
 
-    a.fails(churn(100)).says("space exceeded");
+    a.spawn(churn(100))
+        .wait_within(FILLING)
+        .failed()
+        .says("space exceeded");
     a.fails("fleetctl health").says("within five minutes");
     // No machine can become present while it is full.
     for host in &hosts {

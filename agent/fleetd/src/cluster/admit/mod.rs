@@ -2,13 +2,14 @@
 
 mod enrol;
 
-use super::files::Enrolled;
-use super::wire::{self, Answer, Application, Opening, OwnUnit, Refusal};
+use super::files::{self, Enrolled};
+use super::wire::{self, Answer, Application, Opening, OwnUnit, Refusal, Whereabouts};
 use super::{records, restored};
 use crate::http::limit::Limiter;
 use crate::http::server::Io;
 use crate::log::{self, Topic};
 use crate::shared::{Shared, lock};
+use crate::store::Store;
 use futures_util::future::join_all;
 use std::io;
 use std::net::{IpAddr, SocketAddr};
@@ -30,8 +31,16 @@ static LIMITER: Mutex<Limiter> = Mutex::new(Limiter::new());
 /// Joins that use the store at once, however many addresses they come from.
 static TURNS: Semaphore = Semaphore::const_new(2);
 
-/// `is_announcer` says that the client's certificate has the name [`ANNOUNCER`](super::authority::ANNOUNCER).
-pub async fn serve(shared: Arc<Shared>, stream: Box<dyn Io>, from: SocketAddr, is_announcer: bool) {
+/// What a client's certificate shows it to be.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Client {
+    Stranger,
+    Machine,
+    /// It has the name [`ANNOUNCER`](super::authority::ANNOUNCER).
+    Announcer,
+}
+
+pub async fn serve(shared: Arc<Shared>, stream: Box<dyn Io>, from: SocketAddr, client: Client) {
     let (mut stream, from) = (BufReader::new(stream), from.ip().to_canonical());
     let opening = timeout(
         OPENING_TIME,
@@ -42,18 +51,30 @@ pub async fn serve(shared: Arc<Shared>, stream: Box<dyn Io>, from: SocketAddr, i
         Ok(Ok(Opening::Join(application))) => {
             let _ = timeout(JOIN_TIME, join(shared, &mut stream, *application, from)).await;
         }
-        Ok(Ok(question)) if is_announcer => {
-            let generation = blocking(move || {
-                if let (Opening::Restored(address), Some(enrolled)) = (question, Enrolled::load()?)
-                {
-                    restored::look(&shared, &enrolled, &[address]);
-                }
-                Ok(records::seats(&*shared.store)?.0.generation)
+        Ok(Ok(Opening::Whereabouts)) if client >= Client::Machine => {
+            let known = Enrolled::load().ok().flatten().map(|it| Whereabouts {
+                generation: it.generation,
+                members: it.members,
             });
+            let _ = wire::send(&mut stream, &known).await;
+        }
+        Ok(Ok(question)) if client == Client::Announcer => {
+            let generation = blocking(move || Ok(answer_restore(&*shared.store, question)?));
             let _ = wire::send(&mut stream, &generation.await.ok()).await;
         }
         _ => {}
     }
+}
+
+/// The steward does the rest once it reads the new store.
+fn answer_restore(store: &dyn Store, question: Opening) -> anyhow::Result<u64> {
+    if let (Opening::Restored(address), Some(enrolled)) = (question, Enrolled::load()?) {
+        let (etcd, servers) = (super::etcd(store)?, vec![super::client::server(address)]);
+        if let Some(later) = restored::look(&etcd.runtime(), &enrolled, servers)? {
+            etcd.set_endpoints(files::etcd_at(&later.members, enrolled.address).endpoints);
+        }
+    }
+    Ok(records::seats(store)?.0.generation)
 }
 
 async fn join(

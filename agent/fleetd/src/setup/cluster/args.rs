@@ -110,13 +110,16 @@ fn parse_lifetime(text: &str) -> Result<u64, &'static str> {
         .as_ref()
         .map(Duration::as_secs)
         .ok();
-    (seconds.filter(|it| LIFETIMES.contains(it))).ok_or("give a time from 15s to 3650d")
+    (seconds.filter(|it| LIFETIMES.contains(it)))
+        .ok_or("give a time with its unit, from 15s to 3650d")
 }
 
 fn source(file: Option<PathBuf>, values: &[OsString]) -> Result<Source, String> {
     match (file, values) {
         (Some(file), []) => Ok(Source::File(file)),
-        (Some(_), _) => Err("give either a token or --token-file".into()),
+        (Some(_), _) => {
+            Err("with --token-file, the file has the whole line; give nothing else".into())
+        }
         (None, [dash]) if dash == "-" => Ok(Source::File(dash.into())),
         (None, words) => {
             let words = Vec::from_iter(words.iter().map(|it| it.to_string_lossy()));
@@ -128,7 +131,7 @@ fn source(file: Option<PathBuf>, values: &[OsString]) -> Result<Source, String> 
 impl Invitation {
     /// The line, with or without its command. No error repeats a word, which may be the token.
     pub fn parse(line: &str) -> Result<Self, String> {
-        let mut words = Vec::from_iter(fleet_model::bom::strip(line).split_whitespace());
+        let mut words = Vec::from_iter(line.split_whitespace());
         if let Some(command) = words.iter().position(|word| *word == "join") {
             words.drain(..=command);
         }
@@ -139,6 +142,9 @@ impl Invitation {
                     .into(),
             );
         };
+        if servers.starts_with(Token::PREFIX) && !token.starts_with(Token::PREFIX) {
+            return Err("give the cluster's address first, and then the token".into());
+        }
         let token = token.parse()?;
         let with_port = |server: &str| match server.trim_matches(['[', ']']).parse() {
             Ok(ip) => SocketAddr::new(ip, API_PORT).to_string(),
@@ -163,7 +169,7 @@ mod tests {
         let (servers, token) = ("10.0.0.1,2001:db8::1,web1,[::1]:99", token());
         for line in [
             format!("fleetd join {servers} {token}"),
-            format!("\u{feff}sudo fleetd join  {servers}\r\n\t{token}\r\n\r\n"),
+            format!("sudo fleetd join  {servers}\r\n\t{token}\r\n\r\n"),
             format!("{servers} {token}\n"),
         ] {
             let read = Invitation::parse(&line).unwrap();
@@ -182,8 +188,8 @@ mod tests {
     fn wrong_arguments_are_named_and_a_token_is_not() {
         for (name, words, expected) in [
             ("join", token(), "address and a token"),
-            ("join", format!("{} 10.0.0.1", token()), "cut short"),
-            ("join", "--token-file x y".into(), "either"),
+            ("join", format!("{} 10.0.0.1", token()), "address first"),
+            ("join", "--token-file x y".into(), "whole line"),
             ("init", "--no-store".into(), "--no-store"),
             ("init", "--address web1".into(), "invalid IP"),
             ("init", "--certificate-lifetime 1s".into(), "from 15s"),

@@ -16,7 +16,8 @@ use std::time::Duration;
 
 const AGENT_TIME: Duration = Duration::from_secs(30);
 /// For two members to be added, with etcd's own pause of 5 s between them.
-const SEATING_TIME: Duration = Duration::from_secs(60);
+const USUAL_SEATING_TIME: Duration = Duration::from_secs(15);
+const SEATING_TIME: Duration = Duration::from_secs(45);
 
 /// Opens a store that this machine has founded.
 pub fn open_store() -> Result<()> {
@@ -77,10 +78,14 @@ impl<'a> Arrival<'a> {
             let seats = follow_seats(&self.store, self.enrolled.address)?;
             Ok((seats, records::roster(&self.store)?))
         };
-        let settled = wait(SEATING_TIME, || {
+        let is_settled = || {
             let (seats, roster) = look()?;
             ensure!(next_step(&seats.seats, &roster, &Default::default()).is_none());
             Ok(())
+        };
+        let settled = wait(USUAL_SEATING_TIME, is_settled).or_else(|_| {
+            say("Waiting for the store to take in a new member; Ctrl-C stops only the wait");
+            wait(SEATING_TIME, is_settled)
         });
         let (seats, roster) = look()?;
         let voters = seats

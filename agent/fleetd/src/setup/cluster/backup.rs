@@ -11,11 +11,13 @@ use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
-use std::fs::File;
+use std::fs::{File, Permissions};
 use std::io::{self, IsTerminal, Read, Write};
+use std::os::fd::AsFd;
+use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
-const KIND: &str = "fleet-node-backup";
+const KIND: &str = fleet_model::backup::CLUSTER_KIND;
 const FORMAT: u32 = 1;
 /// Twice etcd's quota, which is more than base64 adds.
 const FILE_LIMIT: u64 = 4 << 30;
@@ -91,7 +93,12 @@ pub fn run(session: &Session, file: &Path) -> Result<()> {
 fn write(file: &Path, bytes: &[u8]) -> Result<()> {
     if file == "-" {
         ensure!(!io::stdout().is_terminal(), "it is a terminal; give a file");
-        return Ok(io::stdout().write_all(bytes)?);
+        let mut stdout = File::from(io::stdout().as_fd().try_clone_to_owned()?);
+        // A shell makes the file of `>FILE` with the usual umask.
+        if stdout.metadata()?.is_file() {
+            stdout.set_permissions(Permissions::from_mode(0o600))?;
+        }
+        return Ok(stdout.write_all(bytes)?);
     }
     match file.metadata() {
         Ok(old) if !old.is_file() => return Ok(std::fs::write(file, bytes)?),
@@ -114,8 +121,8 @@ fn write(file: &Path, bytes: &[u8]) -> Result<()> {
     Ok(fleet_generator::write_atomically(&file, bytes, 0o600)?)
 }
 
-/// A file, or standard input for `-`.
-pub fn read(file: &Path, limit: u64) -> Result<Vec<u8>> {
+/// The text of a file, or of standard input for `-`.
+pub fn read(file: &Path, limit: u64) -> Result<String> {
     let read = || -> Result<_> {
         let source: Box<dyn Read> = match file == "-" {
             true => Box::new(io::stdin()),
@@ -127,7 +134,7 @@ pub fn read(file: &Path, limit: u64) -> Result<Vec<u8>> {
             bytes.len() as u64 <= limit,
             "it exceeds {limit} bytes; is this the right file?"
         );
-        Ok(bytes)
+        Ok(encoding_rs::UTF_8.decode(&bytes).0.into_owned())
     };
     read().with_context(|| format!("cannot read {}", file.display()))
 }
@@ -150,13 +157,12 @@ fn encode(contents: &Contents, seal: &str, made_at: u64) -> Result<Vec<u8>> {
 
 impl Backup {
     pub fn load(file: &Path) -> Result<Self> {
-        let backup = Self::decode(&read(file, FILE_LIMIT)?);
+        let backup = Self::decode(read(file, FILE_LIMIT)?.as_bytes());
         backup
             .with_context(|| format!("cannot restore {}, and nothing was changed", file.display()))
     }
 
     fn decode(bytes: &[u8]) -> Result<Self> {
-        let bytes = fleet_model::bom::strip_bytes(bytes);
         let damaged = |why: &dyn std::fmt::Display| {
             anyhow!("it is damaged, or not a file of `fleetd backup` ({why}); try another copy")
         };

@@ -98,17 +98,20 @@ impl NewStore {
             let log = [
                 "--unit",
                 etcd_unit::UNIT,
-                "--lines=6",
+                "--lines=100",
                 "--output=cat",
                 "--quiet",
             ];
+            let log = run("journalctl", &log).unwrap_or_default();
+            // A stack trace follows the line that has the cause.
+            let has_cause = |line: &&str| line.contains("\"error\":") || line.contains("Failed at");
+            let cause = log.lines().rfind(has_cause).or(log.lines().next_back());
+            let cause = started
+                .err()
+                .map_or(cause.unwrap_or_default().into(), |it| it.to_string());
             bail!(
-                "etcd did not start{}; its journal ends with:\n{}",
-                started
-                    .err()
-                    .map(|it| format!(" ({it})"))
-                    .unwrap_or_default(),
-                run("journalctl", &log).unwrap_or_default()
+                "etcd did not start: {cause:.400}\nSee `journalctl -u fleet-etcd`, mend the cause, \
+                 and run this command again"
             );
         }
         Ok(Self { member, store })

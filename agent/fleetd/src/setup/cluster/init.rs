@@ -38,7 +38,7 @@ pub fn run(session: &Session, args: &Init) -> Result<()> {
                 );
             }
             say(format_args!(
-                "This machine is in a cluster already, as {address}"
+                "This machine is in a cluster already, as {address}; nothing was changed"
             ));
             return Ok(());
         }

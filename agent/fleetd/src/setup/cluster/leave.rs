@@ -9,12 +9,13 @@ use super::session::{Session, answer, ask_fleetctl, follow_seats, run_fleetctl, 
 use crate::cluster::files::{self, Enrolled};
 use crate::cluster::{etcd_unit, records, remove};
 use crate::daemon::STORE;
-use crate::schema::{ENDPOINTS, Key};
+use crate::schema::{ENDPOINTS, Key, decode, encode};
 use crate::setup::{SERVICE, say, systemctl};
-use crate::store::{Etcd, Op, Outcome, Range, Store, Txn};
+use crate::store::{Entry, Etcd, Guard, Op, Outcome, Range, Store, Txn};
 use anyhow::{Context, Result, anyhow, bail, ensure};
-use fleet_model::MachineId;
 use fleet_model::moves::{Forecast, Stay};
+use fleet_model::reboot::Reboot;
+use fleet_model::{Machine, MachineId};
 use fleet_planner::cluster::seats::check_leaving;
 use fleet_protocol::view::at;
 use std::collections::BTreeSet;
@@ -71,7 +72,7 @@ pub fn run(session: &Session, force: bool) -> Result<()> {
     }
     pending::forget_cluster()?;
     say("This machine has left its cluster, and runs alone");
-    if Path::new(etcd_unit::STATE).exists() {
+    if std::fs::read_dir(etcd_unit::STATE).is_ok_and(|mut it| it.next().is_some()) {
         say(format_args!(
             "Its copy of the store is kept in {}; `systemctl clean --what=state fleet-etcd` deletes it",
             etcd_unit::STATE
@@ -136,6 +137,14 @@ fn prepare(session: &Session, force: bool, is_unfinished: bool) -> Result<Partin
         "this machine has the store's only member, and these are absent and would not find the next: \
          {}; bring them back or forget them, or add --force and join them again later",
         absent.join(", ")
+    );
+    let (reboot, _) = records::get::<Reboot>(&store, &Key::Reboot.to_string())?;
+    let waiting = reboot.iter().filter(|it| it.is_under_way());
+    let mut waiting = waiting.flat_map(|it| it.machines.iter().skip(it.done));
+    ensure!(
+        !waiting.any(|it| it.machine.id == session.id),
+        "a rolling reboot has yet to reach this machine; wait for it with `fleetctl reboot --follow`, \
+         or end it with `fleetctl reboot --cancel`"
     );
     drain(&session.id, force)?;
     let members = give_up_seat(&store, &enrolled)?;
@@ -211,10 +220,7 @@ fn depart(session: &Session, enrolled: &Enrolled) -> Result<()> {
     let _ = unlist(&store, id);
     wait(STOP_TIME, stop_the_clusters_units)?;
     let removed = || -> Result<()> {
-        let presence = store.read(&[at(Key::Machine(id.clone()))])?.entries.pop();
-        if let Some(lease) = presence.and_then(|it| it.lease) {
-            store.revoke(lease)?;
-        }
+        end_presence(&store, id)?;
         crate::api::erase_machine(&store, id)?;
         remove::machine(&store, id)
     };
@@ -226,6 +232,29 @@ fn depart(session: &Session, enrolled: &Enrolled) -> Result<()> {
         ));
     }
     Ok(())
+}
+
+/// It is first marked as leaving, so that the events do not call the machine silent.
+fn end_presence(store: &dyn Store, id: &MachineId) -> Result<()> {
+    let presence = store.read(&[at(Key::Machine(id.clone()))])?.entries.pop();
+    let Some(Entry {
+        key,
+        value,
+        lease: Some(lease),
+        ..
+    }) = presence
+    else {
+        return Ok(());
+    };
+    let leaving = encode(&Machine {
+        leaving: true,
+        ..decode(&key, &value).unwrap_or_default()
+    });
+    store.commit(&Txn {
+        guards: vec![Guard::Leased(key.clone(), lease)],
+        ops: vec![Op::PutLeased(key, leaving, lease)],
+    })?;
+    Ok(store.revoke(lease)?)
 }
 
 /// Fails while the machine holds a unit that its own store does not have.

@@ -6,6 +6,7 @@ use crate::cluster::{etcd_unit, identity};
 use crate::setup::{run, systemctl};
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use fleet_model::cluster::{API_PORT, CLIENT_PORT, PEER_PORT};
+use nix::sys::statvfs::statvfs;
 use std::net::{IpAddr, Ipv4Addr, TcpListener};
 use std::path::Path;
 
@@ -29,6 +30,24 @@ pub fn check_etcd(or: &str) -> Result<()> {
         numbers[..] >= [3, 4][..],
         "{} is version {version:?}, and learners need 3.4; install a later one{or}",
         program.display()
+    );
+    check_room(or)
+}
+
+fn check_room(or: &str) -> Result<()> {
+    /// etcd sets aside two log files of 64 MB before it starts.
+    const NEEDED: u128 = 200_000_000;
+    let folder = Path::new(etcd_unit::STATE)
+        .ancestors()
+        .find(|it| it.exists());
+    let space = statvfs(folder.unwrap_or(Path::new("/")))?;
+    let free = u128::from(space.blocks_available()) * u128::from(space.fragment_size());
+    ensure!(
+        free >= NEEDED,
+        "etcd needs {} MB in {}, and {} MB are free; make room{or}",
+        NEEDED / 1_000_000,
+        etcd_unit::STATE,
+        free / 1_000_000
     );
     Ok(())
 }

@@ -7,7 +7,6 @@
 mod args;
 mod arrive;
 mod backup;
-mod client;
 mod found;
 mod init;
 mod join;

@@ -1,8 +1,8 @@
 //! Changing etcd's members, and keeping its files small. Only a cluster's own etcd gets this.
 
-use super::Etcd;
 use super::fault::{Fault, Kind};
 use super::link::{Link, Patience, no_answer};
+use super::{Etcd, EtcdSettings};
 use crate::store::{Error, Result};
 use etcd_client::{
     AlarmAction, AlarmOptions, AlarmType, Client, CompactionOptions, MemberAddOptions,
@@ -63,7 +63,11 @@ impl Etcd {
 
     /// The voting members that serve a current read. It answers within seconds.
     pub fn serving(&self) -> BTreeSet<IpAddr> {
-        let voters = crate::store::Store::health(self).voters.into_iter();
+        // What is decided on this is rare and final, so a busy member gets more time than usual.
+        let mut settings = EtcdSettings::clone(&self.settings());
+        settings.timeout = settings.timeout.saturating_mul(3);
+        let health = self.run(super::health::survey(settings.into()));
+        let voters = health.into_iter().flat_map(|it| it.voters);
         let urls = voters.filter(|it| it.serves).flat_map(|it| it.urls);
         urls.filter_map(|url| address_in(&url)).collect()
     }

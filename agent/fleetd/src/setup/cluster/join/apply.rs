@@ -1,10 +1,10 @@
 //! The joining machine's side of [`wire`].
 
 use crate::cluster::admit::reach;
+use crate::cluster::client::{self, Connection};
 use crate::cluster::wire::{self, Admitted, Answer, Application, Cleared, Opening, OwnUnit};
 use crate::cluster::{files, identity, now};
 use crate::setup::cluster::args::Invitation;
-use crate::setup::cluster::client::{self, Connection};
 use crate::setup::cluster::machine;
 use crate::setup::cluster::pending::Pending;
 use crate::setup::cluster::session::Session;

@@ -10,7 +10,7 @@ use super::{backup, leave, machine, own_units};
 use crate::cluster::authority::{new_key, pin_of};
 use crate::cluster::files::{self, Enrolled};
 use crate::cluster::wire::Admitted;
-use crate::cluster::{identity, records};
+use crate::cluster::{identity, records, restored};
 use crate::setup::say;
 use anyhow::{Result, anyhow, bail, ensure};
 use apply::Applicant;
@@ -25,7 +25,7 @@ pub fn run(session: &Session, args: &Join) -> Result<()> {
         Source::Given(invitation) => invitation.clone(),
         Source::File(file) => {
             let line = backup::read(file, LINE_LIMIT)?;
-            let parsed = Invitation::parse(&String::from_utf8_lossy(&line));
+            let parsed = Invitation::parse(&line);
             parsed.map_err(|why| anyhow!("{}: {why}", file.display()))?
         }
     };
@@ -40,13 +40,13 @@ pub fn run(session: &Session, args: &Join) -> Result<()> {
         (Some(_), Some(Pending::Init | Pending::Restore { .. })) => {
             bail!("`fleetd init` or `restore` was interrupted; run that again")
         }
-        (Some(enrolled), None) if is_accepted(session, &enrolled) => {
+        (Some(enrolled), None) if is_accepted(session, &enrolled, &invitation) => {
             say("This machine is in that cluster already");
             let arrival = Arrival::new(session, &enrolled)?;
             leave::set_leaving(&arrival.store, &session.id, false)?;
             return arrival.report();
         }
-        (Some(enrolled), Some(_)) if is_accepted(session, &enrolled) => enrolled,
+        (Some(enrolled), Some(_)) if is_accepted(session, &enrolled, &invitation) => enrolled,
         (enrolled, pending) => enrol(session, args, &invitation, enrolled.as_ref(), pending)?,
     };
     arrive::restart_agent()?;
@@ -66,8 +66,12 @@ pub fn run(session: &Session, args: &Join) -> Result<()> {
     arrival.report()
 }
 
-/// Otherwise it was removed, its certificate has expired, or it has lost track of the store.
-fn is_accepted(session: &Session, enrolled: &Enrolled) -> bool {
+/// Otherwise it was removed, its certificate has expired, or it has lost track of the store, or
+/// uses one from before a restore.
+fn is_accepted(session: &Session, enrolled: &Enrolled, invitation: &Invitation) -> bool {
+    if let Ok(Some(_)) = restored::look(&session.runtime, enrolled, invitation.servers.clone()) {
+        return false;
+    }
     let store = session.store(&enrolled.members, enrolled.address);
     store.is_ok_and(|store| matches!(records::enrolment(&store, &session.id), Ok((Some(_), _))))
 }

@@ -1,7 +1,5 @@
 //! `fleetd restore`.
 
-mod others;
-
 use super::args::Restore;
 use super::arrive::{self, Arrival};
 use super::backup::Backup;
@@ -9,10 +7,10 @@ use super::found::{self, Contents, NewStore};
 use super::pending::{self, Pending};
 use super::session::{Session, wait};
 use super::{machine, own_units};
-use crate::cluster::authority::Authority;
+use crate::cluster::authority::{Authority, new_key};
 use crate::cluster::files::{self, Enrolled};
 use crate::cluster::wire::Opening;
-use crate::cluster::{etcd_unit, now, records};
+use crate::cluster::{client, etcd_unit, identity, now, records};
 use crate::daemon::STORE;
 use crate::schema::{ENROLMENTS, Key, NODES, Receipt, SEATS, TOKENS, decode, encode};
 use crate::setup::say;
@@ -20,6 +18,9 @@ use crate::store::Revision;
 use anyhow::{Result, ensure};
 use fleet_model::cluster::{Enrolment, Seats};
 use fleet_planner::cluster::{Roster, date};
+use rustls::pki_types::pem::PemObject;
+use rustls::pki_types::{CertificateDer, PrivateKeyDer};
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs::File;
 use std::net::IpAddr;
 use std::time::Duration;
@@ -70,14 +71,14 @@ pub fn run(session: &Session, args: &Restore) -> Result<()> {
         .map(|it| it.address)
         .filter(|it| *it != enrolled.address);
     let news = Opening::Restored(enrolled.address);
-    let told = others::ask(session, &authority, addresses.collect(), &news)?;
+    let told = ask(session, &authority, addresses.collect(), &news)?;
     let _ = wait(RETURN_TIME, || {
         let Roster {
             machines, present, ..
         } = records::roster(&arrival.store)?;
         let mut told = machines
             .iter()
-            .filter(|(_, it)| told.contains_key(&it.address));
+            .filter(|(_, it)| told.contains_key(&client::server(it.address)));
         ensure!(told.all(|(id, _)| present.contains(id)));
         Ok(())
     });
@@ -166,7 +167,7 @@ fn next_generation(
         .iter()
         .flat_map(|it| it.members.iter().copied().chain([it.address]));
     let addresses = enrolments.map(|it| it.address).chain(known).collect();
-    let answers = others::ask(session, authority, addresses, &Opening::Generation)?;
+    let answers = ask(session, authority, addresses, &Opening::Generation)?;
     let working = answers
         .iter()
         .filter_map(|(address, it)| Some(((*it)?, address)))
@@ -193,6 +194,28 @@ fn next_generation(
         .flatten()
         .map(|it| it.saturating_add(1))
         .fold(now(), u64::max))
+}
+
+/// The servers that answer, each with the generation of its store if that works.
+fn ask(
+    session: &Session,
+    authority: &Authority,
+    addresses: BTreeSet<IpAddr>,
+    question: &Opening,
+) -> Result<BTreeMap<String, Option<u64>>> {
+    let key = new_key()?;
+    let certificate = authority.issue_announcer(&identity::public_key(&key))?;
+    let identity = (
+        CertificateDer::from_pem_slice(certificate.as_bytes())?,
+        PrivateKeyDer::Pkcs8(key.serialize_der().into()),
+    );
+    let connector = client::connector(&authority.pin()?, Some(identity))?;
+    let answers = client::ask_all(
+        &connector,
+        addresses.into_iter().map(client::server),
+        question,
+    );
+    Ok(session.runtime.block_on(answers).into_iter().collect())
 }
 
 /// What the new store gets of the backup.
@@ -232,7 +255,7 @@ fn advise(roster: &Roster) {
     }
     say(
         "Machines that have units are on hold, with nothing restarted; go on with `fleetctl \
-         accept-store`.\nCredentials that were revoked since the backup work again; see `fleetctl \
+         accept-store --all`.\nCredentials that were revoked since the backup work again; see `fleetctl \
          access list`",
     );
 }

@@ -5,13 +5,18 @@ use crate::cluster::authority::digest;
 use crate::cluster::{now, wire};
 use crate::http::tls::provider;
 use anyhow::Result;
+use fleet_model::cluster::API_PORT;
 use fleet_planner::cluster::date;
+use futures_util::stream::{self, StreamExt};
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
 use rustls::client::verify_server_cert_signed_by_trust_anchor;
 use rustls::crypto::{WebPkiSupportedAlgorithms, verify_tls12_signature, verify_tls13_signature};
 use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName, UnixTime};
 use rustls::server::ParsedCertificate;
 use rustls::{CertificateError, ClientConfig, DigitallySignedStruct, Error, SignatureScheme};
+use serde::de::DeserializeOwned;
+use std::future::ready;
+use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
 use std::time::Duration;
 use tokio::io::BufReader;
@@ -21,6 +26,10 @@ use tokio_rustls::TlsConnector;
 
 /// For the name, the connection and the handshake together.
 const CONNECT_TIME: Duration = Duration::from_secs(6);
+
+/// For a machine to try its store, which may wait for an election.
+const ANSWER_TIME: Duration = Duration::from_secs(15);
+const AT_ONCE: usize = 128;
 
 pub type Connection = BufReader<tokio_rustls::client::TlsStream<TcpStream>>;
 pub type Identity = (CertificateDer<'static>, PrivateKeyDer<'static>);
@@ -58,6 +67,27 @@ pub async fn connect(connector: &TlsConnector, server: &str) -> Result<Connectio
     };
     let late = |_| Err("it does not answer; see `systemctl status fleet` there".into());
     timeout(CONNECT_TIME, connected).await.unwrap_or_else(late)
+}
+
+/// Asks all the servers one question, and returns the answers that come.
+pub async fn ask_all<T: DeserializeOwned>(
+    connector: &TlsConnector,
+    servers: impl IntoIterator<Item = String>,
+    question: &wire::Opening,
+) -> Vec<(String, T)> {
+    let ask = |server: String| async move {
+        let mut connection = connect(connector, &server).await.ok()?;
+        wire::send(&mut connection, question).await.ok()?;
+        let answer = wire::receive(&mut connection, wire::OPENING_LIMIT);
+        Some((server, timeout(ANSWER_TIME, answer).await.ok()?.ok()?))
+    };
+    let answers = stream::iter(servers).map(ask).buffer_unordered(AT_ONCE);
+    answers.filter_map(ready).collect().await
+}
+
+/// The server of the machine at this address.
+pub fn server(address: IpAddr) -> String {
+    SocketAddr::new(address, API_PORT).to_string()
 }
 
 fn explain(error: &std::io::Error) -> String {
