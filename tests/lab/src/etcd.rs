@@ -12,6 +12,17 @@ use crate::net::{Net, address};
 use crate::process::{Job, Output};
 use crate::{Host, Image, Lab, Must, Pki, Suite, lock, wait_until};
 
+/// With `-p PID`, this command keeps each sync of that process from returning.
+pub(crate) const HOLD_SYNCS: [&str; 7] = [
+    "strace",
+    "-f",
+    "-qq",
+    "-o",
+    "/dev/null",
+    "--trace=fsync,fdatasync",
+    "--inject=fsync,fdatasync:delay_enter=1000s",
+];
+
 pub struct EtcdOptions {
     /// 1 by default.
     pub members: usize,
@@ -370,19 +381,7 @@ impl Member {
         let pid = lock(&self.process).as_ref().map(Job::pid);
         let pid = pid.expect("this etcd member is down");
         let mut strace = self.setup.switch.command(&self.setup.cgroup);
-        strace.args([
-            "strace",
-            "-f",
-            "-qq",
-            "-o",
-            "/dev/null",
-            "-p",
-            &pid.to_string(),
-        ]);
-        strace.args([
-            "--trace=fsync,fdatasync",
-            "--inject=fsync,fdatasync:delay_enter=1000s",
-        ]);
+        strace.args(HOLD_SYNCS).args(["-p", &pid.to_string()]);
         *lock(&self.staller) = Some(Job::start("strace", &mut strace, b""));
         wait_until("strace holds each thread of etcd", || {
             let threads = fs::read_dir(format!("/proc/{pid}/task")).must("list etcd's threads");

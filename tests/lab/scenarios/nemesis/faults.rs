@@ -1,6 +1,8 @@
 //! The faults, and how each is caused and mended.
 
-use fleet_lab::{Cluster, Host, Member};
+use fleet_lab::Host;
+
+use super::store::Store;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Kind {
@@ -42,7 +44,7 @@ pub const LASTING: &[Kind] = &[
 pub const BRIEF: &[Kind] = &[KilledAgent, Reload, Reexec, BusRestart];
 
 /// One at a time, so that etcd keeps a majority. In some rounds there is none.
-pub const LASTING_IN_ETCD: &[Option<Kind>] = &[
+const LASTING_IN_ETCD: &[Option<Kind>] = &[
     Some(StalledEtcdLeader),
     Some(StalledEtcdFollower),
     Some(FullEtcd),
@@ -50,11 +52,28 @@ pub const LASTING_IN_ETCD: &[Option<Kind>] = &[
     None,
 ];
 
+/// Agents make room in a full etcd of their own, so that fault would end at an unknown time, by a
+/// compaction that does not wait for the watches.
+const LASTING_IN_OWN_ETCD: &[Option<Kind>] = &[
+    Some(StalledEtcdLeader),
+    Some(StalledEtcdFollower),
+    None,
+    None,
+    None,
+];
+
 pub const BRIEF_IN_ETCD: &[Kind] = &[KilledEtcdLeader, FrozenEtcdLeader, Compaction];
 
+pub fn lasting_in(store: &Store) -> &'static [Option<Kind>] {
+    match store {
+        Store::External(_) => LASTING_IN_ETCD,
+        Store::Own(_) => LASTING_IN_OWN_ETCD,
+    }
+}
+
 /// The kinds that rounds draw from.
-pub fn drawn() -> impl Iterator<Item = Kind> {
-    let lasting = LASTING_IN_ETCD.iter().flatten();
+pub fn drawn(store: &Store) -> impl Iterator<Item = Kind> {
+    let lasting = lasting_in(store).iter().flatten();
     (LASTING
         .iter()
         .chain(BRIEF)
@@ -64,6 +83,8 @@ pub fn drawn() -> impl Iterator<Item = Kind> {
 }
 
 const STATE: &str = "/var/lib/fleet";
+/// `fleet-etcd.service` has this folder of [`STATE`] mounted, and would never see a copy of it.
+const CERTIFICATES: &str = "cluster/public";
 
 impl Kind {
     pub fn cuts_power(self) -> bool {
@@ -86,8 +107,7 @@ impl Kind {
     }
 
     /// `watched` gives a revision that may be compacted.
-    pub fn cause(self, cluster: &Cluster, host: &Host, watched: impl Fn() -> u64) {
-        let etcd = &cluster.etcd;
+    pub fn cause(self, store: &Store, host: &Host, watched: impl Fn() -> u64) {
         match self {
             PowerCut => _ = host.power_cut(),
             LonelyBoot => {
@@ -104,7 +124,12 @@ impl Kind {
                     host,
                     &format!(
                         "mount -t tmpfs -o size=2m tmpfs /mnt; cp -a {STATE}/. /mnt
-                         mount --bind /mnt {STATE}; umount /mnt"
+                         mount --bind /mnt {STATE}; umount /mnt
+                         if [ -d {STATE}/{CERTIFICATES} ]; then
+                             mount --bind /var/lib /mnt; mount --make-private /mnt
+                             mount --bind /mnt/fleet/{CERTIFICATES} {STATE}/{CERTIFICATES}
+                             umount /mnt
+                         fi"
                     ),
                 );
                 host.wait_for(format!(
@@ -115,46 +140,30 @@ impl Kind {
             Reload => _ = host.run("for n in 1 2 3; do systemctl daemon-reload; sleep 0.5; done"),
             Reexec => _ = host.run("systemctl daemon-reexec"),
             BusRestart => _ = host.run("systemctl restart dbus.service"),
-            KilledEtcdLeader => {
-                etcd.leader().kill();
-                etcd.leader();
-                etcd.start();
-            }
-            FrozenEtcdLeader => {
-                let old = etcd.leader();
-                old.freeze();
-                etcd.leader();
-                old.thaw();
-            }
-            StalledEtcdLeader => etcd.stall(etcd.leader()),
-            StalledEtcdFollower => {
-                let leader = etcd.leader().url();
-                let follower = etcd.members().iter().find(|it| it.url() != leader);
-                etcd.stall(follower.expect("etcd has three members"));
-            }
-            FullEtcd => etcd.fill(),
+            KilledEtcdLeader => store.kill_leader(),
+            FrozenEtcdLeader => store.freeze_leader(),
+            StalledEtcdLeader => store.stall_leader(),
+            StalledEtcdFollower => store.stall_follower(),
+            FullEtcd => store.external().fill(),
             EmptiedEtcd => unreachable!("no round draws it"),
             Compaction => {
                 let revision = watched();
                 fleet_lab::wait_until("etcd compacts", || {
-                    let compact = etcd.try_ctl(&["compact", &revision.to_string()]);
+                    let compact = store.try_ctl(&["compact", &revision.to_string()]);
                     compact.ok() || compact.stderr.contains("has been compacted")
                 });
             }
         }
     }
 
-    pub fn mend(self, cluster: &Cluster, host: &Host, watched: impl Fn() -> u64) {
-        let etcd = &cluster.etcd;
+    pub fn mend(self, store: &Store, host: &Host, watched: impl Fn() -> u64) {
         match self {
             PowerCut => _ = host.boot(),
             LonelyBoot | Partition | Deaf | Mute => host.heal(),
             FrozenAgent => signal_agent(host, "CONT"),
             FullDisk => host.free_disk(STATE),
-            StalledEtcdLeader | StalledEtcdFollower => {
-                etcd.members().iter().for_each(Member::resume_disk)
-            }
-            FullEtcd => etcd.make_room(watched()),
+            StalledEtcdLeader | StalledEtcdFollower => store.resume_disks(),
+            FullEtcd => store.external().make_room(watched()),
             _ => {}
         }
     }
@@ -166,7 +175,12 @@ impl Kind {
             without_agent(
                 host,
                 &format!(
-                    "mount --bind /var/lib /mnt; find /mnt/fleet -mindepth 1 -delete
+                    "if [ -d {STATE}/{CERTIFICATES} ]; then
+                         umount -l {STATE}/{CERTIFICATES}; rm -r {STATE}/{CERTIFICATES}
+                     fi
+                     mount --bind /var/lib /mnt
+                     find /mnt/fleet -mindepth 1 ! -path /mnt/fleet/cluster \
+                         ! -path '/mnt/fleet/{CERTIFICATES}*' -delete
                      cp -a {STATE}/. /mnt/fleet; umount /mnt; umount -l {STATE}"
                 ),
             );

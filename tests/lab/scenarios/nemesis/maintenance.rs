@@ -1,8 +1,9 @@
 //! What an operator does to the whole cluster: drains, and refilling an etcd that was emptied.
 
-use fleet_lab::{Cluster, Host, Job, wait_eq};
+use fleet_lab::{Host, Job, OwnEtcd, wait_eq};
 
 use super::history::{HOSTS, Verb, Write};
+use super::store::Store;
 
 /// The `drain` commands that have not returned, each with its place among the writes.
 #[derive(Default)]
@@ -28,24 +29,36 @@ impl Drains {
 }
 
 /// Deletes all of fleet's keys, and waits until each machine is back, on hold if it has units.
-/// Returns the export that was taken before.
-pub fn empty_etcd(cluster: &Cluster) -> String {
-    let host = &cluster.hosts[0];
-    let export = host.wait_for("fleetctl export").stdout;
+/// Returns the export or the backup that was taken before.
+pub fn empty_etcd(hosts: &[Host], store: &Store) -> String {
+    let host = &hosts[0];
+    let saved = host.wait_for(match store {
+        Store::External(_) => "fleetctl export",
+        // An export lacks the cluster's authority.
+        Store::Own(_) => "fleetd backup -",
+    });
     let drop_ins = "ls /run/systemd/generator.late/*.d/zz-fleet.conf";
-    let holders = cluster.hosts.iter().filter(|it| it.try_run(drop_ins).ok());
+    let holders = hosts.iter().filter(|it| it.try_run(drop_ins).ok());
     let holders = holders.count();
-    (cluster.etcd).ctl(&["del", "--prefix", "/_coreos.com/fleet/"]);
+    store
+        .try_ctl(&["del", "--prefix", "/_coreos.com/fleet/"])
+        .succeeded();
     wait_eq("the machines, and those on hold", (HOSTS, holders), || {
         let holds = host.out("fleetctl list-machines --no-legend --fields=hold");
         let on_hold = holds.lines().filter(|hold| *hold != "-");
         (holds.lines().count(), on_hold.count())
     });
-    export
+    saved.stdout
 }
 
-pub fn refill_etcd(cluster: &Cluster, export: &str) {
-    let host = &cluster.hosts[0];
+/// Makes a new store on `host`, and waits until the other machines have their seats in it.
+pub fn restore_etcd(host: &Host, etcd: &OwnEtcd, backup: &str) {
+    host.put("backup", backup)
+        .run("fleetd restore --force backup");
+    etcd.wait_whole();
+}
+
+pub fn refill_etcd(host: &Host, export: &str) {
     host.put("export.json", export)
         .wait_for("fleetctl import export.json");
 }

@@ -12,6 +12,8 @@ mod history;
 mod maintenance;
 mod releases;
 mod self_check;
+mod store;
+mod watches;
 
 use std::collections::BTreeMap;
 use std::fs;
@@ -19,49 +21,59 @@ use std::path::PathBuf;
 use std::thread::sleep;
 use std::time::Duration;
 
-use fleet_lab::{Cluster, EtcdOptions, Job, Lab, quote, scenarios, wait_until};
+use fleet_lab::{Host, Lab, scenarios, wait_until};
 
 use check::Violation;
 use clients::Client;
 use dice::Dice;
-use faults::{BRIEF, BRIEF_IN_ETCD, Kind, LASTING, LASTING_IN_ETCD};
+use faults::{BRIEF, BRIEF_IN_ETCD, Kind, LASTING};
 use health::Monitor;
 use history::{Boot, Fault, HOSTS, History, Span, Verb, now};
 use maintenance::Drains;
+use store::{RENEWAL, Setup, Store};
+use watches::Watches;
 
 scenarios![
     the_promises_hold_under_faults,
     #[long]
     the_promises_hold_for_five_minutes,
+    #[long]
+    the_promises_hold_on_a_cluster_of_its_own,
 ];
 
-const CONF: &str = "agent_ttl=9s\nfence_grace=3s";
 /// The faults pause this often, since a later one could free what an earlier one left stuck.
 const SPELL: f64 = 300.0;
 /// How long the cluster has to come to rest.
 const SETTLING: f64 = 180.0;
 
 fn the_promises_hold_under_faults(lab: &Lab) {
+    play_as_asked(lab, store::external);
+}
+
+fn the_promises_hold_for_five_minutes(lab: &Lab) {
+    play(lab, store::external, 2, 300);
+}
+
+fn the_promises_hold_on_a_cluster_of_its_own(lab: &Lab) {
+    play_as_asked(lab, store::own);
+}
+
+fn play_as_asked(lab: &Lab, setup: Setup) {
     let setting = |name, default| match std::env::var(name) {
         Ok(text) => text.parse().unwrap_or_else(|e| panic!("{name}: {e}")),
         Err(_) => default,
     };
     let seconds = setting("FLEET_NEMESIS_SECONDS", 100);
-    play(lab, setting("FLEET_SEED", 1), seconds);
+    play(lab, setup, setting("FLEET_SEED", 1), seconds);
 }
 
-fn the_promises_hold_for_five_minutes(lab: &Lab) {
-    play(lab, 2, 300);
-}
-
-fn play(lab: &Lab, seed: u64, seconds: u64) {
-    let mut nemesis = Nemesis::new(lab, seed);
+fn play(lab: &Lab, setup: Setup, seed: u64, seconds: u64) {
+    let mut nemesis = Nemesis::new(lab, setup, seed);
     let start = now();
     let end = start + seconds as f64;
     loop {
         let pause = end.min(now() + SPELL);
-        // However slow the machine, each kind of fault happens.
-        while now() < pause || faults::drawn().any(|kind| !nemesis.counts().contains_key(&kind)) {
+        while now() < pause || !nemesis.has_done_all() {
             nemesis.round();
         }
         let (mut history, mut violations) = nemesis.settle(check::caught_up);
@@ -98,6 +110,10 @@ fn play(lab: &Lab, seed: u64, seconds: u64) {
             violations.len(),
             nemesis.counts(),
         );
+        if nemesis.store.is_own() {
+            let (losses, renewals) = (nemesis.lost_quorums(), nemesis.renewals());
+            println!("  {losses} lost quorums, {renewals:?} renewals");
+        }
         if !violations.is_empty() {
             let line = |Violation { promise, what }: &_| format!("{promise}: {what}\n");
             let lines: String = violations.iter().map(line).collect();
@@ -106,14 +122,17 @@ fn play(lab: &Lab, seed: u64, seconds: u64) {
         }
         let served = history.writes.iter().any(|write| write.acknowledged);
         assert!(served && !history.runs.is_empty(), "nothing was checked");
+        let renewed = !nemesis.store.is_own() || !nemesis.renewals().contains(&0);
+        assert!(renewed, "a machine never renewed its certificate");
         if now() >= end {
             return;
         }
     }
 }
 
-struct Nemesis {
-    cluster: Cluster,
+struct Nemesis<'a> {
+    hosts: Vec<Host>,
+    store: Store,
     clients: Vec<Client>,
     monitor: Monitor,
     drains: Drains,
@@ -125,28 +144,17 @@ struct Nemesis {
     brief_in_etcd: Vec<Kind>,
     /// The part of the history that the nemesis and the clients make themselves.
     done: History,
-    store_log: PathBuf,
-    _watches: Vec<Job>,
+    watches: Watches<'a>,
 }
 
-impl Nemesis {
-    fn new(lab: &Lab, seed: u64) -> Self {
-        let etcd = lab.etcd_with(EtcdOptions::three_small());
-        let store_log = lab.folder("watch").join("etcd");
-        fs::write(&store_log, "").expect("the lab's folder is writable");
-        // One watch on each member, so that a frozen one delays no news.
-        let watch = |url: &String| {
-            let script = quote(include_str!("watch.sh"));
-            let log = quote(&store_log.to_string_lossy());
-            lab.spawn_on_switch(format!("bash -c {script} watch {url} {log}"))
-        };
+impl<'a> Nemesis<'a> {
+    fn new(lab: &'a Lab, setup: Setup, seed: u64) -> Self {
+        let (hosts, store) = setup(lab);
+        let mut watches = Watches::new(lab);
+        watches.attach(&store, &hosts);
         Self {
-            _watches: etcd.urls().iter().map(watch).collect(),
-            cluster: lab.cluster_with(&etcd, HOSTS, |host| {
-                host.put_executable("/usr/local/bin/witness", include_str!("witness.sh"));
-                host.put("/etc/witness-etcd", &etcd.urls()[0]);
-                CONF.to_owned()
-            }),
+            hosts,
+            store,
             clients: Client::all(seed),
             dice: Dice::new(seed, "faults"),
             lasting: Vec::new(),
@@ -157,8 +165,14 @@ impl Nemesis {
             drains: Drains::default(),
             rounds: 0,
             done: History::default(),
-            store_log,
+            watches,
         }
+    }
+
+    /// However slow the machine, each kind of fault happens, and a cluster of its own loses its quorum.
+    fn has_done_all(&self) -> bool {
+        faults::drawn(&self.store).all(|kind| self.counts().contains_key(&kind))
+            && (!self.store.is_own() || self.lost_quorums() > 0)
     }
 
     /// One or two lasting faults of machines and perhaps one of etcd, with a brief fault during
@@ -171,20 +185,24 @@ impl Nemesis {
             .is_multiple_of(2)
             .then(|| self.dice.within(0..HOSTS));
         if let Some(host) = drained {
-            let hosts = &self.cluster.hosts;
+            let hosts = &self.hosts;
             let through = &hosts[self.dice.within(0..HOSTS)];
             (self.drains).begin(&hosts[host], through, &mut self.done.writes);
         }
         self.pass(1..4);
         let first = self.dice.within(0..HOSTS);
         let mut open = Vec::new();
+        // A stall needs the other two members, which the faults of machines may take away.
+        if self.store.is_own() {
+            open.extend(self.harm_etcd(first));
+        }
         for offset in 0..1 + usize::from(self.dice.one_in(3)) {
             let kind = self.dice.draw(&mut self.lasting, LASTING);
             open.push(self.cause(kind, (first + offset) % HOSTS));
         }
         self.pass(1..3);
-        if let Some(kind) = self.dice.draw(&mut self.lasting_in_etcd, LASTING_IN_ETCD) {
-            open.push(self.cause(kind, first));
+        if !self.store.is_own() {
+            open.extend(self.harm_etcd(first));
         }
         self.strike();
         // Either about as long as a lease, or long enough for units to move.
@@ -192,10 +210,9 @@ impl Nemesis {
         self.pass(if short { 0..7 } else { 12..20 });
         for &index in &open {
             let Fault { kind, span } = self.done.faults[index];
-            kind.mend(&self.cluster, &self.cluster.hosts[span.host], || {
-                self.watched()
-            });
+            kind.mend(&self.store, &self.hosts[span.host], || self.watched());
             self.done.faults[index].span.to = now();
+            self.watches.attach(&self.store, &self.hosts);
         }
         self.pass(0..3);
         let kind = self.dice.draw(&mut self.brief_in_etcd, BRIEF_IN_ETCD);
@@ -206,16 +223,22 @@ impl Nemesis {
         self.pass(2..5);
         for index in open {
             let Fault { kind, span } = self.done.faults[index];
-            kind.clear_away(&self.cluster.hosts[span.host]);
+            kind.clear_away(&self.hosts[span.host]);
         }
         if let Some(host) = drained {
-            Drains::end(&self.cluster.hosts[host]);
+            Drains::end(&self.hosts[host]);
         }
+    }
+
+    fn harm_etcd(&mut self, host: usize) -> Option<usize> {
+        let kinds = faults::lasting_in(&self.store);
+        let kind = self.dice.draw(&mut self.lasting_in_etcd, kinds)?;
+        Some(self.cause(kind, host))
     }
 
     fn strike(&mut self) {
         let kind = self.dice.draw(&mut self.brief, BRIEF);
-        let hosts = &self.cluster.hosts;
+        let hosts = &self.hosts;
         let on: Vec<_> = (0..HOSTS).filter(|host| hosts[*host].is_on()).collect();
         let host = on[self.dice.within(0..on.len())];
         self.cause(kind, host);
@@ -223,8 +246,8 @@ impl Nemesis {
 
     /// Returns the fault's place in the history.
     fn cause(&mut self, kind: Kind, host: usize) -> usize {
-        let (from, machine) = (now(), &self.cluster.hosts[host]);
-        kind.cause(&self.cluster, machine, || self.watched());
+        let (from, machine) = (now(), &self.hosts[host]);
+        kind.cause(&self.store, machine, || self.watched());
         let to = now();
         let span = Span { host, from, to };
         if kind == Kind::LonelyBoot {
@@ -232,31 +255,45 @@ impl Nemesis {
             active.retain(|unit| clients::is_ours(unit));
             self.done.boots.push(Boot { span, active });
         }
+        self.watches.attach(&self.store, &self.hosts);
         self.done.faults.push(Fault { kind, span });
         self.done.faults.len() - 1
     }
 
     /// A current revision that the watches have passed, so that a compaction hides nothing.
     fn watched(&self) -> u64 {
-        let revision = self.cluster.etcd.revision();
+        let revision = self.store.revision();
         wait_until("the watches have caught up", || {
-            let log = self.store_log();
-            history::changes(&log).last().map_or(1, |it| it.revision) >= revision
+            self.watches.revision() >= revision
         });
         revision
     }
 
     /// It happens at rest, since the import afterwards would undo any change since the export.
     fn empty_and_refill_etcd(&mut self) {
-        let export = maintenance::empty_etcd(&self.cluster);
+        let saved = maintenance::empty_etcd(&self.hosts, &self.store);
         let from = now();
         self.strike();
         // Time for a stop that must not come.
         self.wait(4.0, |_| {});
+        if self.store.is_own() {
+            // No renewal succeeds meanwhile, so all fall due, and come together from then on. Spread
+            // evenly, they would never leave etcd alone for as long as P8 asks.
+            self.wait(RENEWAL, |_| {});
+        }
         let (kind, to) = (Kind::EmptiedEtcd, now());
         let span = Span { host: 0, from, to };
         self.done.faults.push(Fault { kind, span });
-        maintenance::refill_etcd(&self.cluster, &export);
+        let host = &self.hosts[0];
+        match &self.store {
+            Store::External(_) => maintenance::refill_etcd(host, &saved),
+            Store::Own(etcd) => {
+                self.watches.detach();
+                maintenance::restore_etcd(host, etcd, &saved);
+                self.watches.attach(&self.store, &self.hosts);
+                host.run("fleetctl accept-store --all");
+            }
+        }
     }
 
     /// Lets the clients work for some seconds.
@@ -264,7 +301,7 @@ impl Nemesis {
         let seconds = self.dice.within(seconds);
         self.wait(seconds as f64, |nemesis| {
             for client in &mut nemesis.clients {
-                client.send(&nemesis.cluster.hosts, &mut nemesis.done.writes);
+                client.send(&nemesis.hosts, &mut nemesis.done.writes);
             }
         });
     }
@@ -277,7 +314,7 @@ impl Nemesis {
                 client.collect(&mut self.done.writes);
             }
             self.drains.collect(&mut self.done.writes);
-            (self.monitor).poll(&self.cluster.hosts, &mut self.done.answers);
+            (self.monitor).poll(&self.hosts, &mut self.done.answers);
             meanwhile(self);
             sleep(Duration::from_millis(200));
         }
@@ -300,7 +337,7 @@ impl Nemesis {
     fn resolve_doubt(&mut self) {
         if let Some(health) = self.done.answers.last() {
             for client in &mut self.clients {
-                client.resolve_doubt(health, &self.cluster.hosts, &mut self.done.writes);
+                client.resolve_doubt(health, &self.hosts, &mut self.done.writes);
             }
         }
     }
@@ -308,7 +345,7 @@ impl Nemesis {
     fn history(&self) -> History {
         let mut history = self.done.clone();
         history.end = now();
-        let hosts = &self.cluster.hosts;
+        let hosts = &self.hosts;
         let list = hosts[0].out("fleetctl list-units --no-legend -l --fields=unit,machine,active");
         let ips: Vec<_> = hosts.iter().map(|host| host.ip()).collect();
         for (index, host) in hosts.iter().enumerate() {
@@ -326,12 +363,27 @@ impl Nemesis {
             history.listed.extend(units);
         }
         let machines: Vec<_> = hosts.iter().map(|host| host.machine_id()).collect();
-        history.read_store(&history::changes(&self.store_log()), &machines);
+        history.read_store(&watches::joined(&self.watches.logs()), &machines);
         history
     }
 
-    fn store_log(&self) -> String {
-        fs::read_to_string(&self.store_log).expect("the watches write text")
+    /// How often two hosts were off or cut off at once.
+    fn lost_quorums(&self) -> usize {
+        let is_away = |fault: &&Fault| fault.kind.cuts_power() || fault.kind.cuts_network();
+        let away: Vec<_> = self.done.faults.iter().filter(is_away).collect();
+        let overlap = |pair: &&[&Fault]| pair[1].span.from < pair[0].span.to;
+        away.windows(2).filter(overlap).count()
+    }
+
+    /// How many certificates each host has renewed.
+    fn renewals(&self) -> Vec<usize> {
+        let count = |host: &Host| {
+            let journal = host.journal("fleet.service");
+            journal
+                .matches("renewed this machine's certificate")
+                .count()
+        };
+        self.hosts.iter().map(count).collect()
     }
 
     fn counts(&self) -> BTreeMap<Kind, usize> {
@@ -348,8 +400,8 @@ impl Nemesis {
         let folder = folder.expect("there is a temporary folder").keep();
         let save = |name: &str, text| fs::write(folder.join(name), text).expect("it is writable");
         save("history", format!("{history:#?}"));
-        save("etcd", self.store_log());
-        for host in &self.cluster.hosts {
+        save("etcd", self.watches.logs().join("\n"));
+        for host in &self.hosts {
             let journal = "journalctl --sync; journalctl -q -o short-monotonic";
             save(host.name(), host.out(journal));
         }

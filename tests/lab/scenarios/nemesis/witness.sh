@@ -16,8 +16,15 @@ is_doomed() {
 
 # Asks etcd itself. No answer counts as no.
 is_listed() {
-    key=$(printf %s "/_coreos.com/fleet/endpoints/$unit/$(</etc/machine-id)" | base64 -w 0)
-    curl -s -m 1 -d "{\"key\":\"$key\"}" "$(</etc/witness-etcd)/v3/kv/range" | grep -q '"kvs"'
+    key=/_coreos.com/fleet/endpoints/$unit/$(</etc/machine-id)
+    if [[ -e /etc/witness-etcdctl ]]; then
+        # The etcd of `fleetd init` speaks only gRPC.
+        read -r -a etcdctl </etc/witness-etcdctl
+        "${etcdctl[@]}" --command-timeout=1s get --keys-only "$key" | grep -q .
+    else
+        key=$(printf %s "$key" | base64 -w 0)
+        curl -s -m 1 -d "{\"key\":\"$key\"}" "$(</etc/witness-etcd)/v3/kv/range" | grep -q '"kvs"'
+    fi
 }
 
 note "$step"
