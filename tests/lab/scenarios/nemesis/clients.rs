@@ -213,6 +213,16 @@ impl Client {
         }
     }
 
+    /// `health` objects to a rollout that failed on purpose until its files are applied again.
+    pub fn correct_failure(&mut self, health: &Answer, hosts: &[Host], writes: &mut Vec<Write>) {
+        let is_idle = [WEB, RELEASE].contains(&self.family.units) && self.busy.is_none();
+        let failed = format!("rollout {} failed", self.family.name);
+        if is_idle && health.span.from > self.due && health.said.contains(&failed) {
+            self.new_text(false);
+            self.run(Verb::Apply, hosts, writes);
+        }
+    }
+
     fn run(&mut self, verb: Verb, hosts: &[Host], writes: &mut Vec<Write>) {
         let from = hosts.iter().cycle().skip(self.dice.within(0..HOSTS));
         let host = from.take(HOSTS).find(|host| host.is_on());

@@ -338,6 +338,10 @@ impl<'a> Nemesis<'a> {
         if let Some(health) = self.done.answers.last() {
             for client in &mut self.clients {
                 client.resolve_doubt(health, &self.hosts, &mut self.done.writes);
+                // An import forgets the rollouts, but a restore brings them back.
+                if self.store.is_own() {
+                    client.correct_failure(health, &self.hosts, &mut self.done.writes);
+                }
             }
         }
     }
