@@ -8,7 +8,7 @@ use crate::cluster::files::{self, Enrolled};
 use crate::cluster::{identity, records};
 use crate::daemon::pause;
 use crate::schema::{AUTHORITY, REVISION_BASE, SEATS, decode, encode};
-use crate::setup::{SERVICE, property, run, systemctl};
+use crate::setup::{SERVICE, run, systemctl};
 use crate::store::{Etcd, Op, Range, Revision, Store, Txn};
 use anyhow::{Context, Result, bail};
 use fleet_model::UnknownFields;
@@ -88,10 +88,7 @@ impl NewStore {
         let store = session.store(&[member.listen], address)?;
         let started = systemctl(&["restart", etcd_unit::UNIT]).and_then(|_| {
             wait(START_TIME, || {
-                match property(etcd_unit::UNIT, "SubState")?.as_str() {
-                    "running" => Ok(store.read(&[]).map(|_| true)?),
-                    _ => Ok(false),
-                }
+                Ok(etcd_unit::is_running() && store.read(&[]).map(|_| true)?)
             })
         });
         if !matches!(started, Ok(true)) {
