@@ -1,7 +1,8 @@
 //! `fleet-etcd.service`, which runs this machine's member of etcd while it has a seat.
 
 use super::authority::{Authority, random};
-use super::{files, identity};
+use super::files;
+use crate::daemon::hostname;
 use crate::setup::systemctl;
 use anyhow::Result;
 use fleet_model::cluster::{CLIENT_PORT, PEER_PORT, Seat, url};
@@ -41,10 +42,7 @@ impl Member {
     }
 
     pub fn configure(&self) -> Result<()> {
-        files::write(
-            files::ETCD_SETTINGS,
-            self.settings(&identity::hostname()).as_bytes(),
-        )
+        files::write(files::ETCD_SETTINGS, self.settings(&hostname()).as_bytes())
     }
 
     fn settings(&self, hostname: &str) -> String {

@@ -6,6 +6,7 @@
 use super::authority::{Authority, Subject, new_serial};
 use super::files::{self, Enrolled};
 use super::{now, records};
+use crate::daemon::hostname;
 use crate::log::{self, Topic};
 use crate::store::{Outcome, Store, Txn};
 use anyhow::{Context, Result};
@@ -22,11 +23,6 @@ pub fn key() -> Result<KeyPair> {
 
 pub fn public_key(key: &KeyPair) -> String {
     hex::encode(key.public_key_raw())
-}
-
-pub fn hostname() -> String {
-    let name = nix::unistd::gethostname().unwrap_or_default();
-    name.to_string_lossy().into_owned()
 }
 
 /// Those by which other machines might reach this one.

@@ -9,6 +9,7 @@ mod sockets;
 mod start;
 mod status;
 
+pub(crate) use hostname::current as hostname;
 pub use late_var::move_snapshot;
 pub use reload::{check as check_settings, request as request_reload};
 pub use start::{Failure, configuration};

@@ -3,8 +3,8 @@
 //! It is a lock, so it ends with the command, however that ends. Requests wait in the socket.
 
 use super::start::AGENT_LOCK;
+use crate::setup::{SERVICE, systemctl};
 use std::fs::File;
-use std::io;
 
 const LOCK: &str = "/run/fleet/pause.lock";
 
@@ -14,12 +14,11 @@ pub fn wait() -> Option<File> {
     file.lock_shared().ok().map(|()| file)
 }
 
-/// No agent runs from when this returns until the result is dropped. `restart` must have systemd
-/// restart the agent, and not wait for that.
-pub fn begin<E: From<io::Error>>(restart: impl FnOnce() -> Result<(), E>) -> Result<File, E> {
+/// Restarts the agent. None runs from when this returns until the result is dropped.
+pub fn begin() -> anyhow::Result<File> {
     let pause = File::create(LOCK)?;
     pause.lock()?;
-    restart()?;
+    systemctl(&["restart", "--no-block", SERVICE])?;
     File::create(AGENT_LOCK)?.lock()?;
     Ok(pause)
 }

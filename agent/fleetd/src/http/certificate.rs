@@ -17,7 +17,7 @@ const NAME_CHARS: usize = 64;
 pub struct Subject {
     read_only: bool,
     names: Vec<(&'static str, String)>,
-    fingerprint: ring::digest::Digest,
+    fingerprint: String,
 }
 
 impl Subject {
@@ -31,7 +31,7 @@ impl Subject {
             // A subject that cannot be read might carry the mark.
             read_only: names.as_ref().is_none_or(|names| names.iter().any(marks)),
             names: names.unwrap_or_default(),
-            fingerprint: ring::digest::digest(&ring::digest::SHA256, certificate),
+            fingerprint: crate::cluster::authority::digest(certificate),
         }
     }
 
@@ -50,8 +50,7 @@ impl Subject {
 
     /// Its SHA-256, in hexadecimal.
     pub fn fingerprint(&self) -> String {
-        let bytes = self.fingerprint.as_ref().iter();
-        bytes.map(|byte| format!("{byte:02x}")).collect()
+        self.fingerprint.clone()
     }
 
     /// What a certificate of the operator's own authority may do. Of several marks, the lowest

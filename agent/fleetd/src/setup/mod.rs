@@ -15,7 +15,7 @@ use std::io::{self, ErrorKind, Write};
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-const SERVICE: &str = "fleet.service";
+pub(crate) const SERVICE: &str = "fleet.service";
 const SOCKET: &str = "fleet.socket";
 /// Only the .deb and the .rpm have this.
 const PACKAGE: &str = "/usr/libexec/fleet-node";

@@ -8,7 +8,7 @@ use crate::cluster::files::{self, Enrolled};
 use crate::cluster::{identity, records};
 use crate::daemon::pause;
 use crate::schema::{AUTHORITY, REVISION_BASE, SEATS, decode, encode};
-use crate::setup::{SERVICE, run, systemctl};
+use crate::setup::{run, systemctl};
 use crate::store::{Etcd, Op, Range, Revision, Store, Txn};
 use anyhow::{Context, Result, bail};
 use fleet_model::UnknownFields;
@@ -68,7 +68,7 @@ pub fn identify(
 /// Keeps the agent from running until the result is dropped. It then starts with the cluster's socket.
 pub fn pause_agent() -> Result<File> {
     enable_units()?;
-    pause::begin(|| systemctl(&["restart", "--no-block", SERVICE]).map(drop))
+    pause::begin()
 }
 
 /// An empty etcd that only this machine can reach, so that no agent meets it half filled.

@@ -10,7 +10,7 @@ use crate::cluster::files::{self, Enrolled};
 use crate::cluster::{etcd_unit, records, remove};
 use crate::daemon::STORE;
 use crate::schema::{ENDPOINTS, Key, decode, encode};
-use crate::setup::{SERVICE, say, systemctl};
+use crate::setup::say;
 use crate::store::{Entry, Etcd, Guard, Op, Outcome, Range, Store, Txn};
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use fleet_model::moves::{Forecast, Stay};
@@ -56,8 +56,7 @@ pub fn run(session: &Session, force: bool) -> Result<()> {
     };
     pending::disable_units()?;
     // The agent must not write the file again.
-    let paused =
-        crate::daemon::pause::begin(|| systemctl(&["restart", "--no-block", SERVICE]).map(drop))?;
+    let paused = crate::daemon::pause::begin()?;
     files::remove(files::ENROLLED)?;
     drop(paused);
     match tell {

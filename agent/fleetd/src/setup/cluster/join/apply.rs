@@ -112,7 +112,7 @@ impl Applicant<'_> {
             secret: self.invitation.token.secret.clone(),
             attempt: self.attempt.clone(),
             machine: self.session.id.clone(),
-            hostname: identity::hostname(),
+            hostname: crate::daemon::hostname(),
             address,
             names: identity::names(address),
             public_key: identity::public_key(&self.key),
