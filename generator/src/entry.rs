@@ -39,6 +39,15 @@ pub struct Entry {
     /// The unit's credentials by name, in base64. The agent writes them out, not the generator.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub files: BTreeMap<String, Arc<str>>,
+    /// The files of `Config=` by name, in base64. The agent writes them out too.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub configs: BTreeMap<String, Arc<str>>,
+    /// The SHA-256 of each path that `Artifact=` names. The generator does not read it.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub artifacts: BTreeMap<String, String>,
+    /// The unpacked artifact that the agent links to the unit's name.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub tree: Option<String>,
     #[serde(default)]
     pub links: Vec<Link>,
     /// The unit starts at boot.
@@ -65,6 +74,16 @@ pub struct Entry {
 }
 
 impl Entry {
+    /// Whether the agent writes anything for it outside the unit directory.
+    pub fn ships_files(&self) -> bool {
+        !self.files.is_empty() || !self.configs.is_empty() || self.tree.is_some()
+    }
+
+    pub fn ships_the_same_as(&self, other: &Self) -> bool {
+        (&self.files, &self.configs, &self.artifacts, &self.tree)
+            == (&other.files, &other.configs, &other.artifacts, &other.tree)
+    }
+
     /// Nothing starts it, not even a boot, until a store has confirmed that it belongs here.
     pub fn needs_confirming(&self) -> bool {
         let gate = format!("\nAssertPathExists={CONFIRMED_DIR}/");

@@ -2,7 +2,9 @@
 
 pub mod agent;
 pub mod api;
+pub mod artifacts;
 pub mod ask;
+pub mod assets;
 pub mod batch;
 pub mod cluster;
 mod compat;

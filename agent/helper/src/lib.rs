@@ -3,6 +3,7 @@
 //! It needs no agent and no store. The agent speaks to it through [`routes`], and hears from it
 //! through [`verdict`].
 
+pub mod artifact;
 pub mod routes;
 pub mod verdict;
 

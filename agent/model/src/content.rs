@@ -1,5 +1,7 @@
 //! All that systemd gets for a unit: its text, its drop-ins and its files.
 
+use crate::artifact::Sha256;
+use crate::readiness::can_reload;
 use crate::rules::{KEYS, Key, KeyTable, RulesVersion, SECTION};
 use crate::sparse::Empty;
 use crate::{Hash, UnitFile, UnitText};
@@ -28,6 +30,12 @@ pub struct Extras {
     /// `File=`, by credential name.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub files: BTreeMap<String, FileBytes>,
+    /// `Config=`, by file name.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub configs: BTreeMap<String, FileBytes>,
+    /// The archive of each path that `Artifact=` names.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub artifacts: BTreeMap<String, Sha256>,
     /// Of a template: the drop-ins that single instances have besides.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub instance_drop_ins: BTreeMap<String, DropIns>,
@@ -98,13 +106,25 @@ impl Extras {
             .under(self.rules)
     }
 
-    /// Changes exactly when the unit must restart. It depends on secrets, so it is never shown.
+    /// Changes exactly when the unit must restart or reload. It depends on what `File=` ships, so
+    /// it is never shown.
     pub fn version_over(&self, text: &UnitText) -> Hash {
         self.version_with_keys(KEYS, text)
     }
 
-    /// The same, for a release with these keys.
+    /// Changes exactly when the unit must restart. It leaves out the settings of a service that
+    /// can reload them.
+    pub fn process_version_over(&self, text: &UnitText) -> Hash {
+        let reloads = !self.configs.is_empty() && can_reload(&self.file_over(text));
+        self.digest(KEYS, text, !reloads)
+    }
+
+    /// The version, for a release with these keys.
     pub fn version_with_keys(&self, keys: KeyTable, text: &UnitText) -> Hash {
+        self.digest(keys, text, true)
+    }
+
+    fn digest(&self, keys: KeyTable, text: &UnitText, with_configs: bool) -> Hash {
         // "Soft" keys are those whose change restarts nothing.
         let soft = || (keys.under(self.rules).filter(|key| !key.restarts)).flat_map(Key::spellings);
         let without_soft = |text: &UnitText| match soft().any(|key| text.as_str().contains(key)) {
@@ -120,6 +140,12 @@ impl Extras {
         }
         for (name, FileBytes(bytes)) in &self.files {
             parts.push(format!("file {name} {}", Hash::of(bytes.as_bytes())));
+        }
+        for (name, FileBytes(bytes)) in self.configs.iter().filter(|_| with_configs) {
+            parts.push(format!("config {name} {}", Hash::of(bytes.as_bytes())));
+        }
+        for (path, sha256) in &self.artifacts {
+            parts.push(format!("artifact {path} {sha256}"));
         }
         if !self.rules.is_first() {
             // The same text is another version once one of its keys has gained a meaning.
@@ -147,6 +173,8 @@ impl Extras {
         Self {
             drop_ins,
             files: self.files.clone(),
+            configs: self.configs.clone(),
+            artifacts: self.artifacts.clone(),
             instance_drop_ins: BTreeMap::new(),
             rules: self.rules.with_backslashes_of(instance),
             unknown: self.unknown.clone(),
@@ -157,7 +185,9 @@ impl Extras {
     pub fn size(&self) -> usize {
         let drop_ins = self.instance_drop_ins.values().chain([&self.drop_ins]);
         let drop_ins = (drop_ins.flatten()).map(|(name, text)| name.len() + text.as_str().len());
-        let files = (self.files.iter()).map(|(name, bytes)| name.len() + bytes.0.len());
+        let files = self.files.iter().chain(&self.configs);
+        let files = files.map(|(name, bytes)| name.len() + bytes.0.len());
+        let files = files.chain(self.artifacts.keys().map(|path| path.len() + 64));
         let unknown = (self.unknown.iter()).map(|(name, it)| name.len() + it.to_string().len());
         drop_ins.chain(files).chain(unknown).sum()
     }

@@ -332,7 +332,7 @@ pub struct Change {
     /// In a dry run: the text and drop-ins that differ, for a unit that has a file of its own.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub texts: Vec<TextChange>,
-    /// The names of the `File=` files that differ.
+    /// The names of the files of `File=` and `Config=`, and the paths of `Artifact=`, that differ.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub files: Vec<String>,
     /// In a dry run: where it would be.

@@ -2,7 +2,9 @@
 
 pub mod access;
 pub mod api;
+pub mod artifact;
 pub mod asked;
+pub mod assets;
 pub mod backup;
 pub mod bom;
 pub mod cluster;
@@ -27,6 +29,7 @@ mod resources;
 mod rules;
 pub mod run;
 pub mod serving;
+mod shipped;
 mod sparse;
 pub mod store_health;
 pub mod trigger;
@@ -52,6 +55,7 @@ pub use rules::{
     Demands, Empty, Failover, KEYS, Key, KeyTable, MetadataRules, Peer, Repeated, Rules,
     RulesError, RulesVersion, Specifiers, StartRules, UpdateRules,
 };
+pub use shipped::Shipped;
 pub use sparse::Sparse;
 pub use unit_file::{Hash, ParseError, UnitFile, UnitOption, UnitText};
 pub use unknown::{UnknownFields, UnknownValue, UnknownWord};

@@ -16,6 +16,14 @@ pub const GROUP: usize = 64;
 pub const FILE: usize = 64 * 1024;
 /// Bytes in a unit's drop-ins and files together, the files counted in base64.
 pub const EXTRAS: usize = 192 * 1024;
+/// Bytes in an artifact: in its archive, or in the files of its folder.
+pub const ARTIFACT: u64 = 1 << 30;
+/// The same where the store has to carry it.
+pub const ARTIFACT_IN_STORE: u64 = 16 << 20;
+/// Bytes in an artifact's files, once it is unpacked.
+pub const UNPACKED: u64 = 4 << 30;
+/// Files, folders and links in an artifact.
+pub const ARTIFACT_ENTRIES: u64 = 250_000;
 /// Numbered instances of one template.
 pub const INSTANCES: u32 = 10_000;
 /// Items of `Port=` in one unit.

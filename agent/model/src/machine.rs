@@ -106,8 +106,11 @@ pub mod feature {
     pub const SERVING: &str = "serving";
     /// It takes its part in `fleetctl reboot`, as the leader and as the machine that reboots.
     pub const REBOOT: &str = "reboot";
+    /// It fetches artifacts and secrets, and reloads a unit for `Config=`.
+    pub const ASSETS: &str = "assets";
+
     /// Those of this release.
-    pub const ALL: [&str; 8] = [
+    pub const ALL: [&str; 9] = [
         READINESS,
         OPEN_RECORDS,
         LARGE_UNITS,
@@ -116,6 +119,7 @@ pub mod feature {
         TRIGGER,
         SERVING,
         REBOOT,
+        ASSETS,
     ];
 }
 

@@ -88,13 +88,13 @@ impl Unit {
         self.set_content(Content { text, extras }, desired, serial)
     }
 
-    /// The same for all of its content. Only a new version asks for a restart.
+    /// The same for all of its content. Only a new process version asks for a restart.
     pub fn set_content(&self, content: Content, desired: State, serial: Serial) -> Self {
         let mut next = self.clone();
         (next.text, next.extras) = (content.text, content.extras.into());
         if !next.has_content_of(self) {
             next.serial = serial;
-            if next.version() != self.version() {
+            if next.process_version() != self.process_version() {
                 (next.start, next.stop) = (serial, serial);
             }
         }
@@ -164,6 +164,11 @@ impl Unit {
 
     pub fn version(&self) -> Hash {
         self.extras.version_over(&self.text)
+    }
+
+    /// See [`Extras::process_version_over`].
+    pub fn process_version(&self) -> Hash {
+        self.extras.process_version_over(&self.text)
     }
 
     pub fn content(&self) -> Content {

@@ -40,7 +40,7 @@ pub fn write<'a>(root: &Path, entry: &'a Entry) -> io::Result<Vec<&'a str>> {
                 format!("the file {name:?} is damaged"),
             )
         })?;
-        if holds(&path, &bytes) {
+        if holds(&path, &bytes, FILE_MODE) {
             continue;
         }
         // The directories must outlast a power cut too. They go first, since a file that is right
@@ -84,9 +84,9 @@ pub fn mend(root: &Path, entries: &[Entry]) {
 }
 
 /// Reads only a plain file of the right size: a pipe in its place would block for ever.
-fn holds(path: &Path, bytes: &[u8]) -> bool {
+pub fn holds(path: &Path, bytes: &[u8], mode: u32) -> bool {
     let fits = |it: fs::Metadata| {
-        it.is_file() && it.len() == bytes.len() as u64 && it.mode() & 0o777 == FILE_MODE
+        it.is_file() && it.len() == bytes.len() as u64 && it.mode() & 0o777 == mode
     };
     fs::symlink_metadata(path).is_ok_and(fits) && fs::read(path).is_ok_and(|found| found == bytes)
 }

@@ -1,6 +1,6 @@
 //! The snapshot and the unit directory.
 
-use super::{credentials, reserve};
+use super::{credentials, reserve, shipped};
 use crate::log::{self, Topic};
 use fleet_generator::{
     Damage, Entry, LATE_DIR, Link, MachineUnits, ThisBoot, add_entry, remove_entry, snapshot,
@@ -53,6 +53,7 @@ impl Disk {
             None => {
                 disk.stamp = stamp;
                 credentials::sweep(root, loaded.entries.iter());
+                shipped::sweep(root, &loaded.entries);
             }
         }
         credentials::mend(root, &loaded.entries);
@@ -74,13 +75,16 @@ impl Disk {
     }
 
     pub fn write_credentials(&mut self, entry: &Entry) -> io::Result<()> {
-        let size = entry.files.values().map(|file| file.len()).sum();
-        let written = credentials::write(&self.root, entry).map(drop);
+        let files = entry.files.values().chain(entry.configs.values());
+        let size = files.map(|file| file.len()).sum();
+        let written = credentials::write(&self.root, entry);
+        let written = written.and_then(|_| shipped::write(&self.root, entry));
         written.inspect_err(|_| self.unwritten = Some(size))
     }
 
     pub fn remove_credentials(&self, name: &UnitName) {
         credentials::remove(&self.root, name);
+        shipped::remove(&self.root, name);
     }
 
     /// Whether there is room for what last failed.

@@ -8,6 +8,7 @@ mod ports;
 mod reports;
 mod reserve;
 mod shell;
+mod shipped;
 
 #[allow(deprecated)]
 pub use crate::compat::{Account, Orders};
@@ -15,16 +16,18 @@ pub(crate) use disk::at;
 pub use disk::under;
 pub use fleet_planner::converge::NodeReport;
 
+use crate::assets::Fetcher;
 use crate::inbox::{Inbox, Mailbox, now};
 use crate::lease::Contact;
 use crate::log::{self, Topic};
 use crate::shared::{Busy, Shared};
 use crate::systemd::{Signal, Systemd};
 use disk::Disk;
+use fleet_model::assets::Asset;
 use fleet_model::once::Runs;
-use fleet_model::{Assignment, Hash, UnitName};
+use fleet_model::{Assignment, Hash, Reason, UnitName};
 use fleet_planner::Time;
-use fleet_planner::converge::{Driver, Node};
+use fleet_planner::converge::{Driver, Event, Node, Notice};
 use ledger::LedgerFiles;
 use reports::Reports;
 use shell::RealShell;
@@ -42,6 +45,8 @@ pub enum Message {
     SuspectDisk,
     /// A signal, and the number of the connection that it came on.
     Signal(u64, Signal),
+    /// A unit's assets are here, or cannot be had.
+    Fetched(UnitName, Vec<Asset>, Result<(), Reason>),
     /// Report one last time, and end.
     Stop,
 }
@@ -88,6 +93,10 @@ impl NodeLoop {
         if shared.config().etcd.is_some() {
             driver.suspect_disk();
         }
+        let answers = mailbox.clone();
+        let fetcher = Fetcher::new(shared.clone(), move |unit, assets, outcome| {
+            answers.send(Message::Fetched(unit, assets, outcome));
+        });
         Ok(Self {
             driver,
             busy: Some(shared.activity.begin()),
@@ -102,6 +111,7 @@ impl NodeLoop {
                 jobs: HashMap::new(),
                 disk,
                 ledger,
+                fetcher,
                 arming: None,
                 contact: None,
             },
@@ -123,6 +133,8 @@ impl NodeLoop {
             let report_at = self.shell.reports.pass_on(now());
             let wake_at = wake_at.into_iter().chain(report_at).min();
             self.note_systemd_trouble();
+            let node = self.driver.node();
+            (self.shell.fetcher).set_needed(&node.assets(), node.is_confirmed());
             self.note_activity();
             let mut messages = std::mem::take(&mut self.shell.deferred);
             let deadline = match messages.is_empty() {
@@ -162,6 +174,10 @@ impl NodeLoop {
                 for notice in self.shell.notices(connection, signal) {
                     self.driver.notice(notice, now());
                 }
+            }
+            Message::Fetched(unit, assets, outcome) => {
+                let notice = Notice::Unit(unit, Event::Fetched(assets, outcome));
+                self.driver.notice(notice, now());
             }
             Message::Stop => {}
         }

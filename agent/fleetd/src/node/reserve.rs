@@ -23,7 +23,8 @@ fn paths(root: &Path) -> [PathBuf; 2] {
 pub fn sizes(root: &Path, entries: &[&Entry]) -> [usize; 2] {
     let now = fs::metadata(snapshot::directory(root).join(snapshot::FILE));
     let snapshot = now.map_or(0, |it| it.len() as usize) + snapshot::encode(entries.to_vec()).len();
-    let files = entries.iter().flat_map(|entry| entry.files.values());
+    let files =
+        (entries.iter()).flat_map(|entry| entry.files.values().chain(entry.configs.values()));
     let credentials = files.map(|base64| base64.len() + 2 * BLOCK).sum();
     [snapshot + BLOCK, credentials]
 }

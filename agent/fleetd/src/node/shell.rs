@@ -4,6 +4,7 @@ use super::disk::Disk;
 use super::ledger::LedgerFiles;
 use super::reports::Reports;
 use super::{Message, NodeReport, ports};
+use crate::assets::Fetcher;
 use crate::fleet1;
 use crate::inbox::{Inbox, Mailbox, now};
 use crate::lease::Contact;
@@ -12,6 +13,7 @@ use crate::shared::Shared;
 use crate::systemd::{self, Fault, Signal, Systemd};
 use fleet_generator::Entry;
 use fleet_model::UnitName;
+use fleet_model::assets::Asset;
 use fleet_planner::Time;
 use fleet_planner::converge::{
     self, Dependents, History, Inquiry, LEASE_UNIT, Ledger, Lost, Notice, Refusable, Seen, Shell,
@@ -33,6 +35,7 @@ pub struct RealShell {
     pub jobs: HashMap<u32, (&'static str, Time)>,
     pub disk: Disk,
     pub ledger: LedgerFiles,
+    pub fetcher: Arc<Fetcher>,
     /// That of the last assignments.
     pub arming: Option<Box<dyn FnOnce() + Send>>,
     pub contact: Option<Arc<Contact>>,
@@ -259,6 +262,10 @@ impl converge::Disk for RealShell {
         }
         .send();
         saved
+    }
+
+    fn fetch(&mut self, name: &UnitName, assets: &[Asset]) -> bool {
+        self.fetcher.fetch(name, assets)
     }
 
     fn write_credentials(&mut self, entry: &Entry) -> Result<(), String> {

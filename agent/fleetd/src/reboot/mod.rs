@@ -109,7 +109,7 @@ fn reboot() -> Said {
     }
 }
 
-fn succeed(program: &str, words: &[&str]) -> Result<(), String> {
+pub(crate) fn succeed(program: &str, words: &[&str]) -> Result<(), String> {
     match output(program, words) {
         Ok(output) if output.status.success() => Ok(()),
         Ok(output) => Err(String::from_utf8_lossy(&output.stderr).trim().to_owned()),

@@ -4,7 +4,7 @@ mod older_machine;
 mod role;
 mod states;
 
-pub use role::{Role, remains_after_exit};
+pub use role::{Role, can_reload, remains_after_exit};
 pub use states::{ActiveState, LoadState, SubState};
 
 use crate::{Reason, Status, Unit};

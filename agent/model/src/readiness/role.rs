@@ -36,3 +36,9 @@ pub(super) fn is_job(file: &UnitFile) -> bool {
         None => file.section("Service").next().is_some() && last("ExecStart").is_none(),
     }
 }
+
+/// Whether systemd can have the service read its settings again.
+pub fn can_reload(file: &UnitFile) -> bool {
+    let last = |key| file.values("Service", key).last().unwrap_or_default();
+    !last("ExecReload").is_empty() || last("Type") == "notify-reload"
+}

@@ -163,7 +163,11 @@ impl Reason {
             Self::NoFreePort => {
                 "narrow net.ipv4.ip_local_port_range on the machine, or give a fixed Port=".into()
             }
-            Self::ReloadFailed { .. } => {
+            Self::AwaitingAsset { .. } => "wait; what runs goes on meanwhile".into(),
+            Self::AssetFailed { .. } => {
+                format!("remove the cause; fleet tries again, and at once for `fleetctl start {unit}`")
+            }
+            Self::ReloadFailed { .. } | Self::ConfigRefused { .. } => {
                 format!("see `fleetctl journal {unit}` and remove the cause; fleet tries again")
             }
             Self::RunFailed { .. } => {

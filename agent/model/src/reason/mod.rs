@@ -158,6 +158,18 @@ pub enum Reason {
     ReloadFailed {
         result: String,
     },
+    /// The reload for a change in `Config=` ended with this result.
+    ConfigRefused {
+        result: String,
+    },
+    /// `asset` is in words, such as `the artifact 0123456789ab`.
+    AwaitingAsset {
+        asset: String,
+    },
+    AssetFailed {
+        asset: String,
+        error: String,
+    },
     /// The one run of this version failed.
     RunFailed {
         detail: String,
@@ -180,6 +192,7 @@ impl Reason {
         match self {
             Self::AwaitingStop { .. } | Self::MachineSilent { .. } | Self::StoreSettling => true,
             Self::AwaitingJob | Self::AwaitingUnit { .. } | Self::AwaitingCheck { .. } => true,
+            Self::AwaitingAsset { .. } => true,
             Self::NoEligibleMachine { excluded } => excluded
                 .iter()
                 .any(|exclusion| exclusion.rule.is_transient()),

@@ -114,6 +114,14 @@ impl Display for Reason {
             }
             Self::NoAddress => write!(f, "its machine has no IP address (public_ip) to list it at"),
             Self::NoFreePort => write!(f, "its machine has no free port for Port=auto"),
+            Self::ConfigRefused { result } => write!(
+                f,
+                "its settings have changed, and its reload ended with the result {result}"
+            ),
+            Self::AwaitingAsset { asset } => write!(f, "its machine is fetching {asset}"),
+            Self::AssetFailed { asset, error } => {
+                write!(f, "its machine cannot get {asset}: {error}")
+            }
             Self::ReloadFailed { result } => write!(
                 f,
                 "its endpoints have changed, and its reload ended with the result {result}"

@@ -39,6 +39,7 @@ impl KeyTable<'_> {
         unit.ports()?;
         unit.check()?;
         unit.forwarding()?;
+        unit.assets()?;
         unit.order()
     }
 }
@@ -151,6 +152,13 @@ impl Unit<'_> {
             "names this socket; name the unit that is to get the connections",
         )?;
         self.has_room_for_a_helper("ForwardTo")
+    }
+
+    fn assets(&self) -> Fit {
+        let (assets, why) = (&self.rules.assets, "works only in a service; move it there");
+        let is_misplaced = self.name.kind() != "service";
+        refuse_if(is_misplaced && assets.artifact.is_some(), "Artifact", why)?;
+        refuse_if(is_misplaced && !assets.configs.is_empty(), "Config", why)
     }
 
     fn order(&self) -> Fit {

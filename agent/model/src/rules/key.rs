@@ -92,8 +92,10 @@ impl RulesVersion {
     pub const ESCAPED_NAMES: Self = Self(2);
     /// From here on, there are keys for ports, checks, forwarding and order.
     pub const SERVING: Self = Self(3);
+    /// From here on, there are keys for code, secrets and settings.
+    pub const ASSETS: Self = Self(4);
     /// The highest [`Key::since`] in [`KEYS`](super::KEYS).
-    pub const LATEST: Self = Self::SERVING;
+    pub const LATEST: Self = Self::ASSETS;
 
     pub fn is_first(&self) -> bool {
         *self == Self::FIRST

@@ -1,5 +1,6 @@
 //! The rules in a unit's `[X-Fleet]` section.
 
+mod assets;
 mod check;
 mod fit;
 mod key;
@@ -15,6 +16,7 @@ pub(crate) use section::SECTION;
 pub use table::KEYS;
 pub(crate) use values::is_false_by_mistake;
 
+use crate::assets::AssetRules;
 use crate::serving::Serving;
 use crate::sparse::{self, Sparse};
 use crate::{Glob, MachineId, Resources, UnitFile, UnitName, feature, limits};
@@ -39,6 +41,7 @@ pub struct Rules {
     pub demands: Demands,
     pub serving: Sparse<Serving>,
     pub start: Sparse<StartRules>,
+    pub assets: Sparse<AssetRules>,
 }
 
 /// When a launched unit starts.
@@ -187,16 +190,20 @@ impl Rules {
 
     /// Whether they say nothing about where the unit runs, or how it moves.
     pub fn allow_any_machine(&self) -> bool {
-        let update = self.update.clone();
+        let (update, assets) = (self.update.clone(), self.assets.clone());
         *self
             == Self {
                 update,
+                assets,
                 ..Self::default()
             }
     }
 
     /// The [`feature`] that a machine must have to run the unit as its rules say, if any.
     pub fn needs(&self) -> Option<&'static str> {
+        if !self.assets.is_empty() {
+            return Some(feature::ASSETS);
+        }
         (!self.serving.is_empty() || !self.start.is_empty()).then_some(feature::SERVING)
     }
 

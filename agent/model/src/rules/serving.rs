@@ -18,7 +18,7 @@ const LONGEST_PATH: usize = 1024;
 
 type Read = Result<(), RulesError>;
 
-fn invalid(key: &'static str, item: &str, fix: impl std::fmt::Display) -> RulesError {
+pub(super) fn invalid(key: &'static str, item: &str, fix: impl std::fmt::Display) -> RulesError {
     RulesError::Key {
         key,
         item: Some(item.to_owned()),

@@ -6,7 +6,7 @@
 //! `FLEET_UPDATE_DOCS=1 cargo test -p fleet-model --test manual` rewrites the documents.
 
 use super::key::{Empty, Key, KeyTable, Repeated, RulesVersion, Specifiers};
-use super::{serving, values};
+use super::{assets, serving, values};
 use crate::feature;
 
 /// What most rows have in common, and what a new key should keep: it behaves as in systemd.
@@ -31,6 +31,14 @@ const SERVING: Key = Key {
     specifiers: Specifiers::CheckedInInstances,
     since: RulesVersion::SERVING,
     needs: Some(feature::SERVING),
+    ..USUAL
+};
+
+const ASSETS: Key = Key {
+    // What is shipped has the same name in every instance, and a URL has its own percent signs.
+    specifiers: Specifiers::Kept,
+    since: RulesVersion::ASSETS,
+    needs: Some(feature::ASSETS),
     ..USUAL
 };
 
@@ -393,5 +401,26 @@ pub static KEYS: KeyTable = KeyTable(&[
         help: "A rollout pauses after N instances, until `fleetctl promote`.",
         read: serving::canary,
         ..SERVING
+    },
+    Key {
+        name: "Artifact",
+        syntax: "PATH|URL sha256:HEX",
+        example: "build/app",
+        help: "The service's code, of up to 1 GiB: a file, folder or tar archive of the directory, \
+               or a download. It is unpacked read-only at `/var/lib/fleet-artifacts/%n`, which is \
+               also `$FLEET_ARTIFACT`, before the old version stops.",
+        read: assets::artifact,
+        ..ASSETS
+    },
+    Key {
+        name: "Config",
+        syntax: "PATH",
+        example: "conf/app.toml",
+        repeated: Repeated::All,
+        help: "`fleetctl apply` ships this file of the directory, of up to 64 KiB, to \
+               `$FLEET_CONFIG`. A change of the file reloads the service, paced like a rollout, \
+               or restarts one that has no `ExecReload=`.",
+        read: assets::config,
+        ..ASSETS
     },
 ]);

@@ -159,20 +159,32 @@ pub fn finish_sec(draft: &mut Draft, item: &str) -> Read {
 }
 
 pub fn file(draft: &mut Draft, path: &str) -> Read {
-    let (files, name) = (&mut draft.rules.update.files, UpdateRules::credential(path));
+    let files = &mut draft.rules.update.files;
+    match fault_of_shipped_file(path, files) {
+        Some(fix) => return bad_update("File", path, fix),
+        None => files.push(path.to_owned()),
+    }
+    Ok(())
+}
+
+/// What to do about a path that a unit cannot ship beside the `others`.
+pub(super) fn fault_of_shipped_file(path: &str, others: &[String]) -> Option<&'static str> {
+    let name = UpdateRules::credential(path);
     let plain = |c: char| c.is_ascii_alphanumeric() || "-_.".contains(c);
     let namesake = |other: &String| other != path && UpdateRules::credential(other) == name;
-    if path.starts_with('/') || path.split('/').any(|part| part == "..") {
-        bad_update("File", path, "use a path within the directory")
+    if is_outside(path) {
+        Some("use a path within the directory")
     } else if !(1..=200).contains(&name.len()) || name == "." || !name.chars().all(plain) {
-        let fix = "name the file with letters, digits, '-', '_' and '.' only";
-        bad_update("File", path, fix)
-    } else if files.iter().any(namesake) {
-        bad_update("File", path, "another file has the same name; rename one")
+        Some("name the file with letters, digits, '-', '_' and '.' only")
+    } else if others.iter().any(namesake) {
+        Some("another file has the same name; rename one")
     } else {
-        files.push(path.to_owned());
-        Ok(())
+        None
     }
+}
+
+pub(super) fn is_outside(path: &str) -> bool {
+    path.starts_with('/') || path.split('/').any(|part| part == "..")
 }
 
 /// systemd's time spans, from milliseconds to days.

@@ -5,8 +5,9 @@ use super::{Flaw, ValidContent, Warning, WayIn};
 use crate::content::{AGENT_DROP_IN, TRIGGER_DROP_IN};
 use crate::rules::{self, Empty, KeyTable, SECTION};
 use crate::{Content, Extras, RulesError, UnitFile, UnitName, UnitText, UpdateRules, limits};
+use crate::{FileBytes, Shipped};
 use fleet_generator::check_drop_in_name;
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Display;
 
 /// The names of fleet's own drop-ins begin with this.
@@ -145,12 +146,14 @@ impl<'a> Inspection<'a> {
         if let Err(error) = self.keys.check_fit(self.name, file) {
             self.found(Flaw::BAD_RULES, error)?;
         }
-        let mut paths = self.update_rules(self.name, file)?;
+        let mut named = self.update_rules(self.name, file)?;
         self.doubts(file)?;
         for instance in content.extras.instance_drop_ins.keys() {
-            paths.extend(self.instance(&content, instance)?);
+            named.extend(self.instance(&content, instance)?);
         }
-        self.files(&content, &paths)?;
+        self.files("File", &content.extras.files, &named.files)?;
+        self.files("Config", &content.extras.configs, &named.configs)?;
+        self.artifacts(&content.extras, &named.artifacts)?;
         let warnings = self.warnings;
         Ok(ValidContent { content, warnings })
     }
@@ -173,13 +176,14 @@ impl<'a> Inspection<'a> {
         Ok(())
     }
 
-    /// Checks the keys that suit only some units. Returns the paths that `File=` names.
-    fn update_rules(&mut self, name: &UnitName, file: &UnitFile) -> Checked<BTreeSet<String>> {
+    /// Checks the keys that suit only some units. Returns the paths that they name.
+    fn update_rules(&mut self, name: &UnitName, file: &UnitFile) -> Checked<Shipped> {
         let mut used = self.keys.used_in(file);
-        if !used.any(|key| matches!(key.name, "Instances" | "File")) {
-            return Ok(BTreeSet::new());
+        if !used.any(|key| matches!(key.name, "Instances" | "File" | "Config" | "Artifact")) {
+            return Ok(Shipped::default());
         }
-        let update = self.keys.rules(name, file).update;
+        let rules = self.keys.rules(name, file);
+        let update = &rules.update;
         if update.instances.is_some() {
             let key = Some("Instances");
             if name.is_template() || name.instance().is_some() {
@@ -199,7 +203,7 @@ impl<'a> Inspection<'a> {
             let message = "File= works only in a service; move it there";
             self.found_in(Flaw::NO_SERVICE, Some("File"), message)?;
         }
-        Ok(update.files.into_iter().collect())
+        Ok(Shipped::of(&rules))
     }
 
     /// Lines that are valid, but do not do what they seem to.
@@ -228,13 +232,13 @@ impl<'a> Inspection<'a> {
         Ok(())
     }
 
-    /// Checks an instance that has drop-ins of its own. Returns the paths that `File=` names.
-    fn instance(&mut self, template: &Content, instance: &str) -> Checked<BTreeSet<String>> {
+    /// Checks an instance that has drop-ins of its own. Returns the paths that its keys name.
+    fn instance(&mut self, template: &Content, instance: &str) -> Checked<Shipped> {
         let name = match self.name.with_instance(instance) {
             Ok(name) => name,
             Err(error) => {
                 self.found(Flaw::BAD_INSTANCE, error)?;
-                return Ok(BTreeSet::new());
+                return Ok(Shipped::default());
             }
         };
         let file = (template.extras.for_instance(instance)).file_over(&template.text);
@@ -247,13 +251,33 @@ impl<'a> Inspection<'a> {
         self.update_rules(&name, &file)
     }
 
-    /// The files that came must be those that `paths` names.
-    fn files(&mut self, content: &Content, paths: &BTreeSet<String>) -> Checked {
-        let files = &content.extras.files;
+    /// The artifacts that came must be those that `paths` names.
+    fn artifacts(&mut self, extras: &Extras, paths: &BTreeSet<String>) -> Checked {
+        for path in paths
+            .iter()
+            .filter(|it| !extras.artifacts.contains_key(*it))
+        {
+            let message = format_args!("Artifact={path} is shipped only by `fleetctl apply DIR`");
+            self.found_in(Flaw::MISSING_FILE, Some("Artifact"), message)?;
+        }
+        for path in extras.artifacts.keys().filter(|it| !paths.contains(*it)) {
+            let message = format_args!("no Artifact= names {path:?}");
+            self.found(Flaw::UNUSED_FILE, message)?;
+        }
+        Ok(())
+    }
+
+    /// The files that came for `key` must be those that `paths` names.
+    fn files(
+        &mut self,
+        key: &str,
+        files: &BTreeMap<String, FileBytes>,
+        paths: &BTreeSet<String>,
+    ) -> Checked {
         for path in paths {
             if !files.contains_key(UpdateRules::credential(path)) {
-                let message = format_args!("File={path} is shipped only by `fleetctl apply DIR`");
-                self.found_in(Flaw::MISSING_FILE, Some("File"), message)?;
+                let message = format_args!("{key}={path} is shipped only by `fleetctl apply DIR`");
+                self.found_in(Flaw::MISSING_FILE, Some(key), message)?;
             }
         }
         let named = paths.iter().map(|path| UpdateRules::credential(path));
@@ -267,11 +291,11 @@ impl<'a> Inspection<'a> {
                 continue;
             };
             if !named.contains(name.as_str()) {
-                let message = format_args!("no File= names the file {name:?}");
+                let message = format_args!("no {key}= names the file {name:?}");
                 self.found(Flaw::UNUSED_FILE, message)?;
             } else if bytes.len() > limits::FILE {
                 let limit = limits::FILE >> 10;
-                let message = format_args!("File={name} exceeds the limit of {limit} KiB");
+                let message = format_args!("{key}={name} exceeds the limit of {limit} KiB");
                 self.found(Flaw::LARGE_FILE, message)?;
             }
         }

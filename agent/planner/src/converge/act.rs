@@ -18,6 +18,12 @@ impl<S: Shell> Actor<'_, S> {
         self.recall(&round.history)?;
         self.ask_dependents(&round.dependents)?;
         self.ask_turned_away(&round.turned_away)?;
+        for (name, assets) in &round.fetch {
+            self.tell(name, Event::Fetching(assets.clone()));
+            if self.shell.fetch(name, assets) {
+                self.tell(name, Event::Fetched(assets.clone(), Ok(())));
+            }
+        }
         self.save(&round.save);
         for (name, ledger) in &round.record {
             let done = self.shell.record(name, ledger.as_ref());
@@ -57,7 +63,7 @@ impl<S: Shell> Actor<'_, S> {
         let mut ready = Vec::new();
         for start @ Start { name, .. } in starts {
             self.set_last_run(name);
-            let with_files = self.node.entry(name).filter(|it| !it.files.is_empty());
+            let with_files = self.node.entry(name).filter(|it| it.ships_files());
             match with_files.map(|entry| self.shell.write_credentials(entry)) {
                 Some(Err(error)) => self.disk_failed(name, Task::Start, error),
                 _ => ready.push(start.clone()),
@@ -103,7 +109,7 @@ impl<S: Shell> Actor<'_, S> {
         for (&(ref name, digest), answer) in units.iter().zip(answers) {
             let event = match answer? {
                 Ok(job) => Event::Refreshing { job, digest },
-                Err(result) => Event::Failed(Task::Refresh, Reason::ReloadFailed { result }),
+                Err(result) => Event::RefreshRefused(result),
             };
             self.tell(name, event);
         }
@@ -314,8 +320,8 @@ impl<S: Shell> Actor<'_, S> {
     fn write_credentials(&mut self, new: &Entry) -> Result<(), String> {
         let differs = match self.node.entry(&new.name) {
             // A replacement that was cut short may have left the files of another version.
-            Some(old) => old.files != new.files || (old.stopping && !new.stopping),
-            None => !new.files.is_empty(),
+            Some(old) => !old.ships_the_same_as(new) || (old.stopping && !new.stopping),
+            None => new.ships_files(),
         };
         match differs {
             true => self.shell.write_credentials(new),

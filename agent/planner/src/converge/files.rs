@@ -5,11 +5,14 @@ use super::helpers::Owner;
 use super::nature::{Nature, has_calendar};
 use super::ports::{self, AutoPorts};
 use fleet_generator::{Entry, ISOLATE_UNIT};
+use fleet_model::assets::{self, ARTIFACTS_DIR, Asset};
 use fleet_model::serving::Serving;
 use fleet_model::{
     Assignment, Extras, FileBytes, Hash, Link, Peer, Rules, RulesVersion, Sparse, State, Unit,
     UnitFile, UnitName, UnitText, Wiring,
 };
+use std::collections::BTreeMap;
+use std::sync::Arc;
 
 /// While a file with the unit's name is here, nothing can start the unit.
 pub const STOPPING_DIR: &str = "/run/fleet/stopping";
@@ -32,8 +35,9 @@ pub const LEASE_UNIT: &str = "fleet-lease.service";
 pub(super) struct Files {
     pub entry: Entry,
     pub text: Hash,
-    /// A change of version needs a restart.
     pub version: Hash,
+    /// A change of this needs a restart. One of the version alone needs the service's own reload.
+    pub process_version: Hash,
     /// Covers all that systemd reads. A change within one version needs only a reload.
     pub extras: Hash,
     /// The same, without the links that depend on the unit's state.
@@ -43,19 +47,22 @@ pub(super) struct Files {
     pub global: bool,
     pub nature: Nature,
     pub serving: Sparse<Serving>,
+    pub assets: Vec<Asset>,
 }
 
 impl Files {
     pub fn stored(entry: Entry) -> Self {
         let text = UnitText::stored(entry.text.clone());
         let own = entry.drop_ins.iter().filter(|(name, _)| *name != DROP_IN);
-        let files = entry.files.iter();
+        let artifacts = entry.artifacts.iter();
         let shipped = Extras {
             drop_ins: own
                 .map(|(name, text)| (name.clone(), UnitText::stored(text.as_str())))
                 .collect(),
-            files: files
-                .map(|(name, bytes)| (name.clone(), FileBytes::from_base64(bytes.clone())))
+            files: from_base64(&entry.files),
+            configs: from_base64(&entry.configs),
+            artifacts: artifacts
+                .filter_map(|(path, it)| Some((path.clone(), it.parse().ok()?)))
                 .collect(),
             rules: rules_version(&entry),
             ..Extras::default()
@@ -71,6 +78,8 @@ impl Files {
         let files = Self {
             text: text.hash(),
             version: shipped.version_over(&text),
+            process_version: shipped.process_version_over(&text),
+            assets: rules.assets.assets(&shipped),
             extras: texts,
             texts,
             wiring: Wiring::of(&entry.name, &file),
@@ -97,8 +106,8 @@ impl Files {
     /// Most changes leave the texts alone, and reading those is the costly part.
     pub fn after(entry: Entry, last: Option<&Self>) -> Self {
         let is_same = |it: &Entry| {
-            (&it.text, &it.drop_ins, &it.files) == (&entry.text, &entry.drop_ins, &entry.files)
-                && it.helpers == entry.helpers
+            (&it.text, &it.drop_ins, &it.helpers) == (&entry.text, &entry.drop_ins, &entry.helpers)
+                && it.ships_the_same_as(&entry)
         };
         match last.filter(|last| is_same(&last.entry)) {
             Some(last) => Self {
@@ -107,6 +116,7 @@ impl Files {
                 peers: last.peers.clone(),
                 nature: last.nature,
                 serving: last.serving.clone(),
+                assets: last.assets.clone(),
                 ..*last
             }
             .with_links_counted(),
@@ -162,12 +172,12 @@ impl Files {
             drop_ins: drop_ins
                 .chain([(DROP_IN.to_owned(), drop_in(name, assignment, early))])
                 .collect(),
-            files: unit
-                .extras
-                .files
-                .iter()
-                .map(|(name, file)| (name.clone(), file.base64()))
+            files: to_base64(&unit.extras.files),
+            configs: to_base64(&unit.extras.configs),
+            artifacts: (unit.extras.artifacts.iter())
+                .map(|(path, it)| (path.clone(), it.to_string()))
                 .collect(),
+            tree: None,
             links: Vec::new(),
             boot: unit.desired == State::Launched && !needs_confirming(assignment),
             stopping: false,
@@ -179,6 +189,9 @@ impl Files {
         };
         if unit.extras.rules >= RulesVersion::SERVING && !name.is_template() {
             add_serving(&mut entry, assignment, last.map(|it| &it.entry));
+        }
+        if unit.extras.rules >= RulesVersion::ASSETS {
+            add_assets(&mut entry, unit);
         }
         let mut files = Self::after(entry, last);
         files.entry.links = files.wiring.links.clone();
@@ -194,6 +207,33 @@ impl Files {
             files.entry.links.extend(links);
         }
         files.with_links_counted()
+    }
+}
+
+fn to_base64(files: &BTreeMap<String, FileBytes>) -> BTreeMap<String, Arc<str>> {
+    let files = files.iter();
+    files
+        .map(|(name, it)| (name.clone(), it.base64()))
+        .collect()
+}
+
+fn from_base64(files: &BTreeMap<String, Arc<str>>) -> BTreeMap<String, FileBytes> {
+    let file =
+        |(name, it): (&String, &Arc<str>)| (name.clone(), FileBytes::from_base64(it.clone()));
+    files.iter().map(file).collect()
+}
+
+/// Adds what the keys for code and settings come to.
+fn add_assets(entry: &mut Entry, unit: &Unit) {
+    let rules = Rules::of(&entry.name, &unit.file()).assets;
+    entry.tree = rules.artifact(&unit.extras).map(|it| it.tree());
+    let mut lines = assets::environment(&rules, &assets::own_name(&entry.name));
+    // Units share a tree, and no mode keeps root out of it.
+    if rules.artifact.is_some() {
+        lines += &format!("ReadOnlyPaths={ARTIFACTS_DIR}\n");
+    }
+    if !lines.is_empty() {
+        *entry.drop_ins.entry(DROP_IN.to_owned()).or_default() += &format!("[Service]\n{lines}");
     }
 }
 
@@ -253,10 +293,7 @@ fn texts(text: Hash, entry: &Entry) -> Hash {
 // Asserts, because an unmet condition would count as a successful start.
 fn drop_in(name: &UnitName, assignment: &Assignment, early: bool) -> String {
     // The instances of a template all pass through the template's gates.
-    let own = match name.is_template() {
-        true => format!("%p@.{}", name.kind()),
-        false => "%n".to_owned(),
-    };
+    let own = assets::own_name(name);
     let mut text = format!("[Unit]\nAssertPathExists=!{STOPPING_DIR}/{own}\n");
     if needs_confirming(assignment) {
         text += &format!("AssertPathExists={CONFIRMED_DIR}/{own}\n");

@@ -8,6 +8,7 @@
 use super::files::{LEASE_UNIT, credential_lines};
 use super::ports;
 use fleet_generator::LATE_DIR;
+use fleet_model::assets;
 use fleet_model::serving::{BoundPort, Probe, Serving};
 use fleet_model::{Assignment, Hash, Rules, UnitFile, UnitName, part_of_name};
 use std::hash::Hasher;
@@ -283,6 +284,7 @@ impl Owner<'_> {
         }
         text.extend(self.shared_user().map(|it| format!("User={it}\n")));
         text + &ports::environment(self.serving(), self.ports)
+            + &assets::environment(&self.rules.assets, &expand("%n", self.name, true))
             + &credential_lines(self.name, &self.assignment.unit)
     }
 }

@@ -3,7 +3,7 @@
 use super::change::Update;
 use super::files::Files;
 use super::keep::launched;
-use super::observed::{Ledger, Origin, Run};
+use super::observed::{Ledger, Origin, Reloading, Run};
 use super::unit::{Case, Next};
 use fleet_model::Assignment;
 
@@ -15,8 +15,16 @@ pub(super) fn update(
     ledger: &Ledger,
 ) -> Option<Next> {
     let old = case.local.held.as_ref()?;
-    let update = new.nature.row().update;
     let is_up = case.source.origin == Origin::Ours && case.seen.is_up();
+    // One that bad settings have brought down needs a start with the good ones.
+    if is_up && old.process_version == new.process_version {
+        return Some(Next::record(Ledger {
+            version: new.version,
+            reloading: Some(Reloading::Owed),
+            ..ledger.clone()
+        }));
+    }
+    let update = new.nature.row().update;
     let may_stay = is_up || update == Update::InPlace;
     if !may_stay || update.needs_stop(|| [old.own_file(), new.own_file()]) {
         return None;

@@ -3,7 +3,7 @@
 use super::files::Files;
 use super::observed::{JobKind, Ledger, Origin, Reached, Run};
 use super::unit::{Case, Next, not_loaded, shadow};
-use super::{dependents, discover, finish, once, ports, triggers};
+use super::{assets, dependents, finish, once, ports, refresh, triggers};
 use crate::Time;
 use fleet_model::readiness::ActiveState;
 use fleet_model::{Assignment, Progress, Reason, State, Step, UnitName};
@@ -39,7 +39,7 @@ pub(super) fn next(case: &Case, assignment: &Assignment, files: &Files, ledger: 
         .or_else(|| dependents::note_turned_away(case, files, ledger))
         .or_else(|| set_hold(case, ledger))
         .or_else(|| load(case, files, ledger))
-        .or_else(|| discover::note(case, files, ledger))
+        .or_else(|| refresh::note(case, files, ledger))
         .or_else(|| dependents::bring_back(case, assignment, ledger))
         .or_else(|| dependents::end_trial(case, files, ledger))
         .or_else(|| note_cycling(case, ledger));
@@ -49,9 +49,7 @@ pub(super) fn next(case: &Case, assignment: &Assignment, files: &Files, ledger: 
         false => Next::Rest(Progress::Settled, None),
     });
     match next {
-        Next::Rest(Progress::Settled, None) => {
-            discover::refresh(case, files, ledger).unwrap_or(next)
-        }
+        Next::Rest(Progress::Settled, None) => refresh::next(case, files, ledger).unwrap_or(next),
         next => next,
     }
 }
@@ -366,6 +364,10 @@ fn owed_start(case: &Case, files: &Files, ledger: &Ledger, since: Time) -> Next 
 pub(super) fn hindrance(case: &Case, files: &Files) -> Option<Next> {
     if files.needs_confirming() && !case.node.confirmed {
         return Some(Next::blocked(Reason::Unconfirmed));
+    }
+    // Someone may have removed them since the last start.
+    if let Some(next) = assets::fetch(case, files) {
+        return Some(next);
     }
     let mut needed = files.peers.iter().chain(&files.wiring.requires);
     if let Some(member) = needed.clone().find(|name| case.node.unread.contains(*name)) {

@@ -6,7 +6,7 @@ use super::keep::launched;
 use super::node::Task;
 use super::observed::{Fallen, JobKind, Ledger, Run};
 use super::unit::{Case, Next};
-use super::{dependents, finish, triggers};
+use super::{assets, dependents, finish, triggers};
 use fleet_generator::Entry;
 use fleet_model::readiness::ActiveState;
 use fleet_model::{Cause, Link, Step, UnitName};
@@ -243,7 +243,8 @@ impl Leaving<'_, '_> {
         if self.is_marked() || (case.has_word() && held.is_some_and(|held| !is_wanted(held))) {
             let staged = held.and_then(|held| held.entry.next.as_deref());
             return match (wanted, staged) {
-                (Some(files), _) => Next::Save(Some(files.entry.clone())),
+                (Some(files), _) => (assets::fetch(case, files))
+                    .unwrap_or_else(|| Next::Save(Some(files.entry.clone()))),
                 (None, _) if case.has_word() => Next::Save(None),
                 (None, Some(staged)) => (case.await_word(Step::Removing))
                     .unwrap_or_else(|| Next::Save(Some(staged.clone()))),
@@ -333,7 +334,7 @@ fn occupancy(case: &Case, members: &[UnitName]) -> Occupancy {
     occupancy
 }
 
-fn change(case: &Case, ledger: &Ledger) -> Change {
+pub(super) fn change(case: &Case, ledger: &Ledger) -> Change {
     let Some((assignment, _)) = &case.local.assignment else {
         return Change::Remove;
     };

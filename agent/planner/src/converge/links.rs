@@ -23,6 +23,7 @@ pub(super) struct Links<'a> {
     stuck: OnceCell<Causes<'a>>,
     coming: OnceCell<Causes<'a>>,
     held: OnceCell<Causes<'a>>,
+    fetching: OnceCell<Causes<'a>>,
     falling: OnceCell<Causes<'a>>,
     finishing: OnceCell<Causes<'a>>,
     outgoing: OnceCell<Causes<'a>>,
@@ -47,6 +48,7 @@ impl<'a> Links<'a> {
             stuck: OnceCell::new(),
             coming: OnceCell::new(),
             held: OnceCell::new(),
+            fetching: OnceCell::new(),
             falling: OnceCell::new(),
             finishing: OnceCell::new(),
             outgoing: OnceCell::new(),
@@ -81,6 +83,14 @@ impl<'a> Links<'a> {
                 .or_else(|| self.held_requirement(name))
         };
         stuck.or_else(|| Some((coming()?, false)))
+    }
+
+    /// A unit of this one's group that waits for the assets of its next version.
+    pub fn fetches_with(&self, name: &UnitName) -> Option<&'a UnitName> {
+        let fetching = self
+            .fetching
+            .get_or_init(|| self.spread(Local::awaits_assets, |it| self.group_edges(it).collect()));
+        fetching.get(name).copied()
     }
 
     /// A unit that this one requires, and whose own start waits for another unit.
@@ -130,7 +140,8 @@ impl<'a> Links<'a> {
                         .is_some_and(|(_, it)| it.version != ledger.version);
                     is_old || ledger.closed || local.is_withdrawn()
                 });
-                is_outgoing && local.trouble.is_none() && local.is_ours()
+                let is_delayed = local.trouble.is_some() || local.awaits_assets();
+                is_outgoing && !is_delayed && local.is_ours()
             };
             self.spread(root, stopped_in_a_change)
         });

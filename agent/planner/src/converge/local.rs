@@ -1,13 +1,17 @@
 //! All that a machine knows about one unit, and how events change it.
 
-use super::discover::Refresh;
+use super::assets::Fetch;
 use super::files::Files;
 use super::nature::Nature;
 use super::node::{Event, Task};
-use super::observed::{Dependents, History, JobKind, Ledger, Reached, Run, Seen, Source};
+use super::observed::{
+    Dependents, History, JobKind, Ledger, Reached, Reloading, Run, Seen, Source,
+};
+use super::refresh::Refresh;
 use super::restarts::Restarts;
 use crate::Time;
 use fleet_generator::Entry;
+use fleet_model::assets::Asset;
 use fleet_model::{Assignment, Reason, UnitName};
 use std::sync::Arc;
 use std::time::Duration;
@@ -15,6 +19,9 @@ use std::time::Duration;
 const FIRST_RETRY: Duration = Duration::from_millis(500);
 /// Keeps a hopeless unit cheap, and a mended one from waiting long.
 const SLOWEST_RETRY: Duration = Duration::from_secs(15);
+/// A fetch has made tries of its own, and each may move a gigabyte.
+const FIRST_FETCH_RETRY: Duration = Duration::from_secs(5);
+const SLOWEST_FETCH_RETRY: Duration = Duration::from_secs(300);
 
 #[derive(Debug, Default)]
 pub(super) struct Local {
@@ -35,6 +42,7 @@ pub(super) struct Local {
     pub source_is_current: bool,
     pub memo: Memo,
     pub trouble: Option<Box<Trouble>>,
+    pub fetch: Option<Box<Fetch>>,
 }
 
 /// What only this run of the agent knows. Losing it costs a repeated step, never a wrong one.
@@ -294,6 +302,11 @@ impl Local {
                     self.failed(Task::Start, Reason::DependencyFailed, now);
                 }
             }
+            Event::Fetching(assets) => {
+                let is_done = false;
+                self.fetch = Some(Fetch { assets, is_done }.into());
+            }
+            Event::Fetched(assets, outcome) => self.fetched(&assets, outcome, now),
             Event::Saved(entry) => self.saved(entry),
             Event::Recorded(ledger) => self.recorded(ledger),
             Event::Written => {
@@ -319,6 +332,7 @@ impl Local {
                 self.memo.probes += 1;
                 self.seen_is_current = false;
             }
+            Event::RefreshRefused(result) => self.refresh_failed(result, now),
             Event::Failed(task, reason) => self.failed(task, reason, now),
             Event::Dependents(dependents) => self.memo.dependents = Some(dependents.into()),
             Event::TurnedAway(names) => {
@@ -357,7 +371,7 @@ impl Local {
             self.memo.refresh = (result == "done").then(|| Refresh::Done(digest).into());
             return match result.as_str() {
                 "done" | "canceled" => self.succeeded(Task::Refresh),
-                _ => self.failed(Task::Refresh, Reason::ReloadFailed { result }, now),
+                _ => self.refresh_failed(result, now),
             };
         }
         if self.memo.job != Some(id) {
@@ -377,6 +391,32 @@ impl Local {
             }
         }
         self.memo.job_result = Some(result);
+    }
+
+    fn refresh_failed(&mut self, result: String, now: Time) {
+        let reason = match self.ledger.as_ref().and_then(|it| it.reloading) {
+            Some(Reloading::Owed) => Reason::ConfigRefused { result },
+            _ => Reason::ReloadFailed { result },
+        };
+        self.failed(Task::Refresh, reason, now);
+    }
+
+    fn fetched(&mut self, assets: &[Asset], outcome: Result<(), Reason>, now: Time) {
+        // The answer may be for a version that has been overtaken.
+        let Some(mut fetch) = self.fetch.take_if(|it| it.assets == assets) else {
+            return;
+        };
+        match outcome {
+            Ok(()) => {
+                fetch.is_done = true;
+                self.fetch = Some(fetch);
+                self.succeeded(Task::Fetch);
+            }
+            Err(reason) if self.files().is_some_and(|it| it.assets == assets) => {
+                self.failed(Task::Fetch, reason, now);
+            }
+            Err(_) => {}
+        }
     }
 
     fn saved(&mut self, entry: Option<Entry>) {
@@ -434,6 +474,7 @@ impl Local {
         (self.memo.job, self.memo.job_result, self.memo.history) = (None, None, None);
         (self.memo.unsent, self.memo.proven, self.memo.fenced_out) = (owed, false, false);
         self.memo.probes = 0;
+        self.fetch.take_if(|it| owed && it.is_done);
         // A start joins one that is under way, and systemd does not announce its state again.
         let joined = self.seen.as_ref().filter(|it| it.has_job(JobKind::Start));
         self.memo.reached = joined.map_or(Reached::Nothing, |seen| seen.state.into());
@@ -467,7 +508,8 @@ impl Local {
             old.is_some_and(|it| !it.closed) && both(|it| it.confirmed) == (false, true);
         (memo.turned_away).retain(|name| new.is_some_and(|it| !it.took_down.contains_key(name)));
         memo.brought_back &= new.is_some_and(|it| !it.took_down.is_empty());
-        if old.map(|it| it.discovered) != new.map(|it| it.discovered) {
+        let read = |it: &Ledger| (it.discovered, it.reloading, it.version);
+        if old.map(read) != new.map(read) {
             memo.refresh = None;
             self.trouble.take_if(|it| it.task == Task::Refresh);
         }
@@ -476,9 +518,13 @@ impl Local {
 
     fn failed(&mut self, task: Task, reason: Reason, now: Time) {
         self.memo.dependents = None;
+        let (first, slowest) = match task {
+            Task::Fetch => (FIRST_FETCH_RETRY, SLOWEST_FETCH_RETRY),
+            _ => (FIRST_RETRY, SLOWEST_RETRY),
+        };
         let delay = match &self.trouble {
-            Some(last) if last.task == task => (last.delay * 2).min(SLOWEST_RETRY),
-            _ => FIRST_RETRY,
+            Some(last) if last.task == task => (last.delay * 2).min(slowest),
+            _ => first,
         };
         self.trouble = Some(Box::new(Trouble {
             task,

@@ -8,10 +8,10 @@
 //! The [`Driver`] takes those turns against a [`Shell`]: the agent's, or the simulator's.
 
 mod act;
+mod assets;
 pub mod change;
 mod check;
 mod dependents;
-mod discover;
 mod driver;
 mod files;
 mod finish;
@@ -30,6 +30,7 @@ mod order;
 mod pace;
 mod ports;
 mod readiness;
+mod refresh;
 mod report;
 mod restarts;
 mod shell;
@@ -45,13 +46,14 @@ pub use helpers::{ADDRESS_FILE, ENDPOINTS_DIR, LISTED_DIR, ROUTES_DIR};
 pub use node::{Event, Node, Task};
 pub use observed::{
     Check, CheckState, Dependents, Fallen, History, Inquiry, Job, JobKind, Ledger, Origin, Reached,
-    Run, Seen, Source,
+    Reloading, Run, Seen, Source,
 };
 pub use report::{Report, report};
 pub use shell::{Disk, Lost, Notice, Refusable, Shell, Systemd};
 
 use crate::Time;
 use fleet_generator::Entry;
+use fleet_model::assets::Asset;
 use fleet_model::{Cause, Hash, UnitName};
 use links::Links;
 use unit::Next;
@@ -64,6 +66,8 @@ pub struct Round {
     pub dependents: Vec<UnitName>,
     /// Ask systemd which units failed to start at boot for these units' gates.
     pub turned_away: Vec<UnitName>,
+    /// Get these units' assets onto the machine. That may take long, and ends with an event.
+    pub fetch: Vec<(UnitName, Vec<Asset>)>,
     /// Changes to the snapshot, made in one atomic write. `None` removes the unit.
     pub save: Vec<(UnitName, Option<Entry>)>,
     /// Changes to the ledger, and so to the gates. `None` removes the unit.
@@ -82,7 +86,7 @@ pub struct Round {
     /// Start what each unit's stop took down.
     pub bring_back: Vec<(UnitName, Vec<UnitName>)>,
     pub reset_failed: Vec<UnitName>,
-    /// Run these services' `ExecReload=`, for the lists that have this digest.
+    /// Run these services' `ExecReload=`, for the lists and settings that have this digest.
     pub refresh: Vec<(UnitName, Hash)>,
     /// Ask whether these services have got past starting up.
     pub probe: Vec<UnitName>,
@@ -139,6 +143,7 @@ pub fn converge(node: &Node, now: Time) -> Round {
         let name = name.clone();
         match next {
             Next::History(requires) => round.history.push((name, requires)),
+            Next::Fetch(assets) => round.fetch.push((name, assets)),
             Next::Save(entry) => round.save.push((name, entry)),
             Next::Record(ledger) => round.record.push((name, ledger)),
             Next::Write => round.write.push(name),

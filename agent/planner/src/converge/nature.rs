@@ -2,7 +2,7 @@
 
 use super::change::{Kind, Row};
 use super::observed::Reached;
-use fleet_model::readiness::{Role, remains_after_exit};
+use fleet_model::readiness::{Role, can_reload, remains_after_exit};
 use fleet_model::{Rules, UnitFile, UnitName};
 use std::time::Duration;
 
@@ -55,7 +55,7 @@ impl Nature {
             },
             move_after_failures: rules.demands.move_after_failures.unwrap_or(0),
             runs_once: rules.start.once,
-            can_reload: !last("ExecReload").is_empty() || last("Type") == "notify-reload",
+            can_reload: can_reload(file),
             has_condition: options
                 .any(|option| option.section == "Unit" && option.name.starts_with("Condition")),
             has_exec_condition: file.values("Service", "ExecCondition").next().is_some(),

@@ -9,6 +9,7 @@ use super::order;
 use super::restarts::Restarts;
 use crate::Time;
 use fleet_generator::Entry;
+use fleet_model::assets::Asset;
 use fleet_model::once::Runs;
 use fleet_model::readiness::ActiveState;
 use fleet_model::{Assignment, Cause, Hash, Reason, UnitName};
@@ -44,6 +45,7 @@ pub struct Node {
 /// The actions that can fail.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Task {
+    Fetch,
     Save,
     Record,
     Write,
@@ -77,12 +79,18 @@ pub enum Event {
     InstanceChanged,
     /// Something happened to the unit's check, or its forwarder.
     CheckChanged,
-    /// systemd took the reload, for the lists with this digest, as this job.
+    /// systemd took the reload, for the lists and settings with this digest, as this job.
     Refreshing {
         job: u32,
         digest: Hash,
     },
+    /// systemd refused the reload, in these words.
+    RefreshRefused(String),
     History(History),
+    /// These assets were asked for.
+    Fetching(Vec<Asset>),
+    /// They are all on the machine, or else one cannot be had.
+    Fetched(Vec<Asset>, Result<(), Reason>),
     Saved(Option<Entry>),
     Recorded(Option<Ledger>),
     Written,
@@ -136,6 +144,20 @@ impl Node {
 
     pub fn entry(&self, name: &UnitName) -> Option<&Entry> {
         Some(&self.units.get(name)?.held.as_ref()?.entry)
+    }
+
+    /// The assets of every version that the machine has, or is to get.
+    pub fn assets(&self) -> BTreeSet<&Asset> {
+        let versions = self.units.values().flat_map(|local| {
+            let wanted = local.wanted().map(|(_, files)| files);
+            wanted.into_iter().chain(&local.held)
+        });
+        versions.flat_map(|files| &files.assets).collect()
+    }
+
+    /// Whether a trusted store has said, of late, what belongs here.
+    pub fn is_confirmed(&self) -> bool {
+        self.confirmed
     }
 
     /// The entry whose files the unit directory still has.

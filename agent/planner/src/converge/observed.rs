@@ -231,6 +231,9 @@ pub struct Ledger {
     /// A digest of the lists of `Discover=` that the service has read.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub discovered: Option<Hash>,
+    /// The version differs from the one that was started only in the files of `Config=`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub reloading: Option<Reloading>,
     /// Of a job with `RunOnce=`: the run of this version.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub attempt: Option<Box<Attempt>>,
@@ -266,6 +269,15 @@ pub enum Run {
     Fenced,
 }
 
+/// How far a service has got with new files of `Config=`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Reloading {
+    Owed,
+    /// `ReadySec=` counts from then.
+    DoneAt(Time),
+}
+
 /// Why a unit ran when the agent's stop of another took it down.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(tag = "kind", rename_all = "kebab-case")]
@@ -279,6 +291,10 @@ pub enum Fallen {
 }
 
 impl Ledger {
+    pub(super) fn owes_reload(&self) -> bool {
+        self.reloading == Some(Reloading::Owed)
+    }
+
     pub(super) fn with(&self, run: Run) -> Self {
         Self {
             run,

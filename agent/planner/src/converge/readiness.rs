@@ -6,7 +6,7 @@ use super::keep::{launched, owes_stop};
 use super::local::Local;
 use super::nature::Nature;
 use super::node::Node;
-use super::observed::{CheckState, JobKind, Ledger, Run, Seen};
+use super::observed::{CheckState, JobKind, Ledger, Reloading, Run, Seen};
 use crate::Time;
 use fleet_model::once::Outcome;
 use fleet_model::readiness::{ActiveState, Readiness, Role};
@@ -46,6 +46,9 @@ pub(super) fn judge(local: &Local, progress: &Progress, node: &Node, now: Time) 
         now,
     });
     let readiness = match (progress, &copy) {
+        (Progress::Settled | Progress::Working(_), Some(copy)) if copy.goes_on_as_before() => {
+            Readiness::Starting
+        }
         (Progress::Settled, Some(copy)) => return copy.by_state(),
         // A change that needs no restart takes nothing from a copy that serves.
         (
@@ -77,6 +80,29 @@ pub(super) fn judge(local: &Local, progress: &Progress, node: &Node, now: Time) 
         _ => Readiness::Starting,
     };
     readiness.into()
+}
+
+/// Whether the copy that runs serves, though it has yet to get what its assignment asks for. That
+/// takes no stop yet, and so must not take it out of traffic.
+pub(super) fn serves_meanwhile(local: &Local, node: &Node, now: Time) -> bool {
+    let (Some((assignment, _)), Some(files), Some(seen), Some(ledger)) =
+        (local.wanted(), &local.held, &local.seen, &local.ledger)
+    else {
+        return false;
+    };
+    let copy = Copy {
+        assignment,
+        files,
+        local,
+        seen,
+        ledger,
+        node,
+        now,
+    };
+    let was_reloaded = matches!(ledger.reloading, Some(Reloading::DoneAt(_))) && copy.stays_up();
+    !node.shutting_down
+        && (copy.goes_on_as_before() || was_reloaded)
+        && copy.by_state_since(None).readiness == Readiness::Ready
 }
 
 /// A fenced unit depends on the lease unit, and systemd does not say which dependency failed.
@@ -124,6 +150,19 @@ impl Copy<'_> {
             || (owes_stop(self.assignment, self.ledger) && !self.node.adopting)
     }
 
+    /// It runs, and its next version waits for assets, or needs only a reload.
+    fn goes_on_as_before(&self) -> bool {
+        let held = self.local.held.as_ref().filter(|it| !it.entry.stopping);
+        let is_open = held.is_some() && !self.ledger.closed && self.ledger.run == Run::Rest;
+        let wanted = self.local.files();
+        let will_reload = held.zip(wanted).is_some_and(|(held, wanted)| {
+            self.ledger.version != wanted.version && held.process_version == wanted.process_version
+        });
+        let reloads =
+            (will_reload || self.ledger.owes_reload()) && !owes_stop(self.assignment, self.ledger);
+        is_open && self.seen.is_up() && (self.local.awaits_assets() || reloads)
+    }
+
     fn stays_up(&self) -> bool {
         self.seen.is_up()
             && self.ledger.run == Run::Rest
@@ -133,6 +172,14 @@ impl Copy<'_> {
 
     /// For a copy that the agent has nothing more to do about.
     fn by_state(&self) -> Verdict {
+        match self.ledger.reloading {
+            Some(Reloading::DoneAt(at)) => self.by_state_since(Some(at)),
+            _ => self.by_state_since(None),
+        }
+    }
+
+    /// The same. New settings must prove themselves from the time that it was `reloaded`.
+    fn by_state_since(&self, reloaded: Option<Time>) -> Verdict {
         let seen = self.seen;
         if let Some(readiness) = self.by_its_one_run().or_else(|| self.by_check()) {
             return readiness.into();
@@ -147,7 +194,7 @@ impl Copy<'_> {
         }
         let readiness = match seen.state {
             _ if seen.has_job(JobKind::Stop) => Readiness::Leaving,
-            ActiveState::Active => return self.up(),
+            ActiveState::Active => return self.up(reloaded),
             _ if seen.awaits_restart && restarts.ended_well => Readiness::Done,
             _ if seen.awaits_restart => unhealthy(ENDS_EARLY, true),
             _ if !seen.is_busy() && !self.ledger.on_trial => self.at_rest(),
@@ -202,13 +249,17 @@ impl Copy<'_> {
         }
     }
 
-    fn up(&self) -> Verdict {
+    fn up(&self, reloaded: Option<Time>) -> Verdict {
         let (meanwhile, wait) = match self.recovering() {
             Some(unhealthy) => (unhealthy, self.nature().recovery_time()),
             None if self.must_prove_itself() => (Readiness::Starting, self.nature().ready_time),
             None => return Readiness::Ready.into(),
         };
-        match self.seen.up_since {
+        match self
+            .seen
+            .up_since
+            .map(|since| since.max(reloaded.unwrap_or_default()))
+        {
             Some(since) if self.now < since + wait => Verdict {
                 readiness: meanwhile,
                 until: Some(since + wait),

@@ -28,7 +28,7 @@ pub struct Report {
     /// The final status of each released unit that has something to hand on: a timer's last run,
     /// or that its job was cut.
     pub parting: BTreeMap<UnitName, Status>,
-    /// The ports of each ready copy that has any.
+    /// The ports of each copy that has any, and is ready or serves as it did before an update.
     pub serving: BTreeMap<UnitName, Vec<BoundPort>>,
     /// Those of the jobs with `RunOnce=`.
     pub attempts: BTreeMap<UnitName, Attempt>,
@@ -124,12 +124,12 @@ pub(super) fn assess(node: &Node, now: Time) -> (Report, Option<Time>) {
             .held
             .as_ref()
             .filter(|it| !it.serving.ports.is_empty())
-            && readiness == Readiness::Ready
+            && (readiness == Readiness::Ready || readiness::serves_meanwhile(local, node, now))
         {
             report.serving.insert(name.clone(), held.ports());
         }
         let status = Status {
-            waits_for: waits_for.map(Box::new),
+            waits_for: waits_for.or_else(|| local.fetching()).map(Box::new),
             ..status(local, progress, readiness)
         };
         units.push((name.clone(), status));

@@ -8,6 +8,7 @@ use super::{Start, Stop};
 use crate::Time;
 use fleet_generator::Entry;
 use fleet_model::UnitName;
+use fleet_model::assets::Asset;
 use std::collections::{BTreeMap, BTreeSet};
 
 /// systemd gave no answer. The call may have been carried out, and the connection is of no more use.
@@ -117,7 +118,12 @@ pub trait Disk {
         self.save(entries)
     }
 
-    /// Makes the unit's credentials exactly the entry's files.
+    /// Says whether the machine has all of these. If not, it begins to get them, and a notice
+    /// with [`Event::Fetched`] follows.
+    fn fetch(&mut self, _name: &UnitName, _assets: &[Asset]) -> bool {
+        true
+    }
+    /// Makes the unit's credentials, settings and artifact exactly the entry's.
     fn write_credentials(&mut self, entry: &Entry) -> Result<(), String>;
 
     fn remove_credentials(&mut self, name: &UnitName);

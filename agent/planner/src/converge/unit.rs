@@ -1,13 +1,15 @@
 //! One unit's next step, up to the point where it is on the machine and in the ledger.
 
+use super::change::Change;
 use super::files::Files;
 use super::links::Links;
 use super::local::Local;
 use super::node::{Node, Task};
 use super::observed::{JobKind, Ledger, Origin, Run, Seen, Source};
-use super::{in_place, keep, leave, once, triggers};
+use super::{assets, in_place, keep, leave, once, triggers};
 use crate::Time;
 use fleet_generator::Entry;
+use fleet_model::assets::Asset;
 use fleet_model::readiness::LoadState;
 use fleet_model::{Cause, Hash, Link, Progress, Reason, Step, UnitName};
 use std::collections::BTreeMap;
@@ -17,6 +19,7 @@ const PATIENCE_FOR_THE_STORE: Duration = Duration::from_secs(5);
 
 pub(super) enum Next {
     History(Vec<UnitName>),
+    Fetch(Vec<Asset>),
     Save(Option<Entry>),
     Record(Option<Ledger>),
     Write,
@@ -27,7 +30,7 @@ pub(super) enum Next {
     },
     ResetFailed,
     Probe,
-    /// Run its `ExecReload=`, for the lists with this digest.
+    /// Run its `ExecReload=`, for the lists and settings with this digest.
     Refresh(Hash),
     Reload,
     AskDependents,
@@ -60,6 +63,7 @@ impl Next {
 
     fn task(&self) -> Option<Task> {
         match self {
+            Self::Fetch(_) => Some(Task::Fetch),
             Self::Save(_) => Some(Task::Save),
             Self::Record(_) => Some(Task::Record),
             Self::Write | Self::Unlink => Some(Task::Write),
@@ -179,6 +183,10 @@ impl Case<'_> {
             }
             Some((assignment, files)) if !stopping => {
                 let next = self.runs_hidden().map(Next::blocked);
+                // A stop waits for nothing.
+                let is_update = leave::change(self, ledger) == Change::Update;
+                let next =
+                    next.or_else(|| is_update.then(|| assets::fetch_for_update(self, files))?);
                 let next = next.or_else(|| in_place::update(self, assignment, files, ledger));
                 next.unwrap_or_else(|| leave::next(self, ledger))
             }
@@ -203,7 +211,8 @@ impl Case<'_> {
 
     fn admit(&self, files: &Files) -> Next {
         match admission(files, self.seen, self.source) {
-            Ok(()) => Next::Save(Some(files.entry.clone())),
+            Ok(()) => (assets::fetch(self, files))
+                .unwrap_or_else(|| Next::Save(Some(files.entry.clone()))),
             Err(reason) => Next::blocked(reason),
         }
     }
@@ -265,6 +274,7 @@ impl Case<'_> {
             cycling_since: None,
             start_held: keep::holds_start(self),
             discovered: None,
+            reloading: None,
             attempt: None,
             may_run: false,
         }

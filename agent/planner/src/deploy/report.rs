@@ -7,7 +7,9 @@ use crate::place::{self, Cluster};
 use fleet_model::api::{Explained, Goal, Receipt};
 use fleet_model::deploy::{Action, Change, Deployed, TextChange};
 use fleet_model::readiness::Role;
-use fleet_model::{Assignment, Machine, MachineId, State, Unit, UnitName, Warning, feature};
+use fleet_model::{
+    Assignment, Extras, Machine, MachineId, State, Unit, UnitName, Warning, feature,
+};
 use std::collections::{BTreeMap, BTreeSet};
 
 /// The rule under which a unit that changes in place is restarted after all.
@@ -104,7 +106,8 @@ fn action(
 fn needs_stop(name: &UnitName, before: &Unit, after: &Unit) -> bool {
     // A job and any other service both stop.
     let update = Kind::of(name, Role::Lasting).row().update;
-    update.needs_stop(|| [before.file(), after.file()])
+    before.process_version() != after.process_version()
+        && update.needs_stop(|| [before.file(), after.file()])
 }
 
 /// The copies that get a new version without a stop.
@@ -209,17 +212,19 @@ fn texts(name: &UnitName, before: Option<&Unit>, after: Option<&Unit>) -> Vec<Te
         .collect()
 }
 
+/// The names of the files, settings and artifacts that differ.
 fn files(before: Option<&Unit>, after: Option<&Unit>) -> Vec<String> {
-    let names: BTreeSet<&String> = before
-        .into_iter()
-        .chain(after)
-        .flat_map(|unit| unit.extras.files.keys())
-        .collect();
-    let differs = |name: &&String| {
-        before.and_then(|unit| unit.extras.files.get(*name))
-            != after.and_then(|unit| unit.extras.files.get(*name))
-    };
-    names.into_iter().filter(differs).cloned().collect()
+    fn differing<'a, T: PartialEq>(
+        [old, new]: [&'a BTreeMap<String, T>; 2],
+    ) -> impl Iterator<Item = &'a String> {
+        (old.keys().chain(new.keys())).filter(|name| old.get(*name) != new.get(*name))
+    }
+    let none = Extras::default();
+    let extras = [before, after].map(|unit| unit.map_or(&none, |it| &it.extras));
+    let names = differing(extras.map(|it| &it.files))
+        .chain(differing(extras.map(|it| &it.configs)))
+        .chain(differing(extras.map(|it| &it.artifacts)));
+    Vec::from_iter(BTreeSet::from_iter(names).into_iter().cloned())
 }
 
 /// Fills in where each changed unit would go. `cluster` is a copy that may be spoiled.

@@ -15,9 +15,10 @@ pub use report::Report;
 use crate::units::shared_drop_in_stems;
 use crate::warnings::is_found_in_files;
 use anyhow::{Context, Result, anyhow, ensure};
+use fleet_model::artifact::Sha256;
 use fleet_model::lint::{self, Finding};
 use fleet_model::{
-    Content, DropIns, Extras, FileBytes, Flaw, Rules, RulesVersion, UnitName, UnitText,
+    Content, DropIns, Extras, FileBytes, Flaw, RulesVersion, Shipped, UnitName, UnitText,
     UpdateRules, ValidContent, Warning, WayIn, limits,
 };
 use listing::Listing;
@@ -33,12 +34,12 @@ const NEVER_STARTS: &str = "[Unit]\nConditionPathExists=!/\n";
 
 #[derive(Debug)]
 pub struct Directory {
-    /// Those that are not refused.
+    /// Those that are not refused. Their artifacts have yet to be packed, and have a digest of zeros.
     pub units: BTreeMap<UnitName, Content>,
     pub aliases: Aliases,
     pub masked: BTreeSet<UnitName>,
     pub report: Report,
-    /// The paths that `File=` names.
+    /// The paths that `File=`, `Config=` and `Artifact=` name.
     shipped: Vec<PathBuf>,
 }
 
@@ -167,43 +168,45 @@ fn extras_of(
     extras
 }
 
-/// Adds the files that `File=` names, in the unit or in a drop-in of one of its instances.
+/// Adds the files that `File=` and `Config=` name, in the unit or in a drop-in of one of its
+/// instances. An artifact is only found: [`Directory::units`] says what stands for it.
 fn with_files(
     directory: &Path,
     name: &UnitName,
     mut content: Content,
     shipped: &mut Vec<PathBuf>,
 ) -> Result<Content> {
-    let mut files = vec![content.file()];
-    let instances = content.extras.instance_drop_ins.keys();
-    files.extend(instances.map(|instance| {
-        content
-            .extras
-            .for_instance(instance)
-            .file_over(&content.text)
-    }));
-    let paths: BTreeSet<String> = files
-        .iter()
-        .flat_map(|file| Rules::of(name, file).update.files)
-        .collect();
-    for path in paths {
-        let (full, mut bytes) = (directory.join(&path), Vec::new());
+    let (named, extras) = (Shipped::of_content(name, &content), &mut content.extras);
+    for (key, paths, files) in [
+        ("File", named.files, &mut extras.files),
+        ("Config", named.configs, &mut extras.configs),
+    ] {
+        for path in paths {
+            let (full, mut bytes) = (directory.join(&path), Vec::new());
+            ensure!(
+                full.is_file(),
+                "{key}={path}: {} is not a file",
+                full.display()
+            );
+            let read = File::open(&full)
+                .and_then(|file| file.take(limits::FILE as u64 + 1).read_to_end(&mut bytes));
+            read.with_context(|| format!("{key}={path}"))?;
+            let name = UpdateRules::credential(&path).to_owned();
+            ensure!(
+                files.insert(name, FileBytes::new(&bytes)).is_none(),
+                "{key}={path}: another file has the same name; rename one"
+            );
+            shipped.push(full);
+        }
+    }
+    for path in named.artifacts {
+        let full = directory.join(&path);
         ensure!(
-            full.is_file(),
-            "File={path}: {} is not a file",
+            full.is_file() || full.is_dir(),
+            "Artifact={path}: {} is no file or folder; build it first",
             full.display()
         );
-        let read = File::open(&full)
-            .and_then(|file| file.take(limits::FILE as u64 + 1).read_to_end(&mut bytes));
-        read.with_context(|| format!("File={path}"))?;
-        let twin = content.extras.files.insert(
-            UpdateRules::credential(&path).to_owned(),
-            FileBytes::new(&bytes),
-        );
-        ensure!(
-            twin.is_none(),
-            "File={path}: another file has the same name; rename one"
-        );
+        extras.artifacts.insert(path, Sha256([0; 32]));
         shipped.push(full);
     }
     Ok(content)

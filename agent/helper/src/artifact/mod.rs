@@ -1,0 +1,3 @@
+//! Fetching and unpacking a unit's code.
+
+pub mod layout;

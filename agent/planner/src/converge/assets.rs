@@ -1,0 +1,74 @@
+//! A version's assets are on the machine before anything is stopped or loaded for it.
+
+use super::files::Files;
+use super::local::Local;
+use super::node::Task;
+use super::unit::{Case, Next};
+use fleet_model::assets::Asset;
+use fleet_model::{Reason, Step};
+
+/// The last request for a unit's assets, unless it has failed.
+#[derive(Debug)]
+pub(super) struct Fetch {
+    pub assets: Vec<Asset>,
+    pub is_done: bool,
+}
+
+impl Local {
+    fn fetch_of(&self, files: &Files) -> Option<&Fetch> {
+        self.fetch.as_deref().filter(|it| it.assets == files.assets)
+    }
+
+    pub(super) fn has_assets_of(&self, files: &Files) -> bool {
+        files.assets.is_empty() || self.fetch_of(files).is_some_and(|it| it.is_done)
+    }
+
+    /// Whether it is to get a version that the machine has no assets for yet.
+    pub(super) fn awaits_assets(&self) -> bool {
+        self.wanted().is_some_and(|(_, files)| {
+            let is_new = self
+                .ledger
+                .as_ref()
+                .is_none_or(|it| it.version != files.version);
+            is_new && !self.has_assets_of(files)
+        })
+    }
+
+    /// What it waits for, while a fetch is under way.
+    pub(super) fn fetching(&self) -> Option<Reason> {
+        let fetch = self.fetch_of(self.files()?).filter(|it| !it.is_done)?;
+        let assets = Vec::from_iter(fetch.assets.iter().map(Asset::to_string));
+        let asset = assets.join(" and ");
+        Some(Reason::AwaitingAsset { asset })
+    }
+}
+
+/// The next step towards having the assets of `files`, unless they are here.
+pub(super) fn fetch(case: &Case, files: &Files) -> Option<Next> {
+    let local = case.local;
+    if local.has_assets_of(files) {
+        return None;
+    }
+    let failure = local.trouble.as_ref().filter(|it| it.task == Task::Fetch);
+    Some(match (local.fetch_of(files), failure) {
+        (None, _) => Next::Fetch(files.assets.clone()),
+        // A further try is no news.
+        (Some(_), Some(failure)) => Next::blocked(failure.reason.clone()),
+        (Some(_), None) => Next::working(Step::Loading),
+    })
+}
+
+/// The same before an update. A sidekick is updated with its peer, and so waits for its assets too.
+pub(super) fn fetch_for_update(case: &Case, files: &Files) -> Option<Next> {
+    fetch(case, files).or_else(|| {
+        let member = case.links.fetches_with(case.name)?;
+        let is_stuck = case.node.units.get(member)?.failed_at(Task::Fetch);
+        // An old member's failure ends the rollout, and is the one to name.
+        Some(match is_stuck && !case.node.units.get(member)?.is_here() {
+            true => Next::blocked(Reason::MemberNotLoaded {
+                member: member.clone(),
+            }),
+            false => Next::working(Step::Loading),
+        })
+    })
+}
