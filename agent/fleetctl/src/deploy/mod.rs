@@ -91,6 +91,8 @@ pub struct Apply {
     #[arg(long)]
     name: Option<String>,
     #[command(flatten)]
+    variables: directory::variables::Options,
+    #[command(flatten)]
     how: How,
 }
 
@@ -132,11 +134,12 @@ pub fn apply(
         force,
         strict,
         name,
+        variables,
         how,
     }: Apply,
 ) -> Result<ExitCode> {
     how.check()?;
-    let read = review::read(&directory, strict)?;
+    let read = review::read(&directory, &variables, strict)?;
     let shown = directory.display();
     ensure!(
         force || !read.units.is_empty(),

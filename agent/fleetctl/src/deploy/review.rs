@@ -1,6 +1,6 @@
 //! What `apply` says about a directory before it sends anything.
 
-use super::directory::{self, Directory};
+use super::directory::{self, Directory, variables};
 use crate::client::Client;
 use crate::{out, why};
 use anyhow::{Result, ensure};
@@ -8,10 +8,11 @@ use fleet_model::lint::Finding;
 use std::path::Path;
 
 /// Reads the directory and prints its findings. With `strict`, any of them is a refusal.
-pub fn read(path: &Path, strict: bool) -> Result<Directory> {
+pub fn read(path: &Path, variables: &variables::Options, strict: bool) -> Result<Directory> {
     // To the reader an empty path is the working directory, but here it is an unset variable.
     ensure!(path != Path::new(""), "cannot read the directory \"\"");
-    let read = directory::read(path)?.with_subfolders(path);
+    let variables = variables.read()?;
+    let read = directory::read(path, &variables)?.with_subfolders(path);
     let report = &read.report;
     let show = |it: &Finding| format!("{}: {}", it.place(), it.message);
     // A note may show the cause of a refusal, such as an invisible character.
@@ -25,7 +26,7 @@ pub fn read(path: &Path, strict: bool) -> Result<Directory> {
     );
     report.warnings.iter().for_each(out::warn);
     if strict {
-        let mistakes = why::mistakes_in(path, &read)?;
+        let mistakes = why::mistakes_in(path, &read, &variables)?;
         mistakes.iter().map(show).for_each(out::note);
         ensure!(
             mistakes.is_empty() && report.notes.is_empty() && report.warnings.is_empty(),

@@ -2,7 +2,7 @@
 
 mod files;
 
-use crate::deploy::directory::{self, Aliases, Directory, link};
+use crate::deploy::directory::{self, Aliases, Directory, Variables, link, variables};
 use crate::format::{self, Format, Tone};
 use crate::units::shared_drop_in_stems;
 use anyhow::{Context, Result};
@@ -23,6 +23,8 @@ pub struct Lint {
     #[arg(long)]
     strict: bool,
     #[command(flatten)]
+    variables: variables::Options,
+    #[command(flatten)]
     format: Format,
 }
 
@@ -37,14 +39,16 @@ struct Line {
 
 pub fn lint(args: &Lint) -> Result<ExitCode> {
     let (mut asked, mut lines) = (BTreeMap::new(), Vec::new());
+    let variables = &args.variables.read()?;
     for path in &args.paths {
-        lines.extend(find(path, &mut asked)?.into_iter().map(fault));
+        lines.extend(find(path, variables, &mut asked)?.into_iter().map(fault));
     }
     for (path, what) in &asked {
         // Whatever lies below a directory of units, that directory can be applied.
         let has_units = |it: &Asked| it.whole && it.files.iter().any(|file| !is_drop_in(file));
         let mut above = path.ancestors().skip(1).filter_map(|it| asked.get(it));
-        lines.extend(judge(path, what, !what.named && above.any(has_units))?);
+        let is_ignored = !what.named && above.any(has_units);
+        lines.extend(judge(path, what, variables, is_ignored)?);
     }
     if args.format.is_json() {
         format::json(&lines)?;
@@ -65,8 +69,8 @@ pub fn lint(args: &Lint) -> Result<ExitCode> {
 }
 
 /// What `lint` fails a directory for that `apply` has read without a refusal.
-pub fn mistakes_in(path: &Path, read: &Directory) -> Result<Vec<Finding>> {
-    mistakes(path, &files_in(path), Some(read))
+pub fn mistakes_in(path: &Path, read: &Directory, variables: &Variables) -> Result<Vec<Finding>> {
+    mistakes(path, &files_in(path), Some(read), variables)
 }
 
 fn fault(finding: Finding) -> Line {
@@ -80,31 +84,43 @@ fn note(finding: Finding) -> Line {
 }
 
 /// In a subfolder that `apply` ignores, what only `apply` would refuse is a note.
-fn judge(path: &Path, asked: &Asked, is_ignored: bool) -> Result<Vec<Line>> {
-    let read = (!directory::holds_dependencies(path)).then(|| directory::read(path).ok());
+fn judge(path: &Path, asked: &Asked, variables: &Variables, is_ignored: bool) -> Result<Vec<Line>> {
+    let read =
+        (!directory::holds_dependencies(path)).then(|| directory::read(path, variables).ok());
     let read = read
         .flatten()
         .map(|read| match asked.whole && !asked.files.is_empty() {
             true => read.with_subfolders(path),
             false => read,
         });
-    let files = with_aliased(path, &asked.files, read.as_ref());
-    let mistakes = mistakes(path, &files, read.as_ref())?;
+    let files = with_aliased(path, &asked.files, read.as_ref(), variables);
+    let own = files.iter().filter(|it| !is_drop_in(it));
+    let units = BTreeSet::from_iter(own.filter_map(|it| unit_of(it, variables)));
+    let is_asked = |it: &Finding| {
+        let file = Path::new(&it.file);
+        let is_its = match unit_of(file, variables) {
+            Some(unit) => units.contains(&unit),
+            None => it.check == variables::CHECK,
+        };
+        asked.whole || files.contains(file) || is_its
+    };
+    let refusals = read.iter().flat_map(|it| &it.report.refusals);
+    let unset = refusals.filter(|it| it.check == variables::CHECK && is_asked(it));
+    if let unset @ [_, ..] = &Vec::from_iter(unset.cloned())[..] {
+        let line = if is_ignored { note } else { fault };
+        return Ok(unset.iter().cloned().map(line).collect());
+    }
+    let mistakes = mistakes(path, &files, read.as_ref(), variables)?;
     let mut lines = Vec::new();
     if let Some(mut read) = read {
-        let units = BTreeSet::from_iter(files.iter().filter(|it| !is_drop_in(it)));
-        let is_asked = |it: &Finding| {
-            let file = Path::new(&it.file);
-            let unit = unit_of(file).map(|unit| path.join(unit));
-            asked.whole || files.contains(file) || unit.is_some_and(|it| units.contains(&it))
-        };
         if asked.whole && read.report.refusals.is_empty() {
             lines.extend(without_units(path, &read).filter(|_| asked.named));
             (read.report.refusals).extend(refused_by_any_cluster(path, &read));
         }
         let report = read.report;
         let is_news = |it: &Finding| {
-            let is_misnamed = it.check == "name" && misnamed(Path::new(&it.file)).is_some();
+            let is_misnamed =
+                it.check == "name" && misnamed(Path::new(&it.file), variables).is_some();
             !is_misnamed && !mistakes.iter().any(|known| says_the_same(known, it))
         };
         let refusals = report.refusals.into_iter().filter(is_news);
@@ -158,14 +174,16 @@ fn with_aliased(
     path: &Path,
     files: &BTreeSet<PathBuf>,
     read: Option<&Directory>,
+    variables: &Variables,
 ) -> BTreeSet<PathBuf> {
     let aliased = files
         .iter()
         .filter(|it| !is_drop_in(it))
         .filter_map(|file| {
-            let own = read?.aliases.links.get(&unit_of(file)?)?;
+            let own = read?.aliases.links.get(&unit_of(file, variables)?)?;
             let names = [own.clone()].into_iter().chain(own.template());
-            names.map(|name| path.join(name)).find(|it| it.exists())
+            let mut files = names.filter_map(|name| variables.find(path, name.as_ref()).ok());
+            files.find(|it| it.exists())
         });
     aliased.chain(files.iter().cloned()).collect()
 }
@@ -175,6 +193,7 @@ fn mistakes(
     directory: &Path,
     asked: &BTreeSet<PathBuf>,
     as_applied: Option<&Directory>,
+    variables: &Variables,
 ) -> Result<Vec<Finding>> {
     let none = Aliases::default();
     let aliases = as_applied.map_or(&none, |it| &it.aliases);
@@ -185,20 +204,22 @@ fn mistakes(
     let units: BTreeSet<_> = asked
         .iter()
         .filter(|path| !is_drop_in(path))
-        .filter_map(|path| unit_of(path))
+        .filter_map(|path| unit_of(path, variables))
         .collect();
     let (mut sources, mut reported) = (Vec::new(), BTreeSet::new());
     let own = Vec::from_iter(files.iter().filter_map(|path| {
-        let name = unit_of(path)?;
+        let name = unit_of(path, variables)?;
         let unit = aliases.unit(&name);
-        let is_file = unit == name && !link::is_mask(path);
+        let is_file = unit == name && !link::is_mask_with(variables, path);
         (is_drop_in(path) || is_file).then_some((path, unit))
     }));
     // A shared drop-in is judged as part of each unit, whose own drop-ins come later and win.
     let mut shared = Vec::new();
     for (_, unit) in own.iter().filter(|(path, _)| !is_drop_in(path)) {
         for stem in shared_drop_in_stems(unit) {
-            let folder = directory.join(format!("{stem}.d"));
+            let Ok(folder) = variables.find(directory, Path::new(&format!("{stem}.d"))) else {
+                continue;
+            };
             let after = files.range(folder.clone()..);
             let inside = after.take_while(|path| path.starts_with(&folder));
             shared.extend(
@@ -210,7 +231,7 @@ fn mistakes(
     }
     for (path, unit) in shared.into_iter().chain(own) {
         let wanted = asked.contains(path) || units.contains(&unit);
-        let bytes = match read(path) {
+        let bytes = match read(path, variables) {
             Err(_) if !wanted || refused.contains(path.as_path()) => continue,
             bytes => bytes.with_context(|| cannot_read(path))?,
         };

@@ -4,6 +4,7 @@ mod apply;
 mod names;
 mod rollout;
 mod tutorial;
+mod variables;
 
 /// A service that does nothing but run. `more` continues its `[Service]` section.
 fn sleeper(more: &str) -> String {

@@ -1,9 +1,10 @@
 //! What a symbolic link among unit files means, as `systemd.unit(5)` has it.
 
+use super::Variables;
 use fleet_model::UnitName;
 use fleet_model::lint::KINDS;
 use std::fs;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 /// The types of unit that systemd lets have a second name.
 const MAY_HAVE_ALIASES: [&str; 6] = ["service", "socket", "target", "device", "timer", "path"];
@@ -23,16 +24,25 @@ pub fn is_mask(path: &Path) -> bool {
     path.is_symlink() && fs::canonicalize(path).is_ok_and(|end| end == Path::new("/dev/null"))
 }
 
+pub fn is_mask_with(variables: &Variables, path: &Path) -> bool {
+    variables.follow(path).is_ok_and(|end| is_mask(&end))
+}
+
 /// `name` is that of the file at `path`.
 pub fn meaning(path: &Path, name: &UnitName) -> Meaning {
-    if is_mask(path) {
+    meaning_with(&Variables::default(), path, name)
+}
+
+pub fn meaning_with(variables: &Variables, path: &Path, name: &UnitName) -> Meaning {
+    if is_mask_with(variables, path) {
         return Meaning::Mask;
     }
-    let (mut own, mut at) = (name.clone(), path.to_owned());
     // Links that go round in a circle lead to no file.
-    while let Some(target) = neighbour(&at).filter(|_| at.is_file()) {
+    let is_file = variables.follow(path).is_ok_and(|end| end.is_file());
+    let (mut own, mut at) = (name.clone(), path.to_owned());
+    while let Some((target, file)) = neighbour(variables, &at).filter(|_| is_file) {
         match aliased(&own, &target) {
-            Some(next) => (own, at) = (next, at.with_file_name(target.as_str())),
+            Some(next) => (own, at) = (next, file),
             None if at == path => return Meaning::Copy(target),
             None => break,
         }
@@ -43,13 +53,14 @@ pub fn meaning(path: &Path, name: &UnitName) -> Meaning {
     }
 }
 
-/// The unit in the link's own directory that it leads to first.
-fn neighbour(link: &Path) -> Option<UnitName> {
-    let directory = Path::new(".").join(link.parent()?).canonicalize().ok()?;
-    let target = directory.join(fs::read_link(link).ok()?);
-    let name: UnitName = target.file_name()?.to_str()?.parse().ok()?;
+/// The unit in the link's own directory that it leads to first, and that unit's file.
+fn neighbour(variables: &Variables, link: &Path) -> Option<(UnitName, PathBuf)> {
+    let directory = |file: &Path| Path::new(".").join(file.parent()?).canonicalize().ok();
+    let target = variables.target(link).ok()??;
+    let file = target.file_name()?.to_str()?;
+    let name: UnitName = variables.in_name(file).text.parse().ok()?;
     let is_unit = KINDS.contains(&name.kind()) && !name.as_str().starts_with('.');
-    (is_unit && target.parent()?.canonicalize().ok()? == directory).then_some(name)
+    (is_unit && directory(&target)? == directory(link)?).then(|| (name, link.with_file_name(file)))
 }
 
 /// The unit that `name` stands for as a link to `target`, if it can.

@@ -3,6 +3,7 @@
 use super::aliases::Aliases;
 use super::link::{self, Meaning};
 use super::report::Report;
+use super::variables::{self, Variables};
 use crate::change::read_unit_bytes;
 use anyhow::{Context, Result};
 use fleet_model::lint::{self, Finding, KINDS, Source};
@@ -23,17 +24,25 @@ pub struct Listing {
     pub aliases: Aliases,
     pub masked: BTreeSet<UnitName>,
     pub report: Report,
+    variables: Variables,
+    /// The entry of the directory that each name was first seen for.
+    paths: BTreeMap<PathBuf, PathBuf>,
 }
 
 impl Listing {
-    pub fn read(directory: &Path) -> Result<Self> {
-        let mut listing = Self::default();
+    pub fn read(directory: &Path, variables: &Variables) -> Result<Self> {
+        let mut listing = Self {
+            variables: variables.clone(),
+            ..Self::default()
+        };
         for (name, path) in entries(directory)? {
             let (stem, kind) = name.rsplit_once('.').unwrap_or_default();
             if KINDS.contains(&kind) {
+                let name = listing.replaced(&name, &path);
                 listing.add_unit(&name, &path);
             } else if kind == "d" && has_type(stem) {
-                listing.add_drop_ins(stem, &path);
+                let name = listing.replaced(&name, &path);
+                listing.add_drop_ins(name.strip_suffix(".d").unwrap_or(stem), &path);
             } else if let Some(advice) = near_miss(&name, &path) {
                 listing.report.ignore(&path, &advice);
             }
@@ -44,11 +53,32 @@ impl Listing {
             let is_alias = listing.aliases.links.contains_key(&own);
             if !is_alias && !listing.aliases.files.contains(&own) && !listing.masked.contains(&own)
             {
-                listing.add_file(own, &directory.join(&alias));
+                let named = directory.join(&alias);
+                let path = listing.paths.get(&named).cloned().unwrap_or(named);
+                listing.add_file(own, &path);
             }
         }
         listing.move_drop_ins_of_aliases();
         Ok(listing)
+    }
+
+    /// The entry's name with its variables replaced.
+    fn replaced(&mut self, name: &str, path: &Path) -> String {
+        let name = self.report.take(path, self.variables.in_name(name));
+        let first = self.paths.entry(path.with_file_name(&name));
+        let first = first.or_insert_with(|| path.to_owned());
+        if first != path {
+            let first = first.display();
+            let why = format!("it and {first} both come to the name {name}; remove or rename one");
+            self.report.refuse(path, None, variables::CHECK, why);
+        }
+        name
+    }
+
+    /// The file that `path` stands for, if it is a link with variables. `None` if it is refused.
+    fn follow(&mut self, path: &Path) -> Option<PathBuf> {
+        let refuse = |error| self.report.refuse(path, None, variables::CHECK, error);
+        self.variables.follow(path).map_err(refuse).ok()
     }
 
     fn add_unit(&mut self, name: &str, path: &Path) {
@@ -56,7 +86,7 @@ impl Listing {
             Ok(name) => name,
             Err(error) => return self.report.refuse(path, None, "name", error),
         };
-        match link::meaning(path, &name) {
+        match link::meaning_with(&self.variables, path, &name) {
             Meaning::Mask => drop(self.masked.insert(name)),
             Meaning::Alias(own) => drop(self.aliases.links.insert(name, own)),
             Meaning::File => self.add_file(name, path),
@@ -86,7 +116,14 @@ impl Listing {
     }
 
     fn add_drop_ins(&mut self, stem: &str, directory: &Path) {
-        let entries = match entries(directory) {
+        let Some(folder) = self.follow(directory) else {
+            return;
+        };
+        let entries = match entries(if directory.exists() {
+            directory
+        } else {
+            &folder
+        }) {
             Ok(entries) => entries,
             Err(error) => return self.report.refuse(directory, None, "file", error),
         };
@@ -94,8 +131,9 @@ impl Listing {
         for (name, path) in entries {
             let bare = name.strip_suffix(".txt").unwrap_or(&name);
             if name.ends_with(".conf") {
+                let name = self.replaced(&name, &path);
                 // An empty drop-in hides those of its name, the machine's own too.
-                let text = match link::is_mask(&path) {
+                let text = match link::is_mask_with(&self.variables, &path) {
                     true => Some(UnitText::stored("")),
                     false => self.text(&path).map(|(text, bytes)| {
                         let sources = self.drop_in_sources.entry(stem.to_owned());
@@ -129,14 +167,15 @@ impl Listing {
 
     /// `None` if the file is refused.
     fn text(&mut self, path: &Path) -> Option<(UnitText, Vec<u8>)> {
-        let report = &mut self.report;
+        let (file, report) = (self.follow(path)?, &mut self.report);
         // Opening a FIFO would wait for ever.
-        let bytes = path.is_file().then(|| read_unit_bytes(path).transpose());
+        let bytes = file.is_file().then(|| read_unit_bytes(&file).transpose());
         let bytes = (bytes.flatten())
             .context("it is not a file, or is a link that leads to none")
             .flatten()
             .map_err(|error| report.refuse(path, None, "file", error))
             .ok()?;
+        let bytes = report.take(path, self.variables.in_unit(&bytes));
         let shown = path.display().to_string();
         report.notes.extend(lint::line_notes(&shown, &bytes));
         let file = UnitFile::parse(&bytes)

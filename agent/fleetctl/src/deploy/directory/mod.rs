@@ -4,27 +4,27 @@ mod aliases;
 pub mod link;
 mod listing;
 mod report;
+mod shipped;
 mod subfolders;
 #[cfg(test)]
 mod tests;
+pub mod variables;
 
 pub use aliases::Aliases;
 pub use listing::holds_dependencies;
 pub use report::Report;
+pub use variables::Variables;
 
 use crate::units::shared_drop_in_stems;
 use crate::warnings::is_found_in_files;
-use anyhow::{Context, Result, anyhow, ensure};
-use fleet_model::artifact::Sha256;
+use anyhow::{Result, anyhow};
 use fleet_model::lint::{self, Finding};
 use fleet_model::{
-    Content, DropIns, Extras, FileBytes, Flaw, RulesVersion, Shipped, UnitName, UnitText,
-    UpdateRules, ValidContent, Warning, WayIn, limits,
+    Content, DropIns, Extras, Flaw, RulesVersion, UnitName, UnitText, ValidContent, Warning, WayIn,
 };
 use listing::Listing;
+use shipped::Shipper;
 use std::collections::{BTreeMap, BTreeSet};
-use std::fs::File;
-use std::io::Read;
 use std::path::{Path, PathBuf};
 
 /// The drop-in that says what the directory's links say. It sorts late, so that few can reset it.
@@ -39,12 +39,13 @@ pub struct Directory {
     pub aliases: Aliases,
     pub masked: BTreeSet<UnitName>,
     pub report: Report,
-    /// The paths that `File=`, `Config=` and `Artifact=` name.
-    shipped: Vec<PathBuf>,
+    /// Where each path that `File=`, `Config=` and `Artifact=` name is on the disk, on which its
+    /// name may have variables.
+    pub shipped: BTreeMap<String, PathBuf>,
 }
 
 /// Fails only if the directory cannot be listed.
-pub fn read(path: &Path) -> Result<Directory> {
+pub fn read(path: &Path, variables: &Variables) -> Result<Directory> {
     let Listing {
         texts,
         sources,
@@ -53,11 +54,17 @@ pub fn read(path: &Path) -> Result<Directory> {
         aliases,
         masked,
         mut report,
-    } = Listing::read(path)?;
+        ..
+    } = Listing::read(path, variables)?;
     for text in drop_ins.values_mut().flat_map(DropIns::values_mut) {
         *text = aliases.renamed(text);
     }
-    let (mut units, mut used, mut shipped) = (BTreeMap::new(), BTreeSet::new(), Vec::new());
+    let (mut units, mut used) = (BTreeMap::new(), BTreeSet::new());
+    let mut shipper = Shipper {
+        directory: path,
+        variables,
+        found: BTreeMap::new(),
+    };
     for name in &masked {
         extras_of(name, &drop_ins, &mut used);
         if name.template().is_some_and(|it| texts.contains_key(&it)) {
@@ -77,7 +84,7 @@ pub fn read(path: &Path) -> Result<Directory> {
         }
         let whole = content.file().under(RulesVersion::LATEST);
         let check = |it| ValidContent::new(name, it, WayIn::Apply).map_err(|why| anyhow!(why));
-        match with_files(path, name, content, &mut shipped).and_then(check) {
+        match shipper.add_to(name, content, &mut report).and_then(check) {
             Ok(valid) => {
                 let found = valid.warnings().iter().filter(|it| is_found_in_files(it));
                 (report.warnings).extend(found.map(|warning| ignored_line(name, warning)));
@@ -85,6 +92,8 @@ pub fn read(path: &Path) -> Result<Directory> {
             }
             Err(error) => {
                 let own = sources.iter().filter(|it| it.unit == *name);
+                let file = own.clone().next().map(|it| PathBuf::from(&it.file));
+                let file = file.unwrap_or_else(|| path.join(name));
                 let added = stems.iter().filter_map(|it| drop_in_sources.get(it));
                 let files = (own.map(|it| (&it.file, &*it.bytes)))
                     .chain(added.flatten().map(|(file, bytes)| (file, &**bytes)));
@@ -92,7 +101,7 @@ pub fn read(path: &Path) -> Result<Directory> {
                     Some((file, line)) => {
                         report.refuse(Path::new(file), Some(line), "rules", error)
                     }
-                    None => report.refuse(&path.join(name), None, "rules", error),
+                    None => report.refuse(&file, None, "rules", error),
                 }
             }
         }
@@ -108,19 +117,21 @@ pub fn read(path: &Path) -> Result<Directory> {
     }
     report.notes.extend(lint::unit_notes(&units, &sources));
     report.notes.sort();
+    report.put_variables_first();
     Ok(Directory {
         units,
         aliases,
         masked,
         report,
-        shipped,
+        shipped: shipper.found,
     })
 }
 
 impl Directory {
     /// Also looks for units below `path`, where it was read from.
     pub fn with_subfolders(mut self, path: &Path) -> Self {
-        (self.report.notes).extend(subfolders::notes(path, &self.shipped));
+        let used = Vec::from_iter(self.shipped.values().cloned());
+        (self.report.notes).extend(subfolders::notes(path, &used));
         self
     }
 }
@@ -166,48 +177,4 @@ fn extras_of(
         }
     }
     extras
-}
-
-/// Adds the files that `File=` and `Config=` name, in the unit or in a drop-in of one of its
-/// instances. An artifact is only found: [`Directory::units`] says what stands for it.
-fn with_files(
-    directory: &Path,
-    name: &UnitName,
-    mut content: Content,
-    shipped: &mut Vec<PathBuf>,
-) -> Result<Content> {
-    let (named, extras) = (Shipped::of_content(name, &content), &mut content.extras);
-    for (key, paths, files) in [
-        ("File", named.files, &mut extras.files),
-        ("Config", named.configs, &mut extras.configs),
-    ] {
-        for path in paths {
-            let (full, mut bytes) = (directory.join(&path), Vec::new());
-            ensure!(
-                full.is_file(),
-                "{key}={path}: {} is not a file",
-                full.display()
-            );
-            let read = File::open(&full)
-                .and_then(|file| file.take(limits::FILE as u64 + 1).read_to_end(&mut bytes));
-            read.with_context(|| format!("{key}={path}"))?;
-            let name = UpdateRules::credential(&path).to_owned();
-            ensure!(
-                files.insert(name, FileBytes::new(&bytes)).is_none(),
-                "{key}={path}: another file has the same name; rename one"
-            );
-            shipped.push(full);
-        }
-    }
-    for path in named.artifacts {
-        let full = directory.join(&path);
-        ensure!(
-            full.is_file() || full.is_dir(),
-            "Artifact={path}: {} is no file or folder; build it first",
-            full.display()
-        );
-        extras.artifacts.insert(path, Sha256([0; 32]));
-        shipped.push(full);
-    }
-    Ok(content)
 }

@@ -1,6 +1,8 @@
 //! What there is to say about a directory.
 
+use super::variables::{self, Fault, Replaced};
 use fleet_model::lint::Finding;
+use std::collections::BTreeSet;
 use std::fmt::Display;
 use std::path::Path;
 
@@ -26,6 +28,29 @@ impl Report {
     ) {
         let finding = Finding::new(path.display(), line, check, format!("{why:#}"));
         self.refusals.push(finding);
+    }
+
+    /// The text, after refusing the file for each fault of its variables.
+    pub fn take<T>(&mut self, path: &Path, replaced: Replaced<T>) -> T {
+        for Fault { line, message } in replaced.faults {
+            self.refuse(path, line, variables::CHECK, message);
+        }
+        replaced.text
+    }
+
+    /// Any other finding may only follow from a variable's fault, and so waits until that is mended.
+    pub fn put_variables_first(&mut self) {
+        let own = self
+            .refusals
+            .iter()
+            .filter(|it| it.check == variables::CHECK);
+        let own = BTreeSet::from_iter(own.cloned());
+        if !own.is_empty() {
+            *self = Self {
+                refusals: Vec::from_iter(own),
+                ..Self::default()
+            };
+        }
     }
 
     pub fn ignore(&mut self, path: &Path, advice: &str) {

@@ -1,10 +1,15 @@
 use super::*;
+use fleet_model::limits;
 use std::fs;
 
-const UNIT: &str = "[Service]\nExecStart=/bin/true\n";
+pub(super) const UNIT: &str = "[Service]\nExecStart=/bin/true\n";
+
+pub(super) fn read_tree(files: &[(&str, &str)]) -> Result<Directory> {
+    read_tree_with(files, &Variables::default())
+}
 
 /// A text of the form `-> TARGET` makes a link.
-fn read_tree(files: &[(&str, &str)]) -> Result<Directory> {
+pub(super) fn read_tree_with(files: &[(&str, &str)], variables: &Variables) -> Result<Directory> {
     let root = tempfile::tempdir().unwrap();
     for (path, text) in files {
         let path = root.path().join(path);
@@ -14,7 +19,7 @@ fn read_tree(files: &[(&str, &str)]) -> Result<Directory> {
             None => fs::write(path, text).unwrap(),
         }
     }
-    read(root.path())
+    read(root.path(), variables)
 }
 
 #[test]
@@ -102,11 +107,11 @@ fn every_invalid_file_is_named() {
     }
 }
 
-fn names(directory: &Directory) -> Vec<&str> {
+pub(super) fn names(directory: &Directory) -> Vec<&str> {
     directory.units.keys().map(UnitName::as_str).collect()
 }
 
-fn values(directory: &Directory, unit: &str, section: &str, key: &str) -> String {
+pub(super) fn values(directory: &Directory, unit: &str, section: &str, key: &str) -> String {
     let file = directory.units[unit].file();
     Vec::from_iter(file.values(section, key)).join(" ")
 }

@@ -1,7 +1,7 @@
 //! Finds the files that `lint` is asked about, and tells from a path what a file is.
 
 use crate::change::read_unit_bytes;
-use crate::deploy::directory::link;
+use crate::deploy::directory::{Variables, link};
 use anyhow::{Context, Result, ensure};
 use fleet_model::UnitName;
 use fleet_model::lint::{self, Finding};
@@ -20,9 +20,14 @@ pub struct Asked {
 }
 
 /// Adds the files at `path` to their directories. Returns those whose names no unit can have.
-pub fn find(path: &Path, asked: &mut BTreeMap<PathBuf, Asked>) -> Result<Vec<Finding>> {
+pub fn find(
+    path: &Path,
+    variables: &Variables,
+    asked: &mut BTreeMap<PathBuf, Asked>,
+) -> Result<Vec<Finding>> {
     let mut files = Vec::new();
-    let metadata = fs::metadata(path).with_context(|| cannot_read(path))?;
+    let metadata = fs::metadata(variables.follow(path).unwrap_or_else(|_| path.to_owned()))
+        .with_context(|| cannot_read(path))?;
     if metadata.is_dir() {
         walk(path, &mut files)?;
     } else {
@@ -40,7 +45,7 @@ pub fn find(path: &Path, asked: &mut BTreeMap<PathBuf, Asked>) -> Result<Vec<Fin
     }
     let mut findings = Vec::new();
     for file in files {
-        if let Some(finding) = misnamed(&file) {
+        if let Some(finding) = misnamed(&file, variables) {
             findings.push(finding);
             continue;
         }
@@ -79,7 +84,7 @@ fn walk(directory: &Path, files: &mut Vec<PathBuf>) -> Result<()> {
             files.extend(
                 inside
                     .into_iter()
-                    .filter(|path| is_drop_in(path) && unit_of(path).is_some()),
+                    .filter(|path| is_drop_in(path) && name_in(path).is_some()),
             );
         }
     }
@@ -102,12 +107,15 @@ pub fn is_drop_in(path: &Path) -> bool {
 }
 
 /// The unit that a file is, or is a drop-in of.
-pub fn unit_of(path: &Path) -> Option<UnitName> {
-    name_in(path)?.parse().ok()
+pub fn unit_of(path: &Path, variables: &Variables) -> Option<UnitName> {
+    variables.in_name(&name_in(path)?).text.parse().ok()
 }
 
-pub fn misnamed(path: &Path) -> Option<Finding> {
-    let name = name_in(path)?;
+pub fn misnamed(path: &Path, variables: &Variables) -> Option<Finding> {
+    // The reader of the directory reports the faults of variables.
+    let name = Some(variables.in_name(&name_in(path)?))
+        .filter(|it| it.faults.is_empty())?
+        .text;
     let error = name.parse::<UnitName>().err()?;
     Some(Finding {
         file: path.display().to_string(),
@@ -128,13 +136,15 @@ fn name_in(path: &Path) -> Option<String> {
     lint::KINDS.contains(&kind).then_some(name)
 }
 
-pub fn read(path: &Path) -> Result<Vec<u8>> {
+pub fn read(path: &Path, variables: &Variables) -> Result<Vec<u8>> {
+    let path = &variables.follow(path)?;
     if link::is_mask(path) {
         return Ok(Vec::new());
     }
     // Opening a FIFO would wait for ever.
     ensure!(fs::metadata(path)?.is_file(), "it is not a regular file");
-    read_unit_bytes(path)?.context("it has vanished")
+    let bytes = read_unit_bytes(path)?.context("it has vanished")?;
+    Ok(variables.in_unit(&bytes).text)
 }
 
 pub fn cannot_read(path: &Path) -> String {
