@@ -5,6 +5,9 @@ use crate::name::{NAME_MAX, UnitName};
 use serde::{Deserialize, Deserializer, Serialize, de};
 use std::{collections::BTreeMap, sync::Arc};
 
+/// The drop-in in which a machine keeps a unit's gates. It is never part of the unit's content.
+pub const AGENT_DROP_IN: &str = "zz-fleet.conf";
+
 /// A link that an `[Install]` section asks for.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
@@ -71,6 +74,21 @@ pub struct Entry {
     /// What the machine has chosen for each `Port=auto`, by name. The generator does not read it.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub auto_ports: BTreeMap<String, u16>,
+    /// The other Quadlet files that a container names. The generator does not read it.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub quadlets: BTreeMap<String, Arc<str>>,
+    /// Of a container or a pod: what systemd gets in place of `text` and its author's drop-ins.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub converted: Option<Arc<Converted>>,
+}
+
+/// What Podman's generator has made of a Quadlet file.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Converted {
+    pub text: String,
+    /// The units that make its volumes and networks. Other entries may have them too.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub shared: BTreeMap<UnitName, String>,
 }
 
 impl Entry {
@@ -82,6 +100,11 @@ impl Entry {
     pub fn ships_the_same_as(&self, other: &Self) -> bool {
         (&self.files, &self.configs, &self.artifacts, &self.tree)
             == (&other.files, &other.configs, &other.artifacts, &other.tree)
+    }
+
+    /// The units that it has in common with other entries, with their texts.
+    pub fn shared_units(&self) -> impl Iterator<Item = (&UnitName, &String)> {
+        self.converted.iter().flat_map(|it| &it.shared)
     }
 
     /// Nothing starts it, not even a boot, until a store has confirmed that it belongs here.

@@ -3,7 +3,7 @@
 //! A reload can run the generator while the agent adds a unit, so each step accepts that the
 //! other has already done it.
 
-use crate::entry::check_drop_in_name;
+use crate::entry::{AGENT_DROP_IN, check_drop_in_name};
 use crate::name::NAME_MAX;
 use crate::{BOOT_TARGET, Entry, Link, MachineUnits, UnitName, is_boot_target};
 use std::borrow::Cow;
@@ -21,6 +21,9 @@ const WORTH_A_THREAD: usize = 200;
 
 /// Begins the name of a file that is yet to be renamed.
 const TEMPORARY: &str = ".fleet-";
+
+/// Stands for a drop-in of a container, and so still hides the machine's own of that name.
+const MERGED: &str = "# Quadlet has merged this drop-in into the unit file.\n";
 
 const LINK_SUFFIXES: [&str; 3] = ["wants", "requires", "upholds"];
 
@@ -111,7 +114,8 @@ pub fn add_entry(entry: &Entry, out_dir: &Path) -> io::Result<()> {
     .entry(entry)
 }
 
-/// Removes from `out_dir` all that [`add_entry`] or [`materialize`] may have written for the entry.
+/// Removes from `out_dir` all that [`add_entry`] or [`materialize`] may have written for the entry,
+/// but for its [shared units](Entry::shared_units).
 pub fn remove_entry(entry: &Entry, out_dir: &Path) -> io::Result<()> {
     let unit = &entry.name;
     let beside = |name: &dyn Display, suffix| out_dir.join(format!("{name}.{suffix}"));
@@ -167,7 +171,7 @@ impl Writer<'_> {
         for name in entry.drop_ins.keys() {
             check_drop_in_name(name).map_err(invalid)?;
         }
-        for (helper, text) in &entry.helpers {
+        for (helper, text) in entry.helpers.iter().chain(entry.shared_units()) {
             self.file(&self.out_dir.join(helper), text)?;
         }
         let text = self.drop_ins(entry)?;
@@ -185,8 +189,13 @@ impl Writer<'_> {
             // Nearly always new, so making it first saves each unit a failed open.
             fs::create_dir_all(directory)?;
         }
-        let mut text = Cow::from(&*entry.text);
+        let converted = entry.converted.as_ref();
+        let mut text = Cow::from(converted.map_or(&*entry.text, |it| &it.text));
         for (name, contents) in &entry.drop_ins {
+            let contents = match converted.is_some() && name != AGENT_DROP_IN {
+                true => MERGED,
+                false => contents,
+            };
             match &directory {
                 Some(directory) => self.file(&directory.join(name), contents)?,
                 // The blank line ends any continuation that the text before it left open.

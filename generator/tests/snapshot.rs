@@ -156,6 +156,8 @@ fn entries() -> impl Strategy<Value = Vec<Entry>> {
                     next: None,
                     helpers: Default::default(),
                     auto_ports: Default::default(),
+                    quadlets: Default::default(),
+                    converted: None,
                 },
             )
             .collect()

@@ -17,6 +17,7 @@ pub enum Command {
     Version,
     Forward(PathBuf),
     Check(Box<Options>),
+    Container,
 }
 
 pub fn parse(args: impl IntoIterator<Item = impl Into<OsString>>) -> Result<Command, Error> {
@@ -24,6 +25,10 @@ pub fn parse(args: impl IntoIterator<Item = impl Into<OsString>>) -> Result<Comm
     match parser.next()? {
         Some(Long("help") | Short('h')) => Ok(Command::Help),
         Some(Long("version") | Short('V')) => Ok(Command::Version),
+        Some(Value(word)) if word == "container" => match parser.next()? {
+            Some(other) => Err(other.unexpected()),
+            None => Ok(Command::Container),
+        },
         Some(Value(word)) if word == "forward" => forward(&mut parser),
         Some(Value(word)) if word == "check" => check(&mut parser),
         Some(other) => Err(other.unexpected()),

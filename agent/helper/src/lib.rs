@@ -4,6 +4,7 @@
 //! through [`verdict`].
 
 pub mod artifact;
+pub mod container;
 pub mod routes;
 pub mod verdict;
 
@@ -27,6 +28,7 @@ pub fn main() -> ExitCode {
         Ok(Command::Help) => print(args::HELP),
         Ok(Command::Version) => print(concat!("fleet-helper ", env!("CARGO_PKG_VERSION"), "\n")),
         Ok(Command::Forward(routes)) => forward::run(routes).map(|()| ExitCode::SUCCESS),
+        Ok(Command::Container) => Ok(container::run()),
         Ok(Command::Check(options)) => check::run(&options),
         Err(error) => {
             let error = words::one_line(&error.to_string());

@@ -2,14 +2,17 @@
 //! before it stops the old version, or loads a new unit.
 
 use crate::artifact::{Artifact, Origin};
+use crate::quadlet::{self, Conversion};
 use crate::sparse::Empty;
 use crate::{Extras, UnitName};
 use std::fmt;
-use std::sync::LazyLock;
+use std::sync::{Arc, LazyLock};
 
 /// The keys that name assets, and `Config=`.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct AssetRules {
+    /// What it is, if Podman must convert it.
+    pub quadlet: Option<quadlet::Kind>,
     pub artifact: Option<Origin>,
     /// Paths within the directory, as written.
     pub configs: Vec<String>,
@@ -25,6 +28,8 @@ impl Empty for AssetRules {
 /// Two units with an equal asset share one copy of it on a machine.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Asset {
+    /// The unit that Quadlet makes of a container or a pod, and its image.
+    Container(Arc<Conversion>),
     Artifact(Artifact),
 }
 
@@ -45,6 +50,7 @@ impl AssetRules {
 impl fmt::Display for Asset {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
+            Self::Container(conversion) => conversion.fmt(f),
             Self::Artifact(artifact) => write!(f, "the artifact {}", artifact.sha256.short()),
         }
     }

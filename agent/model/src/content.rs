@@ -14,7 +14,7 @@ use std::sync::Arc;
 use std::sync::LazyLock;
 
 /// The drop-in in which a machine keeps a unit's gates. It is never part of the unit's content.
-pub const AGENT_DROP_IN: &str = "zz-fleet.conf";
+pub const AGENT_DROP_IN: &str = fleet_generator::AGENT_DROP_IN;
 /// Holds the `[X-Fleet]` lines that keep a timer, socket or path unit with its service.
 pub const TRIGGER_DROP_IN: &str = "zz-fleet-trigger.conf";
 
@@ -39,6 +39,9 @@ pub struct Extras {
     /// Of a template: the drop-ins that single instances have besides.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub instance_drop_ins: BTreeMap<String, DropIns>,
+    /// Of a container or a pod: the other Quadlet files that it names, by file name.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub quadlets: BTreeMap<String, UnitText>,
     /// The rules that the texts are read under.
     #[serde(skip_serializing_if = "RulesVersion::is_first")]
     pub rules: RulesVersion,
@@ -138,6 +141,9 @@ impl Extras {
                 parts.push(format!("drop-in {name} {}", drop_in.hash()));
             }
         }
+        for (name, text) in &self.quadlets {
+            parts.push(format!("quadlet {name} {}", text.hash()));
+        }
         for (name, FileBytes(bytes)) in &self.files {
             parts.push(format!("file {name} {}", Hash::of(bytes.as_bytes())));
         }
@@ -176,6 +182,7 @@ impl Extras {
             configs: self.configs.clone(),
             artifacts: self.artifacts.clone(),
             instance_drop_ins: BTreeMap::new(),
+            quadlets: self.quadlets.clone(),
             rules: self.rules.with_backslashes_of(instance),
             unknown: self.unknown.clone(),
         }
@@ -183,7 +190,10 @@ impl Extras {
 
     /// Bytes in its names and contents.
     pub fn size(&self) -> usize {
-        let drop_ins = self.instance_drop_ins.values().chain([&self.drop_ins]);
+        let drop_ins = self
+            .instance_drop_ins
+            .values()
+            .chain([&self.drop_ins, &self.quadlets]);
         let drop_ins = (drop_ins.flatten()).map(|(name, text)| name.len() + text.as_str().len());
         let files = self.files.iter().chain(&self.configs);
         let files = files.map(|(name, bytes)| name.len() + bytes.0.len());

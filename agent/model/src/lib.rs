@@ -21,6 +21,7 @@ mod mounts;
 pub mod moves;
 pub mod once;
 mod parting;
+pub mod quadlet;
 pub mod readiness;
 mod reason;
 pub mod reboot;

@@ -109,6 +109,9 @@ pub mod feature {
     /// It fetches artifacts and secrets, and reloads a unit for `Config=`.
     pub const ASSETS: &str = "assets";
 
+    /// It has Podman with Quadlet. That depends on the machine, and so is not among [`ALL`].
+    pub const PODMAN: &str = "podman";
+
     /// Those of this release.
     pub const ALL: [&str; 9] = [
         READINESS,

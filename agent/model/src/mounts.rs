@@ -73,7 +73,7 @@ fn paths(name: &UnitName, file: &UnitFile) -> Vec<String> {
 }
 
 /// Splits at blanks outside quotes.
-fn words(value: &str) -> Vec<String> {
+pub(crate) fn words(value: &str) -> Vec<String> {
     let (mut words, mut quote) = (vec![String::new()], None);
     for c in value.replace("\\\n", " ").chars() {
         match (c, quote, words.last_mut()) {

@@ -5,6 +5,7 @@ mod budget;
 mod cluster;
 mod companions;
 mod compat;
+mod containers;
 mod deploy;
 mod etcd;
 mod formats;

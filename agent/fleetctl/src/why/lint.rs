@@ -8,6 +8,7 @@ use crate::units::shared_drop_in_stems;
 use anyhow::{Context, Result};
 use files::{Asked, cannot_read, files_in, find, is_drop_in, misnamed, read, unit_of};
 use fleet_model::lint::{self, Finding, Source};
+use fleet_model::quadlet::Kind;
 use fleet_model::{deploy, limits};
 use serde::Serialize;
 use std::collections::{BTreeMap, BTreeSet};
@@ -93,7 +94,10 @@ fn judge(path: &Path, asked: &Asked, variables: &Variables, is_ignored: bool) ->
             true => read.with_subfolders(path),
             false => read,
         });
-    let files = with_aliased(path, &asked.files, read.as_ref(), variables);
+    let mut files = with_aliased(path, &asked.files, read.as_ref(), variables);
+    if let Some(read) = &read {
+        files.extend(quadlet_files(read, asked));
+    }
     let own = files.iter().filter(|it| !is_drop_in(it));
     let units = BTreeSet::from_iter(own.filter_map(|it| unit_of(it, variables)));
     let is_asked = |it: &Finding| {
@@ -167,6 +171,29 @@ fn refused_by_any_cluster(path: &Path, read: &Directory) -> Option<Finding> {
             .to_string(),
     };
     Some(Finding::new(path.display(), None, "rules", why))
+}
+
+/// To ask about a container is to ask about its drop-ins, and about the files that it names.
+fn quadlet_files(read: &Directory, asked: &Asked) -> Vec<PathBuf> {
+    let sources = read.quadlet_sources.iter();
+    let sources = sources.filter(|it| Kind::of_path(&it.file).is_some());
+    let named = sources
+        .clone()
+        .filter(|it| asked.files.contains(Path::new(&it.file)));
+    let mut units = BTreeSet::from_iter(
+        named
+            .filter(|it| !it.is_drop_in)
+            .map(|it| it.unit.to_string()),
+    );
+    let contents = Vec::from_iter(units.iter().filter_map(|it| read.units.get(it.as_str())));
+    let others = contents.iter().flat_map(|it| it.extras.quadlets.keys());
+    units.extend(
+        others
+            .filter_map(|it| Kind::split(it))
+            .map(|(stem, kind)| kind.service(stem)),
+    );
+    let wanted = sources.filter(|it| asked.whole || units.contains(it.unit.as_str()));
+    wanted.map(|it| PathBuf::from(&it.file)).collect()
 }
 
 /// To ask about an alias is to ask about the file of its unit.
@@ -247,6 +274,11 @@ fn mistakes(
             is_drop_in: is_drop_in(path),
             bytes,
         });
+    }
+    for source in as_applied.iter().flat_map(|it| &it.quadlet_sources) {
+        let wanted = asked.contains(Path::new(&source.file));
+        reported.extend(wanted.then(|| source.file.clone()));
+        sources.push(source.clone());
     }
     let mut findings = lint::check(&sources);
     findings.retain(|finding| reported.contains(&finding.file));

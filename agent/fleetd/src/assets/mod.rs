@@ -1,5 +1,6 @@
 //! Gets a version's assets onto the machine, each on a thread that waits for a unit of its own.
 
+pub mod containers;
 pub mod job;
 
 use crate::artifacts;
@@ -51,18 +52,21 @@ struct State {
 
 fn is_here(asset: &Asset) -> bool {
     match asset {
+        Asset::Container(conversion) => containers::converted(conversion).is_some(),
         Asset::Artifact(artifact) => artifacts::is_unpacked(artifact),
     }
 }
 
 fn get(shared: &Arc<Shared>, asset: &Asset) -> Result<(), Miss> {
     match asset {
+        Asset::Container(conversion) => containers::prepare(conversion),
         Asset::Artifact(artifact) => artifacts::fetch(shared, artifact),
     }
 }
 
 /// Lets each kind collect what is not `needed`, which is sure only if a store `is_confirmed`.
 fn collect(shared: &Arc<Shared>, needed: &BTreeSet<Asset>, is_confirmed: bool) {
+    containers::set_needed(needed);
     artifacts::set_needed(shared, needed, is_confirmed);
 }
 

@@ -13,7 +13,7 @@ use crate::log::{self, Topic};
 use crate::shared::{Busy, Shared, Standing};
 use crate::store::{self, Lease, Watch};
 use crate::{ask, config, lease};
-use fleet_model::{Hash, HoldCause, Machine, UnitName};
+use fleet_model::{Hash, HoldCause, Machine, UnitName, feature};
 use fleet_planner::Time;
 use fleet_protocol::member::{self, Action, Remembered, Setup};
 use lists::ListFiles;
@@ -178,10 +178,16 @@ impl Shell<Message, Action> for MemberShell {
         let reconfigured = messages
             .iter()
             .any(|it| matches!(it, Message::Reconfigured));
-        if reconfigured || now() > self.described_at + lasts {
+        let podman_changed = self.machine.features.contains(feature::PODMAN) != has_podman();
+        if reconfigured || podman_changed || now() > self.described_at + lasts {
             messages.insert(0, Message::Described(self.describe()));
         }
     }
+}
+
+/// It may be installed at any time. The member looks whenever it is awake, as for each renewal.
+fn has_podman() -> bool {
+    fleet_helper::container::generator().is_some()
 }
 
 impl MemberShell {
@@ -203,6 +209,10 @@ impl MemberShell {
         (self.lists).set_address(settings.etcd.as_ref().map(|_| &*self.machine.ip));
         self.machine.metadata = settings.metadata.clone();
         self.machine.capacity = settings.effective_capacity();
+        match has_podman() {
+            true => self.machine.features.insert(feature::PODMAN.into()),
+            false => self.machine.features.remove(feature::PODMAN),
+        };
         self.described_at = now();
         let local = &mut self.shared.local().machine;
         *local = Machine {

@@ -14,6 +14,7 @@ use crate::systemd::{self, Fault, Signal, Systemd};
 use fleet_generator::Entry;
 use fleet_model::UnitName;
 use fleet_model::assets::Asset;
+use fleet_model::quadlet::{Conversion, Converted};
 use fleet_planner::Time;
 use fleet_planner::converge::{
     self, Dependents, History, Inquiry, LEASE_UNIT, Ledger, Lost, Notice, Refusable, Seen, Shell,
@@ -266,6 +267,10 @@ impl converge::Disk for RealShell {
 
     fn fetch(&mut self, name: &UnitName, assets: &[Asset]) -> bool {
         self.fetcher.fetch(name, assets)
+    }
+
+    fn converted(&mut self, conversion: &Conversion) -> Option<Arc<Converted>> {
+        crate::assets::containers::converted(conversion)
     }
 
     fn write_credentials(&mut self, entry: &Entry) -> Result<(), String> {

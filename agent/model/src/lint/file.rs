@@ -60,7 +60,10 @@ pub fn check<'a>(source: &'a Source, findings: &mut Vec<Finding>) -> Read<'a> {
     }
     if let Some((line, message)) = UnitFile::stray_setting(&source.bytes) {
         found(Some(line), "section", message.into());
-    } else if !source.is_drop_in && UnitFile::located(&source.bytes).next().is_none() {
+    } else if !source.is_drop_in
+        && source.quadlet().is_none()
+        && UnitFile::located(&source.bytes).next().is_none()
+    {
         let message = "the file has no settings; add a section such as [Service]";
         found(None, "empty", message.into());
     }
@@ -152,7 +155,10 @@ fn wrong_section(source: &Source, section: &str) -> Option<String> {
     let own = TYPED
         .into_iter()
         .filter(|name| name.eq_ignore_ascii_case(kind));
-    let mut allowed = UNTYPED.into_iter().chain(own);
+    let quadlet = source.quadlet();
+    let of_quadlet = quadlet.into_iter().flat_map(|it| [it.section(), "Quadlet"]);
+    let kind = quadlet.map_or(kind, |it| it.suffix());
+    let mut allowed = UNTYPED.into_iter().chain(own).chain(of_quadlet);
     if allowed.clone().any(|name| name == section) {
         return None;
     }

@@ -32,7 +32,9 @@ pub fn faulty_line<'a, T>(
     };
     let candidates = sources.filter_map(|(source, bytes)| {
         let options = UnitFile::located(bytes).filter_map(|(line, it)| Some((line, it.ok()?)));
-        let own = options.filter(|(_, it)| it.section == SECTION && it.name == key);
+        let own = options.filter(|(_, it)| {
+            [SECTION, "Container", "Pod"].contains(&&*it.section) && it.name == key
+        });
         let ranked = own.map(|(line, it)| (Some(it.value.trim()) == item.as_deref(), line));
         Some((source, ranked.max()?))
     });
@@ -55,7 +57,10 @@ pub fn line_notes(file: &str, bytes: &[u8]) -> Vec<Finding> {
         let name = &option.name;
         if option.section != SECTION {
             // systemd has a `Conflicts=` of its own.
-            let is_fleets = name != "Conflicts" && KEYS.0.iter().any(|key| key.name == *name);
+            // And Quadlet has a `Secret=`.
+            let is_quadlets = option.section == "Container" && name == "Secret";
+            let is_fleets =
+                name != "Conflicts" && !is_quadlets && KEYS.0.iter().any(|key| key.name == *name);
             if is_fleets && !option.section.to_ascii_uppercase().starts_with("X-") {
                 let message = format!("{name}= has no effect here; move it to [{SECTION}]");
                 notes.push(Finding::new(file, Some(first), "misplaced", message));

@@ -14,10 +14,12 @@ pub use notes::unit_notes;
 pub use units::KINDS;
 
 use crate::UnitName;
+use crate::quadlet::Kind;
 use serde::Serialize;
 use std::fmt::Display;
 
 /// A unit file or a drop-in.
+#[derive(Clone, Debug)]
 pub struct Source {
     /// What findings call it. A unit's drop-ins apply in the order of these.
     pub file: String,
@@ -38,10 +40,11 @@ pub struct Finding {
 /// Judges the files of one directory, which are taken to be all of fleet's units.
 pub fn check(sources: &[Source]) -> Vec<Finding> {
     let mut findings = Vec::new();
-    let files: Vec<_> = sources
+    let mut files: Vec<_> = sources
         .iter()
         .map(|source| file::check(source, &mut findings))
         .collect();
+    files.retain(|it| it.source.quadlet().is_none_or(Kind::is_unit));
     units::check(&files, &mut findings);
     findings.sort();
     findings.dedup();
@@ -49,6 +52,10 @@ pub fn check(sources: &[Source]) -> Vec<Finding> {
 }
 
 impl Source {
+    fn quadlet(&self) -> Option<Kind> {
+        Kind::of_path(&self.file)
+    }
+
     fn finding(&self, line: Option<usize>, check: &'static str, message: String) -> Finding {
         Finding::new(&self.file, line, check, message)
     }

@@ -3,7 +3,7 @@
 use super::layout::{Layout, Member};
 use super::units::shown;
 use super::{Finding, Source};
-use crate::{Content, Rules, UnitFile, UnitName, keeps_local_data};
+use crate::{Content, Rules, UnitFile, UnitName, keeps_local_data, quadlet};
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 /// For each unit, those that systemd stops along with it.
@@ -25,7 +25,21 @@ pub fn unit_notes(units: &BTreeMap<UnitName, Content>, files: &[Source]) -> Vec<
     let stops = stops(&layout);
     for (name, unit) in &layout.units {
         if keeps_local_data(name, &unit.file) && layout.is_movable(unit) {
-            note(unit, &["StateDirectory"], "local-data", local_data(unit));
+            note(
+                unit,
+                &["StateDirectory"],
+                "local-data",
+                local_data(unit, "StateDirectory="),
+            );
+        }
+        let extras = units.get(&unit.written).map(|it| &it.extras);
+        let volume = extras.and_then(|it| quadlet::local_volume(name, &unit.file, it));
+        if let Some(volume) = volume.filter(|_| layout.is_movable(unit)) {
+            let message = local_data(unit, &format!("the volume {volume}"));
+            note(unit, &["Volume", "Mount"], "local-data", message);
+        }
+        if let Some(message) = shared_apart(&layout, name, unit) {
+            note(unit, &["Volume", "Mount", "Network"], "shared", message);
         }
         let wholes = unit.named_by(name, "PartOf");
         if let Some(whole) = wholes.iter().find(|it| layout.may_be_apart(unit, it)) {
@@ -61,16 +75,42 @@ fn line_of(source: &Source, keys: &[&str]) -> Option<usize> {
     })
 }
 
-fn local_data(unit: &Member) -> String {
+fn local_data(unit: &Member, keeper: &str) -> String {
     let instead = match unit.rules.demands.move_after_failures {
         Some(_) => " in place of MoveAfterFailures=",
         None => "",
     };
     format!(
-        "StateDirectory= keeps data on one machine, and after a failover, a drain or a rebalance \
+        "{keeper} keeps data on one machine, and after a failover, a drain or a rebalance \
          the unit starts on another with an empty folder; to keep it with its data, add \
          Failover=no to [X-Fleet]{instead}"
     )
+}
+
+/// A template's instances are meant to spread, so only another file counts.
+fn shared_apart(layout: &Layout, name: &UnitName, unit: &Member) -> Option<String> {
+    let own = Some(quadlet::shared_with_others(name, &unit.file)).filter(|it| !it.is_empty())?;
+    let mut earlier = layout
+        .units
+        .iter()
+        .filter(|(_, it)| it.written < unit.written);
+    earlier.find_map(|(other_name, other)| {
+        let theirs = quadlet::shared_with_others(other_name, &other.file);
+        let shared = own.intersection(&theirs).next()?;
+        let mut kin = layout
+            .units
+            .iter()
+            .filter(|(_, it)| it.written == other.written);
+        let is_apart = !unit.rules.global && kin.all(|(it, _)| layout.may_be_apart(unit, it));
+        let other = shown(other_name, &unit.written);
+        is_apart.then(|| {
+            format!(
+                "each machine has its own {shared}, and this unit may be on another than {other}, \
+                 which names it too; for them to share it, {}",
+                bring_together(unit, &other)
+            )
+        })
+    })
 }
 
 fn part_of(unit: &Member, whole: &UnitName) -> String {

@@ -16,10 +16,17 @@ impl Role {
     pub fn of(name: &UnitName, file: &UnitFile) -> Self {
         match name.kind() {
             "timer" | "socket" | "path" | "automount" => Self::Trigger,
+            // Quadlet gives it its type and its program.
+            "service" if is_untyped_container(name, file) => Self::Lasting,
             "service" if is_job(file) => Self::Job,
             _ => Self::Lasting,
         }
     }
+}
+
+fn is_untyped_container(name: &UnitName, file: &UnitFile) -> bool {
+    crate::quadlet::Kind::of(name, file).is_some()
+        && file.values("Service", "Type").next().is_none()
 }
 
 /// Whether the service stays active when its programs have ended.

@@ -72,6 +72,8 @@ pub enum Rule {
     },
     /// The machine's release lacks what the unit's keys need.
     OlderRelease,
+    /// The unit is a container or a pod, and the machine has no Podman with Quadlet.
+    NoPodman,
     Unknown,
     #[serde(untagged)]
     Other(crate::UnknownValue),
@@ -139,6 +141,7 @@ impl Display for Rule {
                 write!(f, "sharing Port={port} with {with}{state}")
             }
             Self::OlderRelease => write!(f, "running an older release"),
+            Self::NoPodman => write!(f, "having no Podman with Quadlet (install Podman 5)"),
             Self::FailedThere => write!(f, "having failed there"),
             Self::Unfit { cause } => write!(f, "being unfit ({cause})"),
             Self::Unreadable => write!(f, "having a record that cannot be read"),

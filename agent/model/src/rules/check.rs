@@ -9,7 +9,11 @@ impl<'a> KeyTable<'a> {
     /// The rules of a stored unit. What [`KeyTable::validate`] calls malformed is ignored.
     pub fn rules(self, name: &UnitName, file: &UnitFile) -> Rules {
         let (keys, name) = (self, Some(name));
-        Section { keys, file, name }.read().rules
+        let mut rules = Section { keys, file, name }.read().rules;
+        if let Some(kind) = name.and_then(|name| crate::quadlet::Kind::of(name, file)) {
+            rules.assets.quadlet = Some(kind);
+        }
+        rules
     }
 
     pub fn validate(self, name: &UnitName, file: &UnitFile) -> Result<(), RulesError> {

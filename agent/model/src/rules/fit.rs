@@ -1,6 +1,7 @@
 //! Refuses a key that does not fit its unit: the unit's type, its settings, or the other keys.
 
 use super::{KeyTable, Rules, RulesError};
+use crate::quadlet;
 use crate::readiness::Role;
 use crate::serving::Probe;
 use crate::{UnitFile, UnitName};
@@ -29,13 +30,16 @@ type Fit = Result<(), RulesError>;
 impl KeyTable<'_> {
     /// For a file that has passed [`KeyTable::validate`].
     pub fn check_fit(self, name: &UnitName, file: &UnitFile) -> Fit {
-        if self.used_in(file).all(|key| key.needs.is_none()) {
+        if self.used_in(file).all(|key| key.needs.is_none())
+            && quadlet::Kind::of(name, file).is_none()
+        {
             return Ok(());
         }
         // A template is judged by an instance, in which `Port=80%i` has a value.
         let sample = name.is_template().then(|| name.with_instance("1").ok());
         let rules = self.rules(sample.flatten().as_ref().unwrap_or(name), file);
         let unit = Unit { name, file, rules };
+        quadlet::check_fit(file, &unit.rules)?;
         unit.ports()?;
         unit.check()?;
         unit.forwarding()?;

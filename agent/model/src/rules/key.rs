@@ -173,7 +173,11 @@ impl<'a> KeyTable<'a> {
 
     /// The same for a unit, whose name a specifier can bring into a glob.
     pub fn version_of(self, name: &UnitName, file: &UnitFile) -> RulesVersion {
-        self.version_for(file).with_backslashes_of(name.as_str())
+        let version = self.version_for(file).with_backslashes_of(name.as_str());
+        match crate::quadlet::Kind::as_written(name, file) {
+            Some(_) => version.max(RulesVersion::ASSETS.min(self.latest())),
+            None => version,
+        }
     }
 
     /// The name of each line of the file that has no meaning.

@@ -81,6 +81,16 @@ impl<'a> Inspection<'a> {
             self.drop_in_name(name)?;
             self.text(text, &format!("{name}: "))?;
         }
+        for name in extras
+            .quadlets
+            .keys()
+            .filter(|it| !crate::quadlet::is_file_name(it))
+        {
+            self.found(
+                Flaw::DAMAGED_FILE,
+                format_args!("{name:?} is no name of a Quadlet file"),
+            )?;
+        }
         if extras.size() > limits::EXTRAS {
             let limit = limits::EXTRAS >> 10;
             self.found(

@@ -1,7 +1,7 @@
 //! Refuses a request that needs what some machine lacks (P11).
 
 use super::{Changes, Refusal};
-use fleet_model::{KeyTable, Machine, MachineId, UnitName};
+use fleet_model::{KeyTable, Machine, MachineId, UnitName, feature, quadlet};
 use std::collections::BTreeMap;
 
 /// A feature that every machine must have before a write is made.
@@ -23,6 +23,14 @@ pub fn needs(keys: KeyTable, changes: &Changes) -> Vec<Need> {
         let Some(file) = changed.with_new_content().map(|unit| unit.file()) else {
             continue;
         };
+        let is_new = needs.iter().all(|need| need.feature != feature::ASSETS);
+        if let Some(kind) = quadlet::Kind::of(name, &file).filter(|_| is_new) {
+            needs.push(Need {
+                feature: feature::ASSETS,
+                unit: name.clone(),
+                cause: format!("[{}]", kind.section()),
+            });
+        }
         for key in keys.used_in(&file) {
             let is_new = |feature: &&str| needs.iter().all(|need| need.feature != *feature);
             if let Some(feature) = key.needs.filter(is_new) {

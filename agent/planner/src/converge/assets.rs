@@ -20,7 +20,8 @@ impl Local {
     }
 
     pub(super) fn has_assets_of(&self, files: &Files) -> bool {
-        files.assets.is_empty() || self.fetch_of(files).is_some_and(|it| it.is_done)
+        let is_fetched = || self.fetch_of(files).is_some_and(|it| it.is_done);
+        files.assets.is_empty() || (is_fetched() && !files.lacks_conversion())
     }
 
     /// Whether it is to get a version that the machine has no assets for yet.

@@ -224,6 +224,7 @@ impl Driver {
                 self.node.outdate_running();
             }
         }
+        (self.node).take_conversions(|it| shell.converted(it));
         (self.node).choose_ports(|unit, taken| shell.free_port(unit, taken));
         if self.node.needs_order() && !self.node.shutting_down {
             self.node.set_order(shell.ordered_before_agent()?);

@@ -6,6 +6,7 @@ use super::nature::{Nature, has_calendar};
 use super::ports::{self, AutoPorts};
 use fleet_generator::{Entry, ISOLATE_UNIT};
 use fleet_model::assets::{self, ARTIFACTS_DIR, Asset};
+use fleet_model::quadlet::{self, Conversion};
 use fleet_model::serving::Serving;
 use fleet_model::{
     Assignment, Extras, FileBytes, Hash, Link, Peer, Rules, RulesVersion, Sparse, State, Unit,
@@ -59,6 +60,9 @@ impl Files {
             drop_ins: own
                 .map(|(name, text)| (name.clone(), UnitText::stored(text.as_str())))
                 .collect(),
+            quadlets: (entry.quadlets.iter())
+                .map(|(name, text)| (name.clone(), UnitText::stored(text.clone())))
+                .collect(),
             files: from_base64(&entry.files),
             configs: from_base64(&entry.configs),
             artifacts: artifacts
@@ -75,11 +79,14 @@ impl Files {
         };
         let peers = rules.peers.iter().cloned().filter_map(literal);
         let texts = texts(text.hash(), &entry);
+        let mut assets = rules.assets.assets(&shipped);
+        let conversion = Conversion::of(&entry.name, &file, &rules, &shipped);
+        assets.extend(conversion.map(|it| Asset::Container(it.into())));
         let files = Self {
             text: text.hash(),
             version: shipped.version_over(&text),
             process_version: shipped.process_version_over(&text),
-            assets: rules.assets.assets(&shipped),
+            assets,
             extras: texts,
             texts,
             wiring: Wiring::of(&entry.name, &file),
@@ -108,6 +115,7 @@ impl Files {
         let is_same = |it: &Entry| {
             (&it.text, &it.drop_ins, &it.helpers) == (&entry.text, &entry.drop_ins, &entry.helpers)
                 && it.ships_the_same_as(&entry)
+                && (&it.quadlets, &it.converted) == (&entry.quadlets, &entry.converted)
         };
         match last.filter(|last| is_same(&last.entry)) {
             Some(last) => Self {
@@ -186,6 +194,10 @@ impl Files {
             next: None,
             helpers: Default::default(),
             auto_ports: AutoPorts::new(),
+            quadlets: (unit.extras.quadlets.iter())
+                .map(|(name, text)| (name.clone(), text.shared()))
+                .collect(),
+            converted: None,
         };
         if unit.extras.rules >= RulesVersion::SERVING && !name.is_template() {
             add_serving(&mut entry, assignment, last.map(|it| &it.entry));
@@ -194,6 +206,9 @@ impl Files {
             add_assets(&mut entry, unit);
         }
         let mut files = Self::after(entry, last);
+        if let Some(converted) = files.converted_like(last) {
+            files = files.with_converted(converted);
+        }
         files.entry.links = files.wiring.links.clone();
         // A sidekick stops when its peer crashes. Through this link the peer's restart starts it.
         if unit.desired == State::Launched && !files.nature.ends_with_its_job {
@@ -229,8 +244,12 @@ fn add_assets(entry: &mut Entry, unit: &Unit) {
     entry.tree = rules.artifact(&unit.extras).map(|it| it.tree());
     let mut lines = assets::environment(&rules, &assets::own_name(&entry.name));
     // Units share a tree, and no mode keeps root out of it.
-    if rules.artifact.is_some() {
+    if rules.artifact.is_some() && rules.quadlet.is_none() {
         lines += &format!("ReadOnlyPaths={ARTIFACTS_DIR}\n");
+    }
+    if rules.quadlet.is_some() {
+        let file = unit.file();
+        lines += &quadlet::credential_lines(&file, &Rules::of(&entry.name, &file));
     }
     if !lines.is_empty() {
         *entry.drop_ins.entry(DROP_IN.to_owned()).or_default() += &format!("[Service]\n{lines}");
@@ -286,6 +305,7 @@ fn texts(text: Hash, entry: &Entry) -> Hash {
     let all: String = drop_ins
         .flat_map(|(file, text)| [file, "\0", text, "\0"])
         .chain(entry.helpers.values().map(String::as_str))
+        .chain(entry.converted.iter().map(|it| it.text.as_str()))
         .collect();
     Hash::of(format!("{text}{all}").as_bytes())
 }

@@ -277,6 +277,11 @@ impl Leaving<'_, '_> {
             return false;
         };
         let takes_a_name = |link: &Link| matches!(link, Link::Alias(alias) if alias == name || old.entry.links.contains(link));
+        // Nor does anything else know whether another container still needs a volume's unit.
+        let mut versions = [&old.entry].into_iter().chain(node.entry(name));
+        if versions.any(|it| it.shared_units().next().is_some()) {
+            return false;
+        }
         let mut others = node.entries().filter(|it| it.name != *name);
         !name.is_template() && !others.any(|it| it.links.iter().any(takes_a_name))
     }

@@ -11,6 +11,7 @@ mod act;
 mod assets;
 pub mod change;
 mod check;
+mod containers;
 mod dependents;
 mod driver;
 mod files;

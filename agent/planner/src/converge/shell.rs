@@ -9,7 +9,9 @@ use crate::Time;
 use fleet_generator::Entry;
 use fleet_model::UnitName;
 use fleet_model::assets::Asset;
+use fleet_model::quadlet::{Conversion, Converted};
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
 /// systemd gave no answer. The call may have been carried out, and the connection is of no more use.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -123,6 +125,12 @@ pub trait Disk {
     fn fetch(&mut self, _name: &UnitName, _assets: &[Asset]) -> bool {
         true
     }
+
+    /// What Quadlet has made of a container, once that has been fetched.
+    fn converted(&mut self, _conversion: &Conversion) -> Option<Arc<Converted>> {
+        None
+    }
+
     /// Makes the unit's credentials, settings and artifact exactly the entry's.
     fn write_credentials(&mut self, entry: &Entry) -> Result<(), String>;
 

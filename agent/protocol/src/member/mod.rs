@@ -177,7 +177,7 @@ impl From<store::Error> for Broken {
 impl Member {
     fn new(port: Port<Message, Action>, setup: Setup) -> Self {
         let mut machine = setup.machine;
-        machine.features = feature::ALL.map(String::from).into();
+        machine.features.extend(feature::ALL.map(String::from));
         Self {
             port,
             memory: Memory::new(setup.remembered, &setup.id),
@@ -277,6 +277,8 @@ impl Member {
                 self.machine.ip = machine.ip;
                 self.machine.metadata = machine.metadata;
                 self.machine.capacity = machine.capacity;
+                self.machine.features.remove(feature::PODMAN);
+                (self.machine.features).extend(machine.features.get(feature::PODMAN).cloned());
             }
             Message::Renamed(hostname) => self.machine.hostname = hostname,
             Message::Renewed(..) | Message::Reconfigured | Message::Stop => {}

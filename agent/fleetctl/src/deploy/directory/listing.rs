@@ -12,19 +12,21 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
 use std::path::{Path, PathBuf};
 
+/// The paths and bytes of one folder's drop-ins.
+pub type DropInSources = Vec<(String, Vec<u8>)>;
+
 #[derive(Default)]
 pub struct Listing {
     pub texts: BTreeMap<UnitName, UnitText>,
     /// The files that `texts` were read from.
     pub sources: Vec<Source>,
-    /// The paths and bytes of each stem's drop-ins.
-    pub drop_in_sources: BTreeMap<String, Vec<(String, Vec<u8>)>>,
+    pub drop_in_sources: BTreeMap<String, DropInSources>,
     /// By the name of their directory, without its `.d`.
     pub drop_ins: BTreeMap<String, DropIns>,
     pub aliases: Aliases,
     pub masked: BTreeSet<UnitName>,
     pub report: Report,
-    variables: Variables,
+    pub variables: Variables,
     /// The entry of the directory that each name was first seen for.
     paths: BTreeMap<PathBuf, PathBuf>,
 }
@@ -63,7 +65,7 @@ impl Listing {
     }
 
     /// The entry's name with its variables replaced.
-    fn replaced(&mut self, name: &str, path: &Path) -> String {
+    pub fn replaced(&mut self, name: &str, path: &Path) -> String {
         let name = self.report.take(path, self.variables.in_name(name));
         let first = self.paths.entry(path.with_file_name(&name));
         let first = first.or_insert_with(|| path.to_owned());
@@ -115,19 +117,28 @@ impl Listing {
         }
     }
 
+    /// Whether a file, a link or a mask of the directory has this name.
+    pub fn has_name(&self, name: &str) -> bool {
+        let Aliases { files, links } = &self.aliases;
+        files.contains(name) || links.contains_key(name) || self.masked.contains(name)
+    }
+
     fn add_drop_ins(&mut self, stem: &str, directory: &Path) {
-        let Some(folder) = self.follow(directory) else {
-            return;
+        if let Some((drop_ins, sources)) = self.read_drop_ins(directory) {
+            self.drop_ins.insert(stem.to_owned(), drop_ins);
+            self.drop_in_sources.insert(stem.to_owned(), sources);
+        }
+    }
+
+    /// `None` if the folder is refused.
+    pub fn read_drop_ins(&mut self, directory: &Path) -> Option<(DropIns, DropInSources)> {
+        let folder = match directory.exists() {
+            true => directory.to_owned(),
+            false => self.follow(directory)?,
         };
-        let entries = match entries(if directory.exists() {
-            directory
-        } else {
-            &folder
-        }) {
-            Ok(entries) => entries,
-            Err(error) => return self.report.refuse(directory, None, "file", error),
-        };
-        let mut drop_ins = DropIns::new();
+        let refuse = |error| self.report.refuse(directory, None, "file", error);
+        let entries = entries(&folder).map_err(refuse).ok()?;
+        let (mut drop_ins, mut sources) = (DropIns::new(), Vec::new());
         for (name, path) in entries {
             let bare = name.strip_suffix(".txt").unwrap_or(&name);
             if name.ends_with(".conf") {
@@ -136,10 +147,7 @@ impl Listing {
                 let text = match link::is_mask_with(&self.variables, &path) {
                     true => Some(UnitText::stored("")),
                     false => self.text(&path).map(|(text, bytes)| {
-                        let sources = self.drop_in_sources.entry(stem.to_owned());
-                        sources
-                            .or_default()
-                            .push((path.display().to_string(), bytes));
+                        sources.push((path.display().to_string(), bytes));
                         text
                     }),
                 };
@@ -148,7 +156,7 @@ impl Listing {
                 self.report.ignore(&path, "a drop-in's name ends in .conf");
             }
         }
-        self.drop_ins.insert(stem.to_owned(), drop_ins);
+        Some((drop_ins, sources))
     }
 
     /// An alias's drop-ins are the unit's, whose own ones of the same name win.
@@ -166,7 +174,7 @@ impl Listing {
     }
 
     /// `None` if the file is refused.
-    fn text(&mut self, path: &Path) -> Option<(UnitText, Vec<u8>)> {
+    pub fn text(&mut self, path: &Path) -> Option<(UnitText, Vec<u8>)> {
         let (file, report) = (self.follow(path)?, &mut self.report);
         // Opening a FIFO would wait for ever.
         let bytes = file.is_file().then(|| read_unit_bytes(&file).transpose());

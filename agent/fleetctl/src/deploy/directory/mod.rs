@@ -1,8 +1,10 @@
 //! Reads a directory of systemd files into the contents of its units, for `apply` and `lint`.
 
 mod aliases;
+mod containers;
 pub mod link;
 mod listing;
+mod quadlets;
 mod report;
 mod shipped;
 mod subfolders;
@@ -11,6 +13,7 @@ mod tests;
 pub mod variables;
 
 pub use aliases::Aliases;
+pub use containers::is_container;
 pub use listing::holds_dependencies;
 pub use report::Report;
 pub use variables::Variables;
@@ -18,7 +21,7 @@ pub use variables::Variables;
 use crate::units::shared_drop_in_stems;
 use crate::warnings::is_found_in_files;
 use anyhow::{Result, anyhow};
-use fleet_model::lint::{self, Finding};
+use fleet_model::lint::{self, Finding, Source};
 use fleet_model::{
     Content, DropIns, Extras, Flaw, RulesVersion, UnitName, UnitText, ValidContent, Warning, WayIn,
 };
@@ -42,21 +45,41 @@ pub struct Directory {
     /// Where each path that `File=`, `Config=` and `Artifact=` name is on the disk, on which its
     /// name may have variables.
     pub shipped: BTreeMap<String, PathBuf>,
+    /// The Quadlet files that count, and their drop-ins.
+    pub quadlet_sources: Vec<Source>,
 }
 
 /// Fails only if the directory cannot be listed.
 pub fn read(path: &Path, variables: &Variables) -> Result<Directory> {
+    let plain = read_with(path, variables, &[])?;
+    containers::add_to(plain, path, variables)
+}
+
+/// Of the directory's `.container` files, only those in `containers` count.
+fn read_with(path: &Path, variables: &Variables, containers: &[PathBuf]) -> Result<Directory> {
+    let mut listing = Listing::read(path, variables)?;
+    let mut quadlets = match containers {
+        [] => Default::default(),
+        _ => quadlets::add(&mut listing, path, containers),
+    };
     let Listing {
         texts,
-        sources,
+        mut sources,
         drop_in_sources,
         mut drop_ins,
         aliases,
         masked,
         mut report,
         ..
-    } = Listing::read(path, variables)?;
-    for text in drop_ins.values_mut().flat_map(DropIns::values_mut) {
+    } = listing;
+    let is_own_file = |it: &&Source| !it.is_drop_in && texts.contains_key(&it.unit);
+    sources.extend(quadlets.sources.iter().filter(is_own_file).cloned());
+    let of_quadlets = quadlets.extras.values_mut().map(|it| &mut it.drop_ins);
+    for text in drop_ins
+        .values_mut()
+        .chain(of_quadlets)
+        .flat_map(DropIns::values_mut)
+    {
         *text = aliases.renamed(text);
     }
     let (mut units, mut used) = (BTreeMap::new(), BTreeSet::new());
@@ -77,6 +100,9 @@ pub fn read(path: &Path, variables: &Variables) -> Result<Directory> {
             text: aliases.renamed(text),
             extras: extras_of(name, &drop_ins, &mut stems),
         };
+        if let Some(quadlet) = quadlets.extras.get(name) {
+            quadlets::merge(quadlet, &mut content.extras);
+        }
         used.extend(stems.iter().cloned());
         if !aliases.links.is_empty() {
             let settings = aliases.settings(name, &content.file());
@@ -91,7 +117,11 @@ pub fn read(path: &Path, variables: &Variables) -> Result<Directory> {
                 units.insert(name.clone(), valid.into_content());
             }
             Err(error) => {
-                let own = sources.iter().filter(|it| it.unit == *name);
+                let of_quadlet = quadlets.sources.iter().filter(|it| it.is_drop_in);
+                let own = sources
+                    .iter()
+                    .chain(of_quadlet)
+                    .filter(|it| it.unit == *name);
                 let file = own.clone().next().map(|it| PathBuf::from(&it.file));
                 let file = file.unwrap_or_else(|| path.join(name));
                 let added = stems.iter().filter_map(|it| drop_in_sources.get(it));
@@ -124,6 +154,7 @@ pub fn read(path: &Path, variables: &Variables) -> Result<Directory> {
         masked,
         report,
         shipped: shipper.found,
+        quadlet_sources: quadlets.into_sources(),
     })
 }
 

@@ -1,10 +1,11 @@
 //! Finds the files that `lint` is asked about, and tells from a path what a file is.
 
 use crate::change::read_unit_bytes;
-use crate::deploy::directory::{Variables, link};
+use crate::deploy::directory::{Variables, is_container, link};
 use anyhow::{Context, Result, ensure};
 use fleet_model::UnitName;
 use fleet_model::lint::{self, Finding};
+use fleet_model::quadlet::Kind;
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -29,9 +30,10 @@ pub fn find(
     let metadata = fs::metadata(variables.follow(path).unwrap_or_else(|_| path.to_owned()))
         .with_context(|| cannot_read(path))?;
     if metadata.is_dir() {
-        walk(path, &mut files)?;
+        walk(path, variables, &mut files)?;
     } else {
-        files.extend(name_in(path).map(|_| path.to_owned()));
+        let is_quadlet = Kind::of_path(&path.to_string_lossy()).is_some();
+        files.extend((is_quadlet || name_in(path).is_some()).then(|| path.to_owned()));
     }
     ensure!(
         !files.is_empty(),
@@ -73,12 +75,13 @@ pub fn files_in(directory: &Path) -> BTreeSet<PathBuf> {
 }
 
 /// Follows no link to a directory but that of drop-ins, so that it cannot go round in a circle.
-fn walk(directory: &Path, files: &mut Vec<PathBuf>) -> Result<()> {
+fn walk(directory: &Path, variables: &Variables, files: &mut Vec<PathBuf>) -> Result<()> {
     for path in entries(directory).with_context(|| cannot_read(directory))? {
         if !path.is_dir() {
-            files.extend(name_in(&path).is_some().then_some(path));
+            let counts = name_in(&path).is_some() || is_container(&path, variables);
+            files.extend(counts.then_some(path));
         } else if !path.is_symlink() {
-            walk(&path, files)?;
+            walk(&path, variables, files)?;
         } else if path.extension().is_some_and(|extension| extension == "d") {
             let inside = entries(&path).with_context(|| cannot_read(&path))?;
             files.extend(

@@ -322,6 +322,9 @@ impl MachineState {
         if rules.needs().is_some_and(lacks) {
             return Some(Rule::OlderRelease);
         }
+        if rules.assets.quadlet.is_some() && lacks(feature::PODMAN) {
+            return Some(Rule::NoPodman);
+        }
         let wanted = rules.metadata.unmet(&self.metadata)?.to_owned();
         Some(Rule::Metadata { wanted })
     }

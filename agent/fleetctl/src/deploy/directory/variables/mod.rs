@@ -51,6 +51,12 @@ impl Options {
     }
 }
 
+impl Variables {
+    pub fn are_given(&self) -> bool {
+        self.0.is_some()
+    }
+}
+
 fn read(path: &Path) -> Result<Vec<u8>> {
     let mut bytes = Vec::new();
     (File::open(path)?.take(LARGEST_FILE + 1)).read_to_end(&mut bytes)?;
