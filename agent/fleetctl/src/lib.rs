@@ -2,6 +2,7 @@
 
 mod access;
 mod args;
+mod artifacts;
 mod backup;
 mod change;
 mod cli;

@@ -1,5 +1,6 @@
 //! The command line of `fleetd`. Flags take one dash or two, as in fleet 1.0.
 
+use anyhow::Context;
 use fleetd::setup::cluster::Command as ClusterCommand;
 use fleetd::{daemon, fence, setup};
 use std::ffi::OsString;
@@ -57,8 +58,11 @@ fn main() -> ExitCode {
         Some("help") => print(USAGE),
         Some("version") => print(concat!("fleetd version ", env!("CARGO_PKG_VERSION"))),
         Some("check-config") => daemon::check_settings(config.as_deref()).map_err(Into::into),
-        // fleet.service runs these two.
-        Some("move-snapshot") => daemon::move_snapshot(),
+        // fleet.service runs these. That of the last release has the second name.
+        Some("prepare" | "move-snapshot") => {
+            let made = fleetd::artifacts::create_folder();
+            daemon::move_snapshot().and(made.context("cannot make the folder for artifacts"))
+        }
         Some("reload") => daemon::request_reload(),
         Some("install") => setup::install(),
         Some("uninstall") => setup::uninstall(),

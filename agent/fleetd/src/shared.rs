@@ -16,6 +16,9 @@ pub struct Shared {
     pub store: Arc<dyn Store>,
     pub metrics: Metrics,
     pub activity: Activity,
+    pub artifacts: crate::artifacts::Keeper,
+    /// The API's socket on TCP, if it has one that other machines can reach.
+    pub tcp_socket: std::sync::OnceLock<std::net::SocketAddr>,
     /// Signalled when the status line may have changed.
     pub changed: tokio::sync::Notify,
     config: Mutex<Arc<Config>>,
@@ -70,6 +73,8 @@ impl Shared {
             store: metrics.meter(store),
             metrics,
             activity: Activity::default(),
+            artifacts: Default::default(),
+            tcp_socket: Default::default(),
             changed: tokio::sync::Notify::new(),
             config: Mutex::new(Arc::new(config)),
             local: Mutex::default(),

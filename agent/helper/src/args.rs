@@ -15,6 +15,7 @@ pub const HELP: &str = include_str!("help.txt");
 pub enum Command {
     Help,
     Version,
+    Fetch,
     Forward(PathBuf),
     Check(Box<Options>),
     Container,
@@ -31,6 +32,10 @@ pub fn parse(args: impl IntoIterator<Item = impl Into<OsString>>) -> Result<Comm
         },
         Some(Value(word)) if word == "forward" => forward(&mut parser),
         Some(Value(word)) if word == "check" => check(&mut parser),
+        Some(Value(word)) if word == "fetch" => match parser.next()? {
+            Some(other) => Err(other.unexpected()),
+            None => Ok(Command::Fetch),
+        },
         Some(other) => Err(other.unexpected()),
         None => Err("expected forward or check".into()),
     }

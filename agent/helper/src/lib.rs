@@ -27,6 +27,7 @@ pub fn main() -> ExitCode {
     let outcome = match args::parse(std::env::args_os().skip(1)) {
         Ok(Command::Help) => print(args::HELP),
         Ok(Command::Version) => print(concat!("fleet-helper ", env!("CARGO_PKG_VERSION"), "\n")),
+        Ok(Command::Fetch) => Ok(artifact::main()),
         Ok(Command::Forward(routes)) => forward::run(routes).map(|()| ExitCode::SUCCESS),
         Ok(Command::Container) => Ok(container::run()),
         Ok(Command::Check(options)) => check::run(&options),

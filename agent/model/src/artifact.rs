@@ -2,7 +2,7 @@
 
 use crate::{Hash, MachineId};
 use serde::{Deserialize, Serialize};
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::str::FromStr;
 
@@ -30,27 +30,56 @@ pub struct Artifact {
     pub url: Option<String>,
 }
 
-/// The store's record of an archive that `apply` has shipped.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub struct Stock {
+/// The store's record of an artifact. While it exists, machines keep what they have of it.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct ArtifactRecord {
     pub format: u32,
+    /// Of the archive; 0 until a machine has it.
     pub size: u64,
+    /// It has a URL, so no machine keeps its archive.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub is_download: bool,
     /// The machines that keep it for the others.
-    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
     pub holders: BTreeSet<MachineId>,
-    /// So many records of the store carry its bytes.
-    #[serde(default, skip_serializing_if = "crate::deploy::is_zero")]
+    /// So many records of the store carry the archive.
+    #[serde(skip_serializing_if = "crate::deploy::is_zero")]
     pub pieces: u32,
-    /// When a client last sent it or counted on it, in seconds since the epoch. It is kept for a
-    /// while after that, though no unit has it yet.
-    pub claimed_at: u64,
+    /// When a request began to count on it, in seconds since the epoch. It is kept for a while after
+    /// that, though no unit has it yet.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub claimed_at: Option<u64>,
     #[serde(flatten)]
     pub unknown: crate::UnknownFields,
 }
 
-impl Stock {
+impl ArtifactRecord {
     pub const FORMAT: u32 = 1;
+
+    pub fn new(is_download: bool) -> Self {
+        Self {
+            format: Self::FORMAT,
+            is_download,
+            ..Self::default()
+        }
+    }
+}
+
+/// `POST /offer-artifacts`.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Offer {
+    /// The size of each archive.
+    pub artifacts: BTreeMap<Sha256, u64>,
+}
+
+/// The last line of its answer.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum OfferAnswer {
+    /// Send these, and offer again.
+    Missing(Vec<Sha256>),
+    Refused(String),
 }
 
 impl Artifact {

@@ -33,6 +33,14 @@ pub enum Asset {
     Artifact(Artifact),
 }
 
+impl Asset {
+    pub fn artifact(&self) -> Option<&Artifact> {
+        match self {
+            Self::Artifact(artifact) => Some(artifact),
+        }
+    }
+}
+
 impl AssetRules {
     /// The artifact of a unit with these rules and extras. `None` also if `apply` has not shipped it.
     pub fn artifact(&self, extras: &Extras) -> Option<Artifact> {

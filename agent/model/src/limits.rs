@@ -18,8 +18,12 @@ pub const FILE: usize = 64 * 1024;
 pub const EXTRAS: usize = 192 * 1024;
 /// Bytes in an artifact: in its archive, or in the files of its folder.
 pub const ARTIFACT: u64 = 1 << 30;
-/// The same where the store has to carry it.
+/// Bytes in the archive of such a folder, where each entry has a header.
+pub const ARCHIVE: u64 = ARTIFACT + 2048 * ARTIFACT_ENTRIES;
+/// Bytes in an artifact's files where the store has to carry it.
 pub const ARTIFACT_IN_STORE: u64 = 16 << 20;
+/// Bytes in the archive of that.
+pub const ARCHIVE_IN_STORE: u64 = ARTIFACT_IN_STORE + (512 << 10);
 /// Bytes in an artifact's files, once it is unpacked.
 pub const UNPACKED: u64 = 4 << 30;
 /// Files, folders and links in an artifact.

@@ -84,6 +84,9 @@ pub struct Machine {
     /// Why its generator would find no snapshot at the next boot, if it would not.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub boot_trouble: Option<String>,
+    /// Where other machines fetch artifacts from it, if it has TLS.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub serves_artifacts: Option<std::net::SocketAddr>,
 }
 
 /// The names in [`Machine::features`].

@@ -2,6 +2,7 @@
 //! out. [`place`] says where units go, and [`converge`] what one machine does next.
 
 pub mod access;
+pub mod artifacts;
 mod backoff;
 pub mod change;
 pub mod cluster;

@@ -20,6 +20,8 @@
 //! | `partings/NAME` | `Parting`, what outlasts a status | whoever deletes an assignment; the engine deletes it after its unit |
 //! | `endpoints/NAME/MACHINE` | `Endpoint`, while the copy is ready | the machine; the engine deletes those of a lost one |
 //! | `runs/NAME` | `Runs`, of a job with `RunOnce=` | the machine that has the job; the API deletes it with the unit |
+//! | `artifacts/SHA256` | `ArtifactRecord` | the API; its holders; the first holder of all deletes it |
+//! | `pieces/SHA256/NUMBER` | raw bytes of an archive, where machines have no TLS | a holder |
 //! | `machines/MACHINE` | `Machine`, leased | the machine |
 //! | `overrides/MACHINE` | `Overrides` | the API |
 //! | `node/MACHINE/units/NAME` | `Assignment` | the engine; the machine deletes it |
@@ -42,6 +44,7 @@
 //! | `cluster/access/NAME` | `CredentialRecord` | the API |
 
 use crate::store::{self, Op};
+use fleet_model::artifact::Sha256;
 use fleet_model::{MachineId, UnitName};
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use std::fmt;
@@ -64,6 +67,8 @@ pub const STATUS: &str = "status/";
 pub const PARTINGS: &str = "partings/";
 pub const ENDPOINTS: &str = "endpoints/";
 pub const RUNS: &str = "runs/";
+pub const ARTIFACTS: &str = "artifacts/";
+pub const PIECES: &str = "pieces/";
 pub const MACHINES: &str = "machines/";
 pub const OVERRIDES: &str = "overrides/";
 pub const NODES: &str = "node/";
@@ -196,6 +201,14 @@ impl fmt::Display for Key {
 /// The key of a credential of `fleetctl`.
 pub fn access_key(name: &str) -> String {
     format!("{ACCESS}{name}")
+}
+
+pub fn artifact_key(sha256: Sha256) -> String {
+    format!("{ARTIFACTS}{sha256}")
+}
+
+pub fn piece_key(sha256: Sha256, number: u32) -> String {
+    format!("{PIECES}{sha256}/{number}")
 }
 
 /// The prefix of all that one machine watches.

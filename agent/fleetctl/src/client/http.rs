@@ -9,7 +9,7 @@ use fleet_model::{MachineId, api, limits};
 use percent_encoding::{NON_ALPHANUMERIC, percent_decode, utf8_percent_encode};
 use serde::{Serialize, de::DeserializeOwned};
 use std::collections::BTreeSet;
-use std::io::{BufRead, BufReader};
+use std::io::{BufRead, BufReader, Read};
 use std::sync::{Mutex, OnceLock, PoisonError};
 use std::{sync::Arc, time::Duration};
 use ureq::{Body, http::Response};
@@ -159,6 +159,18 @@ impl Client {
         silence: Option<Duration>,
     ) -> Result<Response<Body>> {
         self.send_to(self.agents.pick()?, route, body, silence)
+    }
+
+    pub(super) fn put(
+        &self,
+        route: &str,
+        size: u64,
+        body: &mut dyn Read,
+        silence: Option<Duration>,
+    ) -> Result<()> {
+        let target = self.agents.pick()?;
+        let sent = target.put(route, size, body, silence);
+        (sent.map(drop)).map_err(|error| self.agents.failed(target, error))
     }
 
     fn send_to(

@@ -1,6 +1,7 @@
 //! The agent's API, as typed calls.
 
 mod access;
+mod artifacts;
 mod credentials;
 mod deploy;
 mod endpoint;

@@ -8,7 +8,9 @@ use super::tls;
 use super::transport::{NoResolver, Route};
 use crate::{args::Globals, out, ssh::Ssh};
 use anyhow::{Context, ensure};
+use std::io::Read;
 use std::{sync::Arc, time::Duration};
+use ureq::SendBody;
 use ureq::tls::TlsConfig;
 use ureq::unversioned::transport::{Connector, RustlsConnector};
 use ureq::{Agent, Body, http::Response};
@@ -145,6 +147,26 @@ impl Target {
                 config.timeout_per_write(silence).build().send(body)
             }
         };
+        self.accepted(sent)
+    }
+
+    /// A `PUT` of `size` bytes.
+    pub fn put(
+        &self,
+        route: &str,
+        size: u64,
+        body: &mut dyn Read,
+        silence: Option<Duration>,
+    ) -> Result<Response<Body>> {
+        let url = self.endpoint.base() + route;
+        out::debug(format_args!("PUT {url}"));
+        let request = self.agent.put(url).header("Content-Length", size);
+        let config = request.config().timeout_per_read(silence);
+        let request = config.timeout_per_write(silence).build();
+        self.accepted(request.send(SendBody::from_reader(body)))
+    }
+
+    fn accepted(&self, sent: Result<Response<Body>, ureq::Error>) -> Result<Response<Body>> {
         let response = sent.map_err(|error| self.error(error))?;
         let status = response.status();
         out::debug(status);

@@ -12,7 +12,7 @@ use crate::args::{Block, Raise};
 use crate::client::Client;
 use crate::format::{self, Format};
 use crate::own_unit::OwnUnit;
-use crate::{change, named, out};
+use crate::{artifacts, change, named, out};
 use anyhow::{Context, Result, bail, ensure};
 use clap::{Args, ValueHint};
 use fleet_model::api::{Receipt, Verb};
@@ -156,9 +156,11 @@ pub fn apply(
     if !prune {
         review::warn_of_taken_aliases(client, &read).context("Error applying the directory")?;
     }
+    let mut units = read.units;
+    let artifacts = artifacts::pack(&directory, &mut units)?;
     let mut request = deploy::Apply {
         name,
-        units: read.units,
+        units,
         prune,
         dry_run: how.dry_run,
     };
@@ -176,6 +178,9 @@ pub fn apply(
                 "Nothing was applied: {name} would be destroyed, perhaps for a mistake named above; correct that, or add --force"
             );
         }
+    }
+    if !how.dry_run {
+        artifacts.send(client)?;
     }
     let deployed = send(&how.first_route("/apply"), how.dry_run)?;
     let end = carry_out(client, &deployed, how)?;

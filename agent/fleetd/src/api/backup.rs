@@ -1,5 +1,6 @@
 //! `GET /export` and `POST /import`. An import only adds: what the store has is never changed.
 
+use super::artifacts::Claims;
 use super::context::Api;
 use super::set_aside::SetAside;
 use super::view::{ReadView, View, at, keys_under, under};
@@ -179,11 +180,13 @@ fn units(
     units: &[backup::Unit],
     dry_run: bool,
 ) -> Result<BTreeMap<UnitName, Outcome>> {
+    let claims = Claims::of_import(&api.shared, if dry_run { &[] } else { units })?;
     let ranges = command::import_ranges(units);
     let outcomes = change::commit(&*api.shared.store, ranges, |context, view| {
         let (txn, outcomes) = command::import(context, view, units)?;
         Ok((if dry_run { Txn::default() } else { txn }, outcomes))
     })?;
+    claims.end(&api.shared);
     let created = |unit: &&backup::Unit| outcomes.get(&unit.name) == Some(&Outcome::Created);
     let describe = |unit: &backup::Unit| format!("{} {}", unit.name, unit.text.hash().short());
     let created: Vec<String> = units.iter().filter(created).map(describe).collect();

@@ -1,5 +1,6 @@
 //! The routes that may begin a rollout, and `/promote`.
 
+use super::artifacts::Claims;
 use super::context::Api;
 use super::{asked, change, rights, running};
 use crate::http::access::Caller;
@@ -54,15 +55,20 @@ fn carry_out(api: &Api, caller: &Caller, request: &Request) -> Result<Response> 
         let named = (request.names.first()).filter(|_| matches!(request.ask, Ask::Promote { .. }));
         asked::note(&by, &request.what, changed.chain(named))
     };
+    let mut claims = Claims::default();
     let Planned { mut report, units } =
         change::commit_noted(&*api.shared.store, &ranges, &note, |context, view| {
             let (txn, mut planned) = command::deploy_by(context, view, request, Some(&by))?;
             rights::deployment(caller, view, request, &planned)?;
+            if !request.dry_run {
+                claims = Claims::of_deployment(&api.shared, request, &planned)?;
+            }
             let destroyed = planned.units.iter().filter(|(_, unit)| unit.is_none());
             let hidden = running::hidden(&*api.shared.store, destroyed.map(|it| it.0).collect())?;
             Warning::gather(&mut planned.report.warnings, hidden);
             Ok((txn, planned))
         })?;
+    claims.end(&api.shared);
     if request.dry_run {
         deploy::foresee(crate::preview::cluster(&api.shared)?, units, &mut report);
     } else if !report.changes.is_empty() {

@@ -2,6 +2,7 @@
 //! reference. A handler reads the store, asks the planner, and writes or answers.
 
 mod about;
+mod artifacts;
 mod ask;
 mod asked;
 mod backup;

@@ -2,7 +2,7 @@
 
 use super::context::{Api, Call};
 use super::fleet1_fleetctl;
-use crate::http::body::Body;
+use crate::http::body::{Body, Upload};
 use crate::http::origin;
 use crate::http::query::{self, Query};
 use crate::http::reply::{Failure, JSON, Response, Result};
@@ -32,6 +32,8 @@ pub enum Handler {
     Blocking(fn(&Api, Call) -> Result<Response>),
     /// Runs on the runtime, and must not block it.
     Async(fn(Arc<Api>, Call) -> Answering),
+    /// The same, and it reads the body itself, which is no JSON.
+    Streaming(fn(Arc<Api>, Call, Upload) -> Answering),
 }
 
 /// The routes of each path, in the order of the table.
@@ -60,10 +62,17 @@ impl Router {
                 Ok(found) => found,
                 Err(miss) => return Ok(miss.response()),
             };
-            let call = prepare(&api, route, name, request).await?;
+            let (mut call, upload) = prepare(route, name, request)?;
             match route.handler {
-                Handler::Blocking(handler) => api.work(move |api| handler(api, call)).await,
-                Handler::Async(handler) => handler(api, call).await,
+                Handler::Blocking(handler) => {
+                    call.body = body(&api, route, upload).await?;
+                    api.work(move |api| handler(api, call)).await
+                }
+                Handler::Async(handler) => {
+                    call.body = body(&api, route, upload).await?;
+                    handler(api, call).await
+                }
+                Handler::Streaming(handler) => handler(api, call, upload).await,
             }
         })
     }
@@ -112,7 +121,7 @@ impl Miss {
     }
 }
 
-async fn prepare(api: &Api, route: &Route, name: String, request: Request) -> Result<Call> {
+fn prepare(route: &Route, name: String, request: Request) -> Result<(Call, Upload)> {
     let Request {
         caller,
         head,
@@ -126,20 +135,24 @@ async fn prepare(api: &Api, route: &Route, name: String, request: Request) -> Re
             caller.require_all_units(&what)?;
         }
     }
-    if head.method == Method::PUT {
+    if head.method == Method::PUT && !matches!(route.handler, Handler::Streaming(_)) {
         require_json(&head.headers)?;
     }
-    let body = match head.method {
-        Method::GET | Method::HEAD | Method::DELETE => Body::default(),
-        _ => upload.read(&api.bodies).await?,
-    };
-    Ok(Call {
+    let call = Call {
         caller,
         name,
         query: Query::of(head.uri.query().unwrap_or_default()),
-        body,
+        body: Body::default(),
         from_fleet1: fleet1_fleetctl::is_asking(&head.headers),
-    })
+    };
+    Ok((call, upload))
+}
+
+async fn body(api: &Api, route: &Route, upload: Upload) -> Result<Body> {
+    match route.method {
+        "GET" | "DELETE" => Ok(Body::default()),
+        _ => upload.read(&api.bodies).await,
+    }
 }
 
 fn unknown_path(path: &str) -> Failure {

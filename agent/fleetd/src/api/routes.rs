@@ -1,6 +1,7 @@
 //! Every route of the API: its method and path, the least role that may use it, and its handler.
 
-use super::router::Handler::{self, Async, Blocking};
+use super::artifacts;
+use super::router::Handler::{self, Async, Blocking, Streaming};
 use super::router::Route;
 use super::{
     about, ask, backup, credentials, decode, deploy, endpoints, events, explain, follow, health,
@@ -76,6 +77,13 @@ pub static ROUTES: &[Route] = &[
     })),
     route("GET", "history/{name}", Read, Blocking(|api, call| history::list(api, &call.name))),
     route("GET", "rollouts/{name}", Read, Async(|api, call| Box::pin(rollouts::get(api, call)))),
+
+    // Artifacts. Code may hold secrets that no read shows.
+    route("POST", "offer-artifacts", Deploy, Async(|api, call| Box::pin(artifacts::offer(api, call)))),
+    route("GET", "artifacts/{name}", Admin, Async(|api, call| Box::pin(artifacts::get(api, call)))),
+    route("PUT", "artifacts/{name}", Deploy, Streaming(|api, call, upload| {
+        Box::pin(artifacts::put(api, call, upload))
+    })),
 
     // Finding out why. A log may hold secrets that no read shows.
     route("GET", "reasons", Read, Blocking(reasons::list)),

@@ -60,7 +60,7 @@ fn is_here(asset: &Asset) -> bool {
 fn get(shared: &Arc<Shared>, asset: &Asset) -> Result<(), Miss> {
     match asset {
         Asset::Container(conversion) => containers::prepare(conversion),
-        Asset::Artifact(artifact) => artifacts::fetch(shared, artifact),
+        Asset::Artifact(artifact) => artifacts::fetch::tree(shared, artifact),
     }
 }
 

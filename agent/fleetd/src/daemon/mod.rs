@@ -105,6 +105,9 @@ async fn serve(config_path: Option<&Path>, sockets: &Sockets) -> Result<Ending, 
         config.units_directory.clone(),
     );
     let shared = Arc::new(Shared::new(id, start::store(&config)?, config));
+    if let Some(address) = sockets.public_tcp() {
+        shared.tcp_socket.get_or_init(|| address);
+    }
     let agent = Agent::start(&shared, Path::new("/"), machine, Box::new(systemd))?;
     let (stop_api, api_stopped) = tokio::sync::watch::channel(false);
     let api = tokio::spawn(api::serve(shared.clone(), sockets.copies()?, api_stopped));

@@ -2,7 +2,7 @@
 
 use fleet_model::api;
 use std::io::{self, Read, Write};
-use std::net::Shutdown;
+use std::net::{Shutdown, SocketAddr, TcpListener};
 use std::os::fd::{FromRawFd, IntoRawFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 use std::time::Duration;
@@ -23,6 +23,16 @@ impl Sockets {
 
     pub fn is_empty(&self) -> bool {
         self.0.is_empty()
+    }
+
+    /// The first on TCP that other machines can reach, but for that of a cluster of its own.
+    pub fn public_tcp(&self) -> Option<SocketAddr> {
+        let own = self
+            .0
+            .iter()
+            .filter(|(_, name)| name != crate::http::CLUSTER_SOCKET);
+        let addresses = own.map(|(it, _)| TcpListener::from(it.try_clone()?).local_addr());
+        addresses.flatten().find(|it| !it.ip().is_loopback())
     }
 
     pub fn copies(&self) -> io::Result<Vec<(OwnedFd, String)>> {

@@ -4,6 +4,7 @@
 //! pool as its bytes arrive. Any other takes the one lane for large bodies.
 
 use super::reply::{Failure, Result};
+use bytes::Bytes;
 use fleet_model::limits::REQUEST_BODY;
 use http_body_util::BodyExt;
 use hyper::body::{Body as _, Incoming};
@@ -11,7 +12,7 @@ use hyper::http::request::Parts;
 use hyper::{StatusCode, header};
 use std::sync::Arc;
 use std::time::Duration;
-use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc};
 use tokio::time::timeout;
 
 const TINY: usize = 8 * 1024;
@@ -108,6 +109,24 @@ impl Upload {
         read.unwrap_or_else(|_| Err(too_slow()))
     }
 
+    /// As the client has declared it.
+    pub fn size(&self) -> Option<u64> {
+        (self.incoming.as_ref()).map_or(Some(0), |it| it.size_hint().exact())
+    }
+
+    /// Reads a body of any size, for as long as `to` takes it.
+    pub async fn pass_on(mut self, to: mpsc::Sender<Bytes>) -> Result<()> {
+        self.held_back = false;
+        while let Some(incoming) = &mut self.incoming {
+            match next_data(incoming).await? {
+                Some(data) if to.send(data.clone()).await.is_err() => break,
+                Some(_) => {}
+                None => self.incoming = None,
+            }
+        }
+        Ok(())
+    }
+
     async fn collect(&mut self, budget: &Budget) -> Result<Body> {
         let mut body = Body::default();
         let Some(incoming) = &mut self.incoming else {
@@ -118,20 +137,13 @@ impl Upload {
             return Err(too_large());
         }
         self.held_back = false;
-        while let Some(frame) = timeout(SILENCE, incoming.frame())
-            .await
-            .map_err(|_| too_slow())?
-        {
-            let frame = frame.map_err(|e| Failure::bad(format!("unable to read body: {e}")))?;
-            let Some(data) = frame.data_ref() else {
-                continue;
-            };
+        while let Some(data) = next_data(incoming).await? {
             if body.len() + data.len() > REQUEST_BODY {
                 return Err(too_large());
             }
             body.make_room(data.len(), declared as usize, budget)
                 .await?;
-            body.bytes.extend_from_slice(data);
+            body.bytes.extend_from_slice(&data);
         }
         self.incoming = None;
         Ok(body)
@@ -152,6 +164,13 @@ impl Drop for Upload {
             });
         }
     }
+}
+
+async fn next_data(incoming: &mut Incoming) -> Result<Option<Bytes>> {
+    let frame = timeout(SILENCE, incoming.frame()).await;
+    let frame = frame.map_err(|_| too_slow())?.transpose();
+    let frame = frame.map_err(|e| Failure::bad(format!("unable to read body: {e}")))?;
+    Ok(frame.map(|it| it.into_data().unwrap_or_default()))
 }
 
 fn too_large() -> Failure {

@@ -1,14 +1,16 @@
-//! Who gets in on the port of a cluster of its own: holders of a credential of `fleetctl`, and
-//! machines that ask to join.
+//! Who gets in on the port of a cluster of its own: holders of a credential of `fleetctl`, machines
+//! that ask for artifacts, and machines that ask to join.
 
 use super::access::{Access, Caller};
 use super::certificate::Subject;
 use super::server::{HEADER_TIME, Server};
 use super::tls;
 use super::{connection, credential};
+use crate::artifacts;
 use crate::cluster::authority::ANNOUNCER;
 use crate::cluster::{admit, files, wire};
 use crate::log::{self, Topic};
+use fleet_helper::artifact::peer;
 use std::net::SocketAddr;
 use std::path::Path;
 use std::sync::Arc;
@@ -35,9 +37,10 @@ pub async fn serve(
         let hello = LazyConfigAcceptor::new(Default::default(), stream)
             .await
             .ok()?;
-        let is_join =
-            (hello.client_hello().alpn().into_iter().flatten()).any(|it| it == wire::PROTOCOL);
-        let config = server_config(is_join)
+        let is_asked =
+            |own: &&[u8]| (hello.client_hello().alpn().into_iter().flatten()).any(|it| it == *own);
+        let protocol = [wire::PROTOCOL, peer::PROTOCOL].into_iter().find(is_asked);
+        let config = server_config(protocol)
             .inspect_err(|error| {
                 log::error(Topic::Request, format!("refused {from}: {error:#}")).send();
             })
@@ -54,6 +57,10 @@ pub async fn serve(
         ended = timeout(HEADER_TIME, handshake) => ended.ok()??,
         () = server.stop.overdue() => return None,
     };
+    if stream.get_ref().1.alpn_protocol() == Some(peer::PROTOCOL) {
+        let _ = artifacts::serve::serve(server.shared.clone(), Box::new(stream)).await;
+        return None;
+    }
     if stream.get_ref().1.alpn_protocol() == Some(wire::PROTOCOL) {
         let client = match stream
             .get_ref()
@@ -94,10 +101,13 @@ fn is_announcer(certificate: &rustls::pki_types::CertificateDer) -> bool {
 }
 
 /// Made for each connection, since the certificate is renewed under the same name.
-fn server_config(is_join: bool) -> anyhow::Result<rustls::ServerConfig> {
-    let clients = match is_join {
-        true => tls::client_verifier(Path::new(files::MACHINES_ROOT))?.allow_unauthenticated(),
-        false => tls::client_verifier(Path::new(files::CLIENTS_ROOT))?,
+fn server_config(protocol: Option<&[u8]>) -> anyhow::Result<rustls::ServerConfig> {
+    let clients = match protocol {
+        Some(wire::PROTOCOL) => {
+            tls::client_verifier(Path::new(files::MACHINES_ROOT))?.allow_unauthenticated()
+        }
+        Some(_) => tls::client_verifier(Path::new(files::MACHINES_ROOT))?,
+        None => tls::client_verifier(Path::new(files::CLIENTS_ROOT))?,
     };
     // With the root, which a joining machine knows only by its digest.
     let mut chain = tls::certificates(Path::new(files::CERTIFICATE))?;
@@ -106,8 +116,6 @@ fn server_config(is_join: bool) -> anyhow::Result<rustls::ServerConfig> {
         .with_safe_default_protocol_versions()?
         .with_client_cert_verifier(clients.build()?)
         .with_single_cert(chain, tls::private_key(Path::new(files::KEY))?)?;
-    config
-        .alpn_protocols
-        .extend(is_join.then(|| wire::PROTOCOL.into()));
+    config.alpn_protocols.extend(protocol.map(Into::into));
     Ok(config)
 }

@@ -17,4 +17,5 @@ pub mod server;
 pub mod stream;
 pub mod tls;
 
+pub use cluster::SOCKET_NAME as CLUSTER_SOCKET;
 pub use listener::serve;

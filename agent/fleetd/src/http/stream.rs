@@ -3,11 +3,13 @@
 use super::reply::{self, Failure, Response, Result};
 use super::server::Stop;
 use crate::log::{self, Topic};
+use crate::shared::Busy;
 use bytes::Bytes;
 use futures_util::future::BoxFuture;
 use http_body_util::{BodyExt, StreamBody};
 use hyper::StatusCode;
 use hyper::body::Frame;
+use hyper::header::CONTENT_LENGTH;
 use serde::Serialize;
 use std::time::Duration;
 use tokio::sync::mpsc;
@@ -33,7 +35,7 @@ pub fn respond(stop: Stop, run: impl FnOnce(Lines) -> BoxFuture<'static, Result<
     let (sender, receiver) = mpsc::channel(1);
     let run = run(Lines(sender.clone()));
     spawn(stop, sender, run);
-    body_from(receiver)
+    body_from(receiver, "application/x-ndjson", ())
 }
 
 fn spawn(stop: Stop, sender: mpsc::Sender<Bytes>, run: BoxFuture<'static, Result<()>>) {
@@ -50,11 +52,24 @@ fn spawn(stop: Stop, sender: mpsc::Sender<Bytes>, run: BoxFuture<'static, Result
     });
 }
 
-fn body_from(mut receiver: mpsc::Receiver<Bytes>) -> Response {
+/// An answer of `size` bytes, which come in `chunks`.
+pub fn octets(size: u64, chunks: mpsc::Receiver<Bytes>, busy: Busy) -> Response {
+    let mut response = body_from(chunks, "application/octet-stream", busy);
+    response.headers_mut().insert(CONTENT_LENGTH, size.into());
+    response
+}
+
+/// `held` lives as long as the body.
+fn body_from(
+    mut receiver: mpsc::Receiver<Bytes>,
+    content_type: &'static str,
+    held: impl Send + 'static,
+) -> Response {
     let frames = futures_util::stream::poll_fn(move |cx| {
+        let _ = &held;
         let next = receiver.poll_recv(cx);
         next.map(|lines| lines.map(|lines| Ok(Frame::data(lines))))
     });
-    let response = reply::bytes(StatusCode::OK, "application/x-ndjson", Bytes::new());
+    let response = reply::bytes(StatusCode::OK, content_type, Bytes::new());
     response.map(|_| StreamBody::new(frames).boxed_unsync())
 }

@@ -5,10 +5,12 @@ use super::certificate::Subject;
 use super::limit::Limiter;
 use super::reply::Failure;
 use super::server::{HEADER_TIME, Io, Server};
+use crate::artifacts;
 use crate::config::{ApiTls, Config};
 use crate::log::{self, Topic};
 use crate::shared::lock;
 use anyhow::{Context, anyhow};
+use fleet_helper::artifact::peer;
 use hyper::StatusCode;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
@@ -19,7 +21,8 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
-use tokio_rustls::TlsAcceptor;
+use tokio_rustls::server::TlsStream;
+use tokio_rustls::{LazyConfigAcceptor, TlsAcceptor};
 
 /// How long a client whose handshake has failed has to read why.
 const LINGER: Duration = Duration::from_secs(2);
@@ -48,7 +51,7 @@ pub async fn admit(
     };
     let acceptor = cache.acceptor(&config, files)?;
     let handshake = tokio::select! {
-        ended = tokio::time::timeout(HEADER_TIME, acceptor.accept(stream).into_fallible()) => ended.ok()?,
+        ended = tokio::time::timeout(HEADER_TIME, shake_hands(&acceptor, stream)) => ended.ok()??,
         () = server.stop.overdue() => return None,
     };
     let stream = match handshake {
@@ -62,9 +65,33 @@ pub async fn admit(
     if matches!(access, Access::Full) {
         access = subject.access();
     }
+    if stream.get_ref().1.alpn_protocol() == Some(peer::PROTOCOL) {
+        if matches!(subject.access(), Access::Full) {
+            let _ = artifacts::serve::serve(server.shared.clone(), Box::new(stream)).await;
+        }
+        return None;
+    }
     let who = format!("{from} ({subject})");
     let name = format!("certificate:{}", subject.name());
     Some((Box::new(stream), Caller::new(who, name, access)))
+}
+
+/// Names a protocol only to another machine that asks for artifacts, since any other client may
+/// offer what it likes.
+async fn shake_hands(
+    acceptor: &TlsAcceptor,
+    stream: TcpStream,
+) -> Option<Result<TlsStream<TcpStream>, (std::io::Error, TcpStream)>> {
+    let mut lazy = LazyConfigAcceptor::new(Default::default(), stream);
+    let hello = match (&mut lazy).await {
+        Ok(hello) => hello,
+        Err(error) => return Some(Err((error, lazy.take_io()?))),
+    };
+    let mut config = acceptor.config().clone();
+    if (hello.client_hello().alpn().into_iter().flatten()).any(|it| it == peer::PROTOCOL) {
+        Arc::make_mut(&mut config).alpn_protocols = vec![peer::PROTOCOL.into()];
+    }
+    Some(hello.into_stream(config).into_fallible().await)
 }
 
 /// Ends a connection whose handshake has failed.

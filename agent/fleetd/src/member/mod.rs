@@ -213,6 +213,9 @@ impl MemberShell {
             true => self.machine.features.insert(feature::PODMAN.into()),
             false => self.machine.features.remove(feature::PODMAN),
         };
+        let socket = self.shared.tcp_socket.get().copied();
+        self.machine.serves_artifacts =
+            crate::artifacts::address(&settings, &self.machine.ip, socket);
         self.described_at = now();
         let local = &mut self.shared.local().machine;
         *local = Machine {

@@ -129,12 +129,13 @@ impl NodeLoop {
 
     pub fn run(mut self) {
         loop {
+            // Before the turn, so that nothing is collected which the turn finds and counts on.
+            let node = self.driver.node();
+            (self.shell.fetcher).set_needed(&node.assets(), node.is_confirmed());
             let wake_at = self.driver.turn(&mut self.shell);
             let report_at = self.shell.reports.pass_on(now());
             let wake_at = wake_at.into_iter().chain(report_at).min();
             self.note_systemd_trouble();
-            let node = self.driver.node();
-            (self.shell.fetcher).set_needed(&node.assets(), node.is_confirmed());
             self.note_activity();
             let mut messages = std::mem::take(&mut self.shell.deferred);
             let deadline = match messages.is_empty() {
