@@ -11,6 +11,15 @@ const TEMPORARY: &str = ".fleet.tmp";
 /// Replaces `path` with `contents`, with exactly the permissions `mode`, and creates the
 /// directories above it. When this returns `Ok`, all of that is on the disk.
 pub fn write_atomically(path: &Path, contents: &[u8], mode: u32) -> io::Result<()> {
+    fill_atomically(path, mode, |file| file.write_all(contents))
+}
+
+/// The same, for contents that `fill` writes.
+pub fn fill_atomically(
+    path: &Path,
+    mode: u32,
+    fill: impl FnOnce(&mut File) -> io::Result<()>,
+) -> io::Result<()> {
     let parent = parent_of(path);
     create_directory(parent)?;
     let directory = File::open(parent)?;
@@ -19,20 +28,24 @@ pub fn write_atomically(path: &Path, contents: &[u8], mode: u32) -> io::Result<(
 
     let temporary = parent.join(TEMPORARY);
     let _ = fs::remove_file(&temporary);
-    write_synced(&temporary, contents, mode)
+    write_synced(&temporary, mode, fill)
         .and_then(|()| fs::rename(&temporary, path))
         .inspect_err(|_| drop(fs::remove_file(&temporary)))?;
     directory.sync_all()
 }
 
-fn write_synced(path: &Path, contents: &[u8], mode: u32) -> io::Result<()> {
+fn write_synced(
+    path: &Path,
+    mode: u32,
+    fill: impl FnOnce(&mut File) -> io::Result<()>,
+) -> io::Result<()> {
     let mut file = File::options()
         .write(true)
         .create_new(true)
         .mode(mode)
         .open(path)?;
     file.set_permissions(Permissions::from_mode(mode))?;
-    file.write_all(contents)?;
+    fill(&mut file)?;
     file.sync_all()
 }
 

@@ -16,6 +16,7 @@ use tar::{Archive, Entry, EntryType};
 
 /// Bytes before one entry's content. The tar crate holds a long name or an extension in memory.
 const HEADERS: u64 = 1 << 20;
+const CUT_SHORT: &str = "the archive is cut short; pack it again";
 
 #[derive(Clone, Copy)]
 pub struct Limits {
@@ -35,7 +36,11 @@ impl Default for Limits {
 /// The archive may be compressed with gzip or zstd.
 pub fn unpack(archive: impl Read, folder: &Path, limits: Limits) -> io::Result<()> {
     let allowance = Cell::new(HEADERS);
-    let mut archive = Archive::new(Rationed(decompressed(archive)?, &allowance));
+    let mut archive = Archive::new(Rationed {
+        inner: decompressed(archive)?,
+        allowance: &allowance,
+        has_ended: false,
+    });
     let mut tree = Tree {
         root: folder,
         limits,
@@ -56,6 +61,10 @@ pub fn unpack(archive: impl Read, folder: &Path, limits: Limits) -> io::Result<(
         io::copy(&mut entry, &mut io::sink()).map_err(damaged)?;
         allowance.set(HEADERS);
     }
+    // The tar crate takes the end of the file for the end of the archive, which is a block of zeros.
+    if archive.into_inner().has_ended {
+        return Err(refusal(CUT_SHORT.into()));
+    }
     fs::set_permissions(folder, Permissions::from_mode(0o755))
 }
 
@@ -72,13 +81,18 @@ fn decompressed<'a>(archive: impl Read + 'a) -> io::Result<Box<dyn Read + 'a>> {
 }
 
 /// Reads no more than it is allowed for now.
-struct Rationed<'a, R>(R, &'a Cell<u64>);
+struct Rationed<'a, R> {
+    inner: R,
+    allowance: &'a Cell<u64>,
+    has_ended: bool,
+}
 
 impl<R: Read> Read for Rationed<'_, R> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        let read = self.0.read(buffer)?;
-        let left = self.1.get().checked_sub(read as u64);
-        (self.1).set(left.ok_or_else(|| refusal("a header is over 1 MiB".into()))?);
+        let read = self.inner.read(buffer)?;
+        self.has_ended |= read == 0 && !buffer.is_empty();
+        let left = self.allowance.get().checked_sub(read as u64);
+        (self.allowance).set(left.ok_or_else(|| refusal("a header is over 1 MiB".into()))?);
         Ok(read)
     }
 }
@@ -181,7 +195,7 @@ fn write_file(entry: &mut Entry<impl Read>, path: &Path) -> io::Result<()> {
     let mut file = File::create_new(path)?;
     let buffer = BUFFER.min(size.try_into().unwrap_or(BUFFER));
     if io::copy(&mut BufReader::with_capacity(buffer, entry), &mut file)? != size {
-        return Err(refusal("the archive is cut short; pack it again".into()));
+        return Err(refusal(CUT_SHORT.into()));
     }
     // Packing leaves no time. With the same one in every version, web caches would miss a change.
     if let Some(time) = UNIX_EPOCH

@@ -2,7 +2,7 @@
 
 use crate::client::{self, Client};
 use crate::out;
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 use fleet_archive::{Digest, Source};
 use fleet_model::artifact::Sha256;
 use fleet_model::{Content, UnitName};
@@ -94,7 +94,23 @@ pub fn upload(client: &Client, name: &str, digest: Digest, archive: impl Read) -
     let style = ProgressStyle::with_template("{wide_bar} {bytes}/{total_bytes}, {eta} left")?;
     out::note(format_args!("Sending {name} ({})", HumanBytes(digest.size)));
     let bar = ProgressBar::new(digest.size).with_style(style);
-    let sent = client.send_artifact(digest, &mut bar.wrap_read(archive.take(digest.size)));
+    let mut whole = Exactly(archive.take(digest.size), false);
+    let sent = client.send_artifact(digest, &mut bar.wrap_read(&mut whole));
     bar.finish_and_clear();
+    ensure!(!whole.1, "{name} is cut short");
     Ok(sent?)
+}
+
+/// Fails if it ends early, and notes that. A request would wait for the rest of its body for ever.
+struct Exactly<R>(io::Take<R>, bool);
+
+impl<R: Read> Read for Exactly<R> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let read = self.0.read(buffer)?;
+        self.1 = read == 0 && self.0.limit() > 0 && !buffer.is_empty();
+        match self.1 {
+            true => Err(io::ErrorKind::UnexpectedEof.into()),
+            false => Ok(read),
+        }
+    }
 }

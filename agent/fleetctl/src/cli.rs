@@ -243,6 +243,9 @@ pub enum Command {
         /// The file to write; without one, standard output
         #[arg(value_hint = ValueHint::FilePath)]
         file: Option<PathBuf>,
+        /// Write a tar archive that also has what Artifact=PATH has shipped
+        #[arg(long)]
+        with_artifacts: bool,
     },
     /// Add the units of an export, or of a fleet 1.0 cluster
     ///

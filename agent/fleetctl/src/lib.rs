@@ -153,7 +153,10 @@ fn run(
         Command::ForgetMachine { machine } => holds::forget_machine(&client()?, &machine)?,
         Command::Access(command) => access::access(&client()?, command)?,
         Command::Token(args) => access::token(&client()?, args)?,
-        Command::Export { file } => backup::export(&client()?, file.as_deref())?,
+        Command::Export {
+            file,
+            with_artifacts,
+        } => backup::export(&client()?, file.as_deref(), with_artifacts)?,
         Command::Import(args) => return backup::import(&client()?, &args, globals.request_timeout),
         Command::FreezeFleet1(args) => backup::freeze(&args, globals.request_timeout)?,
         Command::FdForward { sockets } => fd_forward::run(&sockets, globals.request_timeout.0)?,

@@ -3,6 +3,7 @@
 //! `docs/performance.md` explains each. A figure that misses its reach is marked, and is no
 //! failure; a measure that cannot be taken is one.
 
+mod artifacts;
 mod cluster;
 mod generator;
 mod machine;
@@ -20,7 +21,7 @@ use table::Row;
 
 type Measure = fn() -> Vec<Row>;
 
-const MEASURES: [(&str, Measure); 13] = [
+const MEASURES: [(&str, Measure); 14] = [
     ("start", machine::start),
     ("update", updates::update),
     ("cluster-start", cluster::start),
@@ -32,6 +33,7 @@ const MEASURES: [(&str, Measure); 13] = [
     ("generator", generator::generator),
     ("requests", requests::requests),
     ("serving", serving::serving),
+    ("artifacts", artifacts::artifacts),
     ("planner", simulated::planner),
     ("scale", simulated::scale),
 ];

@@ -215,6 +215,15 @@ impl Rig {
     }
 }
 
+/// The seconds that a command takes, straight after another.
+pub fn seconds(host: &Host, before: &str, command: &str) -> f64 {
+    let script =
+        format!("{before}; a=$EPOCHREALTIME; {{ {command}; }} >&2; echo $a $EPOCHREALTIME");
+    let times = host.run(format!("exec bash -ec {}", quote(&script))).text();
+    let times = Vec::from_iter(times.split(' ').map(number));
+    times[1] - times[0]
+}
+
 /// This machine's name for a path of a running host.
 pub fn inside(host: &Host, path: &str) -> PathBuf {
     format!("/proc/{}/root{path}", host.pid()).into()

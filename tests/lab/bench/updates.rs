@@ -2,9 +2,9 @@
 
 use std::thread::sleep;
 
-use fleet_lab::{Host, quote, secs};
+use fleet_lab::{Host, secs};
 
-use crate::rig::{Rig, lab, number, units};
+use crate::rig::{Rig, lab, seconds, units};
 use crate::table::{Row, medians, time};
 
 const NEIGHBOURS: usize = 500;
@@ -18,12 +18,7 @@ fn text(version: usize) -> String {
 /// The seconds that a command takes, straight after somebody else's reload.
 fn timed(host: &Host, command: &str) -> f64 {
     sleep(secs(1));
-    let script = format!(
-        "systemctl daemon-reload; a=$EPOCHREALTIME; {{ {command}; }} >&2; echo $a $EPOCHREALTIME"
-    );
-    let times = host.run(format!("exec bash -ec {}", quote(&script))).text();
-    let times = Vec::from_iter(times.split(' ').map(number));
-    times[1] - times[0]
+    seconds(host, "systemctl daemon-reload", command)
 }
 
 pub fn update() -> Vec<Row> {

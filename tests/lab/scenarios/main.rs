@@ -1,6 +1,7 @@
 //! The scenarios: one module for each theme, which lists its own with `scenarios!`.
 
 mod access;
+mod artifacts;
 mod budget;
 mod cluster;
 mod companions;

@@ -1,5 +1,6 @@
 //! `export`, `import` and `freeze-fleet1`.
 
+mod artifacts;
 mod dump;
 mod etcd2;
 mod fleet1;
@@ -12,13 +13,14 @@ mod tests;
 use crate::client::Client;
 use crate::{args, out, warnings};
 use anyhow::{Context, Result, bail, ensure};
+use fleet_archive::bundle::{self, Part};
 use fleet_model::backup::{self, Import, Imported};
 use fleet_model::{HoldCause, HoldStage, bom, limits};
 pub use found::Source;
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 use std::fs::File;
-use std::io::{BufRead, BufReader, Write};
+use std::io::{BufRead, BufReader, IsTerminal, Write};
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
 use std::process::ExitCode;
@@ -27,7 +29,7 @@ use std::process::ExitCode;
 const PART_BYTES: usize = limits::REQUEST_BODY / 4;
 const PART_UNITS: usize = 5000;
 
-pub fn export(client: &Client, file: Option<&Path>) -> Result<()> {
+pub fn export(client: &Client, file: Option<&Path>, with_artifacts: bool) -> Result<()> {
     let failed = "Error exporting";
     // As the agent wrote it, so that an older fleetctl loses nothing that it does not know.
     let (bytes, is_whole) = client.export().context(failed)?;
@@ -50,6 +52,10 @@ pub fn export(client: &Client, file: Option<&Path>) -> Result<()> {
              accept-store`, or `fleetctl forget-machine` for one that is gone with its data"
         }
     };
+    let write = |to: &mut dyn Write| match with_artifacts {
+        true => artifacts::write_bundle(client, &bytes, to),
+        false => Ok(to.write_all(&bytes)?),
+    };
     match file.filter(|file| *file != Path::new("-")) {
         Some(file) => {
             let writing = || format!("Error writing {file:?}");
@@ -62,7 +68,7 @@ pub fn export(client: &Client, file: Option<&Path>) -> Result<()> {
                     "{failed}: {file:?} is kept, because {doubt}"
                 );
                 let cure = "remove it, or give another name";
-                let old = File::open(file).map(BufReader::new).and_then(count_units);
+                let old = File::open(file).and_then(units_in_file);
                 match old.with_context(writing)? {
                     None => bail!("{failed}: {file:?} exists and is not an export; {cure}"),
                     Some(1..) if units == 0 => bail!(
@@ -71,15 +77,37 @@ pub fn export(client: &Client, file: Option<&Path>) -> Result<()> {
                     Some(_) => {}
                 }
             }
-            save(file, &bytes).with_context(writing)?;
+            save(file, write).with_context(writing)?;
+        }
+        None if with_artifacts => {
+            let mut stdout = std::io::stdout().lock();
+            ensure!(
+                !stdout.is_terminal(),
+                "{failed}: give a file for the archive"
+            );
+            write(&mut stdout).context(failed)?;
         }
         None => out::document(&String::from_utf8_lossy(&bytes)),
+    }
+    if !with_artifacts {
+        artifacts::note_if_left_out(&bytes);
     }
     ensure!(!may_lack_data, "Do not keep this as a backup: {doubt}");
     if any_held {
         out::warn(doubt);
     }
     Ok(())
+}
+
+fn units_in_file(file: File) -> std::io::Result<Option<usize>> {
+    let mut units = None;
+    bundle::read(file, |part| -> std::io::Result<()> {
+        if let Part::Document(document) = part {
+            units = count_units(BufReader::new(document))?;
+        }
+        Ok(())
+    })?;
+    Ok(units)
 }
 
 /// `None` if it is not an export, of whatever format.
@@ -100,9 +128,9 @@ fn count_units(mut reader: impl BufRead) -> std::io::Result<Option<usize>> {
 }
 
 /// Replaces the file whole or not at all, with one that only its owner can read.
-fn save(file: &Path, bytes: &[u8]) -> std::io::Result<()> {
+fn save(file: &Path, write: impl FnOnce(&mut dyn Write) -> Result<()>) -> Result<()> {
     if file.metadata().is_ok_and(|old| !old.is_file()) {
-        return std::fs::write(file, bytes);
+        return write(&mut File::create(file)?);
     }
     let file = file.canonicalize().or_else(|_| std::path::absolute(file))?;
     let folder = file.parent().unwrap_or(&file);
@@ -115,15 +143,20 @@ fn save(file: &Path, bytes: &[u8]) -> std::io::Result<()> {
             .open(path)
     };
     let new = tempfile::Builder::new().make_in(folder, create)?;
-    new.as_file().write_all(bytes)?;
+    write(&mut new.as_file())?;
     new.as_file().sync_all()?;
     new.persist(&file)?;
-    File::open(folder)?.sync_all()
+    Ok(File::open(folder)?.sync_all()?)
 }
 
 pub fn import(client: &Client, args: &args::Import, timeout: args::Limit) -> Result<ExitCode> {
-    let mut source = Source::open(&args.source, &args.etcd, timeout)
-        .context("Error reading the source; nothing was imported")?;
+    let mut source = Source::open_for(
+        Some(client).filter(|_| !args.dry_run),
+        &args.source,
+        &args.etcd,
+        timeout,
+    )
+    .context("Error reading the source; nothing was imported")?;
     warnings::show(&source.warnings);
     if args.no_placement {
         for machine in &mut source.machines {
@@ -134,6 +167,9 @@ pub fn import(client: &Client, args: &args::Import, timeout: args::Limit) -> Res
             "fleet 1.0's engine may still move units, and start copies of those on a retired \
              machine; run `fleetctl freeze-fleet1`",
         );
+    }
+    if !args.dry_run {
+        artifacts::secure(client, &source.units);
     }
     let answer = match store(client, &source, args.dry_run) {
         // The dry run matters most before the first machine has a new agent.

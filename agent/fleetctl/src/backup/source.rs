@@ -1,8 +1,9 @@
 //! Reads the source of an import, whichever kind it is.
 
 use super::found::Source;
-use super::{dump, etcd2, fleet1};
+use super::{artifacts, dump, etcd2, fleet1};
 use crate::args::{Etcd2, Limit};
+use crate::client::Client;
 use anyhow::{Context, Result, bail, ensure};
 use fleet_model::backup::{self, Backup, Header};
 use fleet_model::{State, Warning};
@@ -13,17 +14,33 @@ use std::io::Read;
 impl Source {
     /// `place` is a URL, a file, or `-`.
     pub fn open(place: &str, etcd: &Etcd2, timeout: Limit) -> Result<Self> {
+        Self::open_for(None, place, etcd, timeout)
+    }
+
+    /// The same, and `client` is sent the artifacts that come with it.
+    pub(super) fn open_for(
+        client: Option<&Client>,
+        place: &str,
+        etcd: &Etcd2,
+        timeout: Limit,
+    ) -> Result<Self> {
         if place.contains("://") {
             let registry = etcd2::Registry::new(place, etcd, timeout)?;
             let keys = dump::keys(&dump::values(&registry.read()?)?)?;
             return Ok(fleet1::read(&keys, Some(&registry.prefix))?.checked());
         }
-        let mut bytes = Vec::new();
-        match place {
-            "-" => std::io::stdin().read_to_end(&mut bytes),
-            path => std::fs::File::open(path).and_then(|mut file| file.read_to_end(&mut bytes)),
-        }
-        .with_context(|| format!("cannot read {place}; give a file, or etcd's http(s):// URL"))?;
+        let open = |path| {
+            let file = std::fs::File::open(path)?;
+            // A directory opens, and fails only when it is read.
+            (&file).read(&mut []).map(|_| file)
+        };
+        let file: Box<dyn Read> = match place {
+            "-" => Box::new(std::io::stdin()),
+            path => Box::new(open(path).with_context(|| {
+                format!("cannot read {place}; give a file, or etcd's http(s):// URL")
+            })?),
+        };
+        let bytes = artifacts::read(file, client).context(place.to_owned())?;
         Self::saved(&bytes, etcd.source_prefix.as_deref()).context(place.to_owned())
     }
 

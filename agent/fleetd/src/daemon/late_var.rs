@@ -125,7 +125,7 @@ pub fn boot_trouble() -> Option<String> {
         return None;
     }
     let cause = fs::read_to_string(FAILURE)
-        .unwrap_or_else(|_| "fleet.service has not run `fleetd move-snapshot`".into());
+        .unwrap_or_else(|_| "fleet.service has not run `fleetd prepare`".into());
     let (late, early) = (late(&usual()), early.display());
     Some(format!("{late}, and cannot be moved to {early}: {cause}"))
 }

@@ -73,7 +73,8 @@ fn every_record_of_format_1_opens_whole() {
             Some(Key::Receipt(_)) => whole::<Receipt>,
             // These hold no JSON.
             Some(Key::Peer { .. } | Key::Commit(_) | Key::Open(_)) => continue,
-            None if key == STAGING => continue,
+            None if key == STAGING || key.starts_with(PIECES) => continue,
+            None if key.starts_with(ARTIFACTS) => whole::<fleet_model::artifact::ArtifactRecord>,
             None if key.starts_with(ACCESS) => whole::<fleet_model::access::CredentialRecord>,
             None if key == AUTHORITY => whole::<crate::cluster::authority::Sealed>,
             None if key == REVISION_BASE => whole::<u64>,

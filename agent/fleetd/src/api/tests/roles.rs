@@ -17,9 +17,10 @@ const ADDS: [&str; 5] = [
     "POST logs",
     "PUT units/{name}, POST batch, POST trigger, POST trigger-news, POST scale, POST rollback, \
      POST promote, POST rolling-restart, POST drain, POST undrain, POST rebalance",
-    "DELETE units/{name}, POST apply",
+    "DELETE units/{name}, POST apply, POST offer-artifacts, PUT artifacts/{name}",
     "POST output, PATCH machines, POST set-metadata, POST accept-store, POST forget-machines, \
      GET reboot, POST reboot, POST preview-reboot, POST cancel-reboot, GET export, POST import, \
+     GET artifacts/{name}, \
      GET tokens, POST tokens, POST revoke-token, GET access, POST access, POST revoke-access",
 ];
 

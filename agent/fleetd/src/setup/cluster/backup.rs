@@ -1,5 +1,7 @@
 //! `fleetd backup`, and its file.
 
+mod artifacts;
+
 use super::found::Contents;
 use super::salvage;
 use super::session::Session;
@@ -80,7 +82,18 @@ pub fn run(session: &Session, file: &Path) -> Result<()> {
     Backup::decode(&bytes)?
         .authority()
         .context("no backup was made")?;
-    write(file, &bytes).with_context(|| format!("cannot write {}", file.display()))?;
+    let (wanted, mut missing) = (artifacts::wanted(&contents), Vec::new());
+    let fill = |to: &mut dyn Write| {
+        artifacts::write(&session.config, &bytes, &wanted, to).map(|it| missing = it)
+    };
+    write(file, fill).with_context(|| format!("cannot write {}", file.display()))?;
+    for sha256 in missing {
+        let _ = writeln!(
+            io::stderr(),
+            "No machine that answers has the artifact {}; after a restore, apply its directory again",
+            sha256.short()
+        );
+    }
     let _ = writeln!(
         io::stderr(),
         "Backed up the cluster, with {units} unit{}. The file is as secret as root: whoever reads \
@@ -90,7 +103,7 @@ pub fn run(session: &Session, file: &Path) -> Result<()> {
     Ok(())
 }
 
-fn write(file: &Path, bytes: &[u8]) -> Result<()> {
+fn write(file: &Path, fill: impl FnOnce(&mut dyn Write) -> Result<()>) -> Result<()> {
     if file == "-" {
         ensure!(!io::stdout().is_terminal(), "it is a terminal; give a file");
         let mut stdout = File::from(io::stdout().as_fd().try_clone_to_owned()?);
@@ -98,10 +111,10 @@ fn write(file: &Path, bytes: &[u8]) -> Result<()> {
         if stdout.metadata()?.is_file() {
             stdout.set_permissions(Permissions::from_mode(0o600))?;
         }
-        return Ok(stdout.write_all(bytes)?);
+        return fill(&mut stdout);
     }
     match file.metadata() {
-        Ok(old) if !old.is_file() => return Ok(std::fs::write(file, bytes)?),
+        Ok(old) if !old.is_file() => return fill(&mut File::create(file)?),
         Ok(old) if old.len() > 0 => {
             let mut start = Vec::new();
             File::open(file)?.take(64).read_to_end(&mut start)?;
@@ -118,18 +131,30 @@ fn write(file: &Path, bytes: &[u8]) -> Result<()> {
         file.parent().is_some_and(Path::is_dir),
         "its folder does not exist"
     );
-    Ok(fleet_generator::write_atomically(&file, bytes, 0o600)?)
+    let fill = |to: &mut File| fill(to).map_err(io::Error::other);
+    Ok(fleet_generator::fill_atomically(&file, 0o600, fill)?)
 }
 
 /// The text of a file, or of standard input for `-`.
 pub fn read(file: &Path, limit: u64) -> Result<String> {
+    read_with(file, limit, |source| {
+        let mut bytes = Vec::new();
+        source.take(limit + 1).read_to_end(&mut bytes)?;
+        Ok(bytes)
+    })
+}
+
+fn read_with(
+    file: &Path,
+    limit: u64,
+    take: impl FnOnce(Box<dyn Read>) -> Result<Vec<u8>>,
+) -> Result<String> {
     let read = || -> Result<_> {
         let source: Box<dyn Read> = match file == "-" {
             true => Box::new(io::stdin()),
             false => Box::new(File::open(file)?),
         };
-        let mut bytes = Vec::new();
-        source.take(limit + 1).read_to_end(&mut bytes)?;
+        let bytes = take(source)?;
         ensure!(
             bytes.len() as u64 <= limit,
             "it exceeds {limit} bytes; is this the right file?"
@@ -157,7 +182,8 @@ fn encode(contents: &Contents, seal: &str, made_at: u64) -> Result<Vec<u8>> {
 
 impl Backup {
     pub fn load(file: &Path) -> Result<Self> {
-        let backup = Self::decode(read(file, FILE_LIMIT)?.as_bytes());
+        let text = read_with(file, FILE_LIMIT, |it| artifacts::read(it, FILE_LIMIT + 1))?;
+        let backup = Self::decode(text.as_bytes());
         backup
             .with_context(|| format!("cannot restore {}, and nothing was changed", file.display()))
     }
