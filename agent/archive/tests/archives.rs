@@ -56,7 +56,10 @@ const TREE: &str = "mkdir -p bin lib/empty; echo run >bin/run; chmod 700 bin/run
 #[test]
 fn the_way_of_packing_is_as_released() {
     let digest = Digest::copy(&packed(TREE).unwrap()[..], io::sink()).unwrap();
-    assert_eq!(digest.sha256.to_string(), "PINNED");
+    assert_eq!(
+        digest.sha256.to_string(),
+        "9a6e23ebb60fcc25d7f85d5a6227943da56686f0333a5ac50193be9411058763"
+    );
 }
 
 #[test]

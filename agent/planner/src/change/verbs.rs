@@ -207,7 +207,8 @@ fn new_content(
         text: text.clone(),
         extras: kept.unwrap_or_default(),
     };
-    if content.extras.is_empty() && !text.as_str().contains("File=") {
+    let may_ship = text.as_str().contains("File=") || *rules >= RulesVersion::ASSETS;
+    if content.extras.is_empty() && !may_ship {
         content.extras.rules = *rules;
         return Ok(Some(content));
     }

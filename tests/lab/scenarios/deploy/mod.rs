@@ -1,5 +1,6 @@
 //! `apply`, rollouts, and the tutorial.
 
+mod application;
 mod apply;
 mod names;
 mod rollout;

@@ -9,15 +9,17 @@ scenarios![
 
 const PAGE: &str = include_str!("../../../../docs/tutorial.md");
 
+/// The lines of a page's shell blocks.
+pub fn commands_of(page: &str) -> impl Iterator<Item = &str> {
+    let blocks = page.split("```sh\n").skip(1);
+    blocks.flat_map(|rest| rest.split("```").next().unwrap().lines())
+}
+
 fn the_tutorial_loses_no_request(lab: &Lab) {
     lab.add_packages(&["python3"]);
     let cluster = lab.cluster(3);
     let [a, b, c] = cluster.hosts();
-    let blocks = PAGE
-        .split("```sh\n")
-        .skip(1)
-        .map(|rest| rest.split("```").next().unwrap());
-    let mut commands = blocks.flat_map(str::lines);
+    let mut commands = commands_of(PAGE);
     for command in commands.by_ref() {
         a.run(command);
         if command.starts_with("curl") {
