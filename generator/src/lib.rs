@@ -16,10 +16,8 @@ mod systemd;
 mod this_boot;
 
 pub use boot_view::BootView;
-pub use durable::write_atomically;
-pub use entry::{AGENT_DROP_IN, Converted, Entry, Link, check_drop_in_name};
 pub use durable::{fill_atomically, write_atomically};
-pub use entry::{Entry, Link, check_drop_in_name};
+pub use entry::{AGENT_DROP_IN, Converted, Entry, Link, check_drop_in_name};
 pub use label::{Label, Start};
 pub use materialize::{Problem, add_entry, materialize, remove_entry};
 pub use mounts::{Location, fstab_mounts_late};

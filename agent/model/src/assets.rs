@@ -37,6 +37,7 @@ impl Asset {
     pub fn artifact(&self) -> Option<&Artifact> {
         match self {
             Self::Artifact(artifact) => Some(artifact),
+            _ => None,
         }
     }
 }
