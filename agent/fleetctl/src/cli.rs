@@ -63,7 +63,15 @@ pub enum Command {
     ///
     /// Submits the units that are new, and returns when systemd has started them all. A unit that
     /// cannot start is reported with the reason, and stays pending.
-    Start(Raise),
+    #[command(mut_arg("timeout", |arg| arg.conflicts_with("no_block")))]
+    Start {
+        #[command(flatten)]
+        raise: Raise,
+        #[command(flatten)]
+        timeout: crate::outcome::Timeout,
+        #[command(flatten)]
+        format: Format,
+    },
     /// Stop units, and start them again
     ///
     /// A unit that does not run is started.
@@ -136,14 +144,23 @@ pub enum Command {
     Apply(crate::deploy::Apply),
     /// Change how many numbered instances of a template run, sidekicks included
     Scale(crate::deploy::Scale),
-    /// List the last ten versions of a unit
+    /// List the last ten releases of a directory, each with its verdict
+    Releases(crate::deploy::Releases),
+    /// Follow a release or units to their verdict, and change nothing
+    ///
+    /// It exits as the blocking apply or start would have, also when it is run after the end.
+    Wait(crate::deploy::Wait),
+    /// List the last ten versions of a unit, and what changed in each
     History {
         /// A unit or a template; the type defaults to .service
         unit: String,
+        /// Show how each version's text and drop-ins differ from those before it
+        #[arg(long)]
+        diff: bool,
         #[command(flatten)]
         format: Format,
     },
-    /// Roll a unit, or a template's instances, back to an earlier version
+    /// Roll a unit back to an earlier version, or a whole directory to an earlier release
     Rollback(crate::deploy::Rollback),
     /// Let a rollout go on that has paused at its canaries
     ///

@@ -22,6 +22,7 @@ mod machines;
 mod maintain;
 mod named;
 mod out;
+mod outcome;
 mod own_unit;
 mod remote;
 mod retry;
@@ -113,7 +114,13 @@ fn run(
             return change::raise(&client()?, Verb::Submit, &args, Block::default());
         }
         Command::Load(args) => return raise(Verb::Load, args),
-        Command::Start(args) => return raise(Verb::Start, args),
+        Command::Start {
+            raise: args,
+            timeout,
+            format,
+        } => {
+            return outcome::run(format, timeout, || raise(Verb::Start, args));
+        }
         Command::Restart {
             raise,
             rolling: true,
@@ -122,12 +129,20 @@ fn run(
         Command::Stop(args) => return change::lower(&client()?, Verb::Stop, &args),
         Command::Unload(args) => return change::lower(&client()?, Verb::Unload, &args),
         Command::Destroy(args) => return change::lower(&client()?, Verb::Destroy, &args),
-        Command::Apply(args) => return deploy::apply(&client()?, args),
-        Command::Scale(args) => return deploy::scale(&client()?, args),
-        Command::Rollback(args) => return deploy::rollback(&client()?, args),
+        Command::Apply(args) => return args.how().run(|| deploy::apply(&client()?, args)),
+        Command::Scale(args) => return args.how().run(|| deploy::scale(&client()?, args)),
+        Command::Rollback(args) => return args.how().run(|| deploy::rollback(&client()?, args)),
         Command::Promote(args) => return deploy::promote(&client()?, args),
         Command::Endpoints(args) => endpoints::endpoints(&client()?, &args)?,
-        Command::History { unit, format } => deploy::history(&client()?, &unit, format)?,
+        Command::Releases(args) => deploy::releases(&client()?, &args)?,
+        Command::Wait(args) => {
+            return outcome::run(args.format, args.timeout, || {
+                deploy::wait(&client()?, &args)
+            });
+        }
+        Command::History { unit, diff, format } => {
+            deploy::history(&client()?, &unit, diff, format)?
+        }
         Command::Explain(args) => why::explain(&client()?, &args)?,
         Command::Health(args) => return why::health(&client()?, &args),
         Command::Events(args) => why::events(&client()?, &args)?,
@@ -144,7 +159,7 @@ fn run(
         Command::ListUnits { fields, list } => list::units(&client()?, &fields, &list)?,
         Command::ListUnitFiles { fields, list } => list::unit_files(&client()?, &fields, &list)?,
         Command::ListMachines { fields, list } => list::machines(&client()?, &fields, &list)?,
-        Command::Drain(args) => maintain::drain(&client()?, &args)?,
+        Command::Drain(args) => return args.run(|| maintain::drain(&client()?, &args)),
         Command::Undrain(args) => maintain::undrain(&client()?, &args)?,
         Command::Reboot(args) => maintain::reboot(&client()?, &args)?,
         Command::Rebalance(args) => maintain::rebalance(&client()?, &args)?,

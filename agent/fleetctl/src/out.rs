@@ -8,12 +8,17 @@ use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 static DEBUG: AtomicBool = AtomicBool::new(false);
+/// stdout is kept for one JSON document.
+static DIVERTED: AtomicBool = AtomicBool::new(false);
 /// A command goes on when its output fails, since its work matters more than the report.
 static FAILURE: OnceLock<io::Error> = OnceLock::new();
 
 /// Prints one line on stdout.
 pub fn line(text: impl Display) {
-    exact(&(escape(&text.to_string()) + "\n"));
+    match DIVERTED.load(Ordering::Relaxed) {
+        true => note(text),
+        false => exact(&(escape(&text.to_string()) + "\n")),
+    }
 }
 
 /// Prints one line on stderr.
@@ -35,9 +40,23 @@ pub fn set_debug(on: bool) {
     DEBUG.store(on, Ordering::Relaxed);
 }
 
+/// Sends lines and documents to stderr.
+pub fn set_diverted(on: bool) {
+    DIVERTED.store(on, Ordering::Relaxed);
+}
+
+/// Erases the live line of a wait that will not get to do so itself.
+pub fn clear_progress() {
+    if io::stderr().is_terminal() && std::env::var_os("TERM").is_some_and(|term| term != "dumb") {
+        to_stderr("\r\x1b[2K");
+    }
+}
+
 /// Prints text of many lines on stdout. A pipe gets it byte for byte.
 pub fn document(text: &str) {
-    if io::stdout().is_terminal() {
+    if DIVERTED.load(Ordering::Relaxed) {
+        notes(text);
+    } else if io::stdout().is_terminal() {
         exact(&escape_all_but(text, "\n\t"));
     } else {
         exact(text);

@@ -1,6 +1,6 @@
 //! Carries a command that waits or follows over a restart of the agent, or an election in etcd.
 
-use crate::{client, out};
+use crate::{client, out, outcome};
 use std::time::{Duration, Instant};
 
 /// Long enough for an upgrade of the agent, or for etcd to elect a leader.
@@ -15,10 +15,12 @@ pub struct Outage {
 }
 
 impl Outage {
-    /// How long to pause after a failure at `now`; `None` to give up.
+    /// How long to pause after a failure at `now`; `None` to give up. Whoever gives `--timeout`
+    /// has said how long to try.
     pub fn pause(&mut self, now: Instant) -> Option<Duration> {
         let lasted = now - *self.since.get_or_insert(now);
-        (lasted < LONGEST_OUTAGE).then(|| lasted.clamp(SHORTEST_PAUSE, LONGEST_PAUSE))
+        (lasted < LONGEST_OUTAGE || outcome::is_timed())
+            .then(|| lasted.clamp(SHORTEST_PAUSE, LONGEST_PAUSE))
     }
 }
 

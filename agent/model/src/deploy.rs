@@ -267,6 +267,9 @@ pub struct Apply {
     pub prune: bool,
     #[serde(default)]
     pub dry_run: bool,
+    /// For the release that it makes.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub message: Option<String>,
 }
 
 /// `POST /scale`.
@@ -320,6 +323,8 @@ pub struct Deployed {
     pub spared: Vec<UnitName>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub warnings: Vec<crate::Warning>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub release: Option<crate::release::Stamp>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -384,6 +389,43 @@ pub struct Version {
     pub failed: bool,
     pub drop_ins: Vec<String>,
     pub files: Vec<String>,
+    /// How it differs from the version before it, if that is kept.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub changed: Vec<Difference>,
+    /// The first kept version with the very same content.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub same_as: Option<u32>,
+    /// The archive of each path that `Artifact=` names.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub artifacts: BTreeMap<String, crate::artifact::Sha256>,
+    /// With `?diff=true`: its text and drop-ins that differ from the last kept version before it.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub texts: Vec<TextChange>,
+}
+
+/// One thing that was added, changed or removed between two versions.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Difference {
+    pub part: Part,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub name: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Part {
+    Text,
+    DropIn,
+    File,
+    Config,
+    Artifact,
+    Secret,
+    /// The lines that keep a trigger with its unit.
+    Trigger,
+    /// The same texts, read under the rules of another release.
+    Rules,
+    #[serde(untagged)]
+    Other(crate::UnknownWord),
 }
 
 /// `GET /rollouts/NAME`. With `?after=REVISION`, the answer waits some seconds for a change.

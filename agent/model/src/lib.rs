@@ -26,6 +26,7 @@ pub mod readiness;
 mod reason;
 pub mod reboot;
 mod record;
+pub mod release;
 mod resources;
 mod rules;
 pub mod run;

@@ -27,6 +27,8 @@ pub fn matters(key: &str) -> bool {
             None | Some(
                 Key::Past(..)
                     | Key::Previous(_)
+                    | Key::Releases(_)
+                    | Key::Source(..)
                     | Key::Peer { .. }
                     | Key::Endpoint(..)
                     | Key::Runs(_)

@@ -10,6 +10,7 @@
 //! | `staging` | that batch's name, leased until its commit; holds off other writes | the API |
 //! | `history/NAME/VERSION` | `Past`, a version that the unit has had | the API |
 //! | `previous/NAME` | `Previous`, if it does not fit in the unit's record | whoever writes that record |
+//! | `releases/NAME`, `releases/NAME/UNIT/NUMBER` | a directory's `Releases`, and each `Source` in the release that changed it | the API |
 //! | `rollouts/NAME` | `Rollout` | the API begins it, and the engine carries it on |
 //! | `events/ID` | the `Event`s of one pass, up to that id | the engine |
 //! | `asked` | `Asked`, the latest request that changed something | the API |
@@ -59,6 +60,7 @@ pub const STAGING: &str = "staging";
 pub const COMMITS: &str = "commits/";
 pub const HISTORY: &str = "history/";
 pub const PREVIOUS: &str = "previous/";
+pub const RELEASES: &str = "releases/";
 pub const ROLLOUTS: &str = "rollouts/";
 pub const EVENTS: &str = "events/";
 pub const ASKED: &str = "asked";
@@ -110,6 +112,8 @@ pub enum Key {
     Commit(String),
     Past(UnitName, u32),
     Previous(UnitName),
+    Releases(String),
+    Source(String, UnitName, u32),
     Rollout(String),
     Plan(UnitName),
     Status(UnitName, MachineId),
@@ -145,6 +149,10 @@ impl Key {
             ["commits", batch] => Self::Commit(batch.to_owned()),
             ["history", name, version] => Self::Past(name.parse().ok()?, version.parse().ok()?),
             ["previous", name] => Self::Previous(name.parse().ok()?),
+            ["releases", name] => Self::Releases(name.to_owned()),
+            ["releases", name, unit, number] => {
+                Self::Source(name.to_owned(), unit.parse().ok()?, number.parse().ok()?)
+            }
             ["rollouts", name] => Self::Rollout(name.to_owned()),
             ["plans", name] => Self::Plan(name.parse().ok()?),
             ["status", name, id] => Self::Status(name.parse().ok()?, id.parse().ok()?),
@@ -182,6 +190,8 @@ impl fmt::Display for Key {
             Self::Commit(batch) => write!(f, "{COMMITS}{batch}"),
             Self::Past(name, version) => write!(f, "{HISTORY}{name}/{version}"),
             Self::Previous(name) => write!(f, "{PREVIOUS}{name}"),
+            Self::Releases(name) => write!(f, "{RELEASES}{name}"),
+            Self::Source(name, unit, number) => write!(f, "{RELEASES}{name}/{unit}/{number}"),
             Self::Rollout(name) => write!(f, "{ROLLOUTS}{name}"),
             Self::Plan(name) => write!(f, "{PLANS}{name}"),
             Self::Status(name, id) => write!(f, "{STATUS}{name}/{id}"),

@@ -21,6 +21,7 @@ mod package;
 mod readiness;
 mod reboot;
 mod records;
+mod releases;
 mod serving;
 mod upgrade;
 mod validation;

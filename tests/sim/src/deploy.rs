@@ -66,6 +66,7 @@ pub fn apply(world: &mut World, family: &Family, edition: usize) {
         units: units.collect(),
         prune: false,
         dry_run: false,
+        message: None,
     };
     command::deploy(world, |context| api::apply(context, apply));
 }

@@ -15,7 +15,7 @@ pub use report::place;
 use crate::args::{Block, Create, Lower};
 use crate::client::{Client, Units};
 use crate::units::{self, Argument};
-use crate::{out, ssh};
+use crate::{out, outcome, ssh};
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use fleet_model::api::{Change, Receipt, Verb};
 use fleet_model::{State, UnitName};
@@ -232,14 +232,21 @@ fn send(client: &Client, changes: Vec<Change>) -> Result<Vec<Receipt>> {
     })
 }
 
+/// For changes that another command has made.
+pub fn wait_for(client: &Client, verb: Verb, receipts: &[Receipt]) -> Result<()> {
+    wait::wait(client, verb, receipts, None)
+}
+
 pub fn follow(client: &Client, verb: Verb, receipts: &[Receipt], block: Block) -> Result<()> {
     let lines = receipts
         .iter()
         .filter_map(|receipt| report::accepted(verb, receipt, block.no_block));
     lines.for_each(out::line);
     if block.no_block {
+        outcome::judge(outcome::Verdict::Stored);
         return Ok(());
     }
+    outcome::begin_wait("The change is stored and stays in force; follow it with `fleetctl wait`");
     let attempts = u32::try_from(block.block_attempts)
         .ok()
         .filter(|attempts| *attempts > 0);

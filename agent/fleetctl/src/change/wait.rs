@@ -3,6 +3,7 @@
 
 use super::{progress::Progress, report};
 use crate::client::{self, Client};
+use crate::outcome::{self, Verdict as Ended};
 use crate::own_unit::OwnUnit;
 use crate::retry::Outage;
 use crate::{jobs, machines, out};
@@ -44,10 +45,13 @@ pub fn wait(
             .filter(|_| error.may_pass())
         {
             Some(pause) => std::thread::sleep(pause),
-            None => bail!(
-                "gave up waiting for {}: {error}. The change is stored and stays in force",
-                report::list(waiter.pending.into_keys())
-            ),
+            None => {
+                outcome::judge(Ended::Unknown);
+                bail!(
+                    "gave up waiting for {}: {error}. The change is stored and stays in force",
+                    report::list(waiter.pending.into_keys())
+                )
+            }
         }
         for name in waiter.pending.keys() {
             waiter.progress.set(name, format!("reconnecting: {error}"));
@@ -118,6 +122,7 @@ impl Waiter<'_> {
         let Some(&receipt) = self.pending.get(&name) else {
             return;
         };
+        outcome::unit(&name, &verdict);
         if let Verdict::Blocked { why } = &verdict
             && let Reason::StoppedWith { dependency } = &why.reason
             && let Some(postponed) = &mut self.postponed
@@ -128,6 +133,7 @@ impl Waiter<'_> {
         let complaint = match verdict {
             Verdict::Waiting { why: Some(why), .. } if waits_for_this_job(&name, &why) => {
                 let copy = format!("{name}{}", report::place(&why));
+                outcome::judge(Ended::Deferred);
                 self.progress.above(|| jobs::say_left_for_later(&copy));
                 None
             }
@@ -158,11 +164,17 @@ impl Waiter<'_> {
                 });
                 None
             }
-            Verdict::Blocked { why } => Some(report::blocked(self.verb, &name, &why)),
-            Verdict::Superseded => Some(vec![format!(
-                "Unable to {} unit {name}: a later command asked for another state; see `fleetctl list-unit-files`",
-                report::word(self.verb)
-            )]),
+            Verdict::Blocked { why } => {
+                outcome::blocked(&name, &why);
+                Some(report::blocked(self.verb, &name, &why))
+            }
+            Verdict::Superseded => {
+                outcome::judge(Ended::Overtaken);
+                Some(vec![format!(
+                    "Unable to {} unit {name}: a later command asked for another state; see `fleetctl list-unit-files`",
+                    report::word(self.verb)
+                )])
+            }
         };
         self.pending.remove(&name);
         self.progress.done(&name);
@@ -187,6 +199,7 @@ impl Waiter<'_> {
                 .map_or("destroyed", |state| state.as_str());
             let error = format!("timed out waiting for unit {name} to report state {state}");
             out::note(format_args!("Error waiting for units: {error}"));
+            outcome::judge(Ended::TimedOut);
             first.get_or_insert(error);
         }
         match first {

@@ -20,8 +20,13 @@ impl Client {
         Ok(deployed)
     }
 
-    pub fn history(&self, name: &UnitName) -> Result<History> {
-        self.read(&format!("/history/{}", encode(name.as_str())), None, 0)
+    pub fn history(&self, name: &UnitName, diff: bool) -> Result<History> {
+        let query = if diff { "?diff=true" } else { "" };
+        self.read(
+            &format!("/history/{}{query}", encode(name.as_str())),
+            None,
+            0,
+        )
     }
 
     pub fn endpoints(&self, name: &UnitName, port: Option<&str>) -> Result<Endpoints> {

@@ -10,6 +10,7 @@ mod failover;
 mod http;
 mod maintain;
 mod reboot;
+mod releases;
 mod target;
 pub mod tls;
 mod transport;

@@ -1,46 +1,57 @@
-//! `apply`, `scale`, `rollback`, `promote`, `restart --rolling` and `history`.
+//! `apply`, `scale`, `rollback`, `promote`, `restart --rolling`, `history`, `releases` and `wait`.
 
 pub mod directory;
+mod history;
 mod own_job;
+mod releases;
 mod review;
 mod rollout;
 mod show;
+mod wait;
 
-pub use show::history;
+pub use history::history;
+pub use releases::{Releases, releases};
+pub use wait::{Wait, wait};
 
 use crate::args::{Block, Raise};
 use crate::client::Client;
 use crate::format::{self, Format};
+use crate::outcome::{self, Timeout};
 use crate::own_unit::OwnUnit;
 use crate::{artifacts, change, named, out};
 use anyhow::{Context, Result, bail, ensure};
-use clap::{Args, ValueHint};
+use clap::{ArgGroup, Args, ValueHint};
 use fleet_model::api::{Receipt, Verb};
 use fleet_model::deploy::{self, Action, Change, Deployed};
-use fleet_model::{State, UnitName};
+use fleet_model::{State, UnitName, release};
 use std::path::PathBuf;
 use std::process::ExitCode;
 
 #[derive(Clone, Copy, Debug, Args)]
 pub struct How {
     /// Show what would change, where each unit would go and what would restart, and change nothing
-    #[arg(long)]
+    #[arg(long, conflicts_with = "timeout")]
     dry_run: bool,
     /// Return once the change is stored; the cluster carries it out
-    #[arg(long)]
+    #[arg(long, conflicts_with = "timeout")]
     no_block: bool,
+    #[command(flatten)]
+    timeout: Timeout,
     #[command(flatten)]
     format: Format,
 }
 
 impl How {
-    fn check(self) -> Result<()> {
-        let waits = !(self.dry_run || self.no_block);
-        ensure!(
-            !(self.format.is_json() && waits),
-            "-o json needs --dry-run or --no-block"
-        );
-        Ok(())
+    fn waits(self) -> bool {
+        !(self.dry_run || self.no_block)
+    }
+
+    /// A command that does not wait prints the agent's answer as its JSON.
+    pub fn run(self, command: impl FnOnce() -> Result<ExitCode>) -> Result<ExitCode> {
+        match self.waits() {
+            true => outcome::run(self.format, self.timeout, command),
+            false => command(),
+        }
     }
 
     /// Instances may be spared only if this command will be there to destroy them afterwards.
@@ -90,6 +101,12 @@ pub struct Apply {
     /// The name that owns the units [default: the directory's]
     #[arg(long)]
     name: Option<String>,
+    /// What `fleetctl releases` is to say of this release
+    #[arg(short, long, value_name = "TEXT", value_parser = releases::message)]
+    message: Option<String>,
+    /// Change nothing, show what differs, and exit with 1 if the cluster differs from the directory
+    #[arg(long, conflicts_with_all = ["no_block", "timeout"])]
+    check: bool,
     #[command(flatten)]
     variables: directory::variables::Options,
     #[command(flatten)]
@@ -107,14 +124,45 @@ pub struct Scale {
 }
 
 #[derive(Debug, Args)]
+#[command(group(ArgGroup::new("subject").required(true).args(["unit", "release"])))]
 pub struct Rollback {
     /// A unit or a template
-    unit: String,
-    /// A version from `fleetctl history` [default: the last good one that differs]
+    unit: Option<String>,
+    /// Take back all units of the directory that was applied under this name, with their instances
+    /// and artifacts
+    #[arg(long, value_name = "NAME")]
+    release: Option<String>,
+    /// A version from `fleetctl history`, or with --release a number from `fleetctl releases`
+    /// [default: the last good one that differs]
     #[arg(long, value_name = "VERSION")]
     to: Option<u32>,
+    /// With --release: what `fleetctl releases` is to say of the rollback
+    #[arg(short, long, value_name = "TEXT", value_parser = releases::message, conflicts_with = "unit")]
+    message: Option<String>,
     #[command(flatten)]
     how: How,
+}
+
+impl Apply {
+    pub fn how(&self) -> How {
+        let dry_run = self.how.dry_run || self.check;
+        How {
+            dry_run,
+            ..self.how
+        }
+    }
+}
+
+impl Scale {
+    pub fn how(&self) -> How {
+        self.how
+    }
+}
+
+impl Rollback {
+    pub fn how(&self) -> How {
+        self.how
+    }
 }
 
 #[derive(Debug, Args)]
@@ -135,10 +183,12 @@ pub fn apply(
         strict,
         name,
         variables,
-        how,
+        message,
+        check,
+        mut how,
     }: Apply,
 ) -> Result<ExitCode> {
-    how.check()?;
+    how.dry_run |= check;
     let read = review::read(&directory, &variables, strict)?;
     let shown = directory.display();
     ensure!(
@@ -158,8 +208,10 @@ pub fn apply(
     }
     let mut units = read.units;
     let artifacts = artifacts::pack(&directory, &mut units)?;
+    let has_message = message.is_some();
     let mut request = deploy::Apply {
-        name,
+        name: name.clone(),
+        message,
         units,
         prune,
         dry_run: how.dry_run,
@@ -179,15 +231,38 @@ pub fn apply(
             );
         }
     }
+    if check {
+        return compare(client, &send("/apply", true)?, how.format);
+    }
     if !how.dry_run {
         artifacts.send(client)?;
     }
     let deployed = send(&how.first_route("/apply"), how.dry_run)?;
-    let end = carry_out(client, &deployed, how)?;
-    if end == End::Done && !deployed.spared.is_empty() && !how.dry_run && !how.no_block {
-        return carry_out(client, &send("/apply", false)?, how).map(End::code);
+    if has_message && deployed.release.is_none() && !how.dry_run && !deployed.changes.is_empty() {
+        out::warn(
+            "no release was recorded, and so neither was the message; an agent of an older release records none",
+        );
     }
-    Ok(end.code())
+    releases::carry_through(client, &name, &deployed, how, || send("/apply", false))
+}
+
+/// `apply --check`. The units' records have a new version before their copies do.
+fn compare(client: &Client, deployed: &Deployed, format: Format) -> Result<ExitCode> {
+    print(client, deployed, format, true)?;
+    ensure!(
+        deployed.changes.is_empty() && deployed.spared.is_empty(),
+        "The cluster differs from the directory"
+    );
+    if let Some(name) = &deployed.rollout {
+        let state = client
+            .rollout(name, None)
+            .context("Error reading the rollout")?;
+        ensure!(
+            state.rollout.restart || state.rollout.stage.is_over(),
+            "The cluster differs from the directory until its rollout is over"
+        );
+    }
+    Ok(ExitCode::SUCCESS)
 }
 
 pub fn scale(
@@ -198,7 +273,6 @@ pub fn scale(
         how,
     }: Scale,
 ) -> Result<ExitCode> {
-    how.check()?;
     let template = named::existing(client, &template)?;
     let request = deploy::Scale {
         template,
@@ -217,10 +291,19 @@ pub fn scale(
     carry_out(client, &deployed, how).map(End::code)
 }
 
-pub fn rollback(client: &Client, Rollback { unit, to, how }: Rollback) -> Result<ExitCode> {
-    how.check()?;
+pub fn rollback(client: &Client, args: Rollback) -> Result<ExitCode> {
+    let Rollback { to, how, .. } = args;
+    if let Some(name) = args.release {
+        let request = release::Rollback {
+            name,
+            to,
+            message: args.message,
+            dry_run: how.dry_run,
+        };
+        return releases::rollback(client, request, how);
+    }
     let request = deploy::Rollback {
-        unit: named::existing(client, &unit)?,
+        unit: named::existing(client, &args.unit.unwrap_or_default())?,
         version: to,
         dry_run: how.dry_run,
     };
@@ -272,18 +355,43 @@ fn follow(client: &Client, deployed: &Deployed, no_block: bool) -> Result<End> {
     }
 }
 
+fn print(client: &Client, deployed: &Deployed, format: Format, dry_run: bool) -> Result<()> {
+    match format.is_json() {
+        // The release's number is on stderr, and this keeps the shape that scripts know.
+        true => format::json(&Deployed {
+            release: None,
+            ..deployed.clone()
+        }),
+        false => show::changes(client, deployed, dry_run),
+    }
+}
+
 fn carry_out(client: &Client, deployed: &Deployed, how: How) -> Result<End> {
-    match how.format.is_json() {
-        true => format::json(deployed)?,
-        false => show::changes(client, deployed, how.dry_run)?,
+    if !how.waits() {
+        return print(client, deployed, how.format, how.dry_run).map(|()| End::Done);
     }
-    if how.dry_run || how.no_block {
-        return Ok(End::Done);
-    }
+    show::changes(client, deployed, false)?;
+    outcome::with(|it| {
+        it.changes
+            .get_or_insert_default()
+            .extend(deployed.changes.clone())
+    });
+    outcome::begin_wait("The change is stored and goes on; follow it with `fleetctl wait`");
     let end = follow(client, deployed, false)?;
     if matches!(end, End::Early | End::Failed) {
         return Ok(end);
     }
+    Ok(await_units(&deployed.receipts, end, |verb, receipts| {
+        change::follow(client, verb, receipts, Block::default())
+    }))
+}
+
+/// Waits for the units of a change whose rollout is done or has paused, as `end` says.
+fn await_units(
+    receipts: &[Receipt],
+    end: End,
+    wait: impl Fn(Verb, &[Receipt]) -> Result<()>,
+) -> End {
     // Any instance may be waiting for `promote`, also a new one.
     let is_due = |it: &Receipt| {
         end == End::Done
@@ -298,16 +406,15 @@ fn carry_out(client: &Client, deployed: &Deployed, how: How) -> Result<End> {
         (Verb::Load, Some(State::Loaded)),
         (Verb::Start, Some(State::Launched)),
     ] {
-        let receipts = deployed
-            .receipts
+        let receipts = receipts
             .iter()
             .filter(|receipt| receipt.goal.state == state && is_due(receipt))
             .filter(|receipt| verb != Verb::Start || !is_own(&receipt.goal.name));
         let receipts: Vec<Receipt> = receipts.cloned().collect();
-        if let Err(error) = change::follow(client, verb, &receipts, Block::default()) {
+        if let Err(error) = wait(verb, &receipts) {
             out::note(format_args!("Error: {error:#}"));
             success = false;
         }
     }
-    Ok(if success { end } else { End::Failed })
+    if success { end } else { End::Failed }
 }

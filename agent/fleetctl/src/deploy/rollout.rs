@@ -2,6 +2,7 @@
 
 use super::{End, own_job};
 use crate::client::Client;
+use crate::outcome::{self, Verdict};
 use crate::own_unit::OwnUnit;
 use crate::retry::Outage;
 use crate::{jobs, machines, out};
@@ -20,6 +21,7 @@ pub fn follow(client: &Client, name: &str, asked: Option<Serial>) -> Result<End>
         let state = match client.rollout(name, revision) {
             Ok(state) => state,
             Err(error) if error.is_store_full() => {
+                outcome::judge(Verdict::NeedsHelp);
                 bail!("the rollout of {name} is stored, but cannot go on: {error}")
             }
             Err(error) => match outage.pause(Instant::now()).filter(|_| error.may_pass()) {
@@ -39,6 +41,7 @@ pub fn follow(client: &Client, name: &str, asked: Option<Serial>) -> Result<End>
             silences + usize::from(revision == Some(state.revision))
         };
         if silences > SILENCES_WITHOUT_ENGINE {
+            outcome::judge(Verdict::NeedsHelp);
             bail!(
                 "the rollout of {name} is stored, but {}; it goes on when one does",
                 Reason::NoEngine
@@ -48,6 +51,7 @@ pub fn follow(client: &Client, name: &str, asked: Option<Serial>) -> Result<End>
         outage = Outage::default();
         let now = state.rollout;
         if Some(now.asked) != asked {
+            outcome::judge(Verdict::Overtaken);
             bail!(
                 "a later apply or rollback of {name} has taken the rollout over; see `fleetctl events`"
             );
@@ -101,6 +105,7 @@ pub fn follow(client: &Client, name: &str, asked: Option<Serial>) -> Result<End>
         }
         if let Some(machine) = now.stalled_by() {
             let id = machine.short();
+            outcome::judge(Verdict::NeedsHelp);
             bail!(
                 "the rollout waits for machine {id}, which is on hold; it goes on after `fleetctl accept-store {id}`"
             );
@@ -114,14 +119,17 @@ pub fn follow(client: &Client, name: &str, asked: Option<Serial>) -> Result<End>
             out::note(format_args!("{task} waits for {}: {reason}", label(copy)));
             out::note("  It goes on by itself once the cause is gone.");
             out::note(format_args!("  What to do: {}", reason.advice(&copy.unit)));
+            outcome::judge(Verdict::NeedsHelp);
             return Ok(End::Failed);
         }
         if !now.paused.is_empty() {
             say_paused(&now);
+            outcome::judge(Verdict::Paused);
             return Ok(End::Paused);
         }
         if OwnUnit::get().is_some_and(|own| own_job::holds_up(own, &now)) {
             (now.current.iter()).for_each(|copy| jobs::say_left_for_later(&label(copy)));
+            outcome::judge(Verdict::Deferred);
             return Ok(now.failure.map_or(End::Early, |_| End::Failed));
         }
         match now.stage {
@@ -133,6 +141,7 @@ pub fn follow(client: &Client, name: &str, asked: Option<Serial>) -> Result<End>
                 now.done, now.total
             )),
             Stage::RolledBack => {
+                outcome::judge(Verdict::RolledBack);
                 out::note("The rollout failed, and the units are back on their earlier version")
             }
             Stage::Other(stage) => bail!(
@@ -185,15 +194,16 @@ fn label(copy: &Copy) -> String {
     }
 }
 
-fn explain(
-    client: &Client,
-    Failure {
+/// Says why a version failed, with the unit's last log lines.
+pub fn explain(client: &Client, failure: &Failure) {
+    let Failure {
         copy,
         reason,
         at_ms,
         ..
-    }: &Failure,
-) {
+    } = failure;
+    outcome::judge(Verdict::Failed);
+    outcome::with(|it| it.failure = Some(failure.clone()));
     out::note(format_args!(
         "The new version failed: {}: {reason}",
         label(copy)
@@ -206,10 +216,13 @@ fn explain(
         ..logs::Request::last(copy.unit.clone(), machine, LOG_LINES)
     };
     match client.logs(&request) {
-        Ok(logs) => logs
-            .lines
-            .iter()
-            .for_each(|line| out::note(format_args!("  {line}"))),
+        Ok(logs) => {
+            let lines = Vec::from_iter(logs.lines.iter().map(ToString::to_string));
+            lines
+                .iter()
+                .for_each(|line| out::note(format_args!("  {line}")));
+            outcome::with(|it| it.log = lines);
+        }
         Err(error) => out::warn(format_args!("cannot fetch its journal: {error}")),
     }
 }

@@ -1,14 +1,12 @@
-//! Prints what a deployment changes, and a unit's history.
+//! Prints what a deployment changes.
 
 use crate::client::Client;
-use crate::format::{self, Format};
-use crate::{machines, named, out, table};
+use crate::{machines, out};
 use anyhow::Result;
 use fleet_model::api::Machine;
-use fleet_model::deploy::{Action, Change, Deployed, TextChange, Version};
+use fleet_model::deploy::{Action, Change, Deployed, TextChange};
 use fleet_model::{State, UnitName};
 use similar::TextDiff;
-use std::time::Duration;
 
 /// More machines than this are counted, not named.
 const NAMED: usize = 3;
@@ -23,7 +21,7 @@ pub fn changes(client: &Client, deployed: &Deployed, dry_run: bool) -> Result<()
         change
             .texts
             .iter()
-            .for_each(|text| out::document(&diff(text)));
+            .for_each(|text| out::document(&diff(text, ["cluster", "new"])));
     }
     for change in &deployed.changes {
         out::line(line(change, &machines));
@@ -61,12 +59,13 @@ fn updated_copies(deployed: &Deployed, name: &UnitName) -> usize {
     updated.map(|it| it.machines.len()).sum()
 }
 
-fn diff(
+pub fn diff(
     TextChange {
         path,
         before,
         after,
     }: &TextChange,
+    [old, new]: [&str; 2],
 ) -> String {
     let side = |place: &str, text: &str| {
         if text.is_empty() {
@@ -77,7 +76,7 @@ fn diff(
     };
     let diff = TextDiff::from_lines(before.as_str(), after.as_str());
     diff.unified_diff()
-        .header(&side("cluster", before), &side("new", after))
+        .header(&side(old, before), &side(new, after))
         .to_string()
 }
 
@@ -126,45 +125,4 @@ fn line(change: &Change, machines: &[Machine]) -> String {
         true => line,
         false => format!("{line} ({})", notes.join("; ")),
     }
-}
-
-pub fn history(client: &Client, typed: &str, format: Format) -> Result<()> {
-    let name = named::existing(client, typed)?;
-    let history = client.history(&name)?;
-    if format.is_json() {
-        return format::json(&history);
-    }
-    if history.unit != name {
-        out::note(format_args!(
-            "{name} takes its versions from {}",
-            history.unit
-        ));
-    }
-    let header = ["VERSION", "HASH", "STORED", "NOTE", "WITH", "BY"]
-        .map(String::from)
-        .to_vec();
-    let rows: Vec<Vec<String>> = [header]
-        .into_iter()
-        .chain(history.versions.iter().map(row))
-        .collect();
-    out::document(&table::render(&rows));
-    Ok(())
-}
-
-fn row(version: &Version) -> Vec<String> {
-    let note = match version {
-        Version { current: true, .. } => "current",
-        Version { failed: true, .. } => "failed",
-        _ => "-",
-    };
-    let date = |seconds| format::timestamp(Duration::from_secs(seconds), false);
-    let with = [&version.drop_ins[..], &version.files].concat().join(",");
-    vec![
-        version.version.to_string(),
-        version.hash.short(),
-        version.stored_at.map_or("-".into(), date),
-        note.into(),
-        if with.is_empty() { "-".into() } else { with },
-        version.stored_by.clone().unwrap_or("-".into()),
-    ]
 }

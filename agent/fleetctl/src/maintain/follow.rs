@@ -3,6 +3,7 @@
 use super::names::Names;
 use crate::change::Progress;
 use crate::client::{self, Client};
+use crate::outcome::{self, Verdict};
 use crate::own_unit::OwnUnit;
 use crate::retry::Outage;
 use crate::{jobs, out};
@@ -27,6 +28,14 @@ pub struct Outcome {
 }
 
 impl Outcome {
+    pub fn verdict(&self) -> Verdict {
+        match self.later {
+            _ if self.paused || self.stuck + self.unready > 0 => Verdict::NeedsHelp,
+            0 => Verdict::Done,
+            _ => Verdict::Deferred,
+        }
+    }
+
     /// What to add to the word that all has moved.
     pub fn exception(&self) -> &'static str {
         match self.later {
@@ -71,15 +80,21 @@ pub fn follow(client: &Client, mut follow: Follow, names: &Names) -> Result<Outc
     };
     drop(follower.progress);
     match end {
-        News::Undrained { machine } => bail!(
-            "The drain of {} was ended by `fleetctl undrain`",
-            names.of(&machine)
-        ),
-        News::NoEngine => bail!(
-            "Gave up waiting: {}. The request stays in force; check `systemctl status fleet` and \
-             disable_engine on the machines",
-            Reason::NoEngine
-        ),
+        News::Undrained { machine } => {
+            outcome::judge(Verdict::Overtaken);
+            bail!(
+                "The drain of {} was ended by `fleetctl undrain`",
+                names.of(&machine)
+            )
+        }
+        News::NoEngine => {
+            outcome::judge(Verdict::NeedsHelp);
+            bail!(
+                "Gave up waiting: {}. The request stays in force; check `systemctl status fleet` \
+                 and disable_engine on the machines",
+                Reason::NoEngine
+            )
+        }
         _ => Ok(report(follower.stages, names)),
     }
 }
@@ -146,6 +161,7 @@ impl Follower<'_> {
             }
             _ => self.progress.done(name),
         }
+        outcome::with(|it| it.moves.insert(origin.clone(), stage.clone()));
         self.stages.insert(origin, stage);
     }
 }

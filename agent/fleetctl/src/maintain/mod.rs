@@ -9,14 +9,16 @@ pub use reboot::{Reboot, reboot};
 use crate::client::Client;
 use crate::format::{self, Format};
 use crate::out;
+use crate::outcome::{self, Timeout, Verdict};
 use anyhow::{Context, Result, ensure};
 use clap::Args;
 use fleet_model::moves::{Follow, Forecast, Origin, PlannedMove, SetMetadata, Shift};
 use fleet_model::{MachineId, limits};
 use names::Names;
+use std::process::ExitCode;
 
 #[derive(Debug, Args)]
-#[command(mut_arg("output", |arg| arg.requires_if("json", "dry_run")))]
+#[command(mut_arg("timeout", |arg| arg.conflicts_with_all(["dry_run", "no_block"])))]
 pub struct Drain {
     /// Hostnames, machine ids, or the starts of ids
     #[arg(value_name = "MACHINE", required = true)]
@@ -28,7 +30,20 @@ pub struct Drain {
     #[arg(long)]
     no_block: bool,
     #[command(flatten)]
+    timeout: Timeout,
+    #[command(flatten)]
     format: Format,
+}
+
+impl Drain {
+    /// A dry run has JSON of its own.
+    pub fn run(&self, drain: impl FnOnce() -> Result<()>) -> Result<ExitCode> {
+        let drain = || drain().map(|()| ExitCode::SUCCESS);
+        match self.dry_run {
+            true => drain(),
+            false => outcome::run(self.format, self.timeout, drain),
+        }
+    }
 }
 
 #[derive(Debug, Args)]
@@ -111,9 +126,14 @@ pub fn drain(client: &Client, args: &Drain) -> Result<()> {
     let machines = names.list(&follow.machines);
     if args.no_block {
         out::line(format_args!("Triggered the drain of {machines}"));
+        outcome::judge(Verdict::Stored);
         return Ok(());
     }
+    outcome::begin_wait(format!(
+        "The drain of {machines} goes on; run the command again to follow it"
+    ));
     let outcome = follow::follow(client, follow, &names)?;
+    outcome::judge(outcome.verdict());
     ensure!(
         !outcome.paused,
         "The drain of {machines} is paused, because a unit failed after it moved. It goes on by \

@@ -160,6 +160,7 @@ fn refused_by_any_cluster(path: &Path, read: &Directory) -> Option<Finding> {
         units: read.units.clone(),
         prune: false,
         dry_run: true,
+        message: None,
     };
     let why = match serde_json::to_vec(&request).ok()?.len() > limits::REQUEST_BODY {
         true => format!(

@@ -10,6 +10,7 @@ mod lint;
 mod listing;
 mod maintenance;
 mod mock;
+mod releases;
 mod remote;
 mod run;
 mod usage;

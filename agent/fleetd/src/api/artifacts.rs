@@ -165,7 +165,7 @@ impl Claims {
         }
         claims.begin(shared)?;
         // A rollback can do with one copy, and is needed most when machines are missing.
-        if matches!(request.ask, Ask::Apply { .. }) {
+        if matches!(request.ask, Ask::Apply { .. }) && request.release.back.is_none() {
             claims.check(shared)?;
         }
         Ok(claims)

@@ -29,6 +29,7 @@ mod parts;
 mod read;
 mod reasons;
 mod reboot;
+mod releases;
 mod reserve;
 mod rights;
 mod rollouts;

@@ -5,6 +5,7 @@ use super::view::View;
 use crate::http::access::Caller;
 use crate::http::reply::Result;
 use crate::schema::Key;
+use fleet_model::access::Role;
 use fleet_model::{Unit, UnitName};
 use fleet_planner::change::Edit;
 use fleet_planner::change::rights::{self, Needed};
@@ -44,6 +45,18 @@ pub fn deployment(caller: &Caller, view: &View, request: &Request, plan: &Planne
             unit(caller, name)?;
         }
     }
+    if request.release.back.is_some() {
+        let spared = plan.report.spared.iter().map(|name| (name, &None));
+        for (name, after) in plan.units.iter().chain(spared) {
+            // `scale` makes and destroys instances with less.
+            if let (Some(it), None) | (None, Some(it)) = (&record(view, name)?, after)
+                && !it.book.derived
+            {
+                require(caller, name, (Role::Deploy, "bringing back or destroying"))?;
+            }
+        }
+    }
+    (plan.forgotten.iter()).try_for_each(|name| unit(caller, name))?;
     // The same request destroys these once the rollout is done.
     (plan.report.spared.iter()).try_for_each(|name| unit(caller, name))
 }

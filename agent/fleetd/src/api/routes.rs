@@ -5,8 +5,8 @@ use super::router::Handler::{self, Async, Blocking, Streaming};
 use super::router::Route;
 use super::{
     about, ask, backup, credentials, decode, deploy, endpoints, events, explain, follow, health,
-    history, machines, maintain, read, reasons, reboot, rollouts, roster, tokens, trigger, wait,
-    write,
+    history, machines, maintain, read, reasons, reboot, releases, rollouts, roster, tokens,
+    trigger, wait, write,
 };
 use fleet_model::access::Role::{self, Admin, Deploy, Logs, Operate, Read};
 
@@ -75,8 +75,18 @@ pub static ROUTES: &[Route] = &[
     route("POST", "rolling-restart", Operate, Blocking(|api, call| {
         deploy::restart(api, &call.caller, decode::plain(&call.body)?)
     })),
-    route("GET", "history/{name}", Read, Blocking(|api, call| history::list(api, &call.name))),
+    route("GET", "history/{name}", Read, Blocking(|api, call| history::list(api, &call))),
     route("GET", "rollouts/{name}", Read, Async(|api, call| Box::pin(rollouts::get(api, call)))),
+
+    // Releases. Going back takes `Deploy` if it creates or destroys a unit: see `rights`.
+    route("GET", "releases/{name}", Read, Blocking(|api, call| releases::list(api, &call.name))),
+    route("POST", "goals", Read, Blocking(|api, call| releases::goals(api, decode::plain(&call.body)?))),
+    route("POST", "rollback-release", Operate, Blocking(|api, call| {
+        deploy::rollback_release(api, &call.caller, decode::plain(&call.body)?, &call.query)
+    })),
+    route("POST", "release-verdict", Operate, Blocking(|api, call| {
+        releases::conclude(api, &call.caller, &decode::plain(&call.body)?)
+    })),
 
     // Artifacts. Code may hold secrets that no read shows.
     route("POST", "offer-artifacts", Deploy, Async(|api, call| Box::pin(artifacts::offer(api, call)))),

@@ -60,6 +60,8 @@ fn every_record_of_format_1_opens_whole() {
             Some(Key::Reboot) => whole::<fleet_model::reboot::Reboot>,
             Some(Key::Unit(_)) => whole::<Unit>,
             Some(Key::Past(..)) => whole::<Past>,
+            Some(Key::Releases(_)) => whole::<fleet_model::release::Releases>,
+            Some(Key::Source(..)) => whole::<fleet_model::release::Source>,
             Some(Key::Rollout(_)) => whole::<Rollout>,
             Some(Key::Plan(_)) => whole::<Plan>,
             Some(Key::Status(..)) => whole::<Status>,

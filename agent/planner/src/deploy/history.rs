@@ -1,6 +1,6 @@
 //! The versions that a unit has had, and which of them a rollback takes.
 
-use super::TRIGGER_DROP_IN;
+use super::{TRIGGER_DROP_IN, difference};
 use crate::change::Refusal;
 use fleet_model::deploy::{History, Past, Version};
 use fleet_model::{Content, Unit, UnitName};
@@ -37,7 +37,16 @@ impl Versions {
         Ok((*version, past.content.clone()))
     }
 
-    pub fn into_history(mut self) -> History {
+    pub fn into_history(self) -> History {
+        self.describe(false)
+    }
+
+    /// The same, with the texts that differ.
+    pub fn into_history_with_texts(self) -> History {
+        self.describe(true)
+    }
+
+    fn describe(mut self, with_texts: bool) -> History {
         let current = self.current();
         let now = Past {
             content: self.unit.content(),
@@ -46,23 +55,34 @@ impl Versions {
             failed: false,
         };
         self.past.insert(current, now);
-        let describe = |(version, past): (u32, Past)| {
-            let Content { text, extras } = past.content;
-            let drop_ins = extras.drop_ins.into_keys();
+        let describe = |(&version, past): (&u32, &Past)| {
+            let (name, content) = (&self.name, &past.content);
+            let earlier = || (self.past.range(..version)).map(|(at, it)| (*at, &it.content));
+            let before = earlier().next_back();
+            let changed = before.filter(|(at, _)| at + 1 == version);
+            let changed = changed.map(|(_, it)| difference::parts(name, it, content));
+            let drop_ins = content.extras.drop_ins.keys().cloned();
             Version {
                 version,
-                hash: text.hash(),
+                hash: content.text.hash(),
                 stored_at: past.stored_at,
-                stored_by: past.stored_by,
+                stored_by: past.stored_by.clone(),
                 current: version == current,
                 failed: past.failed,
                 drop_ins: drop_ins.filter(|file| file != TRIGGER_DROP_IN).collect(),
-                files: extras.files.into_keys().collect(),
+                files: content.extras.files.keys().cloned().collect(),
+                changed: changed.unwrap_or_default(),
+                same_as: earlier().find(|(_, it)| *it == content).map(|(at, _)| at),
+                artifacts: content.extras.artifacts.clone(),
+                texts: match with_texts {
+                    true => difference::texts(name, before.map(|it| it.1), Some(content)),
+                    false => Vec::new(),
+                },
             }
         };
         History {
+            versions: self.past.iter().rev().map(describe).collect(),
             unit: self.name,
-            versions: self.past.into_iter().rev().map(describe).collect(),
         }
     }
 }

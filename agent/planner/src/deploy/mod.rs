@@ -1,10 +1,12 @@
 //! What `apply`, `scale`, `rollback`, `promote` and `restart --rolling` do to the units' records.
 
 mod alone;
+mod difference;
 mod expand;
 mod history;
 mod once;
 mod pace;
+pub mod release;
 mod report;
 mod request;
 
@@ -23,6 +25,7 @@ use crate::change::new_record;
 use expand::Want;
 use fleet_model::deploy::{Previous, Rolling, Rollout, Stage};
 use fleet_model::{Content, Peer, Rules, Serial, State, Unit, UnitName, Warning, Wiring};
+use release::Back;
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Bound;
 
@@ -73,16 +76,20 @@ pub struct Deployment {
 }
 
 pub fn deploy(stored: &Stored, ask: &Ask) -> Result<Deployment, String> {
-    deploy_above(stored, ask, 0)
+    deploy_above(stored, ask, None, 0)
 }
 
 /// The same, but a lower count spares enough instances for one to serve through the rollout.
 pub fn deploy_keeping_one_up(stored: &Stored, ask: &Ask) -> Result<Deployment, String> {
-    let asked = deploy(stored, ask)?;
+    keeping_one_up(stored, ask, None)
+}
+
+fn keeping_one_up(stored: &Stored, ask: &Ask, back: Option<&Back>) -> Result<Deployment, String> {
+    let asked = deploy_above(stored, ask, back, 0)?;
     let Some(floor) = least_to_keep_one_up(stored, &asked) else {
         return Ok(asked);
     };
-    let mut kept = deploy_above(stored, ask, floor)?;
+    let mut kept = deploy_above(stored, ask, back, floor)?;
     let stays = |name: &&UnitName| matches!(kept.units.get(*name), Some(Some(_)));
     let destroyed = asked.units.iter().filter(|(_, unit)| unit.is_none());
     let spared = destroyed.map(|(name, _)| name).filter(stays).cloned();
@@ -108,13 +115,20 @@ fn least_to_keep_one_up(stored: &Stored, deployment: &Deployment) -> Option<u32>
     deployment.units.iter().filter_map(least).max()
 }
 
-fn deploy_above(stored: &Stored, ask: &Ask, floor: u32) -> Result<Deployment, String> {
+/// With `back`, the request is an `apply` of an earlier release.
+fn deploy_above(
+    stored: &Stored,
+    ask: &Ask,
+    back: Option<&Back>,
+    floor: u32,
+) -> Result<Deployment, String> {
     match ask {
         Ask::Promote { unit } => return pace::promote(stored, unit),
         Ask::Restart { unit } => return pace::restart(stored, unit),
         _ => {}
     }
-    let (wants, warnings) = expand::wants(&stored.units, ask, floor)?;
+    let (wants, warnings) = expand::wants(&stored.units, ask, back, floor)?;
+    let goes_back = back.is_some() || matches!(ask, Ask::Rollback { .. });
     let running = stored
         .rollout
         .as_ref()
@@ -133,7 +147,7 @@ fn deploy_above(stored: &Stored, ask: &Ask, floor: u32) -> Result<Deployment, St
         )
     };
     let mut units: BTreeMap<UnitName, Option<Unit>> = wants.iter().map(next).collect();
-    once::settle(stored, ask, &mut units)?;
+    once::settle(stored, goes_back, &mut units)?;
 
     let joins = |unit: &Unit| {
         unit.serial == stored.serial
@@ -144,7 +158,7 @@ fn deploy_above(stored: &Stored, ask: &Ask, floor: u32) -> Result<Deployment, St
                 .is_some_and(|rolling| rolling.paced)
     };
     let rollout = match units.values().flatten().any(joins) {
-        true => Some(pace::rollout(stored, ask, &units)),
+        true => Some(pace::rollout(stored, goes_back, &units)),
         false => running.cloned(),
     };
     let mut spared = Vec::new();

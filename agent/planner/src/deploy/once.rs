@@ -1,13 +1,13 @@
 //! What a request means for the jobs with `RunOnce=` that it writes.
 
-use super::{Ask, Stored};
+use super::Stored;
 use fleet_model::{Rules, RulesVersion, Unit, UnitName};
 use std::collections::BTreeMap;
 
 /// A rollback runs no job, not even a version that failed or never had its turn.
 pub(super) fn settle(
     stored: &Stored,
-    ask: &Ask,
+    goes_back: bool,
     units: &mut BTreeMap<UnitName, Option<Unit>>,
 ) -> Result<(), String> {
     let written = units
@@ -23,7 +23,7 @@ pub(super) fn settle(
                  here could not; remove one or the other"
             ));
         }
-        if matches!(ask, Ask::Rollback { .. }) {
+        if goes_back {
             unit.book.waived_start = Some(unit.start);
         }
     }

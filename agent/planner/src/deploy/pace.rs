@@ -1,6 +1,6 @@
 //! What sets a rollout's pace besides the budget: its canaries, `promote`, and `restart --rolling`.
 
-use super::{Ask, Deployment, Stored};
+use super::{Deployment, Stored};
 use fleet_model::deploy::{Rolling, Rollout, Stage};
 use fleet_model::{Rules, State, Unit, UnitName};
 use std::collections::BTreeMap;
@@ -12,7 +12,7 @@ fn running(stored: &Stored) -> Option<&Rollout> {
 /// The record of the rollout that a write of these units begins or joins.
 pub(super) fn rollout(
     stored: &Stored,
-    ask: &Ask,
+    goes_back: bool,
     units: &BTreeMap<UnitName, Option<Unit>>,
 ) -> Rollout {
     let before = running(stored);
@@ -32,7 +32,7 @@ pub(super) fn rollout(
         let is_new = unit.version() != old.version();
         rollout.restart &= !is_new;
         // A unit gets its old counters back with the version from before the rollout.
-        let returns = is_new && (matches!(ask, Ask::Rollback { .. }) || unit.stop < unit.serial);
+        let returns = is_new && (goes_back || unit.stop < unit.serial);
         // A change to `Canary=` alone moves a pause, but brings none back after `promote`.
         let may_pause = rollout.canaries.remove(&template).is_some() || is_new;
         let canary = Rules::of(name, &unit.file()).update.canary;

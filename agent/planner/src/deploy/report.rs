@@ -1,11 +1,12 @@
 //! What a deployment changes, for its client. File contents never go into it.
 
-use super::{Deployment, Stored, TRIGGER_DROP_IN};
+use super::difference::{differing, texts};
+use super::{Deployment, Stored};
 use crate::change::Changes;
 use crate::converge::change::Kind;
 use crate::place::{self, Cluster};
 use fleet_model::api::{Explained, Goal, Receipt};
-use fleet_model::deploy::{Action, Change, Deployed, TextChange};
+use fleet_model::deploy::{Action, Change, Deployed};
 use fleet_model::readiness::Role;
 use fleet_model::{
     Assignment, Extras, Machine, MachineId, State, Unit, UnitName, Warning, feature,
@@ -39,7 +40,8 @@ pub fn report(stored: &Stored, deployment: &Deployment, changed: &Changes, diff:
                 action,
                 state: after.map(|after| after.desired),
                 texts: if diff && own_file {
-                    texts(name, before, after)
+                    let [before, after] = [before, after].map(|it| it.map(Unit::content));
+                    texts(name, before.as_ref(), after.as_ref())
                 } else {
                     Vec::new()
                 },
@@ -182,49 +184,14 @@ pub fn drop_needless_restarts(
     }
 }
 
-fn texts(name: &UnitName, before: Option<&Unit>, after: Option<&Unit>) -> Vec<TextChange> {
-    let by_path = |unit: Option<&Unit>| {
-        let mut texts = BTreeMap::new();
-        if let Some(Unit { text, extras, .. }) = unit {
-            texts.insert(name.to_string(), text.as_str().to_owned());
-            let instances = extras.instance_drop_ins.iter();
-            let instances = instances.filter_map(|(instance, drop_ins)| {
-                Some((name.with_instance(instance).ok()?, drop_ins))
-            });
-            for (name, drop_ins) in instances.chain([(name.clone(), &extras.drop_ins)]) {
-                let own = drop_ins.iter().filter(|(file, _)| *file != TRIGGER_DROP_IN);
-                texts.extend(
-                    own.map(|(file, text)| (format!("{name}.d/{file}"), text.as_str().to_owned())),
-                );
-            }
-        }
-        texts
-    };
-    let (mut before, mut after) = (by_path(before), by_path(after));
-    let paths: BTreeSet<String> = before.keys().chain(after.keys()).cloned().collect();
-    let changes = paths.into_iter().map(|path| TextChange {
-        before: before.remove(&path).unwrap_or_default(),
-        after: after.remove(&path).unwrap_or_default(),
-        path,
-    });
-    changes
-        .filter(|change| change.before != change.after)
-        .collect()
-}
-
 /// The names of the files, settings and artifacts that differ.
 fn files(before: Option<&Unit>, after: Option<&Unit>) -> Vec<String> {
-    fn differing<'a, T: PartialEq>(
-        [old, new]: [&'a BTreeMap<String, T>; 2],
-    ) -> impl Iterator<Item = &'a String> {
-        (old.keys().chain(new.keys())).filter(|name| old.get(*name) != new.get(*name))
-    }
     let none = Extras::default();
     let extras = [before, after].map(|unit| unit.map_or(&none, |it| &it.extras));
     let names = differing(extras.map(|it| &it.files))
         .chain(differing(extras.map(|it| &it.configs)))
         .chain(differing(extras.map(|it| &it.artifacts)));
-    Vec::from_iter(BTreeSet::from_iter(names).into_iter().cloned())
+    Vec::from_iter(BTreeSet::from_iter(names))
 }
 
 /// Fills in where each changed unit would go. `cluster` is a copy that may be spoiled.

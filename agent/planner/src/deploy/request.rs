@@ -1,9 +1,10 @@
 //! Checks an `apply`, `scale` or `rollback`, and says what must be read to decide it.
 
-use super::{Ask, Deployment, Stored, Versions, deploy, deploy_keeping_one_up, family};
+use super::release::{Back, Intent};
+use super::{Ask, Deployment, Stored, Versions, deploy_above, family, keeping_one_up};
 use crate::change::Refusal;
 use fleet_model::deploy::{Apply, Named, Rollback, Rollout, Scale, Stage};
-use fleet_model::{Content, Rules, Unit, UnitName, ValidContent, Warning, WayIn, limits};
+use fleet_model::{Content, Rules, Unit, UnitName, ValidContent, Warning, WayIn, limits, release};
 use std::collections::{BTreeMap, BTreeSet};
 
 /// Bytes of records that one request may come to, once its templates are expanded.
@@ -18,10 +19,11 @@ pub struct Request {
     /// The rollout that it begins or joins.
     pub rollout: String,
     pub dry_run: bool,
-    /// See [`deploy_keeping_one_up`].
+    /// See [`deploy_keeping_one_up`](super::deploy_keeping_one_up).
     pub keep_one_up: bool,
     /// For the log.
     pub what: String,
+    pub release: Intent,
     warnings: Vec<Warning>,
 }
 
@@ -65,8 +67,35 @@ impl Request {
                 sources,
                 prune: apply.prune,
             },
+            release: intent(apply.message, None)?,
             warnings,
         })
+    }
+
+    /// `units` are the directory's, and those that its releases name. The content was checked when
+    /// it was applied, and keeps the rules that it was read under then.
+    pub fn rollback_release(
+        rollback: release::Rollback,
+        back: Back,
+        units: BTreeMap<UnitName, Unit>,
+    ) -> Result<Self, Refusal> {
+        let (owner, sources) = (rollback.name, back.files(&units));
+        let mut request = Self {
+            names: sources.keys().cloned().collect(),
+            rollout: owner.clone(),
+            dry_run: rollback.dry_run,
+            keep_one_up: false,
+            what: format!("roll {owner} back to release {}", back.number),
+            ask: Ask::Apply {
+                owner,
+                sources,
+                prune: true,
+            },
+            release: intent(rollback.message, Some(back))?,
+            warnings: Vec::new(),
+        };
+        request.add_owned(units.into_iter());
+        Ok(request)
     }
 
     /// Makes a prune cover those of `units` that its directory owns.
@@ -111,6 +140,7 @@ impl Request {
             keep_one_up: false,
             what: format!("scale {template} to {count}"),
             ask: Ask::Scale { template, count },
+            release: Intent::default(),
             warnings: Vec::new(),
         })
     }
@@ -131,6 +161,7 @@ impl Request {
             keep_one_up: false,
             what: format!("roll {unit} back to version {version}"),
             ask: Ask::Rollback { unit, content },
+            release: Intent::default(),
             warnings: Vec::new(),
         })
     }
@@ -162,6 +193,7 @@ impl Request {
             keep_one_up: false,
             what,
             ask,
+            release: Intent::default(),
             warnings: Vec::new(),
         }
     }
@@ -180,9 +212,10 @@ impl Request {
                 self.rollout
             )));
         }
+        let back = self.release.back.as_ref();
         let deployment = match self.keep_one_up {
-            true => deploy_keeping_one_up(stored, &self.ask),
-            false => deploy(stored, &self.ask),
+            true => keeping_one_up(stored, &self.ask, back),
+            false => deploy_above(stored, &self.ask, back, 0),
         };
         let mut deployment = deployment.map_err(Refusal::Conflict)?;
         // A template also goes to the instances that it already has.
@@ -206,6 +239,15 @@ impl Request {
             _ => RolloutEdit::Keep,
         }
     }
+}
+
+fn intent(message: Option<String>, back: Option<Back>) -> Result<Intent, Refusal> {
+    release::check_message(message.as_deref().unwrap_or_default()).map_err(Refusal::Invalid)?;
+    Ok(Intent {
+        message: message.filter(|it| !it.is_empty()),
+        back,
+        unrecorded: false,
+    })
 }
 
 /// It becomes part of a key in the store.

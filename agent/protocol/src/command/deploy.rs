@@ -1,6 +1,6 @@
 //! The commands that may begin a rollout. Each first becomes a [`Request`], and then they go one way.
 
-use super::{Context, Result, readable_units, unit_ranges};
+use super::{Context, Result, readable_units, release, unit_ranges};
 use crate::schema::{HISTORY, Key, PLANS, UNITS};
 use crate::store::{Range, Txn};
 use crate::view::{View, at, keys_under, under};
@@ -98,7 +98,8 @@ pub(crate) fn ranges_with_instances(name: &UnitName) -> [Range; 2] {
 pub fn deploy_ranges(request: &Request) -> Vec<Range> {
     let units = request.names.iter().flat_map(ranges_with_instances);
     let rollout = at(Key::Rollout(request.rollout.clone()));
-    units.chain([rollout]).collect()
+    let releases = release::ranges(&request.rollout);
+    units.chain(releases).chain([rollout]).collect()
 }
 
 /// What a request does, or in a dry run would do.
@@ -106,6 +107,8 @@ pub struct Planned {
     pub report: Deployed,
     /// Every unit that it covers; `None` if it is destroyed.
     pub units: BTreeMap<UnitName, Option<Unit>>,
+    /// The units of the releases that it deletes.
+    pub forgotten: BTreeSet<UnitName>,
 }
 
 /// A dry run's transaction is empty.
@@ -153,7 +156,18 @@ pub fn deploy_by(
         RolloutEdit::Put(rollout) => Some(key.put(&rollout)),
         RolloutEdit::Delete => Some(key.delete()),
     });
+    let mut planned = Planned {
+        report,
+        units: deployment.units,
+        forgotten: BTreeSet::new(),
+    };
+    release::record(
+        context,
+        view,
+        (request, by),
+        &stored,
+        (&mut txn, &mut planned),
+    )?;
     let txn = if request.dry_run { Txn::default() } else { txn };
-    let units = deployment.units;
-    Ok((txn, Planned { report, units }))
+    Ok((txn, planned))
 }

@@ -4,10 +4,14 @@
 //! [`batch::write`](crate::batch::write), and does nothing else.
 
 mod deploy;
+mod release;
 
 pub(crate) use deploy::ranges_with_instances;
 pub use deploy::{
     Planned, apply, deploy, deploy_by, deploy_ranges, promote, restart, rollback, scale, versions,
+};
+pub use release::{
+    conclude, release_goals, release_ranges, releases, rollback_release, unit_goals,
 };
 
 use crate::schema::{Key, MACHINES, PEERS, PLANS, UNITS};

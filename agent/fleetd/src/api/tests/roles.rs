@@ -13,10 +13,12 @@ const ADDS: [&str; 5] = [
     "GET /metrics, GET discovery, GET cluster, GET units, GET units/{name}, GET state, GET state/{name}, \
      GET endpoints/{name}, POST lookup, POST wait, GET history/{name}, GET rollouts/{name}, \
      GET reasons, GET explain/{name}, GET health, GET events, GET machines, GET drain, \
-     POST preview-drain, GET rebalance, POST preview-metadata, POST moves",
+     POST preview-drain, GET rebalance, POST preview-metadata, POST moves, \
+     GET releases/{name}, POST goals",
     "POST logs",
     "PUT units/{name}, POST batch, POST trigger, POST trigger-news, POST scale, POST rollback, \
-     POST promote, POST rolling-restart, POST drain, POST undrain, POST rebalance",
+     POST promote, POST rolling-restart, POST drain, POST undrain, POST rebalance, \
+     POST rollback-release, POST release-verdict",
     "DELETE units/{name}, POST apply, POST offer-artifacts, PUT artifacts/{name}",
     "POST output, PATCH machines, POST set-metadata, POST accept-store, POST forget-machines, \
      GET reboot, POST reboot, POST preview-reboot, POST cancel-reboot, GET export, POST import, \

@@ -8,6 +8,7 @@ mod handlers;
 mod triggers;
 
 use super::Ask;
+use super::release::Back;
 use fleet_model::{Content, Peer, Rules, State, TRIGGER_DROP_IN, Unit, UnitName, Warning, Wiring};
 use handlers::load_handlers;
 use std::collections::{BTreeMap, BTreeSet};
@@ -62,6 +63,7 @@ impl Want {
 pub(super) fn wants(
     stored: &Units,
     ask: &Ask,
+    back: Option<&Back>,
     floor: u32,
 ) -> Result<(Wants, Vec<Warning>), String> {
     let owner = match ask {
@@ -79,7 +81,10 @@ pub(super) fn wants(
         warnings: Vec::new(),
     };
     match ask {
-        Ask::Apply { sources, prune, .. } => expansion.apply(sources, *prune)?,
+        Ask::Apply { sources, prune, .. } => {
+            let stays = back.map(|it| it.stays(stored, sources)).unwrap_or_default();
+            expansion.apply(sources, |name| *prune && !stays.contains(name))?;
+        }
         Ask::Scale { template, count } => expansion.scale(template, *count)?,
         Ask::Rollback { unit, content } => expansion.rollback(unit, content),
         Ask::Promote { .. } | Ask::Restart { .. } => {}
@@ -117,7 +122,11 @@ impl<'a> Expansion<'a> {
         Warning::gather(&mut self.warnings, [warning]);
     }
 
-    fn apply(&mut self, sources: &BTreeMap<UnitName, Content>, prune: bool) -> Result<(), String> {
+    fn apply(
+        &mut self,
+        sources: &BTreeMap<UnitName, Content>,
+        prunes: impl Fn(&UnitName) -> bool,
+    ) -> Result<(), String> {
         let mut counts = counts(sources);
         for (template, count) in &mut counts {
             *count = self.floored(template, *count);
@@ -154,7 +163,7 @@ impl<'a> Expansion<'a> {
                          destroy the unit first"
                     ));
                 }
-                None if prune && !claimed && unit.book.owner.is_some() => {
+                None if prunes(name) && !claimed && unit.book.owner.is_some() => {
                     self.wants.insert(name.clone(), None);
                 }
                 _ => {}
@@ -324,7 +333,7 @@ fn instances<'a>(
 }
 
 /// `web@7` is a numbered instance, and `web@07` is none.
-fn number_of(name: &UnitName) -> Option<u32> {
+pub(super) fn number_of(name: &UnitName) -> Option<u32> {
     let instance = name.instance()?;
     let number: u32 = instance.parse().ok()?;
     (number.to_string() == instance).then_some(number)
@@ -399,7 +408,7 @@ pub fn family(stored: &Units, template: &UnitName) -> BTreeSet<UnitName> {
 }
 
 /// Each template's `Instances=`, or else that of the template that it follows.
-fn counts(sources: &BTreeMap<UnitName, Content>) -> BTreeMap<UnitName, u32> {
+pub(super) fn counts(sources: &BTreeMap<UnitName, Content>) -> BTreeMap<UnitName, u32> {
     let templates = sources.iter().filter(|(name, _)| name.is_template());
     let stated = |(name, content): (&UnitName, &Content)| {
         Some((
