@@ -1,6 +1,6 @@
 //! A unit's code. It is known by the SHA-256 of its archive, which never enters a unit's record.
 
-use crate::{Hash, MachineId};
+use crate::{Hash, MachineId, Reason};
 use serde::{Deserialize, Serialize};
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
@@ -23,11 +23,20 @@ pub enum Origin {
     Url(Artifact),
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Artifact {
     pub sha256: Sha256,
     /// Without one, the cluster has the archive.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub url: Option<String>,
+}
+
+/// A machine's answer to [`Assignment::next_artifact`](crate::Assignment::next_artifact).
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Fetched {
+    pub artifact: Artifact,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub failure: Option<Reason>,
 }
 
 /// The store's record of an artifact. While it exists, machines keep what they have of it.

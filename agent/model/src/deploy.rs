@@ -141,6 +141,9 @@ pub struct Rollout {
     /// The first few whose change waits for a running job.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub awaiting_job: Vec<Copy>,
+    /// The first few whose machines are fetching the new code. No copy has its turn until then.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub fetching: Vec<Copy>,
     /// The first few whose change has cut a running job short.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub cut: Vec<Copy>,
@@ -235,6 +238,7 @@ impl Rollout {
             held: None,
             blocked: None,
             awaiting_job: Vec::new(),
+            fetching: Vec::new(),
             cut: Vec::new(),
             canaries: BTreeMap::new(),
             paused: Vec::new(),

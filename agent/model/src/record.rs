@@ -230,6 +230,9 @@ pub struct Assignment {
     /// The unit is loaded, but its start waits for another unit. The plan says for which.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub start_held: bool,
+    /// The code of the version that the copy is to get in its turn. The machine fetches it now.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub next_artifact: Option<Box<crate::artifact::Artifact>>,
     #[serde(flatten)]
     pub unknown: crate::UnknownFields,
 }
@@ -306,6 +309,9 @@ pub struct Status {
     /// How often its check has found it unhealthy. Only `MoveAfterFailures=` has that counted.
     #[serde(default, skip_serializing_if = "crate::deploy::is_zero")]
     pub check_failures: u32,
+    /// How the fetch of [`Assignment::next_artifact`] has ended, once it has.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub next_artifact: Option<Box<crate::artifact::Fetched>>,
 }
 
 impl Status {

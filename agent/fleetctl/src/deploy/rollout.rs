@@ -96,6 +96,11 @@ pub fn follow(client: &Client, name: &str, asked: Option<Serial>) -> Result<End>
             ));
         }
         say_jobs(&now, shown.as_ref());
+        for copy in &now.fetching {
+            if shown.as_ref().is_none_or(|it| !it.fetching.contains(copy)) {
+                out::line(format_args!("Fetching the new code for {}", label(copy)));
+            }
+        }
         if let Some(unit) = &now.awaiting_unit
             && shown
                 .as_ref()
@@ -184,7 +189,10 @@ fn say_jobs(now: &Rollout, shown: Option<&Rollout>) {
 
 /// A version that no machine takes has replaced nothing, and the journal is the old one's.
 fn was_tried(reason: &Reason) -> bool {
-    !matches!(reason, Reason::NoEligibleMachine { .. })
+    !matches!(
+        reason,
+        Reason::NoEligibleMachine { .. } | Reason::AssetFailed { .. }
+    )
 }
 
 fn label(copy: &Copy) -> String {

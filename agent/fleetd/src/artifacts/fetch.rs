@@ -7,7 +7,7 @@ use crate::schema::piece_key;
 use crate::shared::Shared;
 use crate::store::Range;
 use fleet_helper::artifact::{CREDENTIALS, Request};
-use fleet_model::artifact::{Artifact, Sha256};
+use fleet_model::artifact::{Artifact, ArtifactRecord, Sha256};
 use fleet_model::assets::ARTIFACTS_DIR;
 use std::io::{self, Read};
 use std::sync::Arc;
@@ -47,12 +47,12 @@ fn run(shared: &Arc<Shared>, artifact: &Artifact, unpack: bool) -> Result<(), Mi
         }
     }
     let holdings = records::of(shared, [sha256])?;
-    match holdings.records.get(&sha256).map_or(0, |it| it.pieces) {
-        0 => {
+    match holdings.records.get(&sha256).filter(|it| it.pieces > 0) {
+        Some(record) => join_pieces(shared, sha256, record)?,
+        None => {
             let others = holdings.others(sha256).into_iter().take(PEERS);
             request.peers.extend(others.filter_map(|(_, it)| peer(it)));
         }
-        count => join_pieces(shared, sha256, count)?,
     }
     helper(shared, &request)
 }
@@ -95,19 +95,24 @@ fn own_proxies() -> Option<&'static str> {
 }
 
 /// Only the agent can read the store.
-fn join_pieces(shared: &Shared, sha256: Sha256, count: u32) -> Result<(), Miss> {
+fn join_pieces(shared: &Shared, sha256: Sha256, record: &ArtifactRecord) -> Result<(), Miss> {
     let mut pieces = Pieces {
         shared,
-        keys: Vec::from_iter((0..count).rev().map(|number| piece_key(sha256, number))),
+        keys: Vec::from_iter(
+            (0..record.pieces)
+                .rev()
+                .map(|number| piece_key(sha256, number)),
+        ),
         current: io::Cursor::default(),
     };
     let joined = layout().work(&sha256.to_string()).and_then(|work| {
+        layout().check_room(record.size)?;
         let (file, _) = work.receive(&mut pieces, sha256)?;
         layout().keep(&file, sha256)
     });
     joined.map_err(|error| match error.downcast::<crate::store::Error>() {
         Ok(error) => error.into(),
-        Err(error) => Miss::Failed(format!("from the store: {error}")),
+        Err(error) => Miss::Failed(error.to_string()),
     })
 }
 

@@ -15,7 +15,7 @@ const USERS: [&str; 5] = [
     schema::PREVIOUS,
     schema::UNITS,
     schema::HISTORY,
-    "releases/",
+    schema::RELEASES,
 ];
 
 /// Remembers one user of each artifact, so that most sweeps need not read all units.

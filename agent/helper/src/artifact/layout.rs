@@ -45,6 +45,13 @@ impl Layout<'_> {
 
     /// Waits for whoever has the folder of this name.
     pub fn work(self, name: &str) -> io::Result<Work> {
+        let at_root = |error: io::Error| {
+            io::Error::new(error.kind(), format!("{}: {error}", self.0.display()))
+        };
+        self.take_work(name).map_err(at_root)
+    }
+
+    fn take_work(self, name: &str) -> io::Result<Work> {
         for (folder, mode) in [(ARCHIVES, 0o700), (TREES, 0o711), (WORK, 0o700)] {
             if !self.0.join(folder).is_dir() {
                 (DirBuilder::new().recursive(true).mode(mode)).create(self.0.join(folder))?;

@@ -24,6 +24,13 @@ impl<S: Shell> Actor<'_, S> {
                 self.tell(name, Event::Fetched(assets.clone(), Ok(())));
             }
         }
+        for (name, asset) in &round.fetch_ahead {
+            let assets = vec![asset.clone()];
+            self.tell(name, Event::FetchingAhead(asset.clone()));
+            if self.shell.fetch(name, &assets) {
+                self.tell(name, Event::Fetched(assets, Ok(())));
+            }
+        }
         self.save(&round.save);
         for (name, ledger) in &round.record {
             let done = self.shell.record(name, ledger.as_ref());

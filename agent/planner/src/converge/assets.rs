@@ -4,6 +4,7 @@ use super::files::Files;
 use super::local::Local;
 use super::node::Task;
 use super::unit::{Case, Next};
+use fleet_model::artifact::Fetched;
 use fleet_model::assets::Asset;
 use fleet_model::{Reason, Step};
 
@@ -14,7 +15,32 @@ pub(super) struct Fetch {
     pub is_done: bool,
 }
 
+/// The fetch of the code of a version that the unit is yet to be given. It is tried once, since a
+/// failure ends the rollout.
+#[derive(Debug)]
+pub(super) struct FetchAhead {
+    pub asset: Asset,
+    pub outcome: Option<Result<(), Reason>>,
+}
+
 impl Local {
+    /// That code, if the engine has named any and it has not been asked for.
+    pub(super) fn to_fetch_ahead(&self) -> Option<Asset> {
+        let artifact = self.wanted()?.0.next_artifact.as_deref();
+        artifact
+            .filter(|_| self.ahead.is_none())
+            .cloned()
+            .map(Asset::Artifact)
+    }
+
+    pub(super) fn fetched_ahead(&self) -> Option<Box<Fetched>> {
+        let FetchAhead { asset, outcome } = self.ahead.as_deref()?;
+        Some(Box::new(Fetched {
+            artifact: asset.artifact()?.clone(),
+            failure: outcome.clone()?.err(),
+        }))
+    }
+
     fn fetch_of(&self, files: &Files) -> Option<&Fetch> {
         self.fetch.as_deref().filter(|it| it.assets == files.assets)
     }

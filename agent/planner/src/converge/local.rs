@@ -1,6 +1,6 @@
 //! All that a machine knows about one unit, and how events change it.
 
-use super::assets::Fetch;
+use super::assets::{Fetch, FetchAhead};
 use super::files::Files;
 use super::nature::Nature;
 use super::node::{Event, Task};
@@ -43,6 +43,7 @@ pub(super) struct Local {
     pub memo: Memo,
     pub trouble: Option<Box<Trouble>>,
     pub fetch: Option<Box<Fetch>>,
+    pub ahead: Option<Box<FetchAhead>>,
 }
 
 /// What only this run of the agent knows. Losing it costs a repeated step, never a wrong one.
@@ -306,6 +307,10 @@ impl Local {
                 let is_done = false;
                 self.fetch = Some(Fetch { assets, is_done }.into());
             }
+            Event::FetchingAhead(asset) => {
+                let outcome = None;
+                self.ahead = Some(FetchAhead { asset, outcome }.into());
+            }
             Event::Fetched(assets, outcome) => self.fetched(&assets, outcome, now),
             Event::Saved(entry) => self.saved(entry),
             Event::Recorded(ledger) => self.recorded(ledger),
@@ -402,6 +407,10 @@ impl Local {
     }
 
     fn fetched(&mut self, assets: &[Asset], outcome: Result<(), Reason>, now: Time) {
+        let is_answered = |it: &&mut FetchAhead| std::slice::from_ref(&it.asset) == assets;
+        if let Some(ahead) = self.ahead.as_deref_mut().filter(is_answered) {
+            ahead.outcome = Some(outcome.clone());
+        }
         // The answer may be for a version that has been overtaken.
         let Some(mut fetch) = self.fetch.take_if(|it| it.assets == assets) else {
             return;

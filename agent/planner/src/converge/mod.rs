@@ -69,6 +69,8 @@ pub struct Round {
     pub turned_away: Vec<UnitName>,
     /// Get these units' assets onto the machine. That may take long, and ends with an event.
     pub fetch: Vec<(UnitName, Vec<Asset>)>,
+    /// The same, for versions that the units are yet to be given.
+    pub fetch_ahead: Vec<(UnitName, Asset)>,
     /// Changes to the snapshot, made in one atomic write. `None` removes the unit.
     pub save: Vec<(UnitName, Option<Entry>)>,
     /// Changes to the ledger, and so to the gates. `None` removes the unit.
@@ -141,6 +143,7 @@ pub fn converge(node: &Node, now: Time) -> Round {
     let mut round = Round::default();
     for (name, local) in &node.units {
         let next = unit::next(name, local, node, &links, now);
+        (round.fetch_ahead).extend(local.to_fetch_ahead().map(|it| (name.clone(), it)));
         let name = name.clone();
         match next {
             Next::History(requires) => round.history.push((name, requires)),

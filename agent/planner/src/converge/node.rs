@@ -89,6 +89,8 @@ pub enum Event {
     History(History),
     /// These assets were asked for.
     Fetching(Vec<Asset>),
+    /// The same, for a version that the unit is yet to be given.
+    FetchingAhead(Asset),
     /// They are all on the machine, or else one cannot be had.
     Fetched(Vec<Asset>, Result<(), Reason>),
     Saved(Option<Entry>),
@@ -152,7 +154,9 @@ impl Node {
             let wanted = local.wanted().map(|(_, files)| files);
             wanted.into_iter().chain(&local.held)
         });
-        versions.flat_map(|files| &files.assets).collect()
+        let ahead = self.units.values().filter_map(|local| local.ahead.as_ref());
+        let all = versions.flat_map(|files| &files.assets);
+        all.chain(ahead.map(|it| &it.asset)).collect()
     }
 
     /// Whether a trusted store has said, of late, what belongs here.
@@ -262,7 +266,7 @@ impl Node {
         let (early, last) = (last.is_some_and(|it| it.is_early()), last.map(Arc::as_ref));
         let files = Files::assigned(name, assignment, early, last);
         local.assignment = Some((assignment.clone(), files.into()));
-        (local.trouble, local.exchanged) = (None, false);
+        (local.trouble, local.exchanged, local.ahead) = (None, false, None);
         (local.memo.dependents, local.memo.resumed) = (None, false);
         // A name that was taken a moment ago may be free now, or the other way round.
         if !local.is_here() {

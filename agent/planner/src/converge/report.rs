@@ -195,6 +195,7 @@ fn status(local: &Local, progress: Progress, readiness: Readiness) -> Status {
         finish: finish::state(local),
         last_run: local.last_run(),
         waits_for: None,
+        next_artifact: local.fetched_ahead(),
         check_failures: seen.check.map_or(0, |check| check.failures),
     }
 }

@@ -115,6 +115,7 @@ fn awaited_turn(records: &Records, name: &UnitName, assignment: &Assignment) -> 
     let template = name.template().unwrap_or_else(|| name.clone());
     waits.then(|| match &rollout.awaiting_unit {
         _ if rollout.paused.contains(&template) => format!("`fleetctl promote {template}`"),
+        _ if !rollout.fetching.is_empty() => "the machines to fetch its code".to_owned(),
         Some(other) if other.template().as_ref().unwrap_or(other) != &template => {
             format!("its turn in the rollout of {}, after {other}", part.rollout)
         }

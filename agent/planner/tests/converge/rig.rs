@@ -87,6 +87,7 @@ impl Rig {
             withdrawn: None,
             last_run: None,
             start_held: false,
+            next_artifact: None,
             unknown: Default::default(),
         };
         change(&mut assignment);

@@ -208,6 +208,7 @@ impl Rig {
                 last_run: None,
                 waits_for: None,
                 check_failures: 0,
+                next_artifact: None,
                 serial: unit.serial,
                 hash: Some(unit.text.hash()),
                 current: unit.desired,

@@ -7,6 +7,7 @@ mod cost;
 mod demands;
 mod drain;
 mod falls;
+mod fetches;
 mod groups;
 mod holds;
 mod jobs;

@@ -67,6 +67,7 @@ impl Rig {
             last_run: None,
             waits_for: None,
             check_failures: 0,
+            next_artifact: None,
         };
         self.cluster
             .set_status(&machine, &name(unit), Some(&status));

@@ -41,9 +41,9 @@ fn a_download_is_verified_while_the_old_version_serves(lab: &Lab) {
 
     // The agent may restart meanwhile, and the copy stays in traffic.
     let apply = write("localhost:8000/held/v2.tar.gz", &second).spawn("fleetctl apply app");
-    host.wait_for("fleetctl explain web | grep 'is fetching the artifact'");
+    host.wait_for("fleetctl explain web | grep 'to fetch its code'");
     host.run("systemctl restart fleet");
-    host.wait_for("fleetctl explain web | grep 'is fetching the artifact'");
+    host.wait_for("fleetctl explain web | grep 'to fetch its code'");
     host.run("fleetctl endpoints web").says("8080");
     assert_eq!(host.invocation_id("web.service"), run);
     host.run("touch /srv/go");

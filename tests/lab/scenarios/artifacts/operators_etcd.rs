@@ -1,9 +1,12 @@
 //! An etcd that the operator runs, with and without TLS between the agents.
 
-use super::{build, count, unit, wait_runs};
+use super::{ROOT, build, count, unit, wait_runs};
 use fleet_lab::{Lab, scenarios, secs, wait_until};
 
-scenarios![the_store_carries_small_artifacts_and_tls_large_ones];
+scenarios![
+    the_store_carries_small_artifacts_and_tls_large_ones,
+    a_full_disk_on_the_last_machine_stops_nothing_on_the_first
+];
 
 fn the_store_carries_small_artifacts_and_tls_large_ones(lab: &Lab) {
     let cluster = lab.cluster(2);
@@ -53,4 +56,24 @@ fn the_store_carries_small_artifacts_and_tls_large_ones(lab: &Lab) {
     wait_until("all is collected", || {
         pieces() + count(a, "archives") + count(b, "trees") == 0
     });
+}
+
+fn a_full_disk_on_the_last_machine_stops_nothing_on_the_first(lab: &Lab) {
+    let cluster = lab.cluster(2);
+    let [a, b] = cluster.hosts();
+    b.small_disk(ROOT, 16);
+    b.run("systemctl restart fleet");
+    a.put("app/web.service", unit("code", "Global=true"));
+    build(a, "app/code", "v1", 10);
+    a.run("fleetctl apply app");
+    let runs = || [a, b].map(|host| host.invocation_id("web.service"));
+    let before = runs();
+
+    b.fill_disk(ROOT);
+    build(a, "app/code", "v2", 1 << 20);
+    a.fails("fleetctl apply app").says("make room there");
+    assert_eq!(runs(), before);
+    b.free_disk(ROOT);
+    a.run("fleetctl apply app");
+    wait_runs(b, "web.service", "v2");
 }

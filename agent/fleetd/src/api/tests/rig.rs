@@ -241,6 +241,7 @@ impl Rig {
             withdrawn: None,
             last_run: None,
             start_held: false,
+            next_artifact: None,
             unknown: Default::default(),
         };
         self.write([
@@ -283,6 +284,7 @@ pub fn status(serial: u64, current: State, progress: Progress) -> Status {
         last_run: None,
         waits_for: None,
         check_failures: 0,
+        next_artifact: None,
     }
 }
 

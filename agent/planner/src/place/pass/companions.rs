@@ -50,6 +50,7 @@ impl Pass<'_> {
             withdrawn: None,
             last_run: None,
             start_held: false,
+            next_artifact: None,
             unknown: Default::default(),
         };
         self.assign(id, name, Some(assignment));

@@ -26,6 +26,7 @@ impl Pass<'_> {
             withdrawn: None,
             last_run: None,
             start_held: false,
+            next_artifact: None,
             unknown: Default::default(),
         });
         let (mut crowded, mut stopping_on) = (false, None);

@@ -89,6 +89,7 @@ impl Group {
             withdrawn: None,
             last_run: state.last_run(name),
             start_held: false,
+            next_artifact: None,
             unknown: Default::default(),
         })
     }

@@ -52,6 +52,7 @@ impl Pass<'_> {
             withdrawn: (!stays).then_some(Cause::NotInStore),
             last_run: None,
             start_held: false,
+            next_artifact: None,
             unknown: Default::default(),
         };
         self.assign(id, name, Some(assignment));

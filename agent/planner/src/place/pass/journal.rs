@@ -104,6 +104,7 @@ impl Pass<'_> {
             new.unknown = old.unknown.clone();
         }
         if let Some(new) = &mut new {
+            new.next_artifact = None;
             new.start_held = self.may_hold_start(name, old, new);
         }
         self.put_assignment(id, name, new);

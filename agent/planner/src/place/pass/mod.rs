@@ -6,6 +6,7 @@ mod departures;
 mod evictions;
 mod failures;
 mod falls;
+mod fetches;
 mod gates;
 mod global;
 mod group;

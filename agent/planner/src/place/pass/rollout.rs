@@ -5,6 +5,7 @@
 //! Going back is a rollout too, to the old version.
 
 use super::Pass;
+use super::fetches::Fetches;
 use super::gates::{Gate, Gates, has_version};
 use super::jobs::note_jobs;
 use super::survey::{Standing, Survey};
@@ -64,6 +65,7 @@ impl Pass<'_> {
         self.awaited.extend(topics);
         let mut new = Rollout {
             held: survey.held.as_ref().and_then(held_machine),
+            fetching: Vec::new(),
             ..old.clone()
         };
         note_jobs(self.state, &members, &mut new);
@@ -87,7 +89,7 @@ impl Pass<'_> {
         };
     }
 
-    /// Returns the job that has failed, if the rollout was to start after one.
+    /// Returns what has failed before a turn: a fetch, or a job that the rollout was to start after.
     fn take_turns(
         &mut self,
         name: &str,
@@ -109,6 +111,16 @@ impl Pass<'_> {
                 _ => Stage::RolledBack,
             };
             return None;
+        }
+        if rollout.stage == Stage::Rolling {
+            match self.fetch_ahead(&instances) {
+                Fetches::Done => {}
+                Fetches::Failed(copy, reason) => return Some((copy, reason)),
+                Fetches::Awaited(copies) => {
+                    rollout.fetching.extend(copies.into_iter().take(NAMED));
+                    return None;
+                }
+            }
         }
         let mut gates = Gates::new(self.state, name, rollout, members, &instances);
         // What is down anyway goes first, and then the copy that condemned the version. A global

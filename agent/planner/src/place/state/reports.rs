@@ -2,6 +2,7 @@
 
 use super::{Event, State};
 use crate::Time;
+use fleet_model::artifact::Fetched;
 use fleet_model::readiness::Readiness;
 use fleet_model::{MachineId, Progress, Reason, Serial, Status, Unit, UnitName};
 use foldhash::HashMap;
@@ -32,6 +33,7 @@ pub struct Report {
     pub is_stopping: bool,
     pub awaits_job: bool,
     pub was_cut: bool,
+    pub next_artifact: Option<Box<Fetched>>,
     counts_ready_time: bool,
     restarts_are_crashes: bool,
     reading: Reading,
@@ -207,6 +209,7 @@ impl State {
                 is_stopping: status.is_stopping(),
                 awaits_job: status.awaits_job(),
                 was_cut: status.was_cut(),
+                next_artifact: status.next_artifact.clone(),
                 counts_ready_time: status.counts_ready_time(),
                 restarts_are_crashes: status.restarts_are_crashes(),
                 reading,

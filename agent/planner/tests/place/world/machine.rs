@@ -411,5 +411,6 @@ fn status(unit: &Unit, held: Option<&Unit>, progress: Progress, readiness: Readi
         last_run: None,
         waits_for: None,
         check_failures: 0,
+        next_artifact: None,
     }
 }
