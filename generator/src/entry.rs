@@ -48,6 +48,9 @@ pub struct Entry {
     /// The SHA-256 of each path that `Artifact=` names. The generator does not read it.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub artifacts: BTreeMap<String, String>,
+    /// The generation of each secret that it loads. The generator does not read it.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub secrets: BTreeMap<String, u64>,
     /// The unpacked artifact that the agent links to the unit's name.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub tree: Option<String>,
@@ -100,6 +103,7 @@ impl Entry {
     pub fn ships_the_same_as(&self, other: &Self) -> bool {
         (&self.files, &self.configs, &self.artifacts, &self.tree)
             == (&other.files, &other.configs, &other.artifacts, &other.tree)
+            && self.secrets == other.secrets
     }
 
     /// The units that it has in common with other entries, with their texts.

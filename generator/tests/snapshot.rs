@@ -147,6 +147,7 @@ fn entries() -> impl Strategy<Value = Vec<Entry>> {
                     files: Default::default(),
                     configs: Default::default(),
                     artifacts: Default::default(),
+                    secrets: Default::default(),
                     tree: None,
                     links,
                     boot,

@@ -9,7 +9,7 @@ Version:        2.0.0
 Release:        1%{?dist}
 Summary:        Run systemd units across a cluster of machines
 # fleet-node is under Apache-2.0, and the rest is for the linked crates. packaging/notices checks it.
-License:        Apache-2.0 AND BSD-2-Clause AND BSD-3-Clause AND ISC AND MIT AND Zlib
+License:        Apache-2.0 AND BSD-2-Clause AND BSD-3-Clause AND ISC AND MIT AND Unicode-3.0 AND Zlib
 Group:          System Environment/Daemons
 Packager:       Fleetnode maintainers <maintainers@users.noreply.fleetnode.example>
 Source0:        %{name}-%{version}.tar.gz

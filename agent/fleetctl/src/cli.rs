@@ -166,6 +166,11 @@ pub enum Command {
     ///
     /// A template with Canary=N pauses after N instances. `fleetctl rollback` ends it instead.
     Promote(crate::deploy::Promote),
+    /// Set, list or remove the secrets that units get by Secret= and SecretEnvironment=
+    ///
+    /// The cluster keeps them encrypted, and no command shows a value.
+    #[command(subcommand)]
+    Secret(crate::secret::Secret),
     /// List where the ready copies of a unit serve, as ADDRESS:PORT NAME
     Endpoints(crate::endpoints::Endpoints),
     /// Say where a unit is and why, or what keeps it from running
@@ -229,6 +234,8 @@ pub enum Command {
     /// Set or remove a machine's metadata, over that of its fleet.conf
     ///
     /// Units that the machine no longer suits leave it, paced as in a drain.
+    // `se` meant this command before there was `secret`.
+    #[command(alias = "se")]
     SetMetadata(crate::maintain::Metadata),
     /// End the hold of machines whose units the store cannot vouch for
     ///

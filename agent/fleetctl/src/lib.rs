@@ -27,6 +27,7 @@ mod own_unit;
 mod remote;
 mod retry;
 mod run;
+mod secret;
 mod ssh;
 mod table;
 mod trigger;
@@ -133,6 +134,7 @@ fn run(
         Command::Scale(args) => return args.how().run(|| deploy::scale(&client()?, args)),
         Command::Rollback(args) => return args.how().run(|| deploy::rollback(&client()?, args)),
         Command::Promote(args) => return deploy::promote(&client()?, args),
+        Command::Secret(command) => return secret::secret(&client()?, command),
         Command::Endpoints(args) => endpoints::endpoints(&client()?, &args)?,
         Command::Releases(args) => deploy::releases(&client()?, &args)?,
         Command::Wait(args) => {

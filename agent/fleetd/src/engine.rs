@@ -68,8 +68,11 @@ impl Shell<Message, Action> for EngineShell {
         match action {
             Action::Watch(number, prefix) => {
                 self.watch = None;
-                let mailbox = self.mailbox.clone();
-                let sink = move |notice| mailbox.send(Message::Store(number, notice));
+                let (mailbox, shared) = (self.mailbox.clone(), self.shared.clone());
+                let sink = move |notice| {
+                    crate::secrets::keeper::notice_as_leader(&shared, &notice);
+                    mailbox.send(Message::Store(number, notice))
+                };
                 self.watch = Some(self.shared.store.watch(&prefix, Box::new(sink))?);
             }
             Action::Unwatch => self.watch = None,

@@ -25,6 +25,7 @@ pub mod node;
 pub mod preview;
 mod reboot;
 pub mod schema;
+mod secrets;
 pub mod setup;
 pub mod shared;
 pub mod store;

@@ -21,6 +21,7 @@ pub struct Shared {
     pub tcp_socket: std::sync::OnceLock<std::net::SocketAddr>,
     /// Signalled when the status line may have changed.
     pub changed: tokio::sync::Notify,
+    pub(crate) secrets: crate::secrets::keeper::Keeper,
     config: Mutex<Arc<Config>>,
     local: Mutex<Local>,
     local_changed: Condvar,
@@ -76,6 +77,7 @@ impl Shared {
             artifacts: Default::default(),
             tcp_socket: Default::default(),
             changed: tokio::sync::Notify::new(),
+            secrets: Default::default(),
             config: Mutex::new(Arc::new(config)),
             local: Mutex::default(),
             local_changed: Condvar::new(),

@@ -3,6 +3,7 @@
 
 use crate::artifact::{Artifact, Origin};
 use crate::quadlet::{self, Conversion};
+use crate::secret::{Generation, SecretUse};
 use crate::sparse::Empty;
 use crate::{Extras, UnitName};
 use std::fmt;
@@ -16,6 +17,7 @@ pub struct AssetRules {
     pub artifact: Option<Origin>,
     /// Paths within the directory, as written.
     pub configs: Vec<String>,
+    pub secrets: Vec<SecretUse>,
 }
 
 impl Empty for AssetRules {
@@ -31,6 +33,11 @@ pub enum Asset {
     /// The unit that Quadlet makes of a container or a pod, and its image.
     Container(Arc<Conversion>),
     Artifact(Artifact),
+    /// It has no generation while it is not set.
+    Secret {
+        secret: SecretUse,
+        generation: Option<Generation>,
+    },
 }
 
 impl Asset {
@@ -52,7 +59,11 @@ impl AssetRules {
     }
 
     pub fn assets(&self, extras: &Extras) -> Vec<Asset> {
-        Vec::from_iter(self.artifact(extras).map(Asset::Artifact))
+        let secrets = self.secrets.iter().map(|secret| Asset::Secret {
+            secret: secret.clone(),
+            generation: extras.secrets.get(&secret.name).copied(),
+        });
+        Vec::from_iter(secrets.chain(self.artifact(extras).map(Asset::Artifact)))
     }
 }
 
@@ -61,6 +72,7 @@ impl fmt::Display for Asset {
         match self {
             Self::Container(conversion) => conversion.fmt(f),
             Self::Artifact(artifact) => write!(f, "the artifact {}", artifact.sha256.short()),
+            Self::Secret { secret, .. } => write!(f, "the secret {}", secret.name),
         }
     }
 }

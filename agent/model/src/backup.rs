@@ -1,6 +1,8 @@
 //! The file that `fleetctl export` writes, and the requests by which `fleetctl import` stores it.
 
 use crate::once;
+use crate::secret::SecretName;
+use crate::secret::records::Exported;
 use crate::{
     Content, Extras, Hash, MachineId, State, UnitName, UnitText, ValidContent, Warning, WayIn,
 };
@@ -12,8 +14,11 @@ pub const KIND: &str = "fleet-node-export";
 pub const CLUSTER_KIND: &str = "fleet-node-backup";
 /// The format of an export that needs no later one, so that older releases can import it.
 pub const FORMAT: u32 = 1;
-/// Rises with any change that an older release would refuse or misread. 2 adds [`Unit::runs`].
-pub const NEWEST_FORMAT: u32 = 2;
+/// Rises with any change that an older release would refuse or misread. 2 adds [`Unit::runs`],
+/// and 3 [`Backup::secrets`].
+pub const NEWEST_FORMAT: u32 = 3;
+const FORMAT_WITH_RUNS: u32 = 2;
+const FORMAT_WITH_SECRETS: u32 = 3;
 
 /// What every format begins with.
 #[derive(Clone, Debug, Deserialize)]
@@ -30,6 +35,8 @@ pub struct Backup {
     pub format: u32,
     pub units: Vec<Unit>,
     pub machines: Vec<Machine>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub secrets: Option<Exported>,
 }
 
 impl Backup {
@@ -38,10 +45,18 @@ impl Backup {
         let has_runs = units.iter().any(|unit| !unit.runs.is_empty());
         Self {
             kind: KIND.into(),
-            format: if has_runs { NEWEST_FORMAT } else { FORMAT },
+            format: if has_runs { FORMAT_WITH_RUNS } else { FORMAT },
             units,
             machines,
+            secrets: None,
         }
+    }
+
+    pub fn with_secrets(mut self, secrets: Option<Exported>) -> Self {
+        if secrets.is_some() {
+            self.format = self.format.max(FORMAT_WITH_SECRETS);
+        }
+        Self { secrets, ..self }
     }
 }
 
@@ -145,6 +160,9 @@ pub struct Import {
     pub dry_run: bool,
     /// Adds their metadata, and reserves for each those of its units that the store lacks.
     pub machines: Vec<Machine>,
+    /// Stores those that the store lacks, before the units that name them.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub secrets: Option<Exported>,
     /// Stores those that the store lacks.
     pub units: Vec<Unit>,
     /// Lets these machines go on, now that their units are stored.
@@ -155,6 +173,8 @@ pub struct Import {
 pub struct Imported {
     pub machines: BTreeMap<MachineId, Reserved>,
     pub units: BTreeMap<UnitName, Outcome>,
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub secrets: BTreeMap<SecretName, Outcome>,
     /// Machines that were not released, because that takes `accept-store`.
     pub held: Vec<MachineId>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]

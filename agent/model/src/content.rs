@@ -3,6 +3,7 @@
 use crate::artifact::Sha256;
 use crate::readiness::can_reload;
 use crate::rules::{KEYS, Key, KeyTable, RulesVersion, SECTION};
+use crate::secret::Pins;
 use crate::sparse::Empty;
 use crate::{Hash, UnitFile, UnitText};
 use base64::Engine;
@@ -36,6 +37,9 @@ pub struct Extras {
     /// The archive of each path that `Artifact=` names.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub artifacts: BTreeMap<String, Sha256>,
+    /// The agent sets these as it stores a version, whatever a client sends.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub secrets: Pins,
     /// Of a template: the drop-ins that single instances have besides.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub instance_drop_ins: BTreeMap<String, DropIns>,
@@ -153,6 +157,10 @@ impl Extras {
         for (path, sha256) in &self.artifacts {
             parts.push(format!("artifact {path} {sha256}"));
         }
+        // A job that runs once for each version must not run again for a changed secret.
+        if !self.secrets.is_empty() && !self.file_over(text).is_on(SECTION, "RunOnce") {
+            parts.extend((self.secrets.iter()).map(|(name, it)| format!("secret {name} {it}")));
+        }
         if !self.rules.is_first() {
             // The same text is another version once one of its keys has gained a meaning.
             let file = self.file_over(text);
@@ -181,6 +189,7 @@ impl Extras {
             files: self.files.clone(),
             configs: self.configs.clone(),
             artifacts: self.artifacts.clone(),
+            secrets: self.secrets.clone(),
             instance_drop_ins: BTreeMap::new(),
             quadlets: self.quadlets.clone(),
             rules: self.rules.with_backslashes_of(instance),

@@ -30,6 +30,7 @@ pub mod release;
 mod resources;
 mod rules;
 pub mod run;
+pub mod secret;
 pub mod serving;
 mod shipped;
 mod sparse;

@@ -28,6 +28,12 @@ pub const ARCHIVE_IN_STORE: u64 = ARTIFACT_IN_STORE + (512 << 10);
 pub const UNPACKED: u64 = 4 << 30;
 /// Files, folders and links in an artifact.
 pub const ARTIFACT_ENTRIES: u64 = 250_000;
+/// Bytes in a secret.
+pub const SECRET: usize = 64 * 1024;
+/// Secrets in a cluster. A new cluster key has them all in memory at once.
+pub const SECRETS: usize = 1000;
+/// Items of `Secret=` and `SecretEnvironment=` in one unit.
+pub const SECRETS_OF_A_UNIT: usize = 64;
 /// Numbered instances of one template.
 pub const INSTANCES: u32 = 10_000;
 /// Items of `Port=` in one unit.

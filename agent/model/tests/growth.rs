@@ -14,10 +14,10 @@ fn unit() -> Value {
     json!({
         "text": "[Service]\nExecStart=/bin/true\n", "desired": "launched",
         "serial": 9, "start": 7, "stop": 8, "ports": [80],
-        "extras": {"secrets": {"db": 3}},
+        "extras": {"volumes": {"db": 3}},
         "book": {"release": 4, "rolling": {
             "rollout": "site", "since": 6, "serial": 9, "paced": true, "canary": true,
-            "previous": {"content": {"text": "", "extras": {"secrets": {}}},
+            "previous": {"content": {"text": "", "extras": {"volumes": {}}},
                 "start": 3, "stop": 2, "release": 3}}}
     })
 }

@@ -42,6 +42,7 @@ pub fn stored(view: &View, rollout: &str) -> Result<Stored> {
         view.get(&Key::Rollout(rollout.to_owned()))?,
     );
     Ok(Stored {
+        secrets: Default::default(),
         units,
         placed,
         rollout_name,
@@ -144,7 +145,8 @@ fn keep_history(
             .collect();
     };
     after.book.earlier = earlier;
-    if before.is_some_and(|before| before.has_content_of(after)) {
+    // Changed secrets must not push the versions out that a rollback is for.
+    if before.is_some_and(|before| before.has_files_of(after)) {
         return Vec::new();
     }
     after.book.stored_at = Some(since_epoch.as_secs());
@@ -162,7 +164,7 @@ fn keep_history(
         return Vec::new();
     };
     let past = Past {
-        content: before.content(),
+        content: before.content().unpinned(),
         stored_at: before.book.stored_at,
         stored_by: before.book.stored_by(),
         failed,

@@ -18,5 +18,6 @@ pub mod record;
 pub mod records;
 pub mod schema;
 pub mod seat;
+pub mod secrets;
 pub mod store;
 pub mod view;

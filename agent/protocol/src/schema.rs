@@ -32,6 +32,17 @@
 //! | `node/MACHINE/receipt` | [`Receipt`] | the machine |
 //! | `node/MACHINE/asks/LEASE`, `.../answers/LEASE` | see `ask`; leased | the API; the machine |
 //!
+//! A store that has had a secret also has these; see [`secrets`](crate::secrets). Each names its own format.
+//!
+//! | Key | Record | Writer |
+//! |---|---|---|
+//! | `secrets/key` | `ClusterKey` | whoever writes a value or a holder |
+//! | `secrets/names/NAME` | `Current` | the API |
+//! | `secrets/values/NAME/GENERATION` | `Value` | the API; a holder encrypts it anew, and the leader's agent deletes it |
+//! | `secrets/machines/MACHINE`, `secrets/recovery/RECIPIENT` | `Holder` | a machine that holds the key |
+//! | `secrets/asks/MACHINE` | a `Holder` with no keys | the machine; whoever answers deletes it |
+//! | `node/MACHINE/secrets` | `Call` | whoever has work for the machine |
+//!
 //! A cluster that `fleetd init` made also has these. Each record names its own format.
 //!
 //! | Key | Record | Writer |

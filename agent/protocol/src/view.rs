@@ -49,7 +49,10 @@ impl View {
 
     /// Holds while the key is as it was read.
     pub fn unchanged(&self, key: &Key) -> Guard {
-        let key = key.to_string();
+        self.unchanged_at(key.to_string())
+    }
+
+    pub fn unchanged_at(&self, key: String) -> Guard {
         let revision = self.entries.get(&key).map_or(0, |(_, revision)| *revision);
         Guard::WrittenAt(key, revision)
     }

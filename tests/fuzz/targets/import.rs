@@ -20,6 +20,7 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
         format: FORMAT,
         units: source.units,
         machines: source.machines,
+        secrets: source.secrets,
     };
     let again = ImportSource::saved(&serde_json::to_vec(&backup).unwrap(), None).unwrap();
     assert_eq!(again.skipped, []);

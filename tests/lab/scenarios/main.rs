@@ -22,6 +22,7 @@ mod readiness;
 mod reboot;
 mod records;
 mod releases;
+mod secrets;
 mod serving;
 mod upgrade;
 mod validation;

@@ -10,11 +10,11 @@ pub use token::{Token, token};
 use crate::{format, out, table};
 use std::time::Duration;
 
-fn print_table<const N: usize>(header: [&str; N], rows: impl Iterator<Item = [String; N]>) {
+pub fn print_table<const N: usize>(header: [&str; N], rows: impl Iterator<Item = [String; N]>) {
     let all = [header.map(String::from)].into_iter().chain(rows);
     out::document(&table::render(&Vec::from_iter(all.map(Vec::from))));
 }
 
-fn time(seconds: u64) -> String {
+pub fn time(seconds: u64) -> String {
     format::timestamp(Duration::from_secs(seconds), false)
 }

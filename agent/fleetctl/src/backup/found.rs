@@ -6,6 +6,7 @@ use fleet_model::{Warning, backup};
 pub struct Source {
     pub units: Vec<backup::Unit>,
     pub machines: Vec<backup::Machine>,
+    pub secrets: Option<fleet_model::secret::records::Exported>,
     pub skipped: Vec<Skipped>,
     pub warnings: Vec<Warning>,
     /// It is a live fleet 1.0 that has machines, and has not been frozen.

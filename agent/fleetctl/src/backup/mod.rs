@@ -28,6 +28,7 @@ use std::process::ExitCode;
 /// Bytes of units in one request. A smaller part keeps other writers waiting for less long.
 const PART_BYTES: usize = limits::REQUEST_BODY / 4;
 const PART_UNITS: usize = 5000;
+const PART_SECRETS: usize = PART_BYTES / limits::SECRET;
 
 pub fn export(client: &Client, file: Option<&Path>, with_artifacts: bool) -> Result<()> {
     let failed = "Error exporting";
@@ -180,7 +181,11 @@ pub fn import(client: &Client, args: &args::Import, timeout: args::Limit) -> Res
         Err(error) if args.dry_run => return Err(error).context("Error checking the import"),
         other => Some(other.context("Error importing; it is safe to run the import again")?),
     };
-    Ok(out::exit_code(report::print(&source, answer, args.dry_run)))
+    let success = report::print(&source, answer, args.dry_run);
+    if source.secrets.is_some() && !args.dry_run {
+        crate::secret::warn_of_locked(client);
+    }
+    Ok(out::exit_code(success))
 }
 
 fn store(
@@ -192,10 +197,19 @@ fn store(
         dry_run,
         ..Import::default()
     };
+    let mut secrets = std::collections::BTreeMap::new();
+    for part in source.secrets.iter().flat_map(|it| it.parts(PART_SECRETS)) {
+        let part = Import {
+            secrets: Some(part),
+            ..step.clone()
+        };
+        secrets.extend(client.import(&part)?.secrets);
+    }
     let mut answer = client.import(&Import {
         machines: source.machines.clone(),
         ..step.clone()
     })?;
+    answer.secrets = secrets;
     for units in parts(&source.units) {
         let part = Import {
             units,

@@ -29,6 +29,15 @@ pub fn print(source: &Source, answer: Option<Imported>, dry_run: bool) -> bool {
             "Skipped {name}: the cluster has it with another {differs}, which stays"
         ));
     }
+    for (name, outcome) in &answer.secrets {
+        match outcome {
+            Outcome::Created => out::line(format_args!("{verb} the secret {name}")),
+            Outcome::Same => {}
+            Outcome::OtherText | Outcome::OtherState => out::line(format_args!(
+                "Skipped the secret {name}: the cluster has it with another value, which stays"
+            )),
+        }
+    }
     for it in &source.skipped {
         out::line(format_args!("Skipped {}: {}", it.what, it.why));
     }

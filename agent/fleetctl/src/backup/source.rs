@@ -80,6 +80,7 @@ impl Source {
         Ok(Self {
             units: backup.units,
             machines: backup.machines,
+            secrets: backup.secrets,
             ..Self::default()
         })
     }

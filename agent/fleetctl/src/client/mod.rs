@@ -11,6 +11,7 @@ mod http;
 mod maintain;
 mod reboot;
 mod releases;
+mod secrets;
 mod target;
 pub mod tls;
 mod transport;

@@ -348,6 +348,19 @@ pub fn restart(client: &Client, Raise { create, block }: &Raise) -> Result<ExitC
     Ok(ExitCode::SUCCESS)
 }
 
+/// Shows and follows one of several changes that a command has made. Says whether it went well.
+pub fn see_through(client: &Client, deployed: &Deployed, no_block: bool) -> bool {
+    let how = How {
+        dry_run: false,
+        no_block,
+        timeout: Timeout::default(),
+        format: Format::default(),
+    };
+    let end = carry_out(client, deployed, how);
+    let end = end.inspect_err(|error| out::note(format_args!("Error: {error:#}")));
+    end.is_ok_and(|end| end != End::Failed)
+}
+
 fn follow(client: &Client, deployed: &Deployed, no_block: bool) -> Result<End> {
     match deployed.rollout.as_ref().filter(|_| !no_block) {
         Some(name) => rollout::follow(client, name, deployed.asked),

@@ -10,12 +10,14 @@ use crate::http::access::Caller;
 use crate::http::json;
 use crate::http::reply::{self, Failure, Response, Result};
 use crate::schema::{Key, MACHINES, NODES, OVERRIDES, PLANS, RUNS, UNITS};
+use crate::secrets::transfer;
 use crate::store::{Store, Txn};
 use fleet_model::backup::{self, Backup, Import, Imported, Outcome};
 use fleet_model::once::Runs;
+use fleet_model::secret::SecretName;
 use fleet_model::{Hold, MachineId, Overrides, Plan, UnitName, run};
 use fleet_planner::change::import;
-use fleet_protocol::command;
+use fleet_protocol::{command, secrets};
 use hyper::StatusCode;
 use std::collections::BTreeMap;
 
@@ -54,16 +56,18 @@ pub fn whole(store: &dyn Store) -> Result<Backup, String> {
 
 /// An export that lacks a record must not pass for a backup, so it takes `partial` to get one.
 fn read(store: &dyn Store, partial: bool) -> Result<Export> {
-    let mut ranges = Vec::from([UNITS, PLANS, RUNS, OVERRIDES].map(under));
+    let mut ranges = Vec::from([UNITS, PLANS, RUNS, OVERRIDES, secrets::ALL].map(under));
     ranges.extend([MACHINES, NODES].map(keys_under));
     // A write of nothing, because it waits out a large batch that a plain read would see half of.
     let view = batch::write(store, ranges, |listing| {
         Ok::<_, Failure>((Txn::default(), View::from(listing)))
     })?;
     let holds = view.keys(NODES).filter(|key| matches!(key, Key::Hold(_)));
-    let (holds, mut set_aside) = (View::read(store, holds.map(at))?, SetAside::default());
+    let (holds, mut unreadable) = (View::read(store, holds.map(at))?, Vec::new());
+    let secrets = transfer::export(&view, &mut unreadable);
+    let mut set_aside = SetAside::from_iter(unreadable);
     let mut newer = None;
-    let backup = backup_of(&view, &holds, &mut set_aside, &mut newer);
+    let backup = backup_of(&view, &holds, &mut set_aside, &mut newer).with_secrets(secrets);
     drop(view);
     let newer = newer.map(|key| {
         format!(
@@ -161,6 +165,7 @@ pub fn import(api: &Api, caller: &Caller, body: &[u8]) -> Result<Response> {
     }
     let warnings = import::check(&import.units)?;
     let mut answer = Imported {
+        secrets: import_secrets(api, caller, &import)?,
         machines: reserve::machines(api, caller, &import.machines, import.dry_run)?,
         units: units(api, caller, &import.units, import.dry_run)?,
         held: Vec::new(),
@@ -172,6 +177,28 @@ pub fn import(api: &Api, caller: &Caller, body: &[u8]) -> Result<Response> {
         }
     }
     Ok(reply::json(&answer))
+}
+
+fn import_secrets(
+    api: &Api,
+    caller: &Caller,
+    import: &Import,
+) -> Result<BTreeMap<SecretName, Outcome>> {
+    let Some(secrets) = &import.secrets else {
+        return Ok(BTreeMap::new());
+    };
+    let outcomes = transfer::import(&*api.shared.store, secrets, import.dry_run)?;
+    let created = outcomes.iter().filter(|(_, it)| **it == Outcome::Created);
+    let created = Vec::from_iter(created.map(|(name, _)| name));
+    if !import.dry_run && !created.is_empty() {
+        let what = format!("import the secrets {}", asked::list(created.iter()));
+        asked::tell(&*api.shared.store, caller, &what);
+        // Units that the store had already may be waiting for them.
+        for name in created {
+            super::secrets::roll_out_all(&*api.shared.store, caller, name, false)?;
+        }
+    }
+    Ok(outcomes)
 }
 
 fn units(

@@ -89,6 +89,7 @@ fn carry_out(
             return Err(full.clone());
         }
         rights::deployment(caller, view, request, &planned)?;
+        super::secret_rights::units(&*api.shared.store, caller, view, &planned.units)?;
         if !request.dry_run {
             claims = Claims::of_deployment(&api.shared, request, &planned)?;
         }

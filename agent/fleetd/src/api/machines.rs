@@ -13,6 +13,7 @@ use crate::schema::{self, ENROLMENTS, Key, MACHINES, OVERRIDES, STATUS};
 use crate::store::{self, Op, Outcome, Store, Txn};
 use fleet_model::api::{self, MachinePage};
 use fleet_model::{Hold, HoldStage, MachineId, Overrides};
+use fleet_protocol::secrets;
 use hyper::StatusCode;
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -132,7 +133,8 @@ pub fn forget(api: &Api, Call { caller, body, .. }: Call) -> Result<Response> {
         if view.is_present(id) {
             return Err(is_present(id, is_enrolled(id)));
         }
-        if keys_of(&view, id).is_empty() && !is_enrolled(id) {
+        let holds_a_key = view.raw(&secrets::holder_key(id)).is_some();
+        if keys_of(&view, id).is_empty() && !is_enrolled(id) && !holds_a_key {
             return Err(Failure::not_found(format!(
                 "the store keeps nothing for a machine {id}; give its whole id"
             )));
@@ -168,7 +170,7 @@ fn is_present(id: &MachineId, is_enrolled: bool) -> Failure {
 
 fn traces(store: &dyn Store, ids: &BTreeSet<MachineId>) -> store::Result<View> {
     let own = ids.iter().map(|id| keys_under(schema::node_prefix(id)));
-    let lists = [MACHINES, OVERRIDES, STATUS, ENROLMENTS].map(keys_under);
+    let lists = [MACHINES, OVERRIDES, STATUS, ENROLMENTS, secrets::HOLDERS].map(keys_under);
     View::read(store, own.chain(lists))
 }
 
@@ -178,6 +180,8 @@ pub fn erase(store: &dyn Store, id: &MachineId) -> store::Result<bool> {
 }
 
 fn erase_seen(store: &dyn Store, view: &View, id: &MachineId) -> store::Result<bool> {
+    // First, since a machine that has left no trace cannot be forgotten again.
+    crate::secrets::keys::retire(store, id)?;
     for some in keys_of(view, id).chunks(store.limits().ops.max(1)) {
         let txn = Txn {
             guards: vec![view.unchanged(&Key::Machine(id.clone()))],

@@ -37,6 +37,8 @@ mod roster;
 mod router;
 mod routes;
 mod running;
+mod secret_rights;
+mod secrets;
 mod set_aside;
 mod stream_budget;
 #[cfg(test)]

@@ -34,7 +34,7 @@ pub fn deployment(caller: &Caller, view: &View, request: &Request, plan: &Planne
         return Ok(());
     }
     match &request.ask {
-        Ask::Apply { .. } => {}
+        Ask::Apply { .. } | Ask::Secret { .. } => {}
         Ask::Scale { template: name, .. }
         | Ask::Rollback { unit: name, .. }
         | Ask::Promote { unit: name }

@@ -5,8 +5,8 @@ use super::router::Handler::{self, Async, Blocking, Streaming};
 use super::router::Route;
 use super::{
     about, ask, backup, credentials, decode, deploy, endpoints, events, explain, follow, health,
-    history, machines, maintain, read, reasons, reboot, releases, rollouts, roster, tokens,
-    trigger, wait, write,
+    history, machines, maintain, read, reasons, reboot, releases, rollouts, roster, secrets,
+    tokens, trigger, wait, write,
 };
 use fleet_model::access::Role::{self, Admin, Deploy, Logs, Operate, Read};
 
@@ -132,6 +132,14 @@ pub static ROUTES: &[Route] = &[
     route("GET", "access", Admin, Blocking(credentials::list)),
     route("POST", "access", Admin, Blocking(credentials::add)),
     route("POST", "revoke-access", Admin, Blocking(credentials::revoke)),
+
+    // Secrets. A caller that is limited to some units has only theirs: see `secret_rights`.
+    route("GET", "secrets", Read, Blocking(secrets::list)),
+    route("POST", "secrets", Deploy, Blocking(secrets::set)),
+    route("POST", "remove-secret", Deploy, Blocking(secrets::remove)),
+    route("POST", "add-recovery", Admin, Blocking(secrets::add_recovery)),
+    route("POST", "remove-recovery", Admin, Blocking(secrets::remove_recovery)),
+    route("POST", "recover-secrets", Admin, Blocking(secrets::recover)),
 
     // Backups. An export may hold secrets that no read shows.
     route("GET", "export", Admin, Blocking(|api, call| {

@@ -73,6 +73,7 @@ fn store(api: &Api, caller: &Caller, edits: &[Edit]) -> Result<Accepted> {
     let stored = change::commit_noted(&*api.shared.store, &ranges, &note, |context, view| {
         rights::edits(caller, view, edits)?;
         let (txn, mut accepted) = command::change_by(context, view, edits, Some(&by))?;
+        super::secret_rights::write(&*api.shared.store, caller, view, &txn)?;
         Warning::gather(&mut accepted.warnings, hidden.iter().cloned());
         writes = !txn.ops.is_empty();
         Ok((txn, accepted))

@@ -3,9 +3,9 @@
 pub mod containers;
 pub mod job;
 
-use crate::artifacts;
 use crate::log::{self, Topic};
 use crate::shared::{Shared, lock};
+use crate::{artifacts, secrets};
 use fleet_model::assets::Asset;
 use fleet_model::{Reason, UnitName};
 use std::collections::{BTreeMap, BTreeSet};
@@ -54,6 +54,7 @@ fn is_here(asset: &Asset) -> bool {
     match asset {
         Asset::Container(conversion) => containers::converted(conversion).is_some(),
         Asset::Artifact(artifact) => artifacts::is_unpacked(artifact),
+        Asset::Secret { secret, generation } => secrets::local::is_here(secret, *generation),
     }
 }
 
@@ -61,6 +62,7 @@ fn get(shared: &Arc<Shared>, asset: &Asset) -> Result<(), Miss> {
     match asset {
         Asset::Container(conversion) => containers::prepare(conversion),
         Asset::Artifact(artifact) => artifacts::fetch::tree(shared, artifact),
+        Asset::Secret { secret, generation } => secrets::local::fetch(shared, secret, *generation),
     }
 }
 
@@ -68,6 +70,9 @@ fn get(shared: &Arc<Shared>, asset: &Asset) -> Result<(), Miss> {
 fn collect(shared: &Arc<Shared>, needed: &BTreeSet<Asset>, is_confirmed: bool) {
     containers::set_needed(needed);
     artifacts::set_needed(shared, needed, is_confirmed);
+    if is_confirmed {
+        secrets::local::collect(needed);
+    }
 }
 
 impl Fetcher {

@@ -9,6 +9,7 @@
 //! Either answer may be a [`Refusal`] instead.
 
 use fleet_model::cluster::{Issued, Seats};
+use fleet_model::secret::Pins;
 use fleet_model::{MachineId, UnitName};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
@@ -48,6 +49,9 @@ pub struct Application {
     pub store: bool,
     /// It listens on these at `address`, for the cluster to try.
     pub ports: Vec<u16>,
+    /// Those of its embedded store.
+    #[serde(default, skip_serializing_if = "Pins::is_empty")]
+    pub secrets: Pins,
     /// What its clock says.
     pub time: u64,
 }

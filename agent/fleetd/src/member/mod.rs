@@ -12,7 +12,7 @@ use crate::inbox::{Inbox, Mailbox, now};
 use crate::log::{self, Topic};
 use crate::shared::{Busy, Shared, Standing};
 use crate::store::{self, Lease, Watch};
-use crate::{ask, config, lease};
+use crate::{ask, config, lease, secrets};
 use fleet_model::{Hash, HoldCause, Machine, UnitName, feature};
 use fleet_planner::Time;
 use fleet_protocol::member::{self, Action, Remembered, Setup};
@@ -137,9 +137,15 @@ impl Shell<Message, Action> for MemberShell {
             Action::Lease(change) => self.contact.change(change),
             Action::Assign(assignments) => (self.output)(Output::Assign(assignments)),
             Action::NoContact => (self.output)(Output::NoContact),
-            Action::Session(lease) => (self.output)(Output::Session(lease)),
+            Action::Session(lease) => {
+                (self.output)(Output::Session(lease));
+                if lease.is_some() {
+                    secrets::keeper::joined(&self.shared);
+                }
+            }
             Action::Foreign(change) => {
                 crate::reboot::notice(&self.shared, &change.key);
+                secrets::keeper::notice(&self.shared, &change.key);
                 ask::notice(&self.shared, &change.key, change.value.as_deref())
             }
             Action::Standing(standing) => self.set_standing(standing),

@@ -3,11 +3,12 @@
 use super::*;
 use crate::ask::Question;
 use crate::store::Op;
+use fleet_model::secret::records;
 use fleet_model::{Assignment, Hold, Machine, Overrides, Plan, Rollout, Status, Unit};
 use fleet_model::{MachineId, cluster};
 use fleet_model::{deploy::Past, logs::Logs, moves::Rebalance, why::Event};
 use fleet_protocol::batch::decode_part;
-use fleet_protocol::seat;
+use fleet_protocol::{seat, secrets};
 use serde::{Serialize, de::DeserializeOwned};
 use serde_json::Value;
 use std::collections::BTreeMap;
@@ -84,6 +85,11 @@ fn every_record_of_format_1_opens_whole() {
             None if key.starts_with(ENROLMENTS) => whole::<cluster::Enrolment>,
             None if key.starts_with(REVOKED) => whole::<cluster::Revocation>,
             None if key.starts_with(TOKENS) => whole::<cluster::TokenRecord>,
+            None if key == secrets::KEY => whole::<records::ClusterKey>,
+            None if key.starts_with(secrets::NAMES) => whole::<records::Current>,
+            None if key.starts_with(secrets::VALUES) => whole::<records::Value>,
+            None if key.starts_with(secrets::ALL) => whole::<records::Holder>,
+            None if key.ends_with("/secrets") => whole::<records::Call>,
             None if key == ASKED => whole::<fleet_model::asked::Asked>,
             None if key.starts_with(STAGED) => staged,
             None if key.starts_with(EVENTS) => whole::<Vec<Event>>,

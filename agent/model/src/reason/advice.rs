@@ -164,6 +164,9 @@ impl Reason {
                 "narrow net.ipv4.ip_local_port_range on the machine, or give a fixed Port=".into()
             }
             Self::AwaitingAsset { .. } => "wait; what runs goes on meanwhile".into(),
+            Self::SecretMissing { secret } => {
+                format!("run `fleetctl secret set {secret}`; what runs goes on meanwhile")
+            }
             Self::AssetFailed { .. } => {
                 format!("remove the cause; fleet tries again, and at once for `fleetctl start {unit}`")
             }

@@ -170,6 +170,9 @@ pub enum Reason {
         asset: String,
         error: String,
     },
+    SecretMissing {
+        secret: String,
+    },
     /// The one run of this version failed.
     RunFailed {
         detail: String,

@@ -119,6 +119,10 @@ impl Display for Reason {
                 "its settings have changed, and its reload ended with the result {result}"
             ),
             Self::AwaitingAsset { asset } => write!(f, "its machine is fetching {asset}"),
+            Self::SecretMissing { secret } => write!(
+                f,
+                "the secret {secret} is not set, and it waits for `fleetctl secret set {secret}`"
+            ),
             Self::AssetFailed { asset, error } => {
                 write!(f, "its machine cannot get {asset}: {error}")
             }

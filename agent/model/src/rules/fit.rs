@@ -4,7 +4,7 @@ use super::{KeyTable, Rules, RulesError};
 use crate::quadlet;
 use crate::readiness::Role;
 use crate::serving::Probe;
-use crate::{UnitFile, UnitName};
+use crate::{UnitFile, UnitName, UpdateRules};
 use fleet_generator::helper;
 
 const CHECK_KEYS: [&str; 5] = [
@@ -44,6 +44,7 @@ impl KeyTable<'_> {
         unit.check()?;
         unit.forwarding()?;
         unit.assets()?;
+        unit.secrets()?;
         unit.order()
     }
 }
@@ -163,6 +164,18 @@ impl Unit<'_> {
         let is_misplaced = self.name.kind() != "service";
         refuse_if(is_misplaced && assets.artifact.is_some(), "Artifact", why)?;
         refuse_if(is_misplaced && !assets.configs.is_empty(), "Config", why)
+    }
+
+    fn secrets(&self) -> Fit {
+        for secret in &self.rules.assets.secrets {
+            let key = (secret.variable.as_ref()).map_or("Secret", |_| "SecretEnvironment");
+            let why = "works only in a service; move it there";
+            refuse_if(self.name.kind() != "service", key, why)?;
+            let mut files = self.rules.update.files.iter();
+            let is_taken = files.any(|it| UpdateRules::credential(it) == secret.credential());
+            refuse_if(is_taken, key, "has the same name as a File=; rename one")?;
+        }
+        Ok(())
     }
 
     fn order(&self) -> Fit {

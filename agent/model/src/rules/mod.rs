@@ -5,6 +5,7 @@ mod check;
 mod fit;
 mod key;
 mod metadata;
+mod secrets;
 mod section;
 mod serving;
 mod table;

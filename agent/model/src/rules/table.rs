@@ -6,7 +6,7 @@
 //! `FLEET_UPDATE_DOCS=1 cargo test -p fleet-model --test manual` rewrites the documents.
 
 use super::key::{Empty, Key, KeyTable, Repeated, RulesVersion, Specifiers};
-use super::{assets, serving, values};
+use super::{assets, secrets, serving, values};
 use crate::feature;
 
 /// What most rows have in common, and what a new key should keep: it behaves as in systemd.
@@ -421,6 +421,25 @@ pub static KEYS: KeyTable = KeyTable(&[
                `$FLEET_CONFIG`. A change of the file reloads the service, paced like a rollout, \
                or restarts one that has no `ExecReload=`.",
         read: assets::config,
+        ..ASSETS
+    },
+    Key {
+        name: "Secret",
+        syntax: "NAME",
+        example: "db-password",
+        repeated: Repeated::All,
+        help: "Gives the service this secret of `fleetctl secret set` as the file \
+               `$CREDENTIALS_DIRECTORY/NAME`. A new value rolls out like a new version.",
+        read: secrets::secret,
+        ..ASSETS
+    },
+    Key {
+        name: "SecretEnvironment",
+        syntax: "VARIABLE=NAME",
+        example: "PGPASSWORD=db-password",
+        repeated: Repeated::All,
+        help: "The same as an environment variable, which `systemctl show` does not show.",
+        read: secrets::secret_environment,
         ..ASSETS
     },
 ]);

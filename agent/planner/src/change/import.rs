@@ -8,19 +8,17 @@ use super::{Changed, Changes, Records, Refusal, new_record};
 use fleet_model::backup::{self, Drain, Outcome, Placement};
 use fleet_model::deploy::DeployMetadata;
 use fleet_model::once::{self, Attempt, Runs};
-use fleet_model::{
-    Extras, Hold, HoldCause, HoldStage, Overrides, Serial, Unit, UnitName, Warning, run,
-};
+use fleet_model::{Hold, HoldCause, HoldStage, Overrides, Serial, Unit, UnitName, Warning, run};
 use std::collections::{BTreeMap, BTreeSet};
 
-/// Leaves out the unit's history, and its part in a rollout.
+/// Leaves out the unit's history, its part in a rollout, and the generations of its secrets.
 pub fn exported(name: UnitName, unit: &Unit) -> backup::Unit {
     backup::Unit {
         runs: Vec::new(),
         name,
         desired_state: unit.desired,
         text: unit.text.clone(),
-        extras: Extras::clone(&unit.extras),
+        extras: unit.content().unpinned().extras,
         owner: unit.book.owner.clone(),
         count: unit.book.count,
         derived: unit.book.derived,

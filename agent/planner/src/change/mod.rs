@@ -7,6 +7,7 @@ pub mod import;
 mod instances;
 pub mod order;
 pub mod rights;
+pub mod secrets;
 mod verbs;
 
 pub use features::{Need, check_features, needs};

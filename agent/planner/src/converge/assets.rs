@@ -23,6 +23,18 @@ pub(super) struct FetchAhead {
     pub outcome: Option<Result<(), Reason>>,
 }
 
+impl Files {
+    fn missing_secret(&self) -> Option<String> {
+        self.assets.iter().find_map(|asset| match asset {
+            Asset::Secret {
+                secret,
+                generation: None,
+            } => Some(secret.name.to_string()),
+            _ => None,
+        })
+    }
+}
+
 impl Local {
     /// That code, if the engine has named any and it has not been asked for.
     pub(super) fn to_fetch_ahead(&self) -> Option<Asset> {
@@ -76,6 +88,10 @@ pub(super) fn fetch(case: &Case, files: &Files) -> Option<Next> {
     if local.has_assets_of(files) {
         return None;
     }
+    // Only a new assignment can change that.
+    if let Some(secret) = files.missing_secret() {
+        return Some(Next::blocked(Reason::SecretMissing { secret }));
+    }
     let failure = local.trouble.as_ref().filter(|it| it.task == Task::Fetch);
     Some(match (local.fetch_of(files), failure) {
         (None, _) => Next::Fetch(files.assets.clone()),
@@ -89,6 +105,9 @@ pub(super) fn fetch(case: &Case, files: &Files) -> Option<Next> {
 pub(super) fn fetch_for_update(case: &Case, files: &Files) -> Option<Next> {
     fetch(case, files).or_else(|| {
         let member = case.links.fetches_with(case.name)?;
+        if let Some(secret) = case.node.units.get(member)?.files()?.missing_secret() {
+            return Some(Next::blocked(Reason::SecretMissing { secret }));
+        }
         let is_stuck = case.node.units.get(member)?.failed_at(Task::Fetch);
         // An old member's failure ends the rollout, and is the one to name.
         Some(match is_stuck && !case.node.units.get(member)?.is_here() {

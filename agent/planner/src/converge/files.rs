@@ -68,6 +68,9 @@ impl Files {
             artifacts: artifacts
                 .filter_map(|(path, it)| Some((path.clone(), it.parse().ok()?)))
                 .collect(),
+            secrets: (entry.secrets.iter())
+                .filter_map(|(name, it)| Some((name.parse().ok()?, *it)))
+                .collect(),
             rules: rules_version(&entry),
             ..Extras::default()
         };
@@ -185,6 +188,9 @@ impl Files {
             artifacts: (unit.extras.artifacts.iter())
                 .map(|(path, it)| (path.clone(), it.to_string()))
                 .collect(),
+            secrets: (unit.extras.secrets.iter())
+                .map(|(name, it)| (name.to_string(), *it))
+                .collect(),
             tree: None,
             links: Vec::new(),
             boot: unit.desired == State::Launched && !needs_confirming(assignment),
@@ -247,10 +253,13 @@ fn add_assets(entry: &mut Entry, unit: &Unit) {
     if rules.artifact.is_some() && rules.quadlet.is_none() {
         lines += &format!("ReadOnlyPaths={ARTIFACTS_DIR}\n");
     }
-    if rules.quadlet.is_some() {
-        let file = unit.file();
-        lines += &quadlet::credential_lines(&file, &Rules::of(&entry.name, &file));
-    }
+    let (file, pins) = (unit.file(), &unit.extras.secrets);
+    // First, since these may cancel the `ExecStartPre=` lines before them.
+    lines += &super::secrets::lines(&entry.name, Some(&file), &rules.secrets, pins);
+    lines += &match rules.quadlet {
+        Some(_) => quadlet::credential_lines(&file, &Rules::of(&entry.name, &file)),
+        None => super::secrets::for_later_commands(&file, &rules),
+    };
     if !lines.is_empty() {
         *entry.drop_ins.entry(DROP_IN.to_owned()).or_default() += &format!("[Service]\n{lines}");
     }

@@ -6,7 +6,7 @@
 //! connections end before any stop, whoever asks for that.
 
 use super::files::{LEASE_UNIT, credential_lines};
-use super::ports;
+use super::{ports, secrets};
 use fleet_generator::LATE_DIR;
 use fleet_model::assets;
 use fleet_model::serving::{BoundPort, Probe, Serving};
@@ -283,6 +283,10 @@ impl Owner<'_> {
             text += &format!("{key}={value}\n\n");
         }
         text.extend(self.shared_user().map(|it| format!("User={it}\n")));
+        if let Some(own) = fleet_generator::helper::of(self.name) {
+            let pins = &self.assignment.unit.extras.secrets;
+            text += &secrets::lines(&own, None, &self.rules.assets.secrets, pins);
+        }
         text + &ports::environment(self.serving(), self.ports)
             + &assets::environment(&self.rules.assets, &expand("%n", self.name, true))
             + &credential_lines(self.name, &self.assignment.unit)

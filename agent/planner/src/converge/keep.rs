@@ -247,7 +247,10 @@ fn load(case: &Case, files: &Files, ledger: &Ledger) -> Option<Next> {
                 ..ledger.clone()
             }));
         }
-        return Some(Next::Save(Some(files.entry.clone())));
+        // A job with `RunOnce=` gets a changed secret within one version.
+        let fetch = held.filter(|it| it.assets != files.assets);
+        let fetch = fetch.and_then(|_| assets::fetch(case, files));
+        return fetch.or_else(|| Some(Next::Save(Some(files.entry.clone()))));
     }
     if case.node.confirmed && !ledger.confirmed {
         return Some(Next::record(Ledger {

@@ -34,6 +34,7 @@ mod readiness;
 mod refresh;
 mod report;
 mod restarts;
+mod secrets;
 mod shell;
 mod triggers;
 mod unit;

@@ -11,6 +11,7 @@ use std::collections::{BTreeMap, BTreeSet};
 pub fn check_alone(apply: Apply) -> Result<(), Refusal> {
     let request = Request::apply(apply)?;
     let (deployment, _) = request.decide(&Stored {
+        secrets: Default::default(),
         units: BTreeMap::new(),
         placed: BTreeSet::new(),
         rollout_name: request.rollout.clone(),

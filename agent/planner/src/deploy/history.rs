@@ -20,7 +20,7 @@ impl Versions {
 
     /// The version asked for, or else the last good one that differs from the current.
     pub fn pick(&self, version: Option<u32>) -> Result<(u32, Content), Refusal> {
-        let (name, current) = (&self.name, self.unit.content());
+        let (name, current) = (&self.name, self.unit.content().unpinned());
         let found = match version {
             Some(version) if version == self.current() => return Ok((version, current)),
             Some(version) => self.past.get_key_value(&version),

@@ -9,6 +9,7 @@ mod pace;
 pub mod release;
 mod report;
 mod request;
+mod secrets;
 
 pub use alone::check_alone;
 pub use expand::family;
@@ -20,10 +21,12 @@ pub use report::{
     drop_needless_restarts, foresee, report,
 };
 pub use request::{Request, RolloutEdit};
+pub use secrets::users_by_rollout;
 
 use crate::change::new_record;
 use expand::Want;
 use fleet_model::deploy::{Previous, Rolling, Rollout, Stage};
+use fleet_model::secret::{Pins, SecretName};
 use fleet_model::{Content, Peer, Rules, Serial, State, Unit, UnitName, Warning, Wiring};
 use release::Back;
 use std::collections::{BTreeMap, BTreeSet};
@@ -50,6 +53,13 @@ pub enum Ask {
     Restart {
         unit: UnitName,
     },
+    /// Gives these units the secret's current value.
+    Secret {
+        secret: SecretName,
+        units: BTreeSet<UnitName>,
+        /// That is an earlier one, which units have gone back to.
+        is_back: bool,
+    },
 }
 
 /// The part of the store that a request bears on.
@@ -62,6 +72,8 @@ pub struct Stored {
     pub rollout_name: String,
     pub rollout: Option<Rollout>,
     pub serial: Serial,
+    /// The current generations of the secrets that the request's units name.
+    pub secrets: Pins,
 }
 
 #[derive(Debug, Default)]
@@ -127,8 +139,9 @@ fn deploy_above(
         Ask::Restart { unit } => return pace::restart(stored, unit),
         _ => {}
     }
-    let (wants, warnings) = expand::wants(&stored.units, ask, back, floor)?;
+    let (mut wants, warnings) = expand::wants(&stored.units, ask, back, floor)?;
     let goes_back = back.is_some() || matches!(ask, Ask::Rollback { .. });
+    secrets::pin(stored, ask, &mut wants);
     let running = stored
         .rollout
         .as_ref()
@@ -284,6 +297,11 @@ impl Case<'_> {
             return unit;
         }
         let part = old.and_then(|old| self.part(old));
+        // No machine has taken a version that lacks a secret, so it is nothing to go back to.
+        if part.is_none() && old.is_some_and(|old| old.missing_secret(name).is_some()) {
+            unit.book.rolling = None;
+            return unit;
+        }
         let new_version = old.is_none_or(|old| old.version() != unit.version());
         let previous = match (part.and_then(|part| part.previous.clone()), old) {
             (Some(previous), _) => Some(previous),
@@ -333,8 +351,13 @@ impl Case<'_> {
         let good = self.part(old).and_then(|part| part.previous.as_ref());
         let good = good.map_or_else(|| old.content(), |previous| previous.content.clone());
         let new = self.wants.get(&template)?.as_ref()?;
+        let mut content = expand::instance_of(&good, name, Some(unit));
+        // Its own drop-ins may name secrets that the template does not.
+        let mut pins = self.stored.secrets.clone();
+        pins.extend(good.extras.secrets.clone());
+        content.pin(name, &pins);
         (good.version() != new.content.version()).then(|| Previous {
-            content: expand::instance_of(&good, name, Some(unit)),
+            content,
             start: unit.start,
             stop: unit.stop,
             unknown: Default::default(),

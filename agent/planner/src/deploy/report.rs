@@ -191,7 +191,12 @@ fn files(before: Option<&Unit>, after: Option<&Unit>) -> Vec<String> {
     let names = differing(extras.map(|it| &it.files))
         .chain(differing(extras.map(|it| &it.configs)))
         .chain(differing(extras.map(|it| &it.artifacts)));
-    Vec::from_iter(BTreeSet::from_iter(names))
+    let [old, new] = extras.map(|it| &it.secrets);
+    let secrets = new
+        .iter()
+        .filter(|(name, it)| old.get(*name).is_some_and(|old| old != *it));
+    let secrets = secrets.map(|(name, _)| format!("secret {name}"));
+    Vec::from_iter(BTreeSet::from_iter(names).into_iter().chain(secrets))
 }
 
 /// Fills in where each changed unit would go. `cluster` is a copy that may be spoiled.

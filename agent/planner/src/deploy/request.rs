@@ -4,6 +4,7 @@ use super::release::{Back, Intent};
 use super::{Ask, Deployment, Stored, Versions, deploy_above, family, keeping_one_up};
 use crate::change::Refusal;
 use fleet_model::deploy::{Apply, Named, Rollback, Rollout, Scale, Stage};
+use fleet_model::secret::SecretName;
 use fleet_model::{Content, Rules, Unit, UnitName, ValidContent, Warning, WayIn, limits, release};
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -180,6 +181,29 @@ impl Request {
         Self::about(named, stored, what, Ask::Restart { unit })
     }
 
+    /// `units` are those of its users that the rollout is to change.
+    pub fn secret(
+        secret: &SecretName,
+        rollout: String,
+        units: BTreeSet<UnitName>,
+        is_back: bool,
+    ) -> Self {
+        Self {
+            names: units.clone(),
+            rollout,
+            dry_run: false,
+            keep_one_up: false,
+            what: format!("roll out the secret {secret}"),
+            ask: Ask::Secret {
+                secret: secret.clone(),
+                units,
+                is_back,
+            },
+            release: Intent::default(),
+            warnings: Vec::new(),
+        }
+    }
+
     fn about(
         Named { unit, dry_run }: Named,
         stored: Option<&Unit>,
@@ -230,7 +254,10 @@ impl Request {
     fn rollout_edit(&self, old: Option<&Rollout>, deployment: &Deployment) -> RolloutEdit {
         let units = &deployment.units;
         let none_left = !units.is_empty() && units.values().all(Option::is_none);
-        let is_apply = matches!(self.ask, Ask::Apply { .. });
+        let is_apply = matches!(
+            self.ask,
+            Ask::Apply { .. } | Ask::Secret { is_back: true, .. }
+        );
         match (old, &deployment.rollout) {
             (_, Some(new)) if Some(new) != old => RolloutEdit::Put(Box::new(new.clone())),
             (Some(_), _) if none_left => RolloutEdit::Delete,
@@ -255,7 +282,7 @@ fn is_directory_name(name: &str) -> bool {
     (1..=200).contains(&name.len()) && !name.contains(|c: char| c == '/' || c.is_control())
 }
 
-fn rollout_of(name: &UnitName, unit: &Unit) -> String {
+pub(super) fn rollout_of(name: &UnitName, unit: &Unit) -> String {
     // An edited export can give a unit any owner.
     let owner = unit.book.owner.clone().filter(|it| is_directory_name(it));
     owner.unwrap_or_else(|| name.to_string())

@@ -26,6 +26,7 @@ impl Store {
     fn ask(&mut self, ask: Ask) -> Result<Vec<String>, String> {
         self.serial += 1;
         let stored = Stored {
+            secrets: Default::default(),
             units: self.units.clone(),
             placed: Default::default(),
             rollout_name: String::new(),

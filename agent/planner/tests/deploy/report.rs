@@ -15,6 +15,7 @@ fn a_changed_slice_restarts_only_on_an_older_machine() {
     let before = Unit::new(text(1), State::Launched, 1);
     let after = before.set(&text(2), State::Launched, 2);
     let stored = Stored {
+        secrets: Default::default(),
         units: [(slice.clone(), before.clone())].into(),
         placed: [slice.clone()].into(),
         rollout_name: String::new(),

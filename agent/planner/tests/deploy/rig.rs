@@ -99,6 +99,7 @@ impl Rig {
     pub fn ask(&mut self, ask: &Ask) {
         (self.serial, self.asked_at) = (self.serial + 1, self.second);
         let stored = Stored {
+            secrets: Default::default(),
             units: self.units.clone(),
             placed: self
                 .assignments

@@ -127,7 +127,15 @@ pub fn deploy_by(
     let large = stored.units.iter().filter(|(_, it)| previous::is_apart(it));
     let apart = context.read(large.map(|(name, _)| at(Key::Previous(name.clone()))))?;
     previous::join(&apart, &mut stored.units)?;
-    let (deployment, rollout) = request.decide(&stored)?;
+    let (mut deployment, mut rollout) = request.decide(&stored)?;
+    // Only the decision shows which secrets matter.
+    let units = deployment.units.iter();
+    let named = units.filter_map(|(name, unit)| Some(unit.as_ref()?.secrets(name)));
+    let (current, pinned) = context.generations(&named.flatten().collect())?;
+    if !current.is_empty() {
+        stored.secrets = current;
+        (deployment, rollout) = request.decide(&stored)?;
+    }
     let mut changes = edit::changes(view, deployment.units.clone(), false)?;
     for (name, changed) in &mut changes {
         let before = stored.units.get(name);
@@ -151,6 +159,7 @@ pub fn deploy_by(
     let mut txn = context.transaction(view, changes, by)?;
     let key = Key::Rollout(request.rollout.clone());
     txn.guards.push(view.unchanged(&key));
+    txn.guards.extend(pinned);
     txn.ops.extend(match rollout {
         RolloutEdit::Keep => None,
         RolloutEdit::Put(rollout) => Some(key.put(&rollout)),

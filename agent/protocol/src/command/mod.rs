@@ -5,6 +5,7 @@
 
 mod deploy;
 mod release;
+mod secrets;
 
 pub(crate) use deploy::ranges_with_instances;
 pub use deploy::{
@@ -13,6 +14,7 @@ pub use deploy::{
 pub use release::{
     conclude, release_goals, release_ranges, releases, rollback_release, unit_goals,
 };
+pub use secrets::{all_units, renew_secret};
 
 use crate::schema::{Key, MACHINES, PEERS, PLANS, UNITS};
 use crate::store::{self, Limits, Range, Txn};
@@ -74,10 +76,12 @@ pub fn change_by(
     let templates = change::templates_to_read(edits, &records.units).into_iter();
     let templates = context.read(templates.map(Key::Unit).map(at))?;
     records.units.extend(edit::units_in(&templates)?);
-    let decision = change::decide(&records, edits)?;
+    let mut decision = change::decide(&records, edits)?;
+    let pinned = context.pin(&mut decision.units)?;
     groups::check(&context, &decision.units)?;
     order::check(&context, &decision.units)?;
-    let txn = context.transaction(view, decision.units, by)?;
+    let mut txn = context.transaction(view, decision.units, by)?;
+    txn.guards.extend(pinned);
     let (receipts, warnings) = (decision.receipts, decision.warnings);
     Ok((txn, Accepted { receipts, warnings }))
 }
@@ -94,7 +98,8 @@ pub fn import(
     view: &View,
     units: &[backup::Unit],
 ) -> Result<(Txn, BTreeMap<UnitName, Outcome>)> {
-    let (outcomes, new) = import::units(&records(view)?, units);
+    let (outcomes, mut new) = import::units(&records(view)?, units);
+    let pinned = context.pin(&mut new)?;
     let runs_of = |unit: &backup::Unit| {
         let record = new.get(&unit.name)?.after.as_ref()?;
         let runs = import::imported_runs(&unit.runs, record);
@@ -103,6 +108,7 @@ pub fn import(
     let runs: Vec<_> = units.iter().filter_map(runs_of).collect();
     let mut txn = context.transaction(view, new, None)?;
     txn.ops.extend(runs);
+    txn.guards.extend(pinned);
     Ok((txn, outcomes))
 }
 

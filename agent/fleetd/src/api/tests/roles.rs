@@ -14,15 +14,16 @@ const ADDS: [&str; 5] = [
      GET endpoints/{name}, POST lookup, POST wait, GET history/{name}, GET rollouts/{name}, \
      GET reasons, GET explain/{name}, GET health, GET events, GET machines, GET drain, \
      POST preview-drain, GET rebalance, POST preview-metadata, POST moves, \
-     GET releases/{name}, POST goals",
+     GET releases/{name}, POST goals, GET secrets",
     "POST logs",
     "PUT units/{name}, POST batch, POST trigger, POST trigger-news, POST scale, POST rollback, \
      POST promote, POST rolling-restart, POST drain, POST undrain, POST rebalance, \
      POST rollback-release, POST release-verdict",
-    "DELETE units/{name}, POST apply, POST offer-artifacts, PUT artifacts/{name}",
+    "DELETE units/{name}, POST apply, POST offer-artifacts, PUT artifacts/{name}, \
+     POST secrets, POST remove-secret",
     "POST output, PATCH machines, POST set-metadata, POST accept-store, POST forget-machines, \
      GET reboot, POST reboot, POST preview-reboot, POST cancel-reboot, GET export, POST import, \
-     GET artifacts/{name}, \
+     GET artifacts/{name}, POST add-recovery, POST remove-recovery, POST recover-secrets, \
      GET tokens, POST tokens, POST revoke-token, GET access, POST access, POST revoke-access",
 ];
 

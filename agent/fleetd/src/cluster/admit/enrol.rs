@@ -23,6 +23,13 @@ pub fn check(
     holds_token();
     admission::check_clock(asked.time, now())?;
     enrolment(store, asked)?;
+    if let clashes @ [_, ..] = &crate::secrets::transfer::clashes(store, &asked.secrets)?[..] {
+        return Err(Refusal::from(format!(
+            "this machine and the cluster both have the secrets {}; remove one of each pair with \
+             `fleetctl secret remove`, here or on the cluster",
+            clashes.join(", ")
+        )));
+    }
     let (seats, _) = records::seats(store)?;
     let members = seats.voters().map(|seat| seat.address).collect();
     Ok(Cleared { members })

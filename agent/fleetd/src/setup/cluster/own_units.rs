@@ -6,11 +6,13 @@ use crate::cluster::files;
 use crate::cluster::wire::OwnUnit;
 use crate::daemon::STORE;
 use crate::schema::Key;
+use crate::secrets::transfer;
 use crate::setup::say;
 use crate::store::{Embedded, Store};
 use anyhow::{Context, Result, anyhow, ensure};
 use fleet_model::Unit;
 use fleet_model::backup::Backup;
+use fleet_model::secret::Pins;
 use fleet_planner::change::import::exported;
 use fleet_planner::cluster::admission::fingerprint;
 use fleet_protocol::view::{View, at};
@@ -20,16 +22,21 @@ const EXPORT: &str = "/var/lib/fleet/cluster/units.json";
 
 /// The units in the embedded store, which the agent has open.
 pub fn list() -> Result<Vec<OwnUnit>> {
+    Ok(list_with_secrets()?.0)
+}
+
+pub fn list_with_secrets() -> Result<(Vec<OwnUnit>, Pins)> {
     if !Path::new(STORE).exists() {
-        return Ok(Vec::new());
+        return Ok(Default::default());
     }
     let export = answer::<Backup>(&ask_fleetctl(&["export"])?);
-    let units = export.context("cannot list this machine's units")?.units;
-    let own = units.into_iter().map(|unit| OwnUnit {
+    let export = export.context("cannot list this machine's units")?;
+    let secrets = transfer::generations(export.secrets.as_ref());
+    let own = export.units.into_iter().map(|unit| OwnUnit {
         name: unit.name.clone(),
         digest: digest(&fingerprint(unit)),
     });
-    Ok(own.collect())
+    Ok((own.collect(), secrets))
 }
 
 /// Once the agent has turned to `cluster`. Says whether there was anything to bring.

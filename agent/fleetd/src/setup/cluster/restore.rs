@@ -89,6 +89,13 @@ pub fn run(session: &Session, args: &Restore) -> Result<()> {
     ));
     arrival.report()?;
     advise(&records::roster(&arrival.store)?);
+    let secrets = crate::secrets::values::list(&arrival.store);
+    if secrets.is_ok_and(|(it, _)| it.secrets.iter().any(|it| it.locked)) {
+        say(
+            "No machine that is present can open the secrets; bring one back, or run `fleetctl \
+             secret recover FILE` with the key of a recovery recipient",
+        );
+    }
     Ok(())
 }
 
@@ -109,8 +116,8 @@ fn replace(
         ),
         None => {
             ensure!(
-                own_units::list()?.is_empty(),
-                "this machine has units of its own; restore on another one, and join this one to it"
+                own_units::list_with_secrets().map(|it| it.0.is_empty() && it.1.is_empty())?,
+                "this machine has units of its own, or secrets; restore on another one, and join this one to it"
             );
             pending::discard()?;
         }

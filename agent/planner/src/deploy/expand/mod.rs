@@ -71,7 +71,7 @@ pub(super) fn wants(
         Ask::Scale { template: name, .. } | Ask::Rollback { unit: name, .. } => {
             stored.get(name).and_then(|unit| unit.book.owner.as_deref())
         }
-        Ask::Promote { .. } | Ask::Restart { .. } => None,
+        Ask::Promote { .. } | Ask::Restart { .. } | Ask::Secret { .. } => None,
     };
     let mut expansion = Expansion {
         stored,
@@ -87,6 +87,12 @@ pub(super) fn wants(
         }
         Ask::Scale { template, count } => expansion.scale(template, *count)?,
         Ask::Rollback { unit, content } => expansion.rollback(unit, content),
+        Ask::Secret { secret, units, .. } => {
+            let users = units.iter().filter_map(|it| stored.get_key_value(it));
+            let users = users.filter(|(name, unit)| unit.secrets(name).contains(secret));
+            let wants = users.map(|(name, unit)| (name.clone(), Some(Want::as_stored(unit))));
+            expansion.wants.extend(wants);
+        }
         Ask::Promote { .. } | Ask::Restart { .. } => {}
     }
     Ok((expansion.wants, expansion.warnings))

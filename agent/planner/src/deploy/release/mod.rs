@@ -35,7 +35,7 @@ pub struct Intent {
 /// The content without what an agent adds to the directory's files.
 pub fn as_written(mut content: Content) -> Content {
     content.extras.drop_ins.remove(TRIGGER_DROP_IN);
-    content
+    content.unpinned()
 }
 
 /// The release that an `apply` makes. `others` are units that earlier releases had, and that stay.

@@ -216,6 +216,7 @@ fn is_of_the_version(reason: &Reason) -> bool {
             | Reason::StartCycle { .. }
             | Reason::NoSuchUnit { .. }
             | Reason::NoSuchPort { .. }
+            | Reason::SecretMissing { .. }
             | Reason::RunUnknown { .. }
     )
 }

@@ -77,6 +77,7 @@ impl Said {
             reason @ (Reason::DiskTrouble { .. }
             | Reason::SystemdTrouble { .. }
             | Reason::SetAside { .. }
+            | Reason::SecretMissing { .. }
             | Reason::RunUnknown { .. }),
         ) = &status.progress
         {

@@ -134,6 +134,7 @@ impl World {
             .filter(|it| it.1.withdrawn.is_none());
         let moving = self.store.plans.iter().filter(|it| it.1.moving().is_some());
         let stored = Stored {
+            secrets: Default::default(),
             units: self.store.units.clone(),
             placed: (live.map(|((_, name), _)| name).chain(moving.map(|it| it.0)))
                 .cloned()

@@ -32,6 +32,7 @@ pub struct Applicant<'a> {
     pub attempt: String,
     pub key: rcgen::KeyPair,
     pub units: Vec<OwnUnit>,
+    pub secrets: fleet_model::secret::Pins,
 }
 
 pub struct Failure {
@@ -118,6 +119,7 @@ impl Applicant<'_> {
             public_key: identity::public_key(&self.key),
             store: self.store,
             ports: ports.collect(),
+            secrets: self.secrets.clone(),
             time: now(),
         };
         let cleared: Cleared = ask(&mut connection, &Opening::Join(application.into())).await?;

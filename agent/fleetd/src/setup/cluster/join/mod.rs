@@ -94,6 +94,10 @@ fn enrol(
         _ => pending::discard().map(|()| (None, None))?,
     };
     let is_first = attempt.is_none();
+    let (units, secrets) = match before {
+        Some(_) => Default::default(),
+        None => own_units::list_with_secrets()?,
+    };
     let applicant = Applicant {
         session,
         invitation,
@@ -101,11 +105,8 @@ fn enrol(
         store,
         attempt: attempt.map_or_else(Pending::new_attempt, Ok)?,
         key: key.map_or_else(new_key, Ok)?,
-        units: if before.is_some() {
-            Vec::new()
-        } else {
-            own_units::list()?
-        },
+        units,
+        secrets,
     };
     match session.runtime.block_on(applicant.apply()) {
         Ok((address, admitted)) => take(session, address, store, admitted),
