@@ -25,6 +25,13 @@ impl Reason {
                 "`fleetctl health` says why that machine cannot act; if its disk is full, make room"
                     .into()
             }
+            Self::NoEligibleMachine { excluded }
+                if excluded.iter().any(|it| it.rule == Rule::NoPodman) =>
+            {
+                "install Podman 5 on a machine that suits it; on a machine in no cluster, then run \
+                 `systemctl restart fleet`"
+                    .into()
+            }
             Self::MemberFailed { member } => format!("see `fleetctl journal {member}`"),
             Self::NoEligibleMachine { excluded }
                 if excluded

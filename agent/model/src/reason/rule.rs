@@ -141,7 +141,7 @@ impl Display for Rule {
                 write!(f, "sharing Port={port} with {with}{state}")
             }
             Self::OlderRelease => write!(f, "running an older release"),
-            Self::NoPodman => write!(f, "having no Podman with Quadlet (install Podman 5)"),
+            Self::NoPodman => write!(f, "having no Podman with Quadlet"),
             Self::FailedThere => write!(f, "having failed there"),
             Self::Unfit { cause } => write!(f, "being unfit ({cause})"),
             Self::Unreadable => write!(f, "having a record that cannot be read"),

@@ -1,6 +1,6 @@
 //! What reaches the inside of a container, pods, and boots.
 
-use super::{boot_without_agent, container, machine};
+use super::{GENERATOR, boot_without_agent, container, machine};
 use fleet_lab::{Lab, scenarios};
 
 scenarios![
@@ -8,6 +8,10 @@ scenarios![
     a_container_has_its_files_and_boots_with_no_agent,
     #[long]
     containers_share_a_pod_and_a_volume,
+    #[long]
+    secrets_and_code_reach_a_container_and_no_secret_reaches_the_disk,
+    #[long]
+    a_container_can_be_a_job,
 ];
 
 fn a_container_has_its_files_and_boots_with_no_agent(lab: &Lab) {
@@ -92,4 +96,73 @@ fn containers_share_a_pod_and_a_volume(lab: &Lab) {
     );
     boot_without_agent(&a);
     a.wait_for("curl -sf localhost:8080");
+}
+
+fn secrets_and_code_reach_a_container_and_no_secret_reaches_the_disk(lab: &Lab) {
+    let a = machine(lab, "v1");
+    let own = "User=1000\nVolume=data.volume:/data:U\n[Service]\nExecStartPre=/bin/true\n\
+               [X-Fleet]\nSecret=key\nSecretEnvironment=PASSWORD=password\nArtifact=code-{{ENV}}\n\
+               Port=auto\nReadySec=0";
+    a.put("app/web.container", container("v1", own));
+    a.put("app/data.volume", "[Volume]\nLabel=kept=yes\n");
+    a.put("app/code-{{ENV}}/main", "code");
+    // Made there, so that the search does not find this scenario's own commands.
+    let set = |name, number| format!("printf 'sesame-%s' {number} | fleetctl secret set {name}");
+    a.run(set("key", 1));
+    a.run(set("password", 2));
+    let exec = "podman --transient-store exec systemd-web sh -c";
+    let inside = format!(
+        "{exec} 'echo $(cat $CREDENTIALS_DIRECTORY/key) $PASSWORD $(cat /data/note $FLEET_ARTIFACT/main)'"
+    );
+    let traces = "grep -rlas 'sesame-[0-9]' /etc /root /tmp /var || true";
+
+    a.run("fleetctl apply --var ENV=prod app");
+    a.run(format!("{exec} 'echo kept >/data/note'"));
+    assert_eq!(a.out(&inside), "sesame-1 sesame-2 kept code");
+    assert_eq!(a.out(traces), "");
+    assert_eq!(
+        a.out("podman --transient-store volume ls -q -f label=kept=yes"),
+        "systemd-data"
+    );
+    a.fails("setpriv --reuid 1000 cat /run/fleet-containers/web.service/key");
+
+    a.run(set("password", 3));
+    assert_eq!(a.out(&inside), "sesame-1 sesame-3 kept code");
+
+    boot_without_agent(&a);
+    a.wait_active("web.service");
+    assert_eq!(a.out(&inside), "sesame-1 sesame-3 kept code");
+    assert_eq!(a.out(traces), "");
+    a.run("systemctl stop web.service");
+    assert_eq!(
+        a.out("grep -rlas 'sesame-[0-9]' /run/fleet-containers /run/crun || true"),
+        ""
+    );
+}
+
+fn a_container_can_be_a_job(lab: &Lab) {
+    let a = machine(lab, "v1");
+    let job = |word, rules| {
+        let own = format!(
+            "Volume=/srv:/srv\nExec=sh -c 'echo {word} >>/srv/diary'\n\
+             [Service]\nType=oneshot\n[X-Fleet]\n{rules}"
+        );
+        container("v1", &own)
+    };
+    a.put("app/migrate.container", job("migrated", "RunOnce=yes"));
+    a.put("app/tick.container", job("ticked", ""));
+    a.put(
+        "app/tick.timer",
+        "[Timer]\nOnActiveSec=1ms\nAccuracySec=1ms\n[X-Fleet]\nStartAfter=migrate.service\n",
+    );
+    a.run(format!("mv {GENERATOR} .; systemctl restart fleet"));
+    a.fails("fleetctl apply app")
+        .says("systemctl restart fleet");
+
+    a.run(format!(
+        "mv podman-system-generator {GENERATOR}; systemctl restart fleet"
+    ));
+    a.wait_for("grep ticked /srv/diary && fleetctl health");
+    a.run("fleetctl apply app");
+    assert_eq!(a.read("/srv/diary"), "migrated\nticked\n");
 }
