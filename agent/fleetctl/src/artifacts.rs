@@ -9,20 +9,24 @@ use fleet_model::{Content, UnitName};
 use indicatif::{HumanBytes, ProgressBar, ProgressStyle};
 use std::collections::{BTreeMap, btree_map};
 use std::io::{self, Read};
-use std::path::Path;
+use std::path::PathBuf;
 
 /// By the path of `Artifact=`.
 pub struct Packed(BTreeMap<String, (Source, Digest)>);
 
 /// Gives the units their artifacts' digests. An archive is never kept: it is made again as it is sent.
-pub fn pack(directory: &Path, units: &mut BTreeMap<UnitName, Content>) -> Result<Packed> {
+/// `found` has the place of each path on the disk.
+pub fn pack(
+    found: &BTreeMap<String, PathBuf>,
+    units: &mut BTreeMap<UnitName, Content>,
+) -> Result<Packed> {
     let mut packed = BTreeMap::new();
     for (name, content) in units {
         for (path, sha256) in &mut content.extras.artifacts {
             let (_, digest) = match packed.entry(path.clone()) {
                 btree_map::Entry::Occupied(known) => known.into_mut(),
                 btree_map::Entry::Vacant(new) => new.insert(
-                    Source::open(&directory.join(path))
+                    Source::open(found.get(path).context("an artifact was not looked for")?)
                         .and_then(|it| Ok((it.clone(), it.digest()?)))
                         .with_context(|| format!("Nothing was applied: {name}: Artifact={path}"))?,
                 ),

@@ -98,6 +98,7 @@ fn what_cannot_work_in_a_cluster_is_refused() {
         ("Volume=./html:/html", "Config="),
         ("Mount=type=bind,source=../a,target=/a", "Config="),
         ("EnvironmentFile=web.env", "Config="),
+        ("Pod=a.pod\n[X-Fleet]\nSecretEnvironment=A=a", "use Secret="),
     ] {
         let why = stored("web.service", &format!("{WEB}{line}\n")).unwrap_err();
         assert!(why.contains(words), "{why}");

@@ -207,7 +207,7 @@ pub fn apply(
         review::warn_of_taken_aliases(client, &read).context("Error applying the directory")?;
     }
     let mut units = read.units;
-    let artifacts = artifacts::pack(&directory, &mut units)?;
+    let artifacts = artifacts::pack(&read.shipped, &mut units)?;
     let has_message = message.is_some();
     let mut request = deploy::Apply {
         name: name.clone(),

@@ -4,9 +4,8 @@
 //! conversion serves all instances, whatever their ports.
 
 use super::{Kind, Settings};
+use crate::Rules;
 use crate::assets::{ARTIFACTS_DIR, CONFIGS_DIR};
-use crate::rules::SECTION;
-use crate::{Rules, UnitFile};
 
 /// Podman otherwise keeps a container's variables on the disk, in its database and its bundle.
 pub(super) const TRANSIENT: &str = "--transient-store";
@@ -27,8 +26,8 @@ pub(super) fn for_shared_unit() -> &'static str {
     "[Unit]\nStopWhenUnneeded=yes\nStartLimitIntervalSec=0\n"
 }
 
-pub(super) fn is_transient(settings: Settings) -> bool {
-    !secret_variables(settings.file).is_empty() || settings.passes("GlobalArgs", &[TRANSIENT])
+pub(super) fn is_transient(settings: Settings, rules: &Rules) -> bool {
+    !secret_variables(rules).is_empty() || settings.passes("GlobalArgs", &[TRANSIENT])
 }
 
 /// The transient store has volumes of its own, with their data in the same place. So a volume is
@@ -37,21 +36,19 @@ pub(super) fn for_transient_volume(stem: &str) -> String {
     format!("[Volume]\nGlobalArgs={TRANSIENT}\nServiceName={stem}-transient-volume\n")
 }
 
-pub(super) fn secret_variables(file: &UnitFile) -> Vec<String> {
-    let pairs = file.values(SECTION, "SecretEnvironment");
-    pairs
-        .filter_map(|it| Some(it.split_once('=')?.0.to_owned()))
-        .collect()
+pub(super) fn secret_variables(rules: &Rules) -> Vec<String> {
+    let secrets = rules.assets.secrets.iter();
+    secrets.filter_map(|it| it.variable.clone()).collect()
 }
 
-fn has_credentials(file: &UnitFile, rules: &Rules) -> bool {
-    file.values(SECTION, "Secret").next().is_some() || !rules.update.files.is_empty()
+fn has_credentials(rules: &Rules) -> bool {
+    rules.assets.secrets.iter().any(|it| it.variable.is_none()) || !rules.update.files.is_empty()
 }
 
 /// Settings of `[Service]` that make a container's copy of its credentials, in memory. systemd's
 /// own folder is for root alone, and an image may have any user.
-pub fn credential_lines(file: &UnitFile, rules: &Rules) -> String {
-    if rules.assets.quadlet != Some(Kind::Container) || !has_credentials(file, rules) {
+pub fn credential_lines(rules: &Rules) -> String {
+    if rules.assets.quadlet != Some(Kind::Container) || !has_credentials(rules) {
         return String::new();
     }
     let copy = format!("%t/{COPIES}/%n");
@@ -85,11 +82,11 @@ fn container(settings: Settings, rules: &Rules) -> String {
         args.extend(is_used.then(|| mount(&own, &own)));
         variables.extend(is_used.then(|| variable.to_owned()));
     }
-    if has_credentials(settings.file, rules) {
+    if has_credentials(rules) {
         args.push(mount(&format!("%t/{COPIES}/%n"), CREDENTIALS));
         args.push(format!("--env=CREDENTIALS_DIRECTORY={CREDENTIALS}"));
     }
-    if let secret @ [_, ..] = &secret_variables(settings.file)[..] {
+    if let secret @ [_, ..] = &secret_variables(rules)[..] {
         lines += &format!("[Container]\nGlobalArgs={TRANSIENT}\n");
         variables.extend_from_slice(secret);
     }

@@ -58,7 +58,7 @@ impl Conversion {
             if !kind.is_unit() {
                 text.insert_str(0, additions::for_shared_unit());
             }
-            if kind == Kind::Volume && additions::is_transient(settings) {
+            if kind == Kind::Volume && additions::is_transient(settings, rules) {
                 text += &additions::for_transient_volume(stem);
             }
             files.insert(other, text);

@@ -30,7 +30,7 @@ pub(crate) fn check_fit(file: &UnitFile, rules: &Rules) -> Fit {
         return refuse("Image", image, why);
     }
     relative_paths(settings, rules)?;
-    if let (Kind::Pod, Some(variable)) = (kind, secret_variables(file).first()) {
+    if let (Kind::Pod, Some(variable)) = (kind, secret_variables(rules).first()) {
         return refuse(
             "SecretEnvironment",
             variable,
@@ -39,7 +39,7 @@ pub(crate) fn check_fit(file: &UnitFile, rules: &Rules) -> Fit {
     }
     let is_joined =
         settings.last("Pod").is_some() || settings.networks().any(|it| it.ends_with(".container"));
-    if let Some(variable) = secret_variables(file).first()
+    if let Some(variable) = secret_variables(rules).first()
         && is_joined
         && !settings.passes("GlobalArgs", &[TRANSIENT])
     {

@@ -257,7 +257,7 @@ fn add_assets(entry: &mut Entry, unit: &Unit) {
     // First, since these may cancel the `ExecStartPre=` lines before them.
     lines += &super::secrets::lines(&entry.name, Some(&file), &rules.secrets, pins);
     lines += &match rules.quadlet {
-        Some(_) => quadlet::credential_lines(&file, &Rules::of(&entry.name, &file)),
+        Some(_) => quadlet::credential_lines(&Rules::of(&entry.name, &file)),
         None => super::secrets::for_later_commands(&file, &rules),
     };
     if !lines.is_empty() {

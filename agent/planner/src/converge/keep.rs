@@ -236,10 +236,10 @@ fn load(case: &Case, files: &Files, ledger: &Ledger) -> Option<Next> {
     // At rest both are the same files, and this is asked of every unit in every round.
     let is_saved = |held: &Files| std::ptr::eq(held, files) || held.entry == files.entry;
     let held = case.local.held.as_deref();
-    if !held.is_some_and(is_saved) || files.lacks_conversion() {
-        if files.lacks_conversion() {
-            return assets::fetch(case, files);
-        }
+    if files.lacks_conversion() {
+        return assets::fetch(case, files);
+    }
+    if !held.is_some_and(is_saved) {
         // A change is taken back, but a reload may already have given it to systemd.
         if ledger.extras == Some(files.extras) && held.is_some_and(|it| it.extras != files.extras) {
             return Some(Next::record(Ledger {

@@ -15,6 +15,8 @@ pub(super) fn texts(
         let mut texts = BTreeMap::new();
         if let Some(Content { text, extras }) = content {
             texts.insert(name.to_string(), text.as_str().to_owned());
+            let quadlets = extras.quadlets.iter();
+            texts.extend(quadlets.map(|(file, text)| (file.clone(), text.as_str().to_owned())));
             let instances = extras.instance_drop_ins.iter();
             let instances = instances.filter_map(|(instance, drop_ins)| {
                 Some((name.with_instance(instance).ok()?, drop_ins))
@@ -54,7 +56,11 @@ pub(super) fn parts(name: &UnitName, before: &Content, after: &Content) -> Vec<D
     let own = format!("{name}.d/");
     let paths = texts(name, Some(before), Some(after)).into_iter();
     let paths = paths.map(|it| it.path).filter(|it| it != name.as_str());
-    let drop_ins = paths.map(|path| path.strip_prefix(&own).unwrap_or(&path).to_owned());
+    let (drop_ins, quadlets): (Vec<_>, Vec<_>) = paths.partition(|it| it.contains('/'));
+    parts.extend(quadlets.into_iter().map(named(Part::File)));
+    let drop_ins = drop_ins
+        .into_iter()
+        .map(|path| path.strip_prefix(&own).unwrap_or(&path).to_owned());
     parts.extend(drop_ins.map(named(Part::DropIn)));
     parts.extend(differing(extras.map(|it| &it.files)).map(named(Part::File)));
     parts.extend(differing(extras.map(|it| &it.configs)).map(named(Part::Config)));

@@ -35,6 +35,10 @@ fn a_container_has_its_files_and_boots_with_no_agent(lab: &Lab) {
     assert_eq!(a.property("web.service", "Nice"), "3");
     assert_eq!(a.property("web.service", "NeedDaemonReload"), "no");
 
+    a.put("app/data.volume", "[Volume]\nCopy=no\n");
+    a.run("fleetctl apply --dry-run app").says("+Copy=no");
+    a.put("app/data.volume", "[Volume]\n");
+
     let (run, reloads) = (a.invocation_id("web.service"), a.count_reloads());
     a.run("systemctl restart fleet");
     assert_eq!(a.out("fleetctl apply app"), "Nothing to change");
