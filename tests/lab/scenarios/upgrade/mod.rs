@@ -12,6 +12,8 @@ use estate::{Estate, INSTANCES, NEW, OLD};
 
 scenarios![
     #[long]
+    an_apply_through_the_previous_release_is_noticed_and_can_be_undone,
+    #[long]
     a_machine_of_the_previous_release_is_upgraded_in_mid_rollout,
     #[long]
     a_cluster_of_the_previous_release_is_upgraded_machine_by_machine,
@@ -112,6 +114,36 @@ fn beside_the_previous_release_either_engine_rolls_back_drains_and_fails_over(la
         leader.wait_for("fleetctl health");
         assert_eq!(other.active_units("app-*"), [""; 0]);
     }
+}
+
+fn an_apply_through_the_previous_release_is_noticed_and_can_be_undone(lab: &Lab) {
+    let conf = |_: &Host| "agent_ttl=30s".to_owned();
+    let cluster = lab.cluster_of(&previous(lab), &lab.etcd(), 2, conf);
+    let [new, old] = cluster.hosts();
+    let apply = |host: &Host, seconds: u32| {
+        let text = format!("[Service]\nExecStart=/bin/sleep {seconds}\n[X-Fleet]\nReadySec=0\n");
+        host.put("app/app-web.service", text)
+            .run("fleetctl apply app");
+    };
+    apply(old, 1000);
+    upgrade(&cluster.hosts, new);
+    make_leader(&cluster, old);
+    apply(new, 1001);
+    apply(new, 1002);
+    apply(old, 1003);
+
+    new.run("fleetctl releases app")
+        .says("since release 2: app-web.service");
+    new.run("fleetctl wait --release app")
+        .says("Release 2 of app is done");
+    new.run("fleetctl rollback --release app")
+        .says("back to release 2");
+    let host = cluster.host_of("app-web.service");
+    assert!(
+        host.property("app-web.service", "ExecStart")
+            .contains("sleep 1002")
+    );
+    old.wait_for("fleetctl health");
 }
 
 fn a_directory_of_the_previous_release_is_applied_again_with_nothing_restarted(lab: &Lab) {
