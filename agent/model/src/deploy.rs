@@ -110,6 +110,9 @@ pub struct Past {
     pub stored_by: Option<String>,
     /// Its rollout failed.
     pub failed: bool,
+    /// Only to tell versions apart. They are not in `content`, so no rollback brings them back.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub secrets: crate::secret::Pins,
 }
 
 /// The latest rollout of one directory, or of one unit that no directory owns.
@@ -424,6 +427,8 @@ pub enum Part {
     Config,
     Artifact,
     Secret,
+    /// Another Quadlet file, which a container or a pod names.
+    Quadlet,
     /// The lines that keep a trigger with its unit.
     Trigger,
     /// The same texts, read under the rules of another release.

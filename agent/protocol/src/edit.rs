@@ -165,6 +165,7 @@ fn keep_history(
     };
     let past = Past {
         content: before.content().unpinned(),
+        secrets: before.extras.secrets.clone(),
         stored_at: before.book.stored_at,
         stored_by: before.book.stored_by(),
         failed,

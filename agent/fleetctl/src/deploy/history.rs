@@ -82,6 +82,7 @@ fn words(version: &Version, Difference { part, name }: &Difference) -> String {
         Part::Config => "config",
         Part::Artifact => "artifact",
         Part::Secret => "secret",
+        Part::Quadlet => "quadlet",
         Part::Trigger => "trigger",
         Part::Rules => "rules",
         Part::Other(word) => word,

@@ -65,6 +65,8 @@ pub(super) fn parts(name: &UnitName, before: &Content, after: &Content) -> Vec<D
     parts.extend(differing(extras.map(|it| &it.files)).map(named(Part::File)));
     parts.extend(differing(extras.map(|it| &it.configs)).map(named(Part::Config)));
     parts.extend(differing(extras.map(|it| &it.artifacts)).map(named(Part::Artifact)));
+    parts.extend(differing(extras.map(|it| &it.secrets)).map(named(Part::Secret)));
+    parts.extend(differing(extras.map(|it| &it.quadlets)).map(named(Part::Quadlet)));
     let [old, new] = extras.map(|it| it.drop_ins.get(TRIGGER_DROP_IN));
     parts.extend((old != new).then(|| whole(Part::Trigger)));
     if parts.is_empty() && before != after {
@@ -73,9 +75,9 @@ pub(super) fn parts(name: &UnitName, before: &Content, after: &Content) -> Vec<D
     parts
 }
 
-pub(super) fn differing<T: PartialEq>(
-    [old, new]: [&BTreeMap<String, T>; 2],
+pub(super) fn differing<K: Ord + ToString, T: PartialEq>(
+    [old, new]: [&BTreeMap<K, T>; 2],
 ) -> impl Iterator<Item = String> {
     let names = (old.keys().chain(new.keys())).filter(|name| old.get(*name) != new.get(*name));
-    BTreeSet::from_iter(names.cloned()).into_iter()
+    BTreeSet::from_iter(names.map(ToString::to_string)).into_iter()
 }

@@ -48,7 +48,11 @@ impl Versions {
 
     fn describe(mut self, with_texts: bool) -> History {
         let current = self.current();
+        for past in self.past.values_mut() {
+            past.content.extras.secrets = std::mem::take(&mut past.secrets);
+        }
         let now = Past {
+            secrets: Default::default(),
             content: self.unit.content(),
             stored_at: self.unit.book.stored_at,
             stored_by: self.unit.book.stored_by(),

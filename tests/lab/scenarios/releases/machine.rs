@@ -20,11 +20,13 @@ fn migration(version: u32) -> String {
 fn a_release_goes_back_as_one(lab: &Lab) {
     let a = lab.host("a");
     let web = |version, count: u32| {
-        let rules = format!("Instances={count}\nStartAfter=migrate.service\nArtifact=code");
+        let rules =
+            format!("Instances={count}\nStartAfter=migrate.service\nArtifact=code\nSecret=key");
         a.put("app/code/main", format!("code {version}"));
         a.put("app/migrate.service", migration(version));
         a.put("app/app-web@.service", service(version, &rules));
     };
+    a.run("printf leaked | fleetctl secret set key");
     web(1, 3);
     a.put("app/app-old.service", service(1, ""));
     a.run("fleetctl apply app --message 'the first'");
@@ -36,6 +38,7 @@ fn a_release_goes_back_as_one(lab: &Lab) {
         "[Unit]\nRequires=app-cache.service\n",
     );
     a.run("fleetctl apply --prune app").says("Release 2 of app");
+    a.run("printf fresh | fleetctl secret set key");
     let second = "app-cache=2 app-web@1=2 app-web@2=2";
     assert_eq!(running(&a, "app-*.service"), second);
 
@@ -55,6 +58,9 @@ fn a_release_goes_back_as_one(lab: &Lab) {
         a.out("cat /var/lib/fleet-artifacts/app-web@3.service/main"),
         "code 1"
     );
+    let pid = a.property("app-web@3.service", "MainPID");
+    let key = format!("cat /proc/{pid}/root/run/credentials/app-web@3.service/key");
+    assert_eq!(a.out(key), "fresh");
     assert_eq!(a.out("xargs <migrated"), "1 2");
     assert_eq!(verdicts(&a), "done done done");
     a.run("fleetctl releases app")
@@ -63,7 +69,7 @@ fn a_release_goes_back_as_one(lab: &Lab) {
         .says("the cache is wrong");
     a.run("fleetctl history app-web")
         .says("text,drop-in:cache.conf,artifact:code@")
-        .says("same-as:1");
+        .says("secret:key");
     a.run("fleetctl history app-web --diff")
         .says("+Requires=app-cache.service");
 }
