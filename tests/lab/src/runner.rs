@@ -3,6 +3,8 @@
 use std::cell::RefCell;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::process::ExitCode;
+use std::sync::Mutex;
+use std::time::{Duration, Instant};
 
 pub use inventory;
 use libtest_mimic::{Arguments, Failed, Trial};
@@ -11,6 +13,7 @@ use crate::{Lab, Suite};
 
 /// Scenarios mostly wait, so more run at once than a small machine has cores.
 const SIDE_BY_SIDE: usize = 3;
+const SLOWEST: usize = 30;
 
 /// Lists the scenarios of a theme: functions that take a `&Lab`, each after its marks, if any.
 ///
@@ -79,7 +82,12 @@ impl Scenario {
             Suite::Bookworm => name.to_owned(),
             other => format!("{name}@{}", other.name()),
         };
-        let trial = Trial::test(name, move || play(self.story, suite));
+        let trial = Trial::test(name.clone(), move || {
+            let began = Instant::now();
+            let outcome = play(self.story, suite);
+            TIMES.lock().unwrap().push((began.elapsed(), name));
+            outcome
+        });
         if self.rpm {
             trial.with_kind("rpm")
         } else {
@@ -124,7 +132,20 @@ pub fn main() -> ExitCode {
     for trial in &not_run {
         println!("not run, since FLEET_PEER is unset: {}", trial.name());
     }
+    print_slowest();
     result.exit_code()
+}
+
+static TIMES: Mutex<Vec<(Duration, String)>> = Mutex::new(Vec::new());
+
+/// So that whoever adds a scenario sees which others to mark as long.
+fn print_slowest() {
+    let mut times = TIMES.lock().unwrap();
+    times.sort();
+    println!("The slowest:");
+    for (time, name) in times.iter().rev().take(SLOWEST) {
+        println!("{:5} s  {name}", time.as_secs());
+    }
 }
 
 thread_local! {
