@@ -109,14 +109,19 @@ struct Tree<'a> {
 impl Tree<'_> {
     fn count(&mut self, bytes: u64) -> io::Result<()> {
         (self.bytes, self.entries) = (self.bytes.saturating_add(bytes), self.entries + 1);
-        let limit = match () {
-            _ if self.bytes > self.limits.bytes => format!("{} MiB", self.limits.bytes >> 20),
-            _ if self.entries > self.limits.entries => format!("{} files", self.limits.entries),
+        let (kind, limit) = match self.limits {
+            it if self.bytes > it.bytes => {
+                (ErrorKind::FileTooLarge, format!("{} MiB", it.bytes >> 20))
+            }
+            it if self.entries > it.entries => {
+                (ErrorKind::InvalidData, format!("{} files", it.entries))
+            }
             _ => return Ok(()),
         };
-        Err(refusal(format!(
+        let why = format!(
             "unpacked, it exceeds the limit of {limit}; leave out what the unit does not run"
-        )))
+        );
+        Err(io::Error::new(kind, why))
     }
 
     fn add(&mut self, entry: &mut Entry<impl Read>) -> io::Result<()> {

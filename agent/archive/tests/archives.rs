@@ -154,6 +154,13 @@ fn limits_and_damage_are_refusals() {
     assert_eq!(within(2000, 2), "a:f444 b:f444\n");
     assert!(within(1999, 2).contains("exceeds the limit"));
     assert!(within(2000, 1).contains("limit of 1 files"));
+    let folder = tempfile::tempdir().unwrap();
+    shell(
+        folder.path(),
+        "truncate -s 5G holes; tar cSf bomb.tar holes",
+    );
+    let bomb = fs::read(folder.path().join("bomb.tar")).unwrap();
+    assert!(unpacked(&bomb, Limits::default()).contains("limit of 4096 MiB"));
     let deep = forged(&[(EntryType::Regular, "a/b/c/d", "")]);
     assert!(
         unpacked(

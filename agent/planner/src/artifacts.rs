@@ -107,6 +107,18 @@ impl Holdings {
         holders.min() == Some(&self.own)
     }
 
+    /// The machines whose presence bears on this one's chores. For a holder that is all, and `None`.
+    pub fn machines_that_count(&self) -> Option<BTreeSet<MachineId>> {
+        let mut ids = BTreeSet::from_iter(self.records.values().flat_map(|it| it.holders.clone()));
+        ids.insert(self.own.clone()).then_some(ids)
+    }
+
+    /// For each archive that the machine has, a holder whose loss would make it one.
+    pub fn stands_in_for<'a>(&'a self, stock: &'a Stock) -> impl Iterator<Item = &'a MachineId> {
+        let records = stock.archives.iter().filter_map(|it| self.records.get(it));
+        records.filter_map(|it| self.present_holders(it).next())
+    }
+
     /// The holders that are not present.
     pub fn absent_holders(&self) -> BTreeSet<MachineId> {
         let own = (self.records.values()).filter(|it| it.holders.contains(&self.own));

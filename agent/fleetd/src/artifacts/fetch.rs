@@ -3,33 +3,45 @@
 use super::{identity, keeper, layout, peer, records};
 use crate::assets::Miss;
 use crate::assets::job::{self, Job, SANDBOX};
-use crate::schema::piece_key;
+use crate::inbox::now;
+use crate::schema::{Key, piece_key};
 use crate::shared::Shared;
 use crate::store::Range;
 use fleet_helper::artifact::{CREDENTIALS, Request};
 use fleet_model::artifact::{Artifact, ArtifactRecord, Sha256};
 use fleet_model::assets::ARTIFACTS_DIR;
+use fleet_planner::artifacts::Holdings;
+use fleet_protocol::view::at;
 use std::io::{self, Read};
 use std::sync::Arc;
+use std::time::Duration;
 
 /// Machines that one fetch asks. The holders come first; others may have it for a unit of theirs.
 const PEERS: usize = 8;
 /// What the agent's own environment says of proxies, for root alone: one may have a password.
 const PROXY_FILE: &str = "/run/fleet/proxy";
 
-pub fn tree(shared: &Arc<Shared>, artifact: &Artifact) -> Result<(), Miss> {
-    run(shared, artifact, true)
+/// Says whether anything still waits for the fetch.
+type Need<'a> = &'a dyn Fn() -> bool;
+
+pub fn tree(shared: &Arc<Shared>, artifact: &Artifact, is_needed: Need) -> Result<(), Miss> {
+    run(shared, artifact, true, is_needed)
 }
 
 /// Only so as to pass it on. An archive that is here already is not verified again.
 pub fn archive(shared: &Arc<Shared>, sha256: Sha256) -> Result<(), Miss> {
     match layout().archive(sha256).exists() {
         true => Ok(()),
-        false => run(shared, &Artifact::shipped(sha256), false),
+        false => run(shared, &Artifact::shipped(sha256), false, &|| true),
     }
 }
 
-fn run(shared: &Arc<Shared>, artifact: &Artifact, unpack: bool) -> Result<(), Miss> {
+fn run(
+    shared: &Arc<Shared>,
+    artifact: &Artifact,
+    unpack: bool,
+    is_needed: Need,
+) -> Result<(), Miss> {
     let sha256 = artifact.sha256;
     let mut request = Request {
         root: ARTIFACTS_DIR.into(),
@@ -41,7 +53,7 @@ fn run(shared: &Arc<Shared>, artifact: &Artifact, unpack: bool) -> Result<(), Mi
     let is_here = || layout().archive(sha256).exists();
     // What is here needs no store. If it turns out to be damaged, the helper removes it.
     if request.url.is_some() || is_here() {
-        let outcome = helper(shared, &request);
+        let outcome = helper(shared, &request, is_needed);
         if outcome.is_ok() || request.url.is_some() || is_here() {
             return outcome;
         }
@@ -54,10 +66,33 @@ fn run(shared: &Arc<Shared>, artifact: &Artifact, unpack: bool) -> Result<(), Mi
             request.peers.extend(others.filter_map(|(_, it)| peer(it)));
         }
     }
-    helper(shared, &request)
+    match helper(shared, &request, is_needed) {
+        Err(Miss::Failed(why)) if !is_here() && a_holder_returns(shared, sha256, &holdings)? => {
+            Err(Miss::Passing(why))
+        }
+        outcome => outcome,
+    }
 }
 
-fn helper(shared: &Arc<Shared>, request: &Request) -> Result<(), Miss> {
+/// After an outage of the store, machines come back one by one. It waits as the engine would.
+fn a_holder_returns(shared: &Shared, sha256: Sha256, before: &Holdings) -> Result<bool, Miss> {
+    let Some(record) = before.records.get(&sha256).filter(|it| it.pieces == 0) else {
+        return Ok(false);
+    };
+    let others = record.holders.iter().filter(|id| **id != before.own);
+    let (present, absent): (Vec<_>, _) = others.partition(|id| before.machines.contains_key(*id));
+    let until = now() + shared.config().agent_ttl;
+    while present.is_empty() && !absent.is_empty() && now() < until {
+        let keys = absent.iter().map(|id| at(Key::Machine((*id).clone())));
+        if !shared.store.read(&Vec::from_iter(keys))?.entries.is_empty() {
+            return Ok(true);
+        }
+        std::thread::sleep(Duration::from_secs(1));
+    }
+    Ok(false)
+}
+
+fn helper(shared: &Arc<Shared>, request: &Request, is_needed: Need) -> Result<(), Miss> {
     let mut properties = Vec::from(SANDBOX.map(String::from));
     properties.push(format!("ReadWritePaths={ARTIFACTS_DIR}"));
     if request.url.is_some() {
@@ -77,7 +112,7 @@ fn helper(shared: &Arc<Shared>, request: &Request) -> Result<(), Miss> {
         command: vec![job::helper(), "fetch".into()],
         input: serde_json::to_vec(request).map_err(|it| Miss::Failed(it.to_string()))?,
     };
-    let outcome = job.run().map(drop);
+    let outcome = job.run_while(is_needed).map(drop);
     keeper::wake(shared);
     outcome
 }

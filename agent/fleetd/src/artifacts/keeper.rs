@@ -70,7 +70,7 @@ pub fn wake(shared: &Arc<Shared>) {
 struct Loop {
     shared: Arc<Shared>,
     mailbox: Mailbox<Message>,
-    watches: BTreeMap<&'static str, Watch>,
+    watches: BTreeMap<String, Watch>,
     sweeper: Sweeper,
     /// The artifacts that this store has had a record of.
     seen: BTreeSet<Sha256>,
@@ -123,15 +123,29 @@ impl Loop {
         if lock(&self.shared.artifacts.needed).is_none() {
             return Ok(None);
         }
-        self.watch(ARTIFACTS, true)?;
-        let meta = Key::Meta.to_string();
-        let mut ranges = Vec::from([ARTIFACTS, MACHINES].map(|it| Range::Prefix(it.into())));
-        ranges.push(Range::Key(meta.clone()));
-        let entries = self.shared.store.read(&ranges)?.entries;
+        let (store, meta) = (&self.shared.store, Key::Meta.to_string());
+        let ranges = [Range::Prefix(ARTIFACTS.into()), Range::Key(meta.clone())];
+        let mut entries = store.read(&ranges)?.entries;
+        let presence = |id: &MachineId| Key::Machine(id.clone()).to_string();
+        // Most machines of a large cluster hold nothing, and need not read every presence.
+        let machines = match records::holdings(&self.shared, &entries).machines_that_count() {
+            None => vec![Range::Prefix(MACHINES.into())],
+            Some(ids) => Vec::from_iter(ids.iter().map(presence).map(Range::Key)),
+        };
+        entries.extend(store.read(&machines)?.entries);
         let holdings = records::holdings(&self.shared, &entries);
-        let holds = (holdings.records.values()).any(|it| it.holders.contains(&holdings.own));
-        self.watch(MACHINES, holds)?;
-        self.watch(ASKED, holdings.sweeps())?;
+        let stock = stock(
+            lock(&self.shared.artifacts.needed)
+                .clone()
+                .unwrap_or_default(),
+        );
+        let mut prefixes = BTreeSet::from([ARTIFACTS.to_owned()]);
+        match holdings.machines_that_count() {
+            None => prefixes.extend([MACHINES.into()]),
+            Some(_) => prefixes.extend(holdings.stands_in_for(&stock).map(presence)),
+        }
+        prefixes.extend(holdings.sweeps().then(|| ASKED.into()));
+        self.watch(prefixes)?;
         // A store that has been emptied has neither, and says nothing of what is garbage.
         let meta = entries.iter().find(|it| it.key == meta);
         let Some(meta) = meta.filter(|_| holdings.machines.contains_key(&holdings.own)) else {
@@ -140,11 +154,6 @@ impl Loop {
         let new_for = self.store_is_new_for(&meta.value);
         self.seen.extend(holdings.records.keys());
         let (lost, next_loss) = self.lost_holders(&holdings);
-        let stock = stock(
-            lock(&self.shared.artifacts.needed)
-                .clone()
-                .unwrap_or_default(),
-        );
         let is_garbage = |it| new_for.is_none() || self.seen.contains(&it);
         let chores = holdings.chores(&stock, &lost, is_garbage);
         // One that fails must not keep the others from being done.
@@ -157,16 +166,15 @@ impl Loop {
         done.map(|()| waits.map(|it| now() + it).chain(next_loss).min())
     }
 
-    fn watch(&mut self, prefix: &'static str, is_wanted: bool) -> Result<()> {
-        if !is_wanted {
-            self.watches.remove(prefix);
-        } else if !self.watches.contains_key(prefix) {
+    fn watch(&mut self, mut prefixes: BTreeSet<String>) -> Result<()> {
+        self.watches.retain(|prefix, _| prefixes.remove(prefix));
+        for prefix in prefixes {
             let mailbox = self.mailbox.clone();
             let sink = move |notice| match notice {
                 Notice::Changes(_) => mailbox.send(Message::Changed),
                 Notice::Gap => mailbox.send(Message::WatchEnded),
             };
-            let watch = self.shared.store.watch(prefix, Box::new(sink))?;
+            let watch = self.shared.store.watch(&prefix, Box::new(sink))?;
             self.watches.insert(prefix, watch);
             // Something may have changed since the read.
             self.mailbox.send(Message::Changed);

@@ -5,6 +5,7 @@ use crate::schema::{ARTIFACTS, Key, MACHINES, artifact_key, decode, encode, form
 use crate::shared::Shared;
 use crate::store::{Entry, Error, Guard, Op, Outcome, Range, Result, Store, Txn};
 use fleet_model::artifact::{ArtifactRecord, Sha256};
+use fleet_model::{Machine, feature};
 use fleet_planner::artifacts::Holdings;
 
 /// `None` for a record that this release cannot read.
@@ -47,7 +48,10 @@ pub fn holdings(shared: &Shared, entries: &[Entry]) -> Holdings {
                 None => drop(holdings.aside.insert(sha256)),
             }
         } else if let Some(Key::Machine(id)) = Key::parse(&entry.key) {
-            (holdings.machines).extend(decode(&entry.key, &entry.value).map(|it| (id, it)));
+            // An older release is given no unit that has an artifact.
+            let machine = decode::<Machine>(&entry.key, &entry.value).ok();
+            let machine = machine.filter(|it| it.features.contains(feature::ASSETS));
+            holdings.machines.extend(machine.map(|it| (id, it)));
         }
     }
     holdings

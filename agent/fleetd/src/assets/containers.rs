@@ -15,7 +15,7 @@ pub fn converted(conversion: &Conversion) -> Option<Arc<Converted>> {
     lock(&PREPARED).get(conversion).cloned()
 }
 
-pub fn prepare(conversion: &Arc<Conversion>) -> Result<(), Miss> {
+pub fn prepare(conversion: &Arc<Conversion>, is_needed: &dyn Fn() -> bool) -> Result<(), Miss> {
     let garbled = |error: serde_json::Error| Miss::Failed(format!("fleet-helper: {error}"));
     let job = Job {
         kind: "container",
@@ -25,7 +25,8 @@ pub fn prepare(conversion: &Arc<Conversion>) -> Result<(), Miss> {
         command: vec![job::helper(), "container".into()],
         input: serde_json::to_vec(&**conversion).map_err(garbled)?,
     };
-    let converted: Converted = serde_json::from_slice(&job.run()?).map_err(garbled)?;
+    let converted: Converted =
+        serde_json::from_slice(&job.run_while(is_needed)?).map_err(garbled)?;
     lock(&PREPARED).insert(conversion.clone(), converted.into());
     Ok(())
 }

@@ -58,10 +58,10 @@ fn is_here(asset: &Asset) -> bool {
     }
 }
 
-fn get(shared: &Arc<Shared>, asset: &Asset) -> Result<(), Miss> {
+fn get(shared: &Arc<Shared>, asset: &Asset, is_needed: &dyn Fn() -> bool) -> Result<(), Miss> {
     match asset {
-        Asset::Container(conversion) => containers::prepare(conversion),
-        Asset::Artifact(artifact) => artifacts::fetch::tree(shared, artifact),
+        Asset::Container(conversion) => containers::prepare(conversion, is_needed),
+        Asset::Artifact(artifact) => artifacts::fetch::tree(shared, artifact, is_needed),
         Asset::Secret { secret, generation } => secrets::local::fetch(shared, secret, *generation),
     }
 }
@@ -136,12 +136,13 @@ impl Fetcher {
 
     fn get_in_turn(&self, asset: &Asset) -> Result<(), Reason> {
         let must_wait = |it: &mut State| it.fetching.len() >= LANES || it.fetching.contains(asset);
+        let is_needed = || (lock(&self.state).needed.iter()).any(|it| it.contains(asset));
         while !is_here(asset) {
             let turn = self.lane_freed.wait_while(lock(&self.state), must_wait);
             (turn.unwrap_or_else(PoisonError::into_inner).fetching).insert(asset.clone());
             let outcome = match is_here(asset) {
                 true => Ok(()),
-                false => get(&self.shared, asset),
+                false => get(&self.shared, asset, &is_needed),
             };
             lock(&self.state).fetching.remove(asset);
             self.lane_freed.notify_all();
@@ -151,7 +152,7 @@ impl Fetcher {
                 Err(Miss::Passing(error)) => {
                     log::debug(Topic::Unit, format_args!("cannot get {asset} yet: {error}"));
                     std::thread::sleep(PAUSE);
-                    if !(lock(&self.state).needed.iter()).any(|it| it.contains(asset)) {
+                    if !is_needed() {
                         return Err(failed(asset, error));
                     }
                 }

@@ -57,6 +57,10 @@ impl Disk {
             }
         }
         credentials::mend(root, &loaded.entries);
+        // A failure is left to the unit's next start.
+        for entry in loaded.entries.iter().filter(|it| it.ships_files()) {
+            let _ = shipped::write(root, entry);
+        }
         Ok((disk, loaded.entries))
     }
 

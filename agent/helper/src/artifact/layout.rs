@@ -89,22 +89,33 @@ impl Layout<'_> {
         }
     }
 
+    /// The bytes that may be written. A file system that states no size has no limit.
+    pub fn room(self) -> io::Result<u64> {
+        let space = statvfs(self.0)?;
+        Ok(match space.blocks() {
+            0 => u64::MAX,
+            _ => (space
+                .blocks_available()
+                .saturating_mul(space.fragment_size()))
+            .saturating_sub(MARGIN),
+        })
+    }
+
     /// Refuses what would fill the disk.
     pub fn check_room(self, bytes: u64) -> io::Result<()> {
-        let space = statvfs(self.0)?;
-        let free = space
-            .blocks_available()
-            .saturating_mul(space.fragment_size());
-        if space.blocks() == 0 || free >= bytes.saturating_add(MARGIN) {
-            return Ok(());
+        match self.room()? {
+            room if room > bytes => Ok(()),
+            room => Err(self.too_full(room)),
         }
+    }
+
+    pub fn too_full(self, room: u64) -> io::Error {
         let message = format!(
-            "{} has {} MiB free, and needs {} MiB; make room there",
+            "it needs more than the {} MiB that {} can spare; make room there",
+            room >> 20,
             self.0.display(),
-            free >> 20,
-            bytes.saturating_add(MARGIN).div_ceil(1 << 20)
         );
-        Err(io::Error::new(ErrorKind::StorageFull, message))
+        io::Error::new(ErrorKind::StorageFull, message)
     }
 
     /// Makes a file that [`Work::receive`] has verified the archive.

@@ -4,7 +4,8 @@ mod download;
 pub mod layout;
 pub mod peer;
 
-use fleet_archive::Digest;
+use fleet_archive::{Digest, Limits};
+use fleet_model::Hash;
 use fleet_model::artifact::{Artifact, Sha256};
 use layout::{Layout, TREES, Work};
 use peer::{Identity, Peer, Question};
@@ -48,7 +49,12 @@ pub(crate) fn main() -> ExitCode {
 fn fetch(request: &Request) -> io::Result<()> {
     let (layout, sha256, url) = (Layout(&request.root), request.sha256, request.url.clone());
     let artifact = Artifact { sha256, url };
-    let work = layout.work(&sha256.to_string())?;
+    // A download that hangs must not hold up one from another URL.
+    let source = artifact
+        .url
+        .iter()
+        .map(|it| format!("-{}", Hash::of(it.as_bytes())));
+    let work = layout.work(&format!("{sha256}{}", String::from_iter(source)))?;
     let tree = layout.tree(&artifact.tree());
     if request.unpack && tree.is_dir() {
         return Ok(());
@@ -68,15 +74,21 @@ fn fetch(request: &Request) -> io::Result<()> {
             fs::rename(file, folder.join(name))?;
         }
         None => {
-            layout.check_room(file.metadata()?.len())?;
-            fleet_archive::unpack(File::open(file)?, &folder, Default::default())?;
+            let (room, mut limits) = (layout.room()?, Limits::default());
+            limits.bytes = limits.bytes.min(room);
+            fleet_archive::unpack(File::open(file)?, &folder, limits).map_err(|error| {
+                match error.kind() == ErrorKind::FileTooLarge && limits.bytes == room {
+                    true => layout.too_full(room),
+                    false => error,
+                }
+            })?;
         }
     }
     // The snapshot has to fit too.
     layout.check_room(0)?;
     // One call, since a tree may have a hundred thousand files.
     nix::unistd::syncfs(File::open(&folder)?)?;
-    fs::rename(folder, tree)?;
+    fs::rename(folder, &tree).or_else(|error| if tree.is_dir() { Ok(()) } else { Err(error) })?;
     File::open(layout.0.join(TREES))?.sync_all()
 }
 

@@ -70,11 +70,7 @@ impl<S: Shell> Actor<'_, S> {
         let mut ready = Vec::new();
         for start @ Start { name, .. } in starts {
             self.set_last_run(name);
-            let with_files = self.node.entry(name).filter(|it| it.ships_files());
-            match with_files.map(|entry| self.shell.write_credentials(entry)) {
-                Some(Err(error)) => self.disk_failed(name, Task::Start, error),
-                _ => ready.push(start.clone()),
-            }
+            ready.extend(self.mend_files(name, Task::Start).then(|| start.clone()));
         }
         let (answers, starts) = (self.shell.start(&ready), ready);
         let names = starts.iter().map(|start| &start.name);
@@ -112,8 +108,13 @@ impl<S: Shell> Actor<'_, S> {
         if units.is_empty() {
             return Ok(());
         }
+        let units = Vec::from_iter(
+            units
+                .iter()
+                .filter(|it| self.mend_files(&it.0, Task::Refresh)),
+        );
         let answers = (self.shell).refresh(&Vec::from_iter(units.iter().map(|(name, _)| name)));
-        for (&(ref name, digest), answer) in units.iter().zip(answers) {
+        for (&(ref name, digest), answer) in units.into_iter().zip(answers) {
             let event = match answer? {
                 Ok(job) => Event::Refreshing { job, digest },
                 Err(result) => Event::RefreshRefused(result),
@@ -245,6 +246,15 @@ impl<S: Shell> Actor<'_, S> {
             self.tell(name, Event::Swapped { dropped });
         }
         Ok(())
+    }
+
+    /// A change that was cut short may have left another version's. Says whether the task can go on.
+    fn mend_files(&mut self, name: &UnitName, task: Task) -> bool {
+        let entry = self.node.entry(name).filter(|it| it.ships_files());
+        let written = entry.map_or(Ok(()), |entry| self.shell.write_credentials(entry));
+        written
+            .map_err(|error| self.disk_failed(name, task, error))
+            .is_ok()
     }
 
     fn set_last_run(&mut self, name: &UnitName) {

@@ -18,9 +18,13 @@ pub(super) fn update(
     let is_up = case.source.origin == Origin::Ours && case.seen.is_up();
     // One that bad settings have brought down needs a start with the good ones.
     if is_up && old.process_version == new.process_version {
+        let has = match ledger.reloading {
+            Some(Reloading::Owed { has }) => has,
+            _ => ledger.version,
+        };
         return Some(Next::record(Ledger {
             version: new.version,
-            reloading: Some(Reloading::Owed),
+            reloading: Some(Reloading::Owed { has }),
             ..ledger.clone()
         }));
     }

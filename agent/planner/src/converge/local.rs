@@ -400,7 +400,7 @@ impl Local {
 
     fn refresh_failed(&mut self, result: String, now: Time) {
         let reason = match self.ledger.as_ref().and_then(|it| it.reloading) {
-            Some(Reloading::Owed) => Reason::ConfigRefused { result },
+            Some(Reloading::Owed { .. }) => Reason::ConfigRefused { result },
             _ => Reason::ReloadFailed { result },
         };
         self.failed(Task::Refresh, reason, now);

@@ -273,7 +273,8 @@ pub enum Run {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Reloading {
-    Owed,
+    /// The service has read the files of the version `has`.
+    Owed { has: Hash },
     /// `ReadySec=` counts from then.
     DoneAt(Time),
 }
@@ -292,7 +293,7 @@ pub enum Fallen {
 
 impl Ledger {
     pub(super) fn owes_reload(&self) -> bool {
-        self.reloading == Some(Reloading::Owed)
+        matches!(self.reloading, Some(Reloading::Owed { .. }))
     }
 
     pub(super) fn with(&self, run: Run) -> Self {

@@ -102,7 +102,7 @@ pub(super) fn serves_meanwhile(local: &Local, node: &Node, now: Time) -> bool {
     let was_reloaded = matches!(ledger.reloading, Some(Reloading::DoneAt(_))) && copy.stays_up();
     !node.shutting_down
         && (copy.goes_on_as_before() || was_reloaded)
-        && copy.by_state_since(None).readiness == Readiness::Ready
+        && copy.by_its_run().readiness == Readiness::Ready
 }
 
 /// A fenced unit depends on the lease unit, and systemd does not say which dependency failed.
@@ -172,14 +172,23 @@ impl Copy<'_> {
 
     /// For a copy that the agent has nothing more to do about.
     fn by_state(&self) -> Verdict {
+        let verdict = self.by_its_run();
+        // New settings must prove themselves too.
         match self.ledger.reloading {
-            Some(Reloading::DoneAt(at)) => self.by_state_since(Some(at)),
-            _ => self.by_state_since(None),
+            Some(Reloading::DoneAt(at))
+                if verdict.readiness == Readiness::Ready
+                    && self.now < at + self.nature().ready_time =>
+            {
+                Verdict {
+                    readiness: Readiness::Starting,
+                    until: Some(at + self.nature().ready_time),
+                }
+            }
+            _ => verdict,
         }
     }
 
-    /// The same. New settings must prove themselves from the time that it was `reloaded`.
-    fn by_state_since(&self, reloaded: Option<Time>) -> Verdict {
+    fn by_its_run(&self) -> Verdict {
         let seen = self.seen;
         if let Some(readiness) = self.by_its_one_run().or_else(|| self.by_check()) {
             return readiness.into();
@@ -194,7 +203,7 @@ impl Copy<'_> {
         }
         let readiness = match seen.state {
             _ if seen.has_job(JobKind::Stop) => Readiness::Leaving,
-            ActiveState::Active => return self.up(reloaded),
+            ActiveState::Active => return self.up(),
             _ if seen.awaits_restart && restarts.ended_well => Readiness::Done,
             _ if seen.awaits_restart => unhealthy(ENDS_EARLY, true),
             _ if !seen.is_busy() && !self.ledger.on_trial => self.at_rest(),
@@ -249,17 +258,13 @@ impl Copy<'_> {
         }
     }
 
-    fn up(&self, reloaded: Option<Time>) -> Verdict {
+    fn up(&self) -> Verdict {
         let (meanwhile, wait) = match self.recovering() {
             Some(unhealthy) => (unhealthy, self.nature().recovery_time()),
             None if self.must_prove_itself() => (Readiness::Starting, self.nature().ready_time),
             None => return Readiness::Ready.into(),
         };
-        match self
-            .seen
-            .up_since
-            .map(|since| since.max(reloaded.unwrap_or_default()))
-        {
+        match self.seen.up_since {
             Some(since) if self.now < since + wait => Verdict {
                 readiness: meanwhile,
                 until: Some(since + wait),

@@ -5,6 +5,7 @@
 //! earlier digest again, since the service may have read it at any moment.
 
 use super::files::Files;
+use super::node::Task;
 use super::observed::{Ledger, Reloading};
 use super::unit::{Case, Next};
 use fleet_model::{Hash, Step};
@@ -24,7 +25,7 @@ fn unread_lists(case: &Case, files: &Files, ledger: &Ledger) -> Option<Hash> {
 /// Tells one reload from the next. New settings go first, and have their version.
 fn unread(case: &Case, files: &Files, ledger: &Ledger) -> Option<Hash> {
     match ledger.reloading {
-        Some(Reloading::Owed) => Some(files.version),
+        Some(Reloading::Owed { .. }) => Some(files.version),
         _ => unread_lists(case, files, ledger),
     }
 }
@@ -34,10 +35,13 @@ pub(super) fn note(case: &Case, files: &Files, ledger: &Ledger) -> Option<Next> 
     let digest = unread(case, files, ledger)?;
     let will_read = !case.seen.is_busy() && case.local.seen_is_current;
     let has_read = case.local.memo.refresh.as_deref() == Some(&Refresh::Done(digest));
-    (will_read || has_read || !files.nature.can_reload).then(|| {
+    // Going back must end even if no reload works, and the service has those settings already.
+    let has_them = ledger.reloading == Some(Reloading::Owed { has: files.version })
+        && case.local.failed_at(Task::Refresh);
+    (will_read || has_read || has_them || !files.nature.can_reload).then(|| {
         let mut next = ledger.clone();
         match ledger.reloading {
-            Some(Reloading::Owed) => {
+            Some(Reloading::Owed { .. }) => {
                 next.reloading = has_read.then_some(Reloading::DoneAt(case.now))
             }
             _ => next.discovered = Some(digest),
@@ -53,7 +57,11 @@ pub(super) fn next(case: &Case, files: &Files, ledger: &Ledger) -> Option<Next> 
     let is_at_rest = case.seen.is_up() && case.seen.job.is_none() && case.local.seen_is_current;
     match is_at_rest {
         true => Some(Next::Refresh(digest)),
-        false => ledger.owes_reload().then(|| Next::working(Step::Loading)),
+        // A further try is no news.
+        false => ledger.owes_reload().then(|| match &case.local.trouble {
+            Some(it) if it.task == Task::Refresh => Next::blocked(it.reason.clone()),
+            _ => Next::working(Step::Loading),
+        }),
     }
 }
 

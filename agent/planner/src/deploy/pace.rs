@@ -31,8 +31,7 @@ pub(super) fn rollout(
         let template = name.template().unwrap_or_else(|| name.clone());
         let is_new = unit.version() != old.version();
         rollout.restart &= !is_new;
-        // A unit gets its old counters back with the version from before the rollout.
-        let returns = is_new && (goes_back || unit.stop < unit.serial);
+        let returns = is_new && (goes_back || is_as_before(old, unit));
         // A change to `Canary=` alone moves a pause, but brings none back after `promote`.
         let may_pause = rollout.canaries.remove(&template).is_some() || is_new;
         let canary = Rules::of(name, &unit.file()).update.canary;
@@ -46,6 +45,16 @@ pub(super) fn rollout(
         }
     }
     rollout
+}
+
+/// Whether the `new` version is the one from before the rollout.
+fn is_as_before(old: &Unit, new: &Unit) -> bool {
+    let previous = (new.book.rolling.as_ref()).and_then(|it| it.previous.as_ref());
+    match old.process_version() == new.process_version() {
+        true => previous.is_some_and(|it| it.content.version() == new.version()),
+        // It gets its old counters back.
+        false => new.stop < new.serial,
+    }
 }
 
 /// Whether the unit's stored version has yet to be promoted, or may still wait for a migration. If it

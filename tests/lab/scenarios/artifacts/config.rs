@@ -4,7 +4,9 @@ use fleet_lab::{Lab, scenarios};
 
 scenarios![
     #[main]
-    new_settings_reload_one_instance_at_a_time_and_bad_ones_go_back
+    new_settings_reload_one_instance_at_a_time_and_bad_ones_go_back,
+    an_old_crash_or_a_reload_that_never_works_holds_no_rollout_up,
+    a_canary_that_its_new_settings_bring_down_goes_back,
 ];
 
 /// Logs its settings at each reload. It refuses those that are "bad", and dies of "fatal" ones.
@@ -86,4 +88,46 @@ fn new_settings_reload_one_instance_at_a_time_and_bad_ones_go_back(lab: &Lab) {
     host.run("systemctl mask fleet.service");
     host.power_cut().boot();
     assert_eq!(host.wait_for("curl -sf localhost/app.conf").text(), "two");
+}
+
+fn reloadable(reload: &str, rules: &str) -> String {
+    format!(
+        "[Service]\nExecStart=sleep 1d\nRestart=on-failure\nExecReload={reload}\n\
+         [X-Fleet]\nReadySec=200ms\nConfig=app.conf\n{rules}\n"
+    )
+}
+
+fn an_old_crash_or_a_reload_that_never_works_holds_no_rollout_up(lab: &Lab) {
+    let host = lab.host("a");
+    host.put("app/web.service", reloadable("test ! -e /broken", ""));
+    let apply = |settings: &str| {
+        host.put("app/app.conf", settings)
+            .try_run("fleetctl apply app")
+    };
+    apply("1").succeeded();
+    host.run("systemctl kill -s KILL web");
+    host.wait_property("web.service", "NRestarts", "1");
+    host.wait_for("fleetctl health");
+    let run = host.invocation_id("web.service");
+    apply("2").succeeded();
+
+    host.run("touch /broken");
+    apply("3").failed().says("back on their earlier version");
+    apply("2").succeeded();
+    host.run("fleetctl health");
+    assert_eq!(host.invocation_id("web.service"), run);
+}
+
+fn a_canary_that_its_new_settings_bring_down_goes_back(lab: &Lab) {
+    let host = lab.host("a");
+    host.put(
+        "app/web@.service",
+        reloadable("true", "Instances=2\nCanary=1"),
+    );
+    host.put("app/app.conf", "1").run("fleetctl apply app");
+    host.put("app/app.conf", "2")
+        .run("fleetctl apply app")
+        .says("Paused");
+    host.run("systemctl kill -s KILL web@1");
+    host.wait_for("[ $(cat /var/lib/fleet-artifacts/.config/web@*/app.conf) = 11 ]");
 }

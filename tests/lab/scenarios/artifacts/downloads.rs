@@ -1,7 +1,7 @@
 //! `Artifact=URL sha256:HEX`.
 
 use super::{build, unit, wait_runs};
-use fleet_lab::{Host, Lab, scenarios};
+use fleet_lab::{Host, Lab, scenarios, wait_eq};
 
 scenarios![a_download_is_verified_while_the_old_version_serves];
 
@@ -39,11 +39,20 @@ fn a_download_is_verified_while_the_old_version_serves(lab: &Lab) {
     (write("localhost:8000/absent.tar.gz", &second).fails("fleetctl apply app")).says("HTTP 404");
     (write("localhost:1/v2.tar.gz", &second).fails("fleetctl apply app")).says("refused");
 
+    // A download that nothing waits for is stopped.
+    write("localhost:8000/held/v3.tar.gz", &third).run("fleetctl apply --no-block app");
+    let fetches = || host.out("systemctl list-units --no-legend 'fleet-fetch-*' | wc -l");
+    wait_eq("the fetches", "1", fetches);
+    write("localhost:8000/flaky/v1.tar.gz", &first).run("fleetctl apply app");
+    wait_eq("the fetches", "0", fetches);
+
     // The agent may restart meanwhile, and the copy stays in traffic.
     let apply = write("localhost:8000/held/v2.tar.gz", &second).spawn("fleetctl apply app");
     host.wait_for("fleetctl explain web | grep 'to fetch its code'");
     host.run("systemctl restart fleet");
     host.wait_for("fleetctl explain web | grep 'to fetch its code'");
+    host.run("systemctl stop 'fleet-fetch-*'");
+    wait_eq("the fetches", "1", fetches);
     host.run("fleetctl endpoints web").says("8080");
     assert_eq!(host.invocation_id("web.service"), run);
     host.run("touch /srv/go");

@@ -89,6 +89,13 @@ fn beside_the_previous_release_either_engine_rolls_back_drains_and_fails_over(la
     };
     apply(old, "sleep infinity").succeeded();
     upgrade(&cluster.hosts, new);
+    new.put("shop/code", "code").put(
+        "shop/shop.service",
+        web("true").replace("Instances=2", "Artifact=code"),
+    );
+    new.fails("fleetctl apply shop")
+        .says("Artifact= needs")
+        .says(old.machine_id());
 
     for (leader, other) in [(new, old), (old, new)] {
         make_leader(&cluster, leader);

@@ -193,11 +193,18 @@ impl State {
         self.report(id, name).is_some_and(|it| it.has_restarted())
     }
 
-    /// Whether the unit's rollout has restarted it, or will. One that kept running all along may
+    /// Whether the unit's rollout has restarted or reloaded it, or will. One that kept running all along may
     /// have failed long ago.
     pub fn has_new_version(&self, name: &UnitName) -> bool {
         let both = self.rollout_of(name).zip(self.unit(name));
-        both.is_some_and(|((_, part), spec)| spec.unit.stop >= part.since)
+        both.is_some_and(|((_, part), spec)| {
+            let configs = &spec.unit.extras.configs;
+            let has_new_configs = match &part.previous {
+                Some(previous) => previous.content.extras.configs != *configs,
+                None => part.previous_apart && !configs.is_empty(),
+            };
+            spec.unit.stop >= part.since || has_new_configs
+        })
     }
 
     /// How an update is going. `None` if the copy is down for a cause that has nothing to do with

@@ -11,7 +11,7 @@ use fleet_helper::artifact::peer::{Peer, Question};
 use fleet_model::artifact::{ArtifactRecord, Sha256};
 use fleet_model::cluster::{API_PORT, Enrolment};
 use std::fs::File;
-use std::io::{self, Read, Write};
+use std::io::{self, Read, Seek, Write};
 
 /// An archive, and the machines that may have it, the holders first.
 pub struct Wanted(Sha256, Vec<Peer>);
@@ -50,8 +50,7 @@ pub fn write(
     let mut bundle = bundle::Writer::new(to, super::KIND, document)?;
     let (mut missing, mut silent) = (Vec::new(), Vec::new());
     for Wanted(sha256, peers) in wanted {
-        let local = File::open(layout().archive(*sha256));
-        let local = local.and_then(|it| Ok((it.metadata()?.len(), Box::new(it) as Box<dyn Read>)));
+        let local = intact(*sha256).map(|(size, file)| (size, Box::new(file) as Box<dyn Read>));
         let remote = |peer: &Peer| match silent.contains(&peer.address) {
             true => None,
             false => match peer.ask(&own, Question::Send(*sha256)) {
@@ -63,7 +62,7 @@ pub fn write(
                 }
             },
         };
-        match local.ok().or_else(|| peers.iter().find_map(remote)) {
+        match local.or_else(|| peers.iter().find_map(remote)) {
             Some((size, bytes)) => bundle.add(
                 Digest {
                     sha256: *sha256,
@@ -76,6 +75,16 @@ pub fn write(
     }
     bundle.finish()?;
     Ok(missing)
+}
+
+/// This machine's own copy, with its size. A damaged one is removed, so that the agent mends that.
+fn intact(sha256: Sha256) -> Option<(u64, File)> {
+    let path = layout().archive(sha256);
+    let mut file = File::open(&path).ok()?;
+    match Digest::copy(&file, io::sink()) {
+        Ok(found) if found.sha256 == sha256 => file.rewind().ok().map(|()| (found.size, file)),
+        _ => std::fs::remove_file(path).ok().and(None),
+    }
 }
 
 /// Puts a backup's archives on this machine, which harms nothing, and returns its document.
