@@ -57,7 +57,7 @@ pub(super) fn parts(name: &UnitName, before: &Content, after: &Content) -> Vec<D
     let paths = texts(name, Some(before), Some(after)).into_iter();
     let paths = paths.map(|it| it.path).filter(|it| it != name.as_str());
     let (drop_ins, quadlets): (Vec<_>, Vec<_>) = paths.partition(|it| it.contains('/'));
-    parts.extend(quadlets.into_iter().map(named(Part::File)));
+    parts.extend(quadlets.into_iter().map(named(Part::Quadlet)));
     let drop_ins = drop_ins
         .into_iter()
         .map(|path| path.strip_prefix(&own).unwrap_or(&path).to_owned());
@@ -66,7 +66,6 @@ pub(super) fn parts(name: &UnitName, before: &Content, after: &Content) -> Vec<D
     parts.extend(differing(extras.map(|it| &it.configs)).map(named(Part::Config)));
     parts.extend(differing(extras.map(|it| &it.artifacts)).map(named(Part::Artifact)));
     parts.extend(differing(extras.map(|it| &it.secrets)).map(named(Part::Secret)));
-    parts.extend(differing(extras.map(|it| &it.quadlets)).map(named(Part::Quadlet)));
     let [old, new] = extras.map(|it| it.drop_ins.get(TRIGGER_DROP_IN));
     parts.extend((old != new).then(|| whole(Part::Trigger)));
     if parts.is_empty() && before != after {
