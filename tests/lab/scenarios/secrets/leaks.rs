@@ -37,17 +37,12 @@ fn forms(cluster: &Cluster, value: &str) -> Vec<String> {
         .collect()
 }
 
-/// The places that have the value in any form. `said` is the output of the commands so far.
-fn places(cluster: &Cluster, value: &str, said: &str) -> BTreeSet<String> {
-    let (forms, mut found) = (forms(cluster, value), BTreeSet::new());
-    let mut search = |place: &str, text: &str| {
+/// Each place with its text, or with those of the `forms` that it has.
+fn places(cluster: &Cluster, forms: &[String], said: &str) -> Vec<(&'static str, String)> {
+    let mut found = Vec::new();
+    let mut search = |place: &'static str, text: &str| {
         assert!(!text.is_empty(), "nothing was read of {place}");
-        found.extend(
-            forms
-                .iter()
-                .any(|it| text.contains(it))
-                .then(|| place.to_owned()),
-        );
+        found.push((place, text.to_owned()));
     };
     let a = &cluster.hosts[0];
     search("output", &format!("{said}{}", a.run(QUESTIONS).stdout));
@@ -108,12 +103,14 @@ fn no_secret_is_shown_or_stored_in_the_clear(lab: &Lab) {
     let said = String::from_iter(outputs.map(|it| it.stdout + &it.stderr));
     a.wait_for("fleetctl health");
 
-    assert_eq!(
-        Vec::from_iter(places(&cluster, DECOY, &said)),
-        ["etcd", "export", "files"]
-    );
     // The last is how every private key of age begins.
-    for value in [VALUES[0], VALUES[1], "AGE-SECRET-KEY-1"] {
-        assert_eq!(places(&cluster, value, &said), BTreeSet::new(), "{value}");
-    }
+    let values = [DECOY, VALUES[0], VALUES[1], "AGE-SECRET-KEY-1"];
+    let forms = values.map(|it| forms(&cluster, it));
+    let places = places(&cluster, &forms.concat(), &said);
+    let found = forms.map(|forms| {
+        let has_it = |(_, text): &&(_, String)| forms.iter().any(|it| text.contains(it));
+        let places = places.iter().filter(has_it).map(|(place, _)| *place);
+        Vec::from_iter(BTreeSet::from_iter(places)).join(" ")
+    });
+    assert_eq!(found, ["etcd export files", "", "", ""], "{values:?}");
 }

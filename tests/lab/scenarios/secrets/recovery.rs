@@ -4,6 +4,7 @@ use super::{set, start, value_in, wait_holders, wait_value};
 use fleet_lab::{Lab, scenarios};
 
 scenarios![
+    #[long]
     an_export_of_secrets_opens_with_the_recovery_key,
     #[long]
     a_backup_of_secrets_opens_on_new_machines,
