@@ -11,6 +11,10 @@ use serde::de::DeserializeOwned;
 
 /// A record that placement depends on. `None` and `false` stand for one that does not exist.
 #[derive(Clone, Debug, PartialEq, Eq)]
+#[expect(
+    clippy::large_enum_variant,
+    reason = "each is taken apart as soon as it is read"
+)]
 pub enum Record {
     Unit(UnitName, Option<Unit>),
     Assignment(MachineId, UnitName, Option<Assignment>),

@@ -78,7 +78,7 @@ fn a_file_of_variables_reads_as_people_save_it() {
         pairs.join("|"),
         "A=1|B=two words|C=x # \"y\"|D=$HOME\\|E=|F=a=b#c|export=1"
     );
-    for line in ["A: 1", "A=\"1", "A=\"1\"2", "A B=1", "A\0=\01\0"] {
+    for line in ["A: 1", "A=\"1", "A=\"1\"2", "A B=1", "A\0=\x001\0"] {
         let text = format!("Z=1\n{line}\n");
         assert_eq!(file::parse(text.as_bytes()).unwrap_err().0, 2, "{line}");
     }
