@@ -32,6 +32,10 @@ pub struct Agent {
     alarm: Option<Ms>,
 }
 
+#[expect(
+    clippy::large_enum_variant,
+    reason = "nearly every message is a notice"
+)]
 enum Message {
     Assignments(Assignments),
     Lists(BTreeMap<UnitName, Hash>),

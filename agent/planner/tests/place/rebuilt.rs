@@ -48,6 +48,7 @@ const RULES: [&str; 26] = [
 ];
 
 #[derive(Clone, Debug)]
+#[expect(clippy::large_enum_variant, reason = "a case has few steps")]
 enum Step {
     Want(&'static str, Option<String>, State),
     Apply(String),
