@@ -122,7 +122,9 @@ impl Extras {
     /// Changes exactly when the unit must restart. It leaves out the settings of a service that
     /// can reload them.
     pub fn process_version_over(&self, text: &UnitText) -> Hash {
-        let reloads = !self.configs.is_empty() && can_reload(&self.file_over(text));
+        let file = (!self.configs.is_empty()).then(|| self.file_over(text));
+        let reloads =
+            file.is_some_and(|it| can_reload(&it) && !crate::quadlet::pins_a_config_file(&it));
         self.digest(KEYS, text, !reloads)
     }
 

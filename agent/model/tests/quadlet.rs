@@ -121,3 +121,22 @@ fn only_a_volume_on_the_machine_is_local_data() {
         assert_eq!(found.as_deref(), expected, "{line}");
     }
 }
+
+#[test]
+fn a_reload_is_enough_only_for_a_container_that_sees_the_new_file() {
+    for (line, reloads) in [
+        ("", true),
+        ("Volume=./:/etc/a", true),
+        ("Volume=./a.conf:/a", false),
+    ] {
+        let text = format!("{WEB}{line}\n[Service]\nExecReload=true\n[X-Fleet]\nConfig=a.conf\n");
+        let (_, Content { text, mut extras }) = stored("web.service", &text).unwrap();
+        let versions = [b"1", b"2"].map(|it| {
+            extras
+                .configs
+                .insert("a.conf".into(), fleet_model::FileBytes::new(it));
+            extras.process_version_over(&text)
+        });
+        assert_eq!(versions[0] == versions[1], reloads, "{line}");
+    }
+}

@@ -113,7 +113,7 @@ pub(super) fn carry_through(
     name: &str,
     deployed: &Deployed,
     how: How,
-    rest: impl FnOnce() -> Result<Deployed>,
+    rest: impl FnMut() -> Result<Deployed>,
 ) -> Result<ExitCode> {
     announce(name, deployed.release, how);
     if let Some(Stamp { number, .. }) = deployed.release.filter(|_| how.waits()) {
@@ -129,7 +129,7 @@ pub(super) fn carry_through(
     }
     let mut end = carry_out(client, deployed, how)?;
     if end == End::Done && !deployed.spared.is_empty() && how.waits() {
-        end = carry_out(client, &rest()?, how)?;
+        end = carry_out(client, &super::wait::patiently(rest)?, how)?;
     }
     if let Some(stamp) = deployed.release.filter(|it| it.is_open && how.waits()) {
         conclude(client, name, stamp.number);

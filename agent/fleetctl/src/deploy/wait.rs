@@ -41,8 +41,9 @@ pub fn wait(client: &Client, args: &Wait) -> Result<ExitCode> {
     ended.map(End::code)
 }
 
-/// Bears an agent or a store that is away for a while. With no agent at all, the address is wrong.
-fn patiently<T>(ask: impl Fn() -> Result<T>) -> Result<T> {
+/// Bears an agent or a store that is away for a while. With no agent at all, the address is wrong,
+/// unless `--timeout` says how long to go on.
+pub(super) fn patiently<T>(mut ask: impl FnMut() -> Result<T>) -> Result<T> {
     let mut outage = Outage::default();
     loop {
         let error = match ask() {
@@ -50,7 +51,8 @@ fn patiently<T>(ask: impl Fn() -> Result<T>) -> Result<T> {
             Err(error) => error,
         };
         let cause = error.downcast_ref::<client::Error>();
-        let may_pass = cause.is_some_and(|it| it.may_pass() && !it.finds_no_agent());
+        let may_pass =
+            cause.is_some_and(|it| it.may_pass() && (outcome::is_timed() || !it.finds_no_agent()));
         match outage.pause(Instant::now()).filter(|_| may_pass) {
             Some(pause) => std::thread::sleep(pause),
             None => return Err(error),

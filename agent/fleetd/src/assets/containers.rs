@@ -21,7 +21,7 @@ pub fn prepare(conversion: &Arc<Conversion>, is_needed: &dyn Fn() -> bool) -> Re
         kind: "container",
         description: "fleet conversion of a container, and pull of its image".into(),
         // Podman mounts and changes owners, so it gets no sandbox. The limit ends a pull that hangs.
-        properties: vec!["RuntimeMaxSec=1h".into()],
+        properties: vec!["TimeoutStartSec=1h".into()],
         command: vec![job::helper(), "container".into()],
         input: serde_json::to_vec(&**conversion).map_err(garbled)?,
     };

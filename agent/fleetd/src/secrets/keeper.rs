@@ -21,6 +21,8 @@ use std::time::Duration;
 /// Before the second try. It doubles with each further one.
 const FIRST_PAUSE: Duration = Duration::from_secs(1);
 const LONGEST_PAUSE: Duration = Duration::from_secs(60);
+/// After so many, a holder finds the stored request when its agent next starts.
+const CALLS: usize = 8;
 /// Lets the changes of one command pass, so that they cost one collection.
 const COLLECT_AFTER: Duration = Duration::from_millis(500);
 
@@ -195,7 +197,7 @@ fn ask(shared: &Shared, key: &ClusterKey, recipient: String, tries: usize) -> Re
     if store.read(&Vec::from_iter(presences))?.entries.is_empty() {
         givers = others_with(shared, &key.recipient)?;
     }
-    let Some(giver) = givers.iter().cycle().nth(tries) else {
+    let Some(giver) = givers.iter().cycle().nth(tries).filter(|_| tries < CALLS) else {
         return Ok(true);
     };
     let (guards, ops) = (Vec::new(), vec![call(giver)]);

@@ -13,9 +13,10 @@ use crate::store::{self, Op, Range, Store};
 use fleet_model::MachineId;
 use fleet_model::secret::records::{Call, FORMAT};
 use fleet_protocol::secrets::{
-    ALL, ASKS, HOLDERS, KEY, ask_key, call_key, holder_key, recovery_key,
+    ALL, ASKS, HOLDERS, KEY, RECOVERY, VALUES, ask_key, call_key, holder_key, recovery_key,
 };
 use fleet_protocol::view::{View, keys_under, under};
+use std::cell::RefCell;
 use std::time::{Duration, Instant};
 
 /// How long a request waits for another machine to pass the key on.
@@ -37,7 +38,10 @@ pub(super) fn present(view: &View) -> impl Iterator<Item = MachineId> {
 
 /// The other machines that are present and hold this key.
 pub(super) fn others_with(shared: &Shared, key: &str) -> store::Result<Vec<MachineId>> {
-    let view = read(&*shared.store, vec![under(HOLDERS), keys_under(MACHINES)])?;
+    let view = read(
+        &*shared.store,
+        vec![under(HOLDERS), under(ASKS), keys_under(MACHINES)],
+    )?;
     let is_other = |id: &MachineId| *id != shared.id && view.is_present(id);
     Ok(Ring::of(&view)?
         .machines_with(key)
@@ -163,12 +167,14 @@ pub fn retire(store: &dyn Store, id: &MachineId) -> store::Result<()> {
         Range::Key(KEY.into()),
         Range::Key(ask_key(id)),
         under(HOLDERS),
+        under(RECOVERY),
+        under(VALUES),
         keys_under(MACHINES),
     ];
     batch::write(store, ranges, |listing| {
         let view = View::from(listing);
         let mut ring = Ring::of(&view)?;
-        ring.holders.remove(&holder_key(id));
+        ring.take_keys(&holder_key(id));
         ring.asks.clear();
         ring.key.iter_mut().for_each(|it| it.retired = true);
         let mut txn = ring.write_over(&view)?;
@@ -223,7 +229,7 @@ pub fn remove_recovery(shared: &std::sync::Arc<Shared>, text: &str) -> Result<St
 }
 
 /// Brings all that a recovery key opens under a new key, which this store's machines get.
-pub fn recover(shared: &Shared, file: &[u8]) -> Result<()> {
+pub fn recover(shared: &std::sync::Arc<Shared>, file: &[u8]) -> Result<()> {
     let identities = Identity::all_in(file);
     if identities.is_empty() {
         return Err(Failure::bad(
@@ -231,7 +237,16 @@ pub fn recover(shared: &Shared, file: &[u8]) -> Result<()> {
              if it has a passphrase",
         ));
     }
+    let used = RefCell::new(Vec::new());
     renew(shared, &own_identity(shared)?, |ring, keys| {
+        let opens = |it: &&Identity| ring.holders.contains_key(&recovery_key(&it.recipient()));
+        used.replace(
+            identities
+                .iter()
+                .filter(opens)
+                .map(Identity::recipient)
+                .collect(),
+        );
         let opened = Keys::from_iter(identities.iter().flat_map(|it| ring.open(it)));
         if opened.is_empty() {
             return Err(Failure::conflict(
@@ -241,5 +256,7 @@ pub fn recover(shared: &Shared, file: &[u8]) -> Result<()> {
         }
         keys.extend(opened);
         Ok(true)
-    })
+    })?;
+    // It lacks the new key if this store had one of its own before the import.
+    (used.take().iter()).try_for_each(|it| add_recovery(shared, it).map(drop))
 }

@@ -9,12 +9,17 @@ use crate::shared::Shared;
 use crate::store::Range;
 use fleet_model::assets::Asset;
 use fleet_model::secret::records::Value;
-use fleet_model::secret::{Generation, SECRETS_DIR, SecretUse};
+use fleet_model::secret::{Generation, SECRETS_DIR, SecretName, SecretUse};
 use fleet_protocol::secrets::{get, value_key};
 use std::collections::BTreeSet;
 use std::fs;
 use std::path::Path;
 use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+/// For another machine to pass the cluster key on.
+const PATIENCE: Duration = Duration::from_secs(30);
+const PAUSE: Duration = Duration::from_millis(500);
 
 pub fn is_here(secret: &SecretUse, generation: Option<Generation>) -> bool {
     generation.is_some_and(|it| Path::new(SECRETS_DIR).join(secret.file(it)).is_file())
@@ -38,14 +43,7 @@ pub fn fetch(
     let own = own.map_err(Miss::Failed)?;
     let holder = ring.holder(&shared.id, &own.recipient);
     if !holder.is_some_and(|it| it.keys.contains_key(&value.key)) {
-        if others_with(shared, &value.key)?.is_empty() {
-            return Err(Miss::Failed(format!(
-                "no machine that is present has its key; bring one back, or run `fleetctl secret \
-                 recover`, or `fleetctl secret set {name}`"
-            )));
-        }
-        keeper::wake(shared);
-        return Err(Miss::Passing("it has yet to get the key".into()));
+        return await_key(shared, name, &value.key, &own.recipient);
     }
     let keys = ring.open(&own.open().map_err(Miss::Failed)?);
     let plain = ring::decrypt(&keys, &value).ok_or_else(|| set_again("it is damaged"))?;
@@ -56,6 +54,32 @@ pub fn fetch(
     creds::encrypt(&secret.credential(), &contents)
         .and_then(|credential| creds::save(&path, &credential))
         .map_err(Miss::Failed)
+}
+
+/// Never `Ok`: once the machine has the key, the fetch begins again.
+fn await_key(shared: &Arc<Shared>, name: &SecretName, key: &str, own: &str) -> Result<(), Miss> {
+    let cure = format!("run `fleetctl secret recover`, or `fleetctl secret set {name}`");
+    let Some(giver) = others_with(shared, key)?.pop() else {
+        return Err(Miss::Failed(format!(
+            "no machine that is present has its key; bring one back, or {cure}"
+        )));
+    };
+    keeper::wake(shared);
+    let began = Instant::now();
+    while began.elapsed() < PATIENCE {
+        std::thread::sleep(PAUSE);
+        let ring = Ring::of(&read(&*shared.store, own_ranges(&shared.id))?)?;
+        if ring
+            .holder(&shared.id, own)
+            .is_some_and(|it| it.keys.contains_key(key) || ring.has_current(it))
+        {
+            return Err(Miss::Passing("it has only just got the key".into()));
+        }
+    }
+    Err(Miss::Failed(format!(
+        "machine {} does not pass its key on; see `journalctl -u fleet` there, or {cure}",
+        giver.short()
+    )))
 }
 
 /// Removes the credentials that are not `needed`.

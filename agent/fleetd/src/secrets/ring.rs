@@ -8,7 +8,7 @@ use crate::schema::encode;
 use crate::store::{self, Op, Txn};
 use fleet_model::MachineId;
 use fleet_model::secret::records::{ClusterKey, FORMAT, Holder, Value};
-use fleet_protocol::secrets::{ASKS, HOLDERS, KEY, RECOVERY, VALUES, get, holder_key};
+use fleet_protocol::secrets::{ASKS, HOLDERS, KEY, RECOVERY, VALUES, ask_key, get, holder_key};
 use fleet_protocol::view::View;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -59,7 +59,28 @@ impl Ring {
     pub fn machines_with<'a>(&'a self, key: &'a str) -> impl Iterator<Item = MachineId> + 'a {
         let holders = self.holders.iter();
         let holders = holders.filter(move |(_, it)| it.keys.contains_key(key));
-        holders.filter_map(|(at, _)| at.strip_prefix(HOLDERS)?.parse().ok())
+        let ids = holders.filter_map(|(at, _)| at.strip_prefix(HOLDERS)?.parse().ok());
+        ids.filter(|id| !self.has_lost_its_key(id))
+    }
+
+    /// A machine that has a new key of its own asks again, and can open nothing meanwhile.
+    pub fn has_lost_its_key(&self, id: &MachineId) -> bool {
+        let ask = self.asks.get(&ask_key(id));
+        ask.is_some_and(|it| self.holder(id, &it.recipient).is_none())
+    }
+
+    /// Takes the holder's keys, but for those without which nobody could open some value.
+    pub fn take_keys(&mut self, at: &str) {
+        let Some(mut holder) = self.holders.remove(at) else {
+            return;
+        };
+        holder.keys.retain(|key, _| {
+            self.values.values().any(|it| it.key == *key)
+                && !self.holders.values().any(|it| it.keys.contains_key(key))
+        });
+        if !holder.keys.is_empty() {
+            self.holders.insert(at.into(), holder);
+        }
     }
 
     /// The cluster keys that this private key opens.

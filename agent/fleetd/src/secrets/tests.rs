@@ -200,3 +200,23 @@ fn the_file_of_a_machines_key_opens_unless_it_is_newer() {
     assert_eq!(key.unwrap().recipient, "age1x");
     assert!(decode(r#"{"format":2}"#).is_err_and(|it| it.contains("newer format 2")));
 }
+
+#[test]
+fn a_machine_that_is_forgotten_keeps_only_a_key_that_nobody_else_has() {
+    let (mut records, own) = cluster::<2>();
+    for machine in ["m0", "m1"] {
+        records.change(|ring| ring.take_keys(&holder_key(&id(machine))));
+    }
+    assert_eq!(records.opened_by(&own[0]), [""; 0]);
+    assert_eq!(records.opened_by(&own[1]), ["own"]);
+}
+
+#[test]
+fn a_machine_that_has_lost_its_own_key_is_no_holder() {
+    let (mut records, _) = cluster::<2>();
+    let ask = Holder::new(Identity::generate().recipient());
+    records.0.insert(ask_key(&id("m0")), encode(&ask));
+    let ring = records.ring();
+    let holders = Vec::from_iter(ring.machines_with(ring.current().unwrap()));
+    assert_eq!(holders, [id("m1")]);
+}

@@ -173,7 +173,8 @@ pub fn list(store: &dyn Store) -> Result<(Secrets, Vec<String>)> {
     {
         users.entry(name).or_default();
     }
-    let present = keys::present(&view).filter_map(|id| ring.holders.get(&secrets::holder_key(&id)));
+    let present = keys::present(&view).filter(|id| !ring.has_lost_its_key(id));
+    let present = present.filter_map(|id| ring.holders.get(&secrets::holder_key(&id)));
     let at_hand = BTreeSet::from_iter(present.flat_map(|it| it.keys.keys()));
     let listed = |(name, users): (SecretName, Vec<UnitName>)| {
         let current = get::<Current>(&view, &name_key(&name));

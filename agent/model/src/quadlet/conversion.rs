@@ -92,7 +92,7 @@ fn merged(kind: Kind, file: &UnitFile) -> String {
 }
 
 impl Pull {
-    /// `None` also if only systemd can tell the image. Podman then pulls it at the start.
+    /// `None` also if only systemd can tell the image, or how to log in. Podman then pulls it at the start.
     fn of(name: &UnitName, settings: Settings) -> Option<Self> {
         let all = |words: Vec<String>| -> Option<Vec<String>> {
             words.iter().map(|it| expand(it, name)).collect()
@@ -109,13 +109,18 @@ impl Pull {
             }
         }
         let environment = settings.file.values("Service", "Environment");
-        let environment = environment.flat_map(crate::mounts::words);
+        let environment = Vec::from_iter(environment.flat_map(crate::mounts::words));
+        let mut passwords = (environment.iter()).filter(|it| it.starts_with("REGISTRY_AUTH_FILE="));
+        passwords.try_for_each(|it| expand(it, name).map(drop))?;
         Some(Self {
             image: expand(settings.last("Image")?, name)?,
             policy: settings.last("Pull").unwrap_or_default().to_lowercase(),
             global_args: all(global_args)?,
             args: all(args)?,
-            environment: environment.filter_map(|it| expand(&it, name)).collect(),
+            environment: environment
+                .iter()
+                .filter_map(|it| expand(it, name))
+                .collect(),
         })
     }
 }

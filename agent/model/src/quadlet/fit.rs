@@ -52,6 +52,20 @@ pub(crate) fn check_fit(file: &UnitFile, rules: &Rules) -> Fit {
     Ok(())
 }
 
+/// Whether a container has a file of `Config=` by itself. A mount keeps the file that was there at
+/// the start, and variables are read only then, so no reload brings it a new one.
+pub(crate) fn pins_a_config_file(file: &UnitFile) -> bool {
+    let kind = Kind::Container;
+    let settings = Settings { kind, file };
+    let is_file = |it: &String| it.strip_prefix("./").is_some_and(|name| !name.is_empty());
+    settings
+        .sources()
+        .iter()
+        .map(String::from)
+        .any(|it| is_file(&it))
+        || !settings.words("EnvironmentFile").is_empty()
+}
+
 /// On the machine they lead into the folder of `Config=`, which has nothing else of the directory.
 fn relative_paths(settings: Settings, rules: &Rules) -> Fit {
     let mounted = settings

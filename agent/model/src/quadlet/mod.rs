@@ -11,7 +11,7 @@ mod references;
 
 pub use additions::credential_lines;
 pub use conversion::{Conversion, Pull};
-pub(crate) use fit::check_fit;
+pub(crate) use fit::{check_fit, pins_a_config_file};
 pub use fleet_generator::Converted;
 pub use references::{local_volume, references, shared_with_others};
 

@@ -35,16 +35,7 @@ pub(super) fn judge(local: &Local, progress: &Progress, node: &Node, now: Time) 
             false => Readiness::Unknown.into(),
         };
     };
-    let known = local.seen.as_ref().zip(local.ledger.as_ref());
-    let copy = known.map(|(seen, ledger)| Copy {
-        assignment,
-        files,
-        local,
-        seen,
-        ledger,
-        node,
-        now,
-    });
+    let copy = Copy::of(assignment, files, local, node, now);
     let readiness = match (progress, &copy) {
         (Progress::Settled | Progress::Working(_), Some(copy)) if copy.goes_on_as_before() => {
             Readiness::Starting
@@ -85,21 +76,12 @@ pub(super) fn judge(local: &Local, progress: &Progress, node: &Node, now: Time) 
 /// Whether the copy that runs serves, though it has yet to get what its assignment asks for. That
 /// takes no stop yet, and so must not take it out of traffic.
 pub(super) fn serves_meanwhile(local: &Local, node: &Node, now: Time) -> bool {
-    let (Some((assignment, _)), Some(files), Some(seen), Some(ledger)) =
-        (local.wanted(), &local.held, &local.seen, &local.ledger)
-    else {
+    let both = local.wanted().zip(local.held.as_ref());
+    let Some(copy) = both.and_then(|((it, _), held)| Copy::of(it, held, local, node, now)) else {
         return false;
     };
-    let copy = Copy {
-        assignment,
-        files,
-        local,
-        seen,
-        ledger,
-        node,
-        now,
-    };
-    let was_reloaded = matches!(ledger.reloading, Some(Reloading::DoneAt(_))) && copy.stays_up();
+    let was_reloaded =
+        matches!(copy.ledger.reloading, Some(Reloading::DoneAt(_))) && copy.stays_up();
     !node.shutting_down
         && (copy.goes_on_as_before() || was_reloaded)
         && copy.by_its_run().readiness == Readiness::Ready
@@ -127,7 +109,26 @@ struct Copy<'a> {
     now: Time,
 }
 
-impl Copy<'_> {
+impl<'a> Copy<'a> {
+    fn of(
+        assignment: &'a Assignment,
+        files: &'a Files,
+        local: &'a Local,
+        node: &'a Node,
+        now: Time,
+    ) -> Option<Self> {
+        let (seen, ledger) = local.seen.as_ref().zip(local.ledger.as_ref())?;
+        Some(Self {
+            assignment,
+            files,
+            local,
+            seen,
+            ledger,
+            node,
+            now,
+        })
+    }
+
     fn nature(&self) -> &Nature {
         &self.files.nature
     }

@@ -1,8 +1,8 @@
 //! The commands that may begin a rollout. Each first becomes a [`Request`], and then they go one way.
 
 use super::{Context, Result, readable_units, release, unit_ranges};
-use crate::schema::{HISTORY, Key, PLANS, UNITS};
-use crate::store::{Range, Txn};
+use crate::schema::{HISTORY, Key, PLANS, RUNS, UNITS};
+use crate::store::{Op, Range, Txn};
 use crate::view::{View, at, keys_under, under};
 use crate::{edit, previous};
 use fleet_model::deploy::{Apply, Deployed, Named, Rollback, Scale};
@@ -157,6 +157,10 @@ pub fn deploy_by(
         assignments.get(&key).ok().flatten()
     });
     let mut txn = context.transaction(view, changes, by)?;
+    // Going back undoes no migration, so a job that a later release brings again has had its run.
+    if request.release.back.is_some() {
+        (txn.ops).retain(|op| !matches!(op, Op::Delete(key) if key.starts_with(RUNS)));
+    }
     let key = Key::Rollout(request.rollout.clone());
     txn.guards.push(view.unchanged(&key));
     txn.guards.extend(pinned);

@@ -7,6 +7,7 @@ scenarios![
     #[main]
     a_release_goes_back_as_one,
     wait_gives_the_verdict_of_a_release_and_ships_nothing,
+    a_new_secret_spoils_no_release_and_going_back_forgets_no_migration,
     a_release_is_followed_through_a_canary_a_timeout_and_a_restart,
 ];
 
@@ -158,4 +159,24 @@ fn a_release_is_followed_through_a_canary_a_timeout_and_a_restart(lab: &Lab) {
         .says("Timed out");
     a.run("rm /run/slow; fleetctl wait one");
     assert!(a.is_active("one.service"));
+}
+
+fn a_new_secret_spoils_no_release_and_going_back_forgets_no_migration(lab: &Lab) {
+    let a = lab.host("a");
+    let web = |version| {
+        a.put(
+            "app/web@.service",
+            service(version, "Instances=2\nCanary=1\nSecret=key"),
+        )
+    };
+    web(1).run("echo one | fleetctl secret set key; fleetctl apply app");
+    a.put("app/migrate.service", migration(2));
+    web(2).run("fleetctl apply app").says("Paused");
+    a.run("echo two | fleetctl secret set key; fleetctl promote web; fleetctl wait --release app");
+    assert_eq!(verdicts(&a), "done done");
+
+    a.run("fleetctl rollback --release app");
+    assert!(!a.is_loaded("migrate.service"));
+    a.run("fleetctl apply app");
+    assert_eq!(a.read("migrated"), "2\n");
 }

@@ -95,6 +95,14 @@ impl Writer<'_> {
         {
             release.unit_rolled_back = true;
         }
+        // A new secret joins the rollout of a release, and takes nothing from it.
+        if let (Ask::Secret { .. }, Some(asked)) = (&self.request.ask, planned.report.asked) {
+            let open = list
+                .releases
+                .iter_mut()
+                .filter(|it| !it.verdict.is_final() && it.verdict != Verdict::GoingBack);
+            open.for_each(|it| it.asked = it.asked.map(|_| asked));
+        }
         release::close(&mut list, planned.report.asked, false);
         Ok(Vec::from_iter(self.put(&list)))
     }
