@@ -143,6 +143,7 @@ impl Verdict {
             | Reason::SetAside { .. }
             | Reason::StoreFull { .. }
             | Reason::Unreadable { .. }
+            | Reason::SecretMissing { .. }
             | Reason::RolloutStalled { .. } => Self::NeedsHelp,
             _ => Self::Failed,
         }

@@ -100,6 +100,12 @@ impl Serving {
         (self.stated_ready_timeout.or(usual)).filter(|it| *it != Duration::MAX)
     }
 
+    /// The longest that its check takes to find a copy unhealthy that has passed before.
+    pub fn time_to_fail(&self) -> Duration {
+        let attempts = self.probe.as_ref().map_or(0, |_| self.check_failures);
+        (self.check_interval + self.check_timeout).saturating_mul(attempts)
+    }
+
     pub fn fixed_ports(&self) -> impl Iterator<Item = u16> {
         self.ports.iter().filter_map(|port| port.number)
     }

@@ -17,7 +17,12 @@ pub fn artifact(draft: &mut Draft, item: &str) -> Read {
         false if is_unreadable_archive_name(item) => Err(COMPRESSIONS),
         false => Ok(Origin::Path(item.to_owned())),
     };
-    draft.rules.assets.artifact = Some(origin.map_err(|fix| invalid("Artifact", item, fix))?);
+    let origin = origin.map_err(|fix| invalid("Artifact", item, fix))?;
+    if *draft.rules.assets.artifact.get_or_insert(origin.clone()) != origin {
+        let fix = "a unit has one artifact; put both in a folder, or first cancel the other with \
+                   an empty Artifact=";
+        return Err(invalid("Artifact", item, fix));
+    }
     Ok(())
 }
 

@@ -406,9 +406,11 @@ pub static KEYS: KeyTable = KeyTable(&[
         name: "Artifact",
         syntax: "PATH|URL sha256:HEX",
         example: "build/app",
+        // Only so that a second one is refused, and not taken in place of the first.
+        repeated: Repeated::All,
         help: "The service's code, of up to 1 GiB: a file, folder or tar archive of the directory, \
                or a download. It is unpacked read-only at `/var/lib/fleet-artifacts/%n`, which is \
-               also `$FLEET_ARTIFACT`, before the old version stops.",
+               also `$FLEET_ARTIFACT`, before the old version stops. A unit has only one.",
         read: assets::artifact,
         ..ASSETS
     },

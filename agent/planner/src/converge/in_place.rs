@@ -4,6 +4,7 @@ use super::change::Update;
 use super::files::Files;
 use super::keep::launched;
 use super::observed::{Ledger, Origin, Reloading, Run};
+use super::readiness::is_unwell;
 use super::unit::{Case, Next};
 use fleet_model::Assignment;
 
@@ -16,8 +17,11 @@ pub(super) fn update(
 ) -> Option<Next> {
     let old = case.local.held.as_ref()?;
     let is_up = case.source.origin == Origin::Ours && case.seen.is_up();
-    // One that bad settings have brought down needs a start with the good ones.
-    if is_up && old.process_version == new.process_version {
+    // One that is unwell gets a fresh start, or its last verdict would condemn the new settings.
+    if is_up
+        && old.process_version == new.process_version
+        && !is_unwell(case.local, case.node, case.now)
+    {
         let has = match ledger.reloading {
             Some(Reloading::Owed { has }) => has,
             _ => ledger.version,

@@ -76,8 +76,7 @@ pub(super) fn judge(local: &Local, progress: &Progress, node: &Node, now: Time) 
 /// Whether the copy that runs serves, though it has yet to get what its assignment asks for. That
 /// takes no stop yet, and so must not take it out of traffic.
 pub(super) fn serves_meanwhile(local: &Local, node: &Node, now: Time) -> bool {
-    let both = local.wanted().zip(local.held.as_ref());
-    let Some(copy) = both.and_then(|((it, _), held)| Copy::of(it, held, local, node, now)) else {
+    let Some(copy) = Copy::running(local, node, now) else {
         return false;
     };
     let was_reloaded =
@@ -85,6 +84,13 @@ pub(super) fn serves_meanwhile(local: &Local, node: &Node, now: Time) -> bool {
     !node.shutting_down
         && (copy.goes_on_as_before() || was_reloaded)
         && copy.by_its_run().readiness == Readiness::Ready
+}
+
+/// Whether the copy that runs has failed, or has yet to pass its check.
+pub(super) fn is_unwell(local: &Local, node: &Node, now: Time) -> bool {
+    let verdict = Copy::running(local, node, now).map(|it| it.by_its_run().readiness);
+    matches!(verdict, Some(Readiness::Unhealthy(_)))
+        || check::of(local).is_some_and(|it| it.state == CheckState::Waiting)
 }
 
 /// A fenced unit depends on the lease unit, and systemd does not say which dependency failed.
@@ -127,6 +133,11 @@ impl<'a> Copy<'a> {
             node,
             now,
         })
+    }
+
+    /// With the version that the machine has, in place of the one that it is to get.
+    fn running(local: &'a Local, node: &'a Node, now: Time) -> Option<Self> {
+        Self::of(&local.wanted()?.0, local.held.as_ref()?, local, node, now)
     }
 
     fn nature(&self) -> &Nature {
@@ -174,15 +185,15 @@ impl<'a> Copy<'a> {
     /// For a copy that the agent has nothing more to do about.
     fn by_state(&self) -> Verdict {
         let verdict = self.by_its_run();
-        // New settings must prove themselves too.
+        // New settings must prove themselves too, for as long as a check needs to find fault.
+        let trial = (self.nature().ready_time).max(self.files.serving.time_to_fail());
         match self.ledger.reloading {
             Some(Reloading::DoneAt(at))
-                if verdict.readiness == Readiness::Ready
-                    && self.now < at + self.nature().ready_time =>
+                if verdict.readiness == Readiness::Ready && self.now < at + trial =>
             {
                 Verdict {
                     readiness: Readiness::Starting,
-                    until: Some(at + self.nature().ready_time),
+                    until: Some(at + trial),
                 }
             }
             _ => verdict,

@@ -16,11 +16,7 @@ pub(super) fn pin(stored: &Stored, ask: &Ask, wants: &mut BTreeMap<UnitName, Opt
         match ask {
             // It leaves the units that stay as they are.
             Ask::Scale { .. } if stored.units.contains_key(name) => {}
-            // Another secret's new value may have failed, and gets no second try from this one.
-            Ask::Secret { secret, .. } => {
-                let current = stored.secrets.get(secret);
-                (content.extras.secrets).extend(current.map(|it| (secret.clone(), *it)));
-            }
+            // Also for a changed secret: a certificate and its key each fail without the other.
             _ => content.pin(name, &stored.secrets),
         }
     }

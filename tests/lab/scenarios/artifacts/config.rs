@@ -7,6 +7,7 @@ scenarios![
     new_settings_reload_one_instance_at_a_time_and_bad_ones_go_back,
     an_old_crash_or_a_reload_that_never_works_holds_no_rollout_up,
     a_canary_that_its_new_settings_bring_down_goes_back,
+    settings_that_only_a_check_finds_fault_with_reach_one_copy,
 ];
 
 /// Logs its settings at each reload. It refuses those that are "bad", and dies of "fatal" ones.
@@ -130,4 +131,25 @@ fn a_canary_that_its_new_settings_bring_down_goes_back(lab: &Lab) {
         .says("Paused");
     host.run("systemctl kill -s KILL web@1");
     host.wait_for("[ $(cat /var/lib/fleet-artifacts/.config/web@*/app.conf) = 11 ]");
+}
+
+fn settings_that_only_a_check_finds_fault_with_reach_one_copy(lab: &Lab) {
+    let host = lab.host("a");
+    let check = "Instances=2\nCheck=exec sh -c 'grep -q good $FLEET_CONFIG/app.conf && ! grep -q $(cat /sick) $FLEET_CONFIG/app.conf'\n\
+                 CheckSec=400ms\nCheckTimeoutSec=1\nCheckFailures=2";
+    host.put("app/web@.service", reloadable("true", check))
+        .put("/sick", "none");
+    let apply = |settings: &str| {
+        host.put("app/app.conf", settings)
+            .try_run("fleetctl apply app")
+    };
+    apply("good 1").succeeded();
+    apply("bad").failed().says("fails its check");
+    assert!(!host.journal("web@2.service").contains("Reload"));
+
+    // Settings that turn out bad later can still be replaced.
+    host.put("/sick", "1")
+        .wait_for("fleetctl explain web@2 | grep 'fails its check'");
+    apply("good 2").succeeded();
+    host.run("fleetctl health");
 }

@@ -45,6 +45,7 @@ fn each_kind_is_unpacked_and_a_bad_one_stops_nothing(lab: &Lab) {
         ("wide.tgz", "make room there"),
         ("large", "make room there"),
         ("huge", "exceeds the limit of 1 GiB"),
+        ("a.tgz\nArtifact=up.tar", "a unit has one artifact"),
         ("absent", "build it first"),
         ("../code", "use a path within the directory"),
     ] {

@@ -8,6 +8,7 @@ scenarios![
     a_release_goes_back_as_one,
     wait_gives_the_verdict_of_a_release_and_ships_nothing,
     a_new_secret_spoils_no_release_and_going_back_forgets_no_migration,
+    failures_never_push_out_the_good_release_which_may_have_waited_for_secrets,
     a_release_is_followed_through_a_canary_a_timeout_and_a_restart,
 ];
 
@@ -179,4 +180,24 @@ fn a_new_secret_spoils_no_release_and_going_back_forgets_no_migration(lab: &Lab)
     assert!(!a.is_loaded("migrate.service"));
     a.run("fleetctl apply app");
     assert_eq!(a.read("migrated"), "2\n");
+}
+
+fn failures_never_push_out_the_good_release_which_may_have_waited_for_secrets(lab: &Lab) {
+    let a = lab.host("a");
+    let web = |version, more: &str| {
+        a.put(
+            "app/web.service",
+            service(version, &format!("Secret=a\nSecret=b\n{more}")),
+        )
+    };
+    web(1, "")
+        .fails("fleetctl apply app")
+        .says("fleetctl secret set");
+    a.run("echo 1 | fleetctl secret set a; echo 1 | fleetctl secret set b; fleetctl wait --release app");
+    for number in 1..=11 {
+        web(9, &format!("[Service]\nNice={number}")).fails("fleetctl apply app");
+    }
+    assert_eq!(verdicts(&a), format!("done{}", " rolled-back".repeat(9)));
+    a.run("fleetctl destroy web; fleetctl rollback --release app");
+    assert_eq!(running(&a, "web.service"), "web=1");
 }

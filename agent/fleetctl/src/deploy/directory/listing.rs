@@ -86,6 +86,10 @@ impl Listing {
     fn add_unit(&mut self, name: &str, path: &Path) {
         let name: UnitName = match name.parse() {
             Ok(name) => name,
+            Err(error) if name.contains("{{") => {
+                let why = format!("{error}; to replace its variables, add --var or --vars");
+                return self.report.refuse(path, None, "name", why);
+            }
             Err(error) => return self.report.refuse(path, None, "name", error),
         };
         match link::meaning_with(&self.variables, path, &name) {

@@ -112,8 +112,17 @@ pub fn add(list: &mut Releases, mut release: Release, report: &Deployed) {
     release.asked = report.asked;
     note_destroyed(&mut release, report);
     list.releases.push(release);
-    let surplus = list.releases.len().saturating_sub(KEPT);
-    list.releases.drain(..surplus);
+    // However many fail, the one that they went back to stays.
+    let good = list.releases.iter().rfind(|it| it.verdict == Verdict::Done);
+    let (good, mut surplus) = (
+        good.map(|it| it.number),
+        list.releases.len().saturating_sub(KEPT),
+    );
+    list.releases.retain(|it| {
+        let goes = surplus > 0 && Some(it.number) != good;
+        surplus -= usize::from(goes);
+        !goes
+    });
 }
 
 pub fn note_destroyed(release: &mut Release, report: &Deployed) {
@@ -123,12 +132,13 @@ pub fn note_destroyed(release: &mut Release, report: &Deployed) {
     release.spared = !report.spared.is_empty();
 }
 
-/// Which of a unit's records, by their `numbers`, no release from the `oldest` on needs. With
-/// `is_gone`, the last of them says that the unit is gone.
-pub fn unneeded(numbers: &BTreeSet<u32>, oldest: u32, is_gone: bool) -> Vec<u32> {
-    let mut old = Vec::from_iter(numbers.range(..=oldest).copied());
-    if !(is_gone && old.len() == numbers.len()) {
-        old.pop();
+/// Which of a unit's records, by their `numbers`, no release of the `list` needs. With `is_gone`, the
+/// last of them says that the unit is gone.
+pub fn unneeded(numbers: &BTreeSet<u32>, list: &Releases, is_gone: bool) -> Vec<u32> {
+    let used = |it: &Release| numbers.range(..=it.number).next_back().copied();
+    let mut needed = BTreeSet::from_iter(list.releases.iter().filter_map(used));
+    if is_gone && needed.len() == 1 {
+        needed.clear();
     }
-    old
+    Vec::from_iter(numbers.difference(&needed).copied())
 }

@@ -184,15 +184,14 @@ impl Writer<'_> {
     /// A large change is rolled forward in this order, so the list never names a release in part.
     fn with_sources(&self, list: &Releases, edits: &Sources, next: &Sources) -> Vec<Op> {
         let archive = &self.archive;
-        let [oldest, newest] =
-            [list.releases.first(), list.releases.last()].map(|it| it.map_or(0, |it| it.number));
+        let newest = list.releases.last().map_or(0, |it| it.number);
         let puts = (edits.iter()).map(|(unit, source)| archive.key(unit, newest).put(source));
         let mut ops = Vec::from_iter(puts.chain(self.put(list)));
         for (unit, numbers) in &archive.numbers {
             let is_edited = edits.contains_key(unit);
             let numbers = numbers.iter().copied().chain(is_edited.then_some(newest));
             let is_gone = !is_edited && !next.contains_key(unit);
-            let unneeded = release::unneeded(&BTreeSet::from_iter(numbers), oldest, is_gone);
+            let unneeded = release::unneeded(&BTreeSet::from_iter(numbers), list, is_gone);
             ops.extend((unneeded.into_iter()).map(|it| archive.key(unit, it).delete()));
         }
         ops

@@ -68,7 +68,14 @@ impl Variables {
 
     /// For a file of any syntax.
     pub fn in_config(&self, bytes: &[u8]) -> Replaced<Vec<u8>> {
-        self.by_line(bytes, |raw| self.replace(raw))
+        self.by_line(bytes, |raw| {
+            let mut line = self.replace(raw);
+            if raw.windows(3).any(|it| it == b"{\0{") {
+                (line.faults)
+                    .push("variables cannot be replaced in UTF-16; save the file as UTF-8".into());
+            }
+            line
+        })
     }
 
     fn by_line<'a>(&self, bytes: &[u8], mut f: impl FnMut(&[u8]) -> Line<'a>) -> Replaced<Vec<u8>> {
