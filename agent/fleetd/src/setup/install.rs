@@ -179,7 +179,10 @@ pub fn uninstall() -> Result<()> {
         say("The package's agent has taken over; units are left running");
     }
     remove(Path::new(PROGRAMS))?;
-    let _ = fs::remove_dir(HOME);
+    // These too go only if they are empty.
+    for folder in [HOME, fleet_model::assets::ARTIFACTS_DIR] {
+        let _ = fs::remove_dir(folder);
+    }
     say("Removed the files of `fleetd install`; /etc/fleet and /var/lib/fleet are kept");
     Ok(())
 }

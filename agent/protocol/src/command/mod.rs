@@ -80,8 +80,11 @@ pub fn change_by(
     let pinned = context.pin(&mut decision.units)?;
     groups::check(&context, &decision.units)?;
     order::check(&context, &decision.units)?;
+    let forgotten = release::forget_emptied(context, &decision.units)?;
     let mut txn = context.transaction(view, decision.units, by)?;
-    txn.guards.extend(pinned);
+    txn.guards
+        .extend(pinned.into_iter().chain(forgotten.guards));
+    txn.ops.extend(forgotten.ops);
     let (receipts, warnings) = (decision.receipts, decision.warnings);
     Ok((txn, Accepted { receipts, warnings }))
 }

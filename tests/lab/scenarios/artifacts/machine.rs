@@ -63,7 +63,7 @@ fn what_history_cannot_reach_is_collected(lab: &Lab) {
     host.run("fleetctl rollback web --to 3");
     wait_runs(&host, "web.service", "v3");
 
-    host.run("rm app/web.service; fleetctl apply --prune --force app");
+    host.run("fleetctl destroy web");
     wait_eq("the archives and trees", [0, 0], kept);
     assert_eq!(host.out(format!("ls {ROOT}")), "");
 }

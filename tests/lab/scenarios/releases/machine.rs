@@ -198,6 +198,9 @@ fn failures_never_push_out_the_good_release_which_may_have_waited_for_secrets(la
         web(9, &format!("[Service]\nNice={number}")).fails("fleetctl apply app");
     }
     assert_eq!(verdicts(&a), format!("done{}", " rolled-back".repeat(9)));
-    a.run("fleetctl destroy web; fleetctl rollback --release app");
+    a.put("web.service", service(2, ""))
+        .run("fleetctl start --replace web; fleetctl rollback --release app");
     assert_eq!(running(&a, "web.service"), "web=1");
+    a.run("fleetctl destroy web");
+    a.fails("fleetctl releases app").says("has no releases");
 }

@@ -3,7 +3,7 @@
 use super::starts;
 use crate::command::{Context, Result};
 use crate::schema::{Key, RELEASES};
-use crate::store::{self, Range};
+use crate::store::{self, Op, Range};
 use crate::view::{View, at, keys_under};
 use fleet_model::release::{FORMAT, Releases, Source};
 use fleet_model::{Rollout, UnitName};
@@ -64,6 +64,14 @@ impl Archive {
 
     pub fn key(&self, unit: &UnitName, number: u32) -> Key {
         Key::Source(self.name.clone(), unit.clone(), number)
+    }
+
+    /// Deletes all its records. `view` is the one that it was opened from.
+    pub fn deletion(&self, view: &View) -> Vec<Op> {
+        let units = self.numbers.iter();
+        let keys = units.flat_map(|(unit, all)| all.iter().map(|it| self.key(unit, *it)));
+        let list = Some(Key::Releases(self.name.clone())).filter(|it| view.has(it));
+        Vec::from_iter(list.into_iter().chain(keys).map(|it| it.delete()))
     }
 
     pub fn known(&self) -> BTreeSet<UnitName> {

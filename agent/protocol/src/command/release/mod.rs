@@ -14,7 +14,7 @@ use crate::view::{View, at, keys_under, under};
 use archive::Archive;
 use fleet_model::release::{Conclude, Goals, Listing, Rollback};
 use fleet_model::{Rollout, Unit, UnitName};
-use fleet_planner::change::Refusal;
+use fleet_planner::change::{Changes, Refusal};
 use fleet_planner::deploy::Request;
 use fleet_planner::deploy::release::{self, Back};
 use std::collections::{BTreeMap, BTreeSet};
@@ -26,6 +26,36 @@ const OFFERED: usize = 8;
 pub fn release_ranges(name: &str) -> Vec<Range> {
     let rollout = at(Key::Rollout(name.to_owned()));
     ranges(name).into_iter().chain([rollout]).collect()
+}
+
+/// Deletes the releases of each directory whose last units these changes destroy. Its files and
+/// artifacts would otherwise stay for ever.
+pub(super) fn forget_emptied(context: Context, changes: &Changes) -> Result<Txn> {
+    let is_destroyed = |name: &UnitName| changes.get(name).is_some_and(|it| it.after.is_none());
+    let destroyed = changes.values().filter(|it| it.after.is_none());
+    let owners = destroyed.filter_map(|it| it.before.as_ref()?.book.owner.as_ref());
+    let mut txn = Txn::default();
+    for owner in BTreeSet::from_iter(owners.filter(|it| !it.contains('/'))) {
+        let view = context.read(ranges(owner))?;
+        // Records that cannot be read must not keep a unit from being destroyed.
+        let Ok(archive) = Archive::open(&view, owner) else {
+            continue;
+        };
+        let units = context.read(archive.known().iter().flat_map(ranges_with_instances))?;
+        let stays = |(name, unit): &(UnitName, Unit)| {
+            unit.book.owner.as_ref() == Some(owner) && !is_destroyed(name)
+        };
+        match readable_units(&units).find(stays) {
+            // Another request may be destroying that one, and counting on these.
+            Some((name, _)) => txn.guards.push(units.unchanged(&Key::Unit(name))),
+            None => {
+                txn.guards
+                    .push(view.unchanged(&Key::Releases(owner.clone())));
+                txn.ops.extend(archive.deletion(&view));
+            }
+        }
+    }
+    Ok(txn)
 }
 
 /// The directory's releases, each with its present verdict.

@@ -77,10 +77,7 @@ impl Writer<'_> {
     /// The directory is gone, and its files and artifacts must not stay in the store for ever.
     fn forget(&self, view: &View, planned: &mut Planned) -> Vec<Op> {
         planned.forgotten = self.archive.known();
-        let units = self.archive.numbers.iter();
-        let keys = units.flat_map(|(unit, all)| all.iter().map(|it| self.archive.key(unit, *it)));
-        let list = Some(self.key()).filter(|it| view.has(it));
-        Vec::from_iter(list.into_iter().chain(keys).map(|it| it.delete()))
+        self.archive.deletion(view)
     }
 
     /// For a request that makes no release. It may still change what a verdict is read from.
