@@ -44,7 +44,7 @@ pub fn artifacts() -> Vec<Row> {
         for host in hosts {
             host.run("cmp got/100 /var/lib/fleet-artifacts/web.service/100; rm -r got got.tar");
         }
-        a.run("fleetctl destroy web");
+        a.run("mkdir -p none; fleetctl apply --name app --prune --force none");
         for host in hosts {
             host.wait_for("[ -z \"$(ls /var/lib/fleet-artifacts/.trees)\" ]");
         }
