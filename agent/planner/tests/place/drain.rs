@@ -224,6 +224,26 @@ fn an_undrain_or_a_stop_ends_the_pause() {
 }
 
 #[test]
+fn a_pause_names_the_member_that_has_still_failed() {
+    let mut rig = Rig::new(1);
+    rig.crowd(&["web@1", "web@2"], "");
+    rig.crowd(&["side@1"], "MachineOf=web@1.service");
+    rig.join("m2", "");
+    rig.drain("m1", true);
+    rig.place();
+    rig.confirm();
+    let paused_by = |unit| Some(Stay::Paused { unit: name(unit) });
+    rig.fails("web@1", 0, false);
+    rig.fails("side@1", 0, false);
+    assert_eq!(rig.stays("web@2"), paused_by("web@1"));
+    rig.want("web@1", "", State::Loaded);
+    rig.place();
+    rig.fails("web@1", 0, false);
+    assert_eq!(rig.stays("web@2"), paused_by("side@1"));
+    rig.finish();
+}
+
+#[test]
 fn a_crash_that_only_the_restart_count_shows_pauses_it_too() {
     let mut rig = draining(&["web@1", "web@2"], "");
     rig.confirm();

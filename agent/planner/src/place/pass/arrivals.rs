@@ -19,6 +19,8 @@ struct Arrival {
     stranded: Option<Reason>,
     /// A member that is starting has not been asked to start anew.
     same_start: bool,
+    /// The members that are as they were asked to be.
+    well: Vec<UnitName>,
 }
 
 impl Arrival {
@@ -33,7 +35,13 @@ impl Arrival {
             });
         // A unit that keeps crashing looks well between the crashes, so its failure stands until
         // someone has started it again.
-        let stands = old.filter(|old| is_own_failure(old) && (self.same_start || own.is_some()));
+        let stands = old.filter(|old| {
+            let blamed = match old {
+                Reason::MemberFailed { member } => member,
+                _ => name,
+            };
+            is_own_failure(old) && !self.well.contains(blamed) && (self.same_start || own.is_some())
+        });
         stands.or(own).or_else(|| self.stranded.clone())
     }
 }
@@ -102,7 +110,10 @@ impl Pass<'_> {
                 condition = Condition::restarted();
             }
             match condition {
-                Condition::Ready | Condition::Skipped | Condition::Stopped => continue,
+                Condition::Ready | Condition::Skipped | Condition::Stopped => {
+                    arrival.well.push(name.clone());
+                    continue;
+                }
                 Condition::Failed(_) if excused => continue,
                 // One that had nowhere to go has arrived there. On a machine that cannot say how
                 // it is doing, it is still down on account of the move.
