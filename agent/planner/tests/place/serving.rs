@@ -286,6 +286,21 @@ fn an_update_stops_nothing_while_the_record_of_its_job_cannot_be_read() {
 }
 
 #[test]
+fn a_release_whose_job_has_no_machine_is_blocked_until_it_has_one() {
+    let mut world = World::new(2);
+    migrate(&mut world, "v1", "v1");
+    world.break_machine("m1", Fault::PowerCut);
+    world.run(60);
+    migrate(&mut world, "v2", "v2");
+    let blocked = world.store.rollout.as_ref().unwrap().blocked.as_ref();
+    assert!(blocked.unwrap().reason.to_string().contains("job.service"));
+    world.assert_a_new_leader_agrees();
+    world.mend("m1");
+    world.run(40);
+    assert_eq!(world.up("app"), ["v2 m2", "v2 m2"]);
+}
+
+#[test]
 fn a_failover_does_not_wait_for_the_next_migration() {
     for app in ["v1", "v2"] {
         let mut world = World::new(2);

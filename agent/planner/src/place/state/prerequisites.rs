@@ -33,7 +33,7 @@ impl State {
         };
         let after = rules.start.after.iter().filter(|it| !is_later(it));
         let mut unready = after.filter_map(|other| {
-            let reason = (self.why_unready(other)).or_else(|| self.unread_job(other, start))?;
+            let reason = self.why_unready_for(other, start)?;
             Some(match self.leads_back(other, name) {
                 true => Reason::StartCycle {
                     unit: other.clone(),
@@ -49,6 +49,11 @@ impl State {
                 .then(|| unready.find(|it| !it.is_transient()));
             lasting.flatten().or(Some(first))
         })
+    }
+
+    /// Why a start that was asked for at that serial must wait for the unit.
+    fn why_unready_for(&self, name: &UnitName, start: Serial) -> Option<Reason> {
+        (self.why_unready(name)).or_else(|| self.unread_job(name, start))
     }
 
     /// A job whose record cannot be read may have got a new version together with a later `start`.
@@ -193,10 +198,14 @@ impl State {
         name: &'a UnitName,
     ) -> impl Iterator<Item = (Option<&'a MachineId>, Condition)> {
         let runs_once = self.unit(name).is_some_and(|it| it.rules.start.once);
-        let placed = self.live_copies(name).map(move |(id, _, _)| {
+        let placed = self.live_copies(name).map(move |(id, machine, _)| {
+            let has_yet_to_run = runs_once && self.is_outdated(id, name);
             let condition = match self.condition(id, name) {
+                stranded @ Condition::Stranded(_) if has_yet_to_run && !machine.can_act() => {
+                    stranded
+                }
                 // That the last version has run says nothing.
-                _ if runs_once && self.is_outdated(id, name) => Condition::Starting(None),
+                _ if has_yet_to_run => Condition::Starting(None),
                 // What is done stays done, whatever becomes of its machine.
                 _ if self.was_done(id, name) => Condition::Ready,
                 condition => condition,
@@ -261,8 +270,7 @@ impl State {
                 }
             }
         }
-        let unready = self.why_unready(name);
-        (unready.or_else(|| self.unread_job(name, Serial::MAX))).map(Delay::Unready)
+        self.why_unready_for(name, Serial::MAX).map(Delay::Unready)
     }
 
     /// Whether the copy lacks a version that must wait, even if the copy has its turn from an
