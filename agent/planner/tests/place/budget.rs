@@ -216,6 +216,28 @@ fn a_version_that_is_pinned_elsewhere_waits_for_a_sidekick_that_is_set_aside() {
 }
 
 #[test]
+fn copies_on_machines_that_are_silent_or_held_take_turns_again() {
+    for fault in [Fault::Partition, Fault::Hold] {
+        let mut world = World::new(2);
+        apply(&mut world, "bad", GLOBAL);
+        world.run(4);
+        apply(&mut world, "v2", GLOBAL);
+        world.run(1);
+        (0..6).for_each(|_| world.run_machines());
+        for machine in ["m1", "m2"] {
+            world.break_machine(machine, fault);
+        }
+        apply(&mut world, "v3", GLOBAL);
+        world.settle();
+        for machine in ["m1", "m2"] {
+            world.mend(machine);
+        }
+        world.run(4);
+        assert_eq!(world.up("web"), ["v3 m1", "v2 m2"], "{fault:?}");
+    }
+}
+
+#[test]
 fn an_instance_in_mid_update_counts_though_its_record_cannot_be_read() {
     let mut world = running(2, TWO);
     apply(&mut world, "v2", TWO);

@@ -205,10 +205,6 @@ impl MachineState {
         self.presence.as_ref().is_some_and(is_reporting) && !self.is_ahead_of_store()
     }
 
-    pub fn is_unreported(&self) -> bool {
-        self.presence.as_ref().is_some_and(|it| it.unreported)
-    }
-
     pub fn is_on_hold(&self) -> bool {
         self.hold()
             .is_some_and(|hold| hold.stage != HoldStage::Released)

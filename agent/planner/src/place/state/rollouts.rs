@@ -289,11 +289,11 @@ impl State {
             return self.is_outdated(id, name);
         }
         let waits = self.rollout_of(name).is_some() && self.is_outdated(id, name);
-        // A machine that has just joined is about to say whether an earlier turn is over.
+        // Only its machine can say that the copy is still down from an earlier turn.
         let has_turn = || {
             self.update_of(id, name).is_some()
                 && !self.update_is_delayed(id, name)
-                && !self.machine(id).is_some_and(|it| it.is_unreported())
+                && (self.machine(id)).is_some_and(|it| it.is_current() && !it.is_frozen())
         };
         (waits && !has_turn()) || self.was_passed_over(id, name)
     }
