@@ -115,6 +115,17 @@ fn a_list_that_changes_back_is_read_again() {
     });
 }
 
+#[test]
+fn a_late_watch_does_not_pass_an_emptied_store_off_as_a_shorter_list() {
+    holds(2, |script, seed| {
+        let late = seed as usize % 2;
+        (script.apply(2_000, FIRST))
+            .fault(25_000, SlowWatch, late, 30_000)
+            .fault(26_000, PowerCut, 1 - late, 500)
+            .fault(36_000, Emptied, 0, 0)
+    });
+}
+
 fn paused(script: Script) -> Script {
     (script.apply(2_000, ("booth@1", 0))).apply(15_000, ("booth@1", 1))
 }
@@ -135,6 +146,13 @@ fn a_canary_that_is_restarted_stays_the_only_one() {
         (script.command(14_000, Restart, (canary, 0)))
             .apply(15_000, ("booth@1", 1))
             .command(17_000 + seed * 700, Restart, (canary, 1))
+    });
+}
+
+#[test]
+fn a_canary_that_is_left_without_a_machine_makes_room_for_another() {
+    holds(2, |script, _| {
+        (paused(script).drain(16_000, 1, true)).fault(18_000, Shutdown, 0, 20_000)
     });
 }
 

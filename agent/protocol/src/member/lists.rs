@@ -71,11 +71,13 @@ impl Watches {
         let Notice::Changes(changes) = notice else {
             return Err(Broken::Stale);
         };
-        let (read_at, had_any) = (watch.read_at, !watch.copies.is_empty());
+        let read_at = watch.read_at;
         for change in changes.iter().filter(|it| it.revision > read_at) {
+            let had_any = !watch.copies.is_empty();
             watch.apply(target, change);
+            // A late notice may go on to add a copy from after the store's loss.
+            self.is_in_doubt |= had_any && watch.copies.is_empty();
         }
-        self.is_in_doubt |= had_any && watch.copies.is_empty();
         self.is_sent = false;
         Ok(())
     }

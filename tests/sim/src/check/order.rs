@@ -113,10 +113,10 @@ impl Picture {
         let text = recipe(&new.unit.text);
         let old = (self.store.assignment(m, name)).filter(|it| it.withdrawn.is_none());
         let is_new_start = old.is_none_or(|old| old.unit.start != new.unit.start);
-        let is_turn = old.is_some_and(|old| old.unit.text != new.unit.text)
-            && self.paced(name).is_some_and(|it| it.text == new.unit.text)
+        let is_new_version = self.paced(name).is_some_and(|it| it.text == new.unit.text)
             && self.store.written(&Key::Unit(name.clone())) <= seen
             && !held_since(&self.order.returning, name, seen);
+        let is_turn = is_new_version && old.is_some_and(|old| old.unit.text != new.unit.text);
         if text.traits.canary {
             self.order.last_assigned.insert(name.clone(), text);
         }
@@ -142,17 +142,23 @@ impl Picture {
                 format!("{name} is updated on m{m} before {other}")
             })?;
         }
-        if is_turn && text.traits.canary && self.order.commanded_at <= seen {
+        let is_back = is_new_version && old.is_none() && self.order.updated.contains(name);
+        if (is_turn || is_back) && text.traits.canary && self.order.commanded_at <= seen {
             self.order.updated.insert(name.clone());
-            // A canary that an operator has stopped or replaced is none.
             let all = self.order.updated.iter();
-            let updated = Vec::from_iter(all.filter(|it| self.paced(it).is_some()));
+            let updated = Vec::from_iter(all.filter(|it| *it == name || self.is_canary(it)));
             let is_due = updated.len() == 1 || !self.awaits_promotion(name);
             self.require(is_due, Promise::Order, || {
                 format!("{updated:?} are updated before a promotion")
             })?;
         }
         Ok(())
+    }
+
+    /// Whether an instance that was updated has the version still. One that an operator has
+    /// stopped or replaced is out of the rollout.
+    fn is_canary(&self, name: &UnitName) -> bool {
+        self.paced(name).is_some() && self.copies_of(name).any(|it| !self.is_outdated(name, it.2))
     }
 
     fn may_begin(&self, m: M, text: &Recipe) -> Verdict {
@@ -209,10 +215,8 @@ impl Picture {
 
     /// A start from before a release needs only an earlier run of the job.
     fn predates_release_of(&self, job: &UnitName, copy: &Assignment) -> bool {
-        let part = self.wanted(job).filter(|it| is_rolled(it));
-        let part = part.and_then(|it| it.book.rolling.as_ref());
-        let open = self.store.rollout().filter(|it| !it.stage.is_over());
-        let since = (open.map(|it| it.since)).filter(|it| part.is_some_and(|p| p.since == *it));
+        let part = self.wanted(job).and_then(|it| self.part_in_rollout(it));
+        let since = part.map(|it| it.since);
         let has_run = |it: &Recipe| it.name == *job && it.traits.once && self.has_succeeded(it);
         Some(copy.unit.start) < since && family(job).any(has_run)
     }

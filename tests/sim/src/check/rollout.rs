@@ -7,7 +7,7 @@ use crate::catalog::{Port, Program, Recipe, family, recipe};
 use crate::history::Writer;
 use crate::store::{Key, Revision, Value, Write, number};
 use crate::world::M;
-use fleet_model::deploy::{Blocked, Failure, Stage};
+use fleet_model::deploy::{Blocked, Failure, Rolling, Stage};
 use fleet_model::{Assignment, Reason, State, Unit, UnitName};
 
 impl Picture {
@@ -113,10 +113,15 @@ impl Picture {
 
     /// The unit, if it is launched and a rollout that is under way has it in hand.
     pub(super) fn paced(&self, name: &UnitName) -> Option<&Unit> {
-        let (unit, record) = (self.store.unit(name)?, self.store.rollout()?);
-        let part = unit.book.rolling.as_ref()?;
-        let current = is_rolled(unit) && part.since == record.since && !record.stage.is_over();
-        (current && part.paced && unit.desired == State::Launched).then_some(unit)
+        let unit = self.store.unit(name)?;
+        (self.part_in_rollout(unit)?.paced && unit.desired == State::Launched).then_some(unit)
+    }
+
+    /// The unit's part in the rollout that is under way, if its last write was made for that.
+    pub(super) fn part_in_rollout<'a>(&self, unit: &'a Unit) -> Option<&'a Rolling> {
+        let open = self.store.rollout().filter(|it| !it.stage.is_over())?;
+        let part = unit.book.rolling.as_deref();
+        part.filter(|it| is_rolled(unit) && it.since == open.since)
     }
 
     /// Whether a copy may still have its old version at rest: its machine is down, or an instance
