@@ -186,6 +186,9 @@ fn keys_go_with_their_lease(store: &dyn Store) {
     let at = write(store, [leased("a", "1", lease), leased("b", "2", other)]);
     assert_eq!(get(store, "a").unwrap().lease, Some(lease));
     watcher.through(at);
+    for lease in [lease, other, lease, lease] {
+        assert_eq!(store.renew(lease), Ok(()));
+    }
 
     store.revoke(lease).unwrap();
     assert_eq!(watcher.through(at + 1), [change("a", None, at + 1)]);

@@ -1,7 +1,8 @@
 //! Leases, and what it takes for a renewal to count.
 
 use super::fault::Fault;
-use super::link::{Link, Patience};
+use super::link::{Link, Patience, Renewals};
+use crate::shared::lock;
 use crate::store::Lease;
 use etcd_client::Client;
 use std::time::Duration;
@@ -29,14 +30,36 @@ pub async fn grant(link: &Link, ttl: Duration) -> Result<Lease, Fault> {
 /// watches have gone silent fails it, and is left for another.
 pub async fn renew(link: &Link, lease: Lease) -> Result<(), Fault> {
     link.prove_current().await?;
-    let renew = move |mut client: Client| async move {
-        let (keeper, mut answers) = client.lease_keep_alive(lease.0).await?;
+    link.ask(Patience::RENEWAL, |client| {
+        send_renewal(link, client, lease)
+    })
+    .await
+}
+
+/// A stream is out of the link while it owes an answer, and is dropped if the caller gives up. So
+/// no answer is ever taken for that of a later renewal.
+async fn send_renewal(link: &Link, mut client: Client, lease: Lease) -> Result<(), Fault> {
+    let open = lock(&link.renewals).take_if(|(keeper, _)| keeper.id() == lease.0);
+    let stream = match renew_on(open).await {
+        Some(stream) => stream,
+        // If the last stream has ended, a new one either works or says why.
+        None => client.lease_keep_alive(lease.0).await?,
+    };
+    let other = lock(&link.renewals).replace(stream);
+    if let Some((keeper, mut answers)) = other {
         // etcd logs a warning for a stream that is cut rather than closed.
         drop(keeper);
         let _ = answers.message().await;
-        Ok(())
-    };
-    link.ask(Patience::RENEWAL, renew).await
+    }
+    Ok(())
+}
+
+/// Gives the stream back if it has renewed its lease.
+async fn renew_on(stream: Option<Renewals>) -> Option<Renewals> {
+    let (mut keeper, mut answers) = stream?;
+    keeper.keep_alive().await.ok()?;
+    let answer = answers.message().await.ok()??;
+    (answer.ttl() > 0).then_some((keeper, answers))
 }
 
 pub async fn revoke(link: &Link, lease: Lease) -> Result<(), Fault> {

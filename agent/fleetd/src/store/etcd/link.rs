@@ -5,8 +5,8 @@ use super::fault::{Fault, Kind};
 use super::version::Version;
 use crate::schema::REVISION_BASE;
 use crate::store::Revision;
-use etcd_client::{Client, GetOptions};
-use std::sync::Arc;
+use etcd_client::{Client, GetOptions, LeaseKeepAliveStream, LeaseKeeper};
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
@@ -42,6 +42,9 @@ const DIAL_TIMEOUTS: u32 = 2;
 /// A fresh token can lapse too, if an admin changes a role just then.
 const LOGINS_PER_REQUEST: u32 = 2;
 
+/// Both ends of a stream that renews one lease.
+pub type Renewals = (LeaseKeeper, LeaseKeepAliveStream);
+
 pub struct Link {
     pub endpoint: String,
     settings: Arc<EtcdSettings>,
@@ -51,6 +54,8 @@ pub struct Link {
     /// Added to etcd's revisions. A unit's serial numbers come from them, so they must not fall
     /// when `fleetd init` or `restore` moves the records into a new etcd.
     pub base: Revision,
+    /// That of the last renewal. A new stream for each would cost a further round trip.
+    pub renewals: Mutex<Option<Renewals>>,
     abandoned: watch::Sender<bool>,
 }
 
@@ -87,6 +92,7 @@ impl Link {
             settings,
             version: None,
             base: 0,
+            renewals: Mutex::default(),
             abandoned: watch::Sender::new(false),
         })
     }
