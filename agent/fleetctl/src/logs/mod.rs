@@ -11,7 +11,7 @@ use crate::client::Client;
 use crate::format::{self, timestamp};
 use crate::glance::selection::{self, Selection};
 use crate::{log_line, out};
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, bail};
 use fleet_model::logs::{self, Filter, Line, PRIORITIES};
 use fleet_model::why::NamedMachine;
 use places::Places;
@@ -72,7 +72,7 @@ pub fn logs(client: Client, args: &Logs) -> Result<ExitCode> {
     let events = client.events().context("Error retrieving the events")?;
     places.note_overview(&overview);
     places.note_events(&events);
-    report_unmatched(&places, args.follow)?;
+    let is_matched = report_unmatched(&places, args.follow)?;
     let sources = places.to_search()?;
     if args.follow {
         follow::check_size(places.current().len())?;
@@ -93,7 +93,7 @@ pub fn logs(client: Client, args: &Logs) -> Result<ExitCode> {
         ));
     }
     if !args.follow {
-        return Ok(out::exit_code(shown.is_whole));
+        return Ok(out::exit_code(shown.is_whole && is_matched));
     }
     let start = follow::Start {
         places,
@@ -104,14 +104,18 @@ pub fn logs(client: Client, args: &Logs) -> Result<ExitCode> {
     follow::follow(client, start, filter, &print).map(|()| ExitCode::SUCCESS)
 }
 
-fn report_unmatched(places: &Places, may_come: bool) -> Result<()> {
+/// Says whether all that was asked for exists.
+fn report_unmatched(places: &Places, may_come: bool) -> Result<bool> {
     let owner = (places.unknown_owner()).map(|owner| format!("No unit has the owner {owner:?}"));
     let patterns = (places.unmatched()).map(|pattern| format!("No unit matches {pattern:?}"));
-    for complaint in patterns.chain(owner) {
-        ensure!(may_come, "{complaint}; see `fleetctl ps`");
-        out::note(format_args!("{complaint} yet"));
+    let complaints = Vec::from_iter(patterns.chain(owner));
+    for complaint in &complaints {
+        match may_come {
+            true => out::note(format_args!("{complaint} yet")),
+            false => out::note(format_args!("{complaint}; see `fleetctl ps`")),
+        }
     }
-    Ok(())
+    Ok(complaints.is_empty())
 }
 
 type Print<'a> = &'a dyn Fn(&NamedMachine, &Line) -> Result<()>;

@@ -46,7 +46,8 @@ fn logs_are_merged_filtered_and_found_where_a_unit_was(lab: &Lab) {
     let json: Value = serde_json::from_str(&json).expect("one line of JSON");
     assert_eq!(json["machine"]["hostname"], "b");
     assert!(json["unit"] == "web@1.service" && json["priority"] == 4);
-    a.fails("fleetctl logs web wbe").says("matches \"wbe\"");
+    let mistyped = a.fails("fleetctl logs web wbe");
+    mistyped.says("matches \"wbe\"").says("]: four");
     a.fails("fleetctl logs -f --grep '('").says("Bad pattern");
 
     a.run("fleetctl destroy web@1");
