@@ -3,7 +3,7 @@
 use crate::client;
 use fleet_model::MachineId;
 use fleet_model::why::NamedMachine;
-use serde::Serialize;
+use serde::{Serialize, Serializer};
 use std::collections::BTreeMap;
 use std::sync::{Mutex, PoisonError};
 
@@ -19,12 +19,31 @@ pub struct Readings<T> {
 #[derive(Debug, Serialize)]
 pub struct Missing {
     pub machine: NamedMachine,
-    pub error: String,
+    #[serde(serialize_with = "in_words")]
+    pub error: client::Error,
+}
+
+fn words(error: &client::Error) -> String {
+    match error {
+        client::Error::Refused { code: 404, .. } => {
+            "it is not present; see `fleetctl machines`".into()
+        }
+        other => other.to_string(),
+    }
+}
+
+fn in_words<S: Serializer>(error: &client::Error, serializer: S) -> Result<S::Ok, S::Error> {
+    serializer.serialize_str(&words(error))
 }
 
 impl std::fmt::Display for Missing {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        write!(f, "No answer from {}: {}", self.machine.name(), self.error)
+        write!(
+            f,
+            "No answer from {}: {}",
+            self.machine.name(),
+            words(&self.error)
+        )
     }
 }
 
@@ -49,12 +68,7 @@ pub fn of_each<T: Send>(
             Ok(answer) => drop(answers.insert(machine.id.clone(), answer)),
             Err(error) => missing.push(Missing {
                 machine: machine.clone(),
-                error: match error {
-                    client::Error::Refused { code: 404, .. } => {
-                        "it is not present; see `fleetctl machines`".into()
-                    }
-                    other => other.to_string(),
-                },
+                error,
             }),
         }
     }

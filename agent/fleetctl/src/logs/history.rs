@@ -12,7 +12,6 @@ use fleet_model::MachineId;
 use fleet_model::logs::{self, Filter, Line, Page, Search};
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BinaryHeap, VecDeque};
-use std::sync::{Mutex, PoisonError};
 
 pub struct Shown {
     /// Where each machine that has answered goes on.
@@ -47,24 +46,12 @@ pub fn show(
     };
     let searches = BTreeMap::from_iter(sources.iter().map(|it| (&it.machine.id, search(it))));
     let machines = Vec::from_iter(sources.iter().map(|it| &it.machine));
-    let refusals = Mutex::new(BTreeMap::new());
-    let mut first = readings::of_each(&machines, |id| {
-        let page = client.search_logs(&searches[id]);
-        if let Some(error) = page.as_ref().err().filter(|it| is_refusal(it)) {
-            let mut refusals = refusals.lock().unwrap_or_else(PoisonError::into_inner);
-            refusals.insert(id.clone(), error.to_string());
-        }
-        page
-    });
-    let refusals = (refusals.into_inner()).unwrap_or_else(PoisonError::into_inner);
-    if let Some(why) = refusals
-        .values()
-        .next()
-        .filter(|_| first.answers.is_empty())
-    {
-        let is_silent = |it: &&Missing| !refusals.contains_key(&it.machine.id);
-        first.missing.iter().filter(is_silent).for_each(out::note);
-        bail!("Cannot search the logs: {why}");
+    let mut first = readings::of_each(&machines, |id| client.search_logs(&searches[id]));
+    let refusal = first.missing.iter().find(|it| is_refusal(&it.error));
+    if let Some(Missing { error, .. }) = refusal.filter(|_| first.answers.is_empty()) {
+        let silent = first.missing.iter().filter(|it| !is_refusal(&it.error));
+        silent.for_each(out::note);
+        bail!("Cannot search the logs: {error}");
     }
     let mut readers = Vec::from_iter(sources.iter().filter_map(|source| {
         let mut reader = Reader {
@@ -157,7 +144,7 @@ fn merge(client: &Client, readers: &mut [Reader], print: Print) -> Result<Vec<Mi
                 Ok(time) => heads.extend(time.map(|time| Reverse((time, index)))),
                 Err(error) => missing.push(Missing {
                     machine: reader.source.machine.clone(),
-                    error: error.to_string(),
+                    error,
                 }),
             }
         }
