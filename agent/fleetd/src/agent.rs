@@ -10,6 +10,7 @@ use crate::node::{self, NodeLoop, under};
 use crate::shared::Shared;
 use crate::store::{self, Store};
 use crate::systemd::Systemd;
+use crate::thread::spawn;
 use fleet_model::Machine;
 use fleet_protocol::lease::LeaseChange;
 use std::io;
@@ -183,11 +184,4 @@ pub(crate) fn keep_lease(
         }
         member.send(member::Message::Renewed(renewal.lease, renewal.answer));
     }
-}
-
-pub(crate) fn spawn(name: &str, work: impl FnOnce() + Send + 'static) -> io::Result<()> {
-    std::thread::Builder::new()
-        .name(name.to_owned())
-        .spawn(work)
-        .map(drop)
 }

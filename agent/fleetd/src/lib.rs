@@ -30,3 +30,4 @@ pub mod setup;
 pub mod shared;
 pub mod store;
 pub mod systemd;
+mod thread;

@@ -21,7 +21,7 @@ pub struct Shared {
     pub tcp_socket: std::sync::OnceLock<std::net::SocketAddr>,
     /// Signalled when the status line may have changed.
     pub changed: tokio::sync::Notify,
-    pub(crate) secrets: crate::secrets::keeper::Keeper,
+    pub(crate) secrets: crate::secrets::duties::Keeper,
     config: Mutex<Arc<Config>>,
     local: Mutex<Local>,
     local_changed: Condvar,

@@ -61,7 +61,7 @@ pub fn wake(shared: &Arc<Shared>) {
     if mailbox.is_none() && layout().0.join(ARCHIVES).is_dir() {
         let (sender, inbox) = inbox::channel();
         let (shared, own) = (shared.clone(), sender.clone());
-        let spawned = crate::agent::spawn("keeper", move || Loop::new(shared, own).run(&inbox));
+        let spawned = crate::thread::spawn("keeper", move || Loop::new(shared, own).run(&inbox));
         *mailbox = spawned.ok().map(|()| sender);
     }
     mailbox.iter().for_each(|it| it.send(Message::Changed));

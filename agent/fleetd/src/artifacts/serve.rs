@@ -70,7 +70,7 @@ fn hold(shared: &Arc<Shared>, sha256: Sha256) -> Answer {
 pub fn open(sha256: Sha256) -> io::Result<(u64, mpsc::Receiver<Bytes>)> {
     let file = File::open(layout().archive(sha256))?;
     let (size, (sender, chunks)) = (file.metadata()?.len(), mpsc::channel(2));
-    crate::agent::spawn("archive", move || {
+    crate::thread::spawn("archive", move || {
         loop {
             let mut chunk = Vec::with_capacity(CHUNK);
             let read = (&file).take(CHUNK as u64).read_to_end(&mut chunk);

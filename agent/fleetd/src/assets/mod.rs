@@ -100,7 +100,7 @@ impl Fetcher {
         drop(state);
         if is_new {
             let (this, list, busy) = (self.clone(), assets.to_vec(), self.shared.activity.begin());
-            let spawned = crate::agent::spawn("fetch", move || {
+            let spawned = crate::thread::spawn("fetch", move || {
                 this.finish(&list, list.iter().try_for_each(|it| this.get_in_turn(it)));
                 drop(busy);
             });

@@ -1,6 +1,7 @@
 //! A machine's duties towards the cluster key. It has a thread only while it has one, and hears of
 //! them through the watches that the member and the leader have anyway.
 
+use super::duties::Duties;
 use super::keys::{self, call, others_with, own_ranges};
 use super::own_key::OwnKey;
 use super::ring::Ring;
@@ -15,7 +16,7 @@ use fleet_model::Rollout;
 use fleet_model::secret::records::{ClusterKey, Holder};
 use fleet_protocol::secrets::{ASKS, KEY, NAMES, ask_key, call_key};
 use fleet_protocol::view::{View, at, keys_under};
-use std::sync::{Arc, Condvar, Mutex};
+use std::sync::Arc;
 use std::time::Duration;
 
 /// Before the second try. It doubles with each further one.
@@ -25,21 +26,6 @@ const LONGEST_PAUSE: Duration = Duration::from_secs(60);
 const CALLS: usize = 8;
 /// Lets the changes of one command pass, so that they cost one collection.
 const COLLECT_AFTER: Duration = Duration::from_millis(500);
-
-#[derive(Default)]
-pub struct Keeper {
-    duties: Mutex<Duties>,
-    woken: Condvar,
-}
-
-#[derive(Default)]
-struct Duties {
-    has_thread: bool,
-    tend: bool,
-    collect: bool,
-    /// The store may have generations besides the current ones.
-    may_have_old: bool,
-}
 
 /// The machine has joined a store, which may have got secrets while it was away. In one that has
 /// none, this read is all that they cost.
@@ -90,7 +76,7 @@ fn owe(shared: &Arc<Shared>, add: impl FnOnce(&mut Duties)) {
     shared.secrets.woken.notify_one();
     if !duties.has_thread {
         let (shared, busy) = (shared.clone(), shared.activity.begin());
-        let spawned = crate::agent::spawn("secrets", move || {
+        let spawned = crate::thread::spawn("secrets", move || {
             work(&shared);
             drop(busy);
         });

@@ -4,6 +4,7 @@
 
 mod cipher;
 mod creds;
+pub(crate) mod duties;
 pub(crate) mod keeper;
 pub(crate) mod keys;
 pub(crate) mod local;

@@ -67,7 +67,7 @@ async fn converse(
     let slot = SERVING.acquire().await;
     let question = timeout(HEADER_TIME, wire::receive(&mut stream, LINE_LIMIT)).await??;
     let (shared, (sender, mut answered)) = (server.shared.clone(), oneshot::channel());
-    crate::agent::spawn("answer", move || {
+    crate::thread::spawn("answer", move || {
         let _held = slot;
         let _ = sender.send(answer(&shared, &asker, question));
     })?;
