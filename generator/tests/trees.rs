@@ -317,3 +317,32 @@ fn links_follow_what_the_agent_has_done_in_this_boot() {
     ThisBoot::read(root.path()).adjust(&mut old);
     assert!(old.boot);
 }
+
+#[test]
+fn any_helper_comes_and_goes_with_its_unit_whichever_file_a_crash_left_out() {
+    let helper = |name: &str| {
+        (
+            name.parse().unwrap(),
+            format!("[Unit]\nDescription={name}\n"),
+        )
+    };
+    let unit = Entry {
+        helpers: ["a-dummy.path", "a-dummy.service"].map(helper).into(),
+        drop_ins: [("gate.conf".into(), "[Unit]\nWants=a-dummy.path\n".into())].into(),
+        ..entry("a.service")
+    };
+    let (whole, _) = generate(machine_with(&snapshot::encode([&unit])).path());
+    assert_eq!(whole.len(), 4);
+    for missing in whole.keys() {
+        let out = tempdir().unwrap();
+        let add_all_but_one = || {
+            add_entry(&unit, out.path()).unwrap();
+            assert_eq!(tree(out.path()), whole);
+            fs::remove_file(out.path().join(missing)).unwrap();
+        };
+        add_all_but_one();
+        add_all_but_one();
+        remove_entry(&unit, out.path()).unwrap();
+        assert_eq!(tree(out.path()), Tree::new(), "without {missing}");
+    }
+}
