@@ -7,7 +7,8 @@ use fleet_lab::secs;
 use crate::rig::{Rig, lab, units};
 use crate::table::{Row, medians, megabytes, time};
 
-const ROUNDS: usize = 15;
+/// The kernel takes 12 to 20 ms, in whole ticks, to move a new process into its cgroup.
+const ROUNDS: usize = 45;
 
 /// The median start of a new unit, of a loaded one, and of the floor's.
 pub fn single_starts(fleet: &Rig, plain: &Rig) -> [f64; 3] {
