@@ -196,3 +196,24 @@ fn a_new_version_runs_once_the_record_can_be_read() {
     };
     holds_and(2, script, |it| it.contains("Began(site@2.service#1"));
 }
+
+#[test]
+fn a_request_in_the_last_moment_of_a_run_does_not_repeat_it() {
+    let script = |script: Script, _| {
+        (0..40).fold(script, |it, n| {
+            it.command(2_000 + n * 61, Start, ("seed", 0))
+        })
+    };
+    holds_and(2, script, |it| it.matches("Began(seed").count() == 1);
+}
+
+#[test]
+fn a_copy_whose_assignment_was_unreadable_at_a_join_is_unlisted_as_it_leaves() {
+    holds(2, |script, _| {
+        (script.command(2_000, Start, ("base", 0)))
+            .garble(15_000, "node/m0/units/base.service", 4_000)
+            .fault(15_100, AgentCrash, 0, 0)
+            .drain(16_000, 0, true)
+            .fault(18_900, SlowWatch, 0, 500)
+    });
+}

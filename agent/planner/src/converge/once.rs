@@ -37,9 +37,13 @@ pub(super) fn follow(case: &Case, ledger: &Ledger) -> Option<Next> {
         true => matches!(ledger.run, Run::Owed { .. }),
         false => is_claimed,
     };
-    // This run answers a request that comes before it is seen to begin. The store must hear that
-    // first, or another machine would answer the request too.
-    if let Some((assignment, _)) = wanted.filter(|_| is_owed) {
+    let is_under_way = ledger.may_run
+        && matches!(ledger.run, Run::Starting { .. })
+        && case.local.seen_is_current
+        && is_running(case);
+    // This run answers a request that comes before it is seen to end. The store must hear that
+    // before it begins, or another machine would answer the request too.
+    if let Some((assignment, _)) = wanted.filter(|_| is_owed || is_under_way) {
         let start = assignment.unit.start;
         if attempt.start != start {
             return Some(Next::record(Ledger {
@@ -49,7 +53,7 @@ pub(super) fn follow(case: &Case, ledger: &Ledger) -> Option<Next> {
             }));
         }
         let stored = runs.and_then(|it| it.of(attempt.version));
-        if is_claimed && stored.is_some_and(|it| it.start != start) {
+        if is_owed && is_claimed && stored.is_some_and(|it| it.start != start) {
             return wait();
         }
     }
@@ -164,10 +168,15 @@ pub(super) fn start(
     files: &Files,
     ledger: &Ledger,
 ) -> Option<Next> {
-    if !files.nature.runs_once || ledger.may_run || owes_stop(assignment, ledger) {
+    if !files.nature.runs_once || owes_stop(assignment, ledger) {
         return None;
     }
     let start = assignment.unit.start;
+    if ledger.may_run {
+        // A second start job would join the run only if that is not over by then.
+        let has_begun = !matches!(ledger.run, Run::Owed { .. });
+        return (has_begun && ledger.start != start).then(|| Next::working(Step::Starting));
+    }
     let stored = case
         .node
         .runs
@@ -181,7 +190,7 @@ pub(super) fn start(
     // no record and a new request, the unit was destroyed and made again.
     let is_ahead = |own: &&Attempt| match stored {
         // What the ledger knows must outlast a record that cannot be read.
-        Some(stored) if stored.is_assumed() => own.start == start,
+        Some(stored) if stored.is_assumed() => own.start == start && own.outcome != Outcome::NotRun,
         _ if own.is_assumed() => false,
         Some(stored) => stored.token == own.token && stored.outcome != Outcome::Done,
         None => own.start == start || case.node.adopting,

@@ -65,3 +65,17 @@ fn the_store_knows_which_request_a_run_answers_before_it_begins() {
     rig.pass(100);
     assert_eq!(rig.actions(), "start job.service");
 }
+
+#[test]
+fn a_claim_is_not_made_again_while_the_record_of_runs_cannot_be_read() {
+    let (mut rig, claim) = claimed();
+    let assumed = Attempt {
+        token: Attempt::STAND_IN,
+        outcome: Outcome::Unknown,
+        ..claim
+    };
+    store(&mut rig, assumed);
+    rig.pass(100);
+    assert_eq!(rig.actions(), "");
+    assert_eq!(attempt(&rig).outcome, Outcome::Unknown);
+}

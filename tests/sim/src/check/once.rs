@@ -8,6 +8,7 @@ use crate::store::{Key, Records, Value};
 use crate::world::M;
 use fleet_model::once::{Attempt, Outcome};
 use fleet_model::{Hash, Serial, UnitName};
+use fleet_protocol::schema::RUNS;
 use std::collections::{BTreeMap, BTreeSet};
 
 #[derive(Default)]
@@ -37,6 +38,10 @@ struct Version {
     open_on: Option<M>,
     /// A fault has met such a claim.
     was_disturbed: bool,
+    /// An operator's stop or destroy has met such a claim.
+    was_stopped: bool,
+    /// The machine where a run has ended well, with no fault or stop to hide that from it.
+    seen_done_on: Option<M>,
 }
 
 fn attempt<'a>(records: &'a Records, job: &Recipe) -> Option<&'a Attempt> {
@@ -55,6 +60,7 @@ impl Jobs {
     fn disturb(&mut self, is_hit: impl Fn(M) -> bool) {
         for version in self.versions.values_mut() {
             version.was_disturbed |= version.open_on.is_some_and(&is_hit);
+            version.seen_done_on.take_if(|m| is_hit(*m));
         }
     }
 }
@@ -71,11 +77,21 @@ impl Picture {
             Fact::On(m, Local::Began(job)) if job.traits.once => return self.job_began(*m, job),
             Fact::On(m, Local::Succeeded(name)) => {
                 if let Some(job) = self.copy(*m, name).map(|it| it.recipe) {
-                    self.jobs.of(job).successes += 1;
+                    let version = self.jobs.of(job);
+                    version.successes += 1;
+                    version.seen_done_on =
+                        Some(*m).filter(|_| !version.was_disturbed && !version.was_stopped);
                 }
             }
             Fact::On(m, Local::Impaired { .. } | Local::FenceTripped) => {
                 self.jobs.disturb(|on| on == *m);
+            }
+            Fact::Unreadable { key, .. } => {
+                let name = key.strip_prefix(RUNS).and_then(|it| it.parse().ok());
+                for job in name.iter().flat_map(jobs) {
+                    let version = self.jobs.of(job);
+                    version.was_disturbed |= version.open_on.is_some();
+                }
             }
             Fact::Rewound(records) => self.forget_runs(records),
             _ => {}
@@ -86,6 +102,17 @@ impl Picture {
     fn note_job_record(&mut self, writer: Writer, key: &Key, value: Option<&Value>) -> Verdict {
         match (writer, key, value) {
             (Writer::Client, Key::Unit(name), Some(Value::Unit(unit))) => {
+                if self
+                    .store
+                    .unit(name)
+                    .is_some_and(|old| old.stop != unit.stop)
+                {
+                    for job in jobs(name) {
+                        let version = self.jobs.of(job);
+                        version.was_stopped |= version.open_on.is_some();
+                        version.seen_done_on = None;
+                    }
+                }
                 let job = recipe(&unit.text);
                 if job.traits.once {
                     assert_eq!(job.version(), unit.version(), "the version of {job:?}");
@@ -98,7 +125,11 @@ impl Picture {
                 }
             }
             (_, Key::Unit(name), None) => {
-                jobs(name).for_each(|it| self.jobs.of(it).is_done = false)
+                for job in jobs(name) {
+                    let version = self.jobs.of(job);
+                    (version.is_done, version.seen_done_on) = (false, None);
+                    version.was_stopped |= version.open_on.is_some();
+                }
             }
             (Writer::Machine(m), Key::Runs(name), Some(Value::Runs(runs))) => {
                 for job in jobs(name) {
@@ -143,7 +174,8 @@ impl Picture {
         }
         let is_newest = version.answered.last().is_none_or(|last| *last < start);
         let is_new = version.answered.insert(start);
-        let may_run = is_asked && is_new && (is_late || (is_newest && !version.is_done));
+        let is_done = version.is_done || version.seen_done_on == Some(m);
+        let may_run = is_asked && is_new && (is_late || (is_newest && !is_done));
         self.require(may_run, Promise::Once, || {
             format!("{job:?} runs again on m{m}, with no new request")
         })
@@ -176,7 +208,9 @@ impl Picture {
     }
 
     pub(super) fn has_failed_once(&self, job: &Recipe) -> bool {
-        self.job(job, |it| it.runs > it.successes && !it.is_done)
+        self.job(job, |it| {
+            (it.runs > it.successes || it.was_stopped) && !it.is_done
+        })
     }
 
     /// Whether there is cause to call the outcome unknown.
