@@ -62,6 +62,10 @@ pub struct Entry {
     /// The unit is on its way out: it keeps its text, but nothing pulls it in.
     #[serde(default)]
     pub stopping: bool,
+    /// Only a boot starts it for now, since its start waits for another unit. The generator does not
+    /// read it.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub start_held: bool,
     /// The agent's start counter. The generator does not read it.
     #[serde(default)]
     pub start: u64,

@@ -155,6 +155,7 @@ fn entries() -> impl Strategy<Value = Vec<Entry>> {
                     start,
                     stop,
                     next: None,
+                    start_held: false,
                     helpers: Default::default(),
                     auto_ports: Default::default(),
                     quadlets: Default::default(),

@@ -16,12 +16,7 @@ use std::collections::BTreeMap;
 /// The ledger's list, with what a stop would take down now.
 pub(super) fn taken_down(case: &Case, ledger: &Ledger) -> BTreeMap<UnitName, Fallen> {
     let mut all = ledger.took_down.clone();
-    let answer = case
-        .local
-        .memo
-        .dependents
-        .iter()
-        .filter(|_| case.seen.is_busy());
+    let answer = case.dependents().filter(|_| case.seen.is_busy());
     let stays = |name: &&UnitName| {
         !case
             .node
@@ -29,7 +24,7 @@ pub(super) fn taken_down(case: &Case, ledger: &Ledger) -> BTreeMap<UnitName, Fal
             .get(*name)
             .is_some_and(|it| it.is_withdrawn())
     };
-    for name in answer.flat_map(|it| &it.running).filter(stays) {
+    for name in answer.iter().flat_map(|it| &it.running).filter(stays) {
         all.entry(name.clone())
             .or_insert_with(|| why_it_runs(case, name));
     }
@@ -127,7 +122,8 @@ pub(super) fn bring_back(case: &Case, assignment: &Assignment, ledger: &Ledger) 
     let has_run = case.local.nature().is_some_and(|it| it.role == Role::Job)
         && !case.seen.is_busy()
         && !case.seen.has_failed();
-    let is_back = ledger.start == assignment.unit.start && (case.seen.is_up() || has_run);
+    let is_back =
+        ledger.start == assignment.unit.start && (case.seen.is_up() || has_run || ledger.skipped);
     if launched(assignment) && !is_back {
         return None;
     }

@@ -195,6 +195,7 @@ impl Files {
             links: Vec::new(),
             boot: unit.desired == State::Launched && !needs_confirming(assignment),
             stopping: false,
+            start_held: false,
             start: unit.start,
             stop: unit.stop,
             next: None,
@@ -302,6 +303,7 @@ fn add_serving(entry: &mut Entry, assignment: &Assignment, last: Option<&Entry>)
     // No boot waits for another unit (P6), but none makes a first start either.
     let has_started = !assignment.start_held || last.is_some_and(|it| it.boot);
     entry.boot &= has_started && !rules.start.once;
+    entry.start_held = entry.boot && assignment.start_held;
 }
 
 /// Whether the unit may run only once the store has confirmed that it is still here.

@@ -22,7 +22,7 @@ pub(super) fn wait(case: &Case, ledger: &Ledger, change: Change) -> Option<Next>
         }))
     };
     let limit_of = |name: &UnitName| limit(name, case.node.units.get(name)?, case.links, change);
-    let dependents = case.local.memo.dependents.iter().flat_map(|it| &it.running);
+    let dependents = case.dependents().into_iter().flat_map(|it| &it.running);
     let making_way = (change == Change::Update).then(|| {
         let starts = case.local.wanted().is_some_and(|(it, _)| launched(it));
         let starts = starts || super::dependents::is_pulled_in(case, ledger);

@@ -167,7 +167,8 @@ pub(super) fn start_unasked(case: &Case, ledger: &Ledger) -> Option<Next> {
     let held = case.local.held.as_deref().filter(|it| it.entry.boot)?;
     let is_loaded = ledger.extras == Some(held.extras) && case.source.origin == Origin::Ours;
     // A start that met the gate would pass for one that was skipped, and not be made again.
-    if case.local.aside || !is_loaded || ledger.stop != held.entry.stop || ledger.start_held {
+    let is_held = ledger.start_held || held.entry.start_held;
+    if case.local.aside || !is_loaded || ledger.stop != held.entry.stop || is_held {
         return None;
     }
     let next = match ledger.run {
@@ -184,7 +185,7 @@ pub(super) fn start_unasked(case: &Case, ledger: &Ledger) -> Option<Next> {
 fn stop(case: &Case, assignment: &Assignment, ledger: &Ledger) -> Option<Next> {
     let makes_way = ledger.run != Run::Stopping && triggers::is_in_the_way(case);
     if (owes_stop(assignment, ledger) || makes_way) && case.runs_hidden().is_none() {
-        let answer = case.local.memo.dependents.as_ref();
+        let answer = case.dependents();
         if answer.is_none() && case.seen.is_busy() && case.local.is_ours() {
             return Some(Next::AskDependents);
         }

@@ -88,7 +88,7 @@ impl Leaving<'_, '_> {
         if !self.change.is_planned() || !(may_stop_a_job || may_wait()) {
             return None;
         }
-        let dependents = case.local.memo.dependents.as_ref();
+        let dependents = case.dependents();
         if dependents.is_none() && may_stop_a_job {
             return Some(Next::AskDependents);
         }
@@ -210,7 +210,7 @@ impl Leaving<'_, '_> {
         if self.must_drop_links() {
             return Some(Next::Reload);
         }
-        let Some(dependents) = &case.local.memo.dependents else {
+        let Some(dependents) = case.dependents() else {
             return Some(Next::AskDependents);
         };
         if self.end() == End::StopIfEmpty {

@@ -71,8 +71,8 @@ pub(super) struct Memo {
     /// systemd's account of the last failure, which it drops as soon as the unit runs again.
     pub last_failure: Option<String>,
     pub restarts: Restarts,
-    /// systemd's answer, for the stop that is being prepared.
-    pub dependents: Option<Box<Dependents>>,
+    /// systemd's answer for the stop that is being prepared, and when it came.
+    pub dependents: Option<Box<(Dependents, Time)>>,
     /// The gate has just been opened for the first time in this boot.
     pub gate_opened: bool,
     /// The units whose starts failed at that gate, as systemd has answered since.
@@ -339,7 +339,7 @@ impl Local {
             }
             Event::RefreshRefused(result) => self.refresh_failed(result, now),
             Event::Failed(task, reason) => self.failed(task, reason, now),
-            Event::Dependents(dependents) => self.memo.dependents = Some(dependents.into()),
+            Event::Dependents(all) => self.memo.dependents = Some((all, now).into()),
             Event::TurnedAway(names) => {
                 (self.memo.turned_away, self.memo.gate_opened) = (names, false)
             }

@@ -19,7 +19,7 @@ pub(super) fn defer(case: &Case, ledger: &Ledger) -> Option<Next> {
     if !ledger.deferring || memo.deferred || memo.resumed {
         return None;
     }
-    Some(match &memo.dependents {
+    Some(match case.dependents() {
         Some(dependents) => Next::Defer(dependents.all.clone()),
         None => Next::AskDependents,
     })

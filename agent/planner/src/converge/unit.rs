@@ -5,7 +5,7 @@ use super::files::Files;
 use super::links::Links;
 use super::local::Local;
 use super::node::{Node, Task};
-use super::observed::{JobKind, Ledger, Origin, Run, Seen, Source};
+use super::observed::{Dependents, JobKind, Ledger, Origin, Run, Seen, Source};
 use super::{assets, in_place, keep, leave, once, triggers};
 use crate::Time;
 use fleet_generator::Entry;
@@ -131,6 +131,15 @@ impl Case<'_> {
     pub fn await_word(&self, step: Step) -> Option<Next> {
         let until = self.node.began + PATIENCE_FOR_THE_STORE;
         (self.now < until).then_some(Next::Rest(Progress::Working(step), Some(until)))
+    }
+
+    /// What would stop with the unit, if systemd has been asked. An answer from the pause before a
+    /// retry is too old for that retry: it would bring back what someone has stopped meanwhile.
+    pub fn dependents(&self) -> Option<&Dependents> {
+        let (dependents, answered_at) = self.local.memo.dependents.as_deref()?;
+        let retry_at = self.local.trouble.as_ref().map(|it| it.until);
+        let is_stale = retry_at.is_some_and(|at| *answered_at < at && at <= self.now);
+        (!is_stale).then_some(dependents)
     }
 
     /// The reason, if it runs while another file hides ours. It cannot be stopped then, and what

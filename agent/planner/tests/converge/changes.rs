@@ -1,6 +1,7 @@
 //! What an update costs, and what it waits for.
 
 use crate::rig::{Rig, name};
+use fleet_model::readiness::Readiness;
 use fleet_model::{Finish, RulesVersion, State};
 
 const V2: &str = "[Service]\nNice=1";
@@ -279,4 +280,34 @@ fn a_move_waits_for_a_handler_that_systemd_has_yet_to_announce() {
     rig.end_job("upload");
     rig.pass(100);
     assert!(rig.has_released("job"));
+}
+
+#[test]
+fn a_version_that_is_skipped_ends_its_trial_and_brings_back_what_fell() {
+    let mut rig = Rig::default();
+    rig.launch_with("web", "", |it| it.unit.desired = State::Loaded);
+    rig.pass(1_000);
+    rig.machine.dependents.insert(name("web"), name("own"));
+    ["web", "own"].into_iter().for_each(|it| rig.activate(it));
+    rig.pass(10_000);
+
+    rig.machine.skips = true;
+    rig.launch("web", V2);
+    rig.pass(10_000);
+    assert_eq!(rig.readiness("web"), Readiness::Skipped);
+    assert!(rig.actions().ends_with("start own.service"));
+}
+
+#[test]
+fn a_dependent_that_is_stopped_while_an_update_waits_for_the_disk_stays_stopped() {
+    let mut rig = with_web();
+    rig.machine.dependents.insert(name("web"), name("own"));
+    rig.activate("own");
+    rig.machine.disk_is_full = true;
+    rig.launch("web", V2);
+    rig.pass(100);
+    rig.end_job("own");
+    rig.machine.disk_is_full = false;
+    rig.pass(20_000);
+    assert_eq!(rig.actions(), "stop web.service, start web.service");
 }

@@ -44,6 +44,8 @@ pub struct Machine {
     pub fence_has_tripped: bool,
     /// So many of the next starts fail for a dependency.
     pub failing_starts: usize,
+    /// Every start meets a condition that is not met.
+    pub skips: bool,
     pub trials: usize,
     /// Inspections of a running unit that asked for its restarts and its timestamp.
     pub full_inspections: usize,
@@ -383,7 +385,7 @@ impl Systemd for Machine {
     fn start(&mut self, starts: &[Start]) -> Vec<Refusable<u32>> {
         let start = |Start { name, .. }: &Start| {
             self.log.push(format!("start {name}"));
-            self.job(name, "active")
+            self.job(name, if self.skips { "inactive" } else { "active" })
         };
         starts.iter().map(start).collect()
     }

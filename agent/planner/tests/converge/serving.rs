@@ -108,3 +108,29 @@ fn a_held_start_does_not_follow_a_stop_that_is_under_way() {
     rig.pass(100);
     assert_eq!(rig.actions(), "start app.service");
 }
+
+#[test]
+fn an_update_that_ends_with_no_store_keeps_its_start_held() {
+    for turns in 0..12 {
+        let mut rig = Rig::default();
+        let pinned = |it: &mut Assignment| {
+            with_keys(it);
+            it.movable = false;
+        };
+        rig.launch_with("app", "StartAfter=db.service", pinned);
+        rig.pass(10_000);
+        rig.actions();
+        rig.launch_with("app", "StartAfter=db.service\n[Service]\nNice=1", |it| {
+            pinned(it);
+            it.start_held = true;
+        });
+        rig.take_turns(turns);
+        rig.restart_agent_with_no_store();
+        rig.pass(60_000);
+        assert!(!rig.actions().contains("start"), "after {turns} turns");
+
+        rig.edit("app", |it| it.start_held = false);
+        rig.pass(10_000);
+        assert!(rig.actions().ends_with("start app.service"));
+    }
+}
