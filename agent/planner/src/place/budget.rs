@@ -65,6 +65,8 @@ struct Count {
     starting: usize,
     /// Those of them that need someone's help.
     stuck: BTreeMap<Instance, Blocked>,
+    /// One that is left out has failed with a version that its rollout is about to take back.
+    awaits_going_back: bool,
     /// The templates of the units that some of them have fallen with.
     causes: BTreeSet<UnitName>,
     changes_at: Option<Time>,
@@ -134,6 +136,13 @@ impl DisruptionBudget {
         refusal.map_or(Ok(()), Err)
     }
 
+    /// Whether a move would be made beside an instance that has failed, and is about to be mended.
+    /// The turns of going back do not ask this, or two such instances would wait for each other.
+    pub fn awaits_going_back(&mut self, state: &State, change: &Change) -> bool {
+        let mut templates = by_template(state, change).into_keys();
+        !self.unlimited && templates.any(|it| self.count(state, &it).awaits_going_back)
+    }
+
     pub fn charge(&mut self, state: &State, change: &Change) {
         for (template, instances) in by_template(state, change) {
             let count = self.count(state, &template);
@@ -199,6 +208,9 @@ pub fn is_down(state: &State, instance: &Instance, change: &Change) -> bool {
         Condition::Failed(_) | Condition::Skipped => true,
         // A socket, a timer or a peer may start it at any moment.
         Condition::Stopped => !state.is_global(name) && state.members(name).len() == 1,
+        Condition::Starting(None) => {
+            state.start_is_condemned(id, name) && !state.may_serve(id, name)
+        }
         _ => false,
     };
     let lead = &instance.0;
@@ -292,6 +304,10 @@ impl Count {
                 }
                 Condition::Failed(reason) if is_updated() && state.stops_going_back(id, name) => {
                     self.put(state, name, Some(id), Unready::Charged, Some(reason));
+                    continue;
+                }
+                Condition::Failed(_) => {
+                    self.awaits_going_back |= state.is_about_to_go_back(id, name);
                     continue;
                 }
                 Condition::Starting(_) if is_updated() => Unready::Missing,

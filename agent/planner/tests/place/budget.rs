@@ -571,3 +571,59 @@ fn a_start_that_changes_nothing_lets_no_instance_leave_before_another_is_ready()
     world.run(3);
     assert_eq!(world.up("web"), ["v1 m1", "v1 m3"]);
 }
+
+#[test]
+fn an_instance_that_fails_on_arrival_counts_until_it_has_gone_back() {
+    let mut world = World::new(2);
+    world.want("web@1", Some(&service("v1", "")), State::Launched);
+    world.apply(&[("web@2", service("v1", ""))]);
+    world.run(7);
+    world.join("m3");
+    world.drain("m2", true);
+    world.settle();
+    world.apply(&[("web@2", service("bad", ""))]);
+    world.drain("m2", false);
+    world.drain("m1", true);
+    world.run(40);
+    assert_eq!(
+        (world.most_down, world.stage()),
+        (1, Some(Stage::RolledBack))
+    );
+    assert_eq!(world.up("web"), ["v1 m2", "v1 m3"]);
+}
+
+#[test]
+fn an_instance_that_is_replaced_by_hand_keeps_no_other_from_going_back() {
+    let mut world = running(2, TWO);
+    world.checks_budget = false;
+    apply(&mut world, "v2", TWO);
+    world.run(10);
+    apply(&mut world, "v1", TWO);
+    world.settle();
+    let nowhere = service("v3", "MachineMetadata=role=none");
+    world.want("web@2", Some(&nowhere), State::Launched);
+    world.run(30);
+    assert_eq!(world.up("web"), ["v1 m1"]);
+}
+
+#[test]
+fn two_sidekicks_that_have_failed_beside_their_leads_both_go_back() {
+    let mut world = World::new(3);
+    let release = |world: &mut World, version| {
+        let follows = "Instances=3\nMachineOf=web@%i.service";
+        world.apply(&[
+            ("side@", service(version, follows)),
+            ("web@", service("v1", "Instances=3")),
+        ]);
+    };
+    release(&mut world, "v1");
+    world.run(10);
+    release(&mut world, "v2");
+    world.run(15);
+    for sidekick in ["side@1", "side@2"] {
+        world.crash(sidekick);
+    }
+    world.run(60);
+    assert_eq!(world.stage(), Some(Stage::RolledBack));
+    assert_eq!(world.up("side"), ["v1 m1", "v1 m2", "v1 m3"]);
+}

@@ -244,6 +244,23 @@ fn a_pause_names_the_member_that_has_still_failed() {
 }
 
 #[test]
+fn a_pause_does_not_name_a_member_that_is_gone() {
+    let mut rig = Rig::new(1);
+    rig.crowd(&["web@1", "web@2"], "");
+    rig.crowd(&["side@1"], "MachineOf=web@1.service");
+    rig.join("m2", "");
+    rig.drain("m1", true);
+    rig.place();
+    rig.confirm();
+    rig.fails("side@1", 0, false);
+    rig.fails("web@1", 0, false);
+    rig.destroy("side@1");
+    rig.place();
+    let unit = name("web@1");
+    assert_eq!(rig.stays("web@2"), Some(Stay::Paused { unit }));
+}
+
+#[test]
 fn a_crash_that_only_the_restart_count_shows_pauses_it_too() {
     let mut rig = draining(&["web@1", "web@2"], "");
     rig.confirm();

@@ -117,6 +117,33 @@ fn a_template_rolls_after_all_of_its_prerequisite_and_not_if_that_fails() {
 }
 
 #[test]
+fn an_update_waits_for_a_prerequisite_that_moves_with_its_old_version() {
+    for is_drained in [true, false] {
+        let mut world = World::new(3);
+        for version in ["v1", "v2"] {
+            world.apply(&[
+                (
+                    "app",
+                    service(version, "StartAfter=db@.service\nMachineID=m1"),
+                ),
+                (
+                    "db@",
+                    service(version, "Instances=2\nCanary=1\nFailover=fenced"),
+                ),
+            ]);
+            world.run(30);
+        }
+        assert_eq!(world.up("db"), ["v2 m2", "v1 m3"]);
+        match is_drained {
+            true => world.drain("m3", true),
+            false => world.break_machine("m3", Fault::PowerCut),
+        }
+        world.run(90);
+        assert_eq!(world.up("app"), ["v1 m1"], "drained: {is_drained}");
+    }
+}
+
+#[test]
 fn a_drain_does_not_stop_a_unit_that_could_not_start_elsewhere() {
     let mut world = World::new(2);
     start(&mut world, "db", "v1", "MachineID=m2");
@@ -395,4 +422,60 @@ fn a_unit_that_runs_is_told_when_its_prerequisite_is_gone() {
         "StartAfter=db.service names no unit that exists"
     );
     assert_eq!(world.up("app"), ["v1 m1"]);
+}
+
+#[test]
+fn a_rollout_whose_canary_was_lost_untried_is_blocked_and_not_paused() {
+    for (web, side) in [("v2", "v1"), ("v1", "v2")] {
+        let mut world = World::new(2);
+        let release = |world: &mut World, web, side| {
+            let rules = |tie| format!("Instances=2\nCanary=1\n{tie}");
+            world.apply(&[
+                ("side@", service(side, &rules("MachineOf=web@%i.service"))),
+                ("web@", service(web, &rules("Conflicts=web@*"))),
+            ]);
+        };
+        release(&mut world, "v1", "v1");
+        world.run(10);
+        release(&mut world, web, side);
+        world.settle();
+        world.break_machine("m1", Fault::PowerCut);
+        world.run(70);
+        let rollout = world.store.rollout.clone().unwrap();
+        assert!(
+            rollout.paused.is_empty() && rollout.blocked.is_some(),
+            "{rollout:?}"
+        );
+        world.assert_a_new_leader_agrees();
+
+        world.mend("m1");
+        world.run(20);
+        assert_eq!(world.store.rollout.unwrap().paused.len(), 1);
+    }
+}
+
+#[test]
+fn a_copy_that_will_never_start_goes_back_beside_one_that_has_failed() {
+    let mut world = World::new(2);
+    let release = |world: &mut World, db, web| {
+        let rules = "Instances=2\nStartAfter=db.service\nMachineMetadata=role=front";
+        world.apply(&[
+            ("db", service(db, "MachineID=m2")),
+            ("web@", service(web, rules)),
+        ]);
+        world.run(10);
+    };
+    release(&mut world, "v1", "bad");
+    // Accepting the hold gives both instances the new version, with their starts held.
+    world.hold_with("m1", "web@1");
+    world.hold_with("m1", "web@2");
+    world.set_metadata("m1", "role", "front");
+    release(&mut world, "hang", "v2");
+    world.mend("m1");
+    world.run(3);
+    world.starts.clear();
+    world.crash("db");
+    world.run(60);
+    assert_eq!(starts(&mut world), "db v1, web@1 bad, web@2 bad");
+    assert_eq!(world.stage(), Some(Stage::RolledBack));
 }

@@ -12,15 +12,14 @@ use fleet_model::{Reason, State, UnitName};
 /// How a group that has set out is doing.
 #[derive(Default)]
 struct Arrival {
-    unready: bool,
+    /// The members that the move still waits for.
+    unready: Vec<UnitName>,
     /// The first member that has failed.
     failed: Option<(UnitName, Reason)>,
     /// Why a member has no machine that works.
     stranded: Option<Reason>,
     /// A member that is starting has not been asked to start anew.
     same_start: bool,
-    /// The members that are as they were asked to be.
-    well: Vec<UnitName>,
 }
 
 impl Arrival {
@@ -34,13 +33,15 @@ impl Arrival {
                 false => Reason::MemberFailed { member },
             });
         // A unit that keeps crashing looks well between the crashes, so its failure stands until
-        // someone has started it again.
+        // it is ready, or someone has started it again.
         let stands = old.filter(|old| {
             let blamed = match old {
                 Reason::MemberFailed { member } => member,
                 _ => name,
             };
-            is_own_failure(old) && !self.well.contains(blamed) && (self.same_start || own.is_some())
+            is_own_failure(old)
+                && self.unready.contains(blamed)
+                && (self.same_start || own.is_some())
         });
         stands.or(own).or_else(|| self.stranded.clone())
     }
@@ -81,7 +82,7 @@ impl Pass<'_> {
             let stay = stays.remove(name).filter(|(from, _)| home == Some(from));
             self.amend(name, |state| {
                 state.stays = stay.map(|(_, stay)| stay);
-                state.moving.take_if(|_| !arrival.unready);
+                state.moving.take_if(|_| arrival.unready.is_empty());
                 if let Some(moving) = &mut state.moving {
                     moving.failed = arrival.failure(name, moving.failed.take());
                 }
@@ -110,10 +111,7 @@ impl Pass<'_> {
                 condition = Condition::restarted();
             }
             match condition {
-                Condition::Ready | Condition::Skipped | Condition::Stopped => {
-                    arrival.well.push(name.clone());
-                    continue;
-                }
+                Condition::Ready | Condition::Skipped | Condition::Stopped => continue,
                 Condition::Failed(_) if excused => continue,
                 // One that had nowhere to go has arrived there. On a machine that cannot say how
                 // it is doing, it is still down on account of the move.
@@ -128,7 +126,7 @@ impl Pass<'_> {
                         home.is_some_and(|id| self.state.report(id, name).is_some());
                 }
             }
-            arrival.unready = true;
+            arrival.unready.push(name.clone());
         }
         arrival
     }

@@ -67,8 +67,13 @@ impl Pass<'_> {
             || state.rules(name).demands.move_after_failures.is_some()
     }
 
-    /// A unit that must follow its peer off a drained machine is part of the drain.
+    /// A unit that must follow its peer off a drained machine is part of the drain, unless the peer
+    /// has failed over.
     fn join_drain(&mut self, name: &UnitName) {
+        let lead = self.state.lead(name);
+        if lead != name && self.state.home(lead).is_some() && self.state.moving(lead).is_none() {
+            return;
+        }
         let follows = |cause: &Option<Cause>| {
             matches!(
                 cause,
@@ -239,7 +244,9 @@ impl Pass<'_> {
         }
         let change = copies(names, from);
         self.awaited.extend(self.fall_topics(&change, Stop::Move));
-        if motive == Motive::Drain && self.lets_dependents_go_first(&change, from) {
+        if (motive == Motive::Drain && self.lets_dependents_go_first(&change, from))
+            || self.budget.awaits_going_back(self.state, &change)
+        {
             return Err(Stay::Queued);
         }
         if let Err(refusal) = self.check_budget(&change, Stop::Move) {

@@ -29,6 +29,8 @@ pub(super) struct Gates<'a> {
     name: &'a str,
     /// For each template with canaries, how many more instances may have their turn.
     left: BTreeMap<UnitName, u32>,
+    /// For such a template, a canary whose machine was lost before it was ready.
+    untried: BTreeMap<UnitName, Blocked>,
     /// A template's instances mostly name the same units.
     delays: BTreeMap<UnitName, Option<Delay>>,
     /// For a template that drops a port, a unit that uses it, and its line.
@@ -67,6 +69,20 @@ fn unheard_canaries(
     all
 }
 
+fn lost_untried(state: &State, (lead, only_on): &Instance) -> Option<Blocked> {
+    let id = only_on.as_ref().or(state.home(lead))?;
+    let is_untried = |it: &&UnitName| state.part(it).is_some() && !state.was_ready(id, it);
+    let name = state.with_sidekicks(lead).into_iter().find(is_untried)?;
+    let (unit, machine) = (name.clone(), Some(id.clone()));
+    let reason = Reason::MachineAway {
+        machine: id.clone(),
+    };
+    state
+        .machine(id)?
+        .is_lost()
+        .then(|| Blocked::new(Copy { unit, machine }, reason))
+}
+
 impl<'a> Gates<'a> {
     pub fn new(
         state: &State,
@@ -78,6 +94,7 @@ impl<'a> Gates<'a> {
         let mut gates = Self {
             name,
             left: rollout.canaries.clone(),
+            untried: BTreeMap::new(),
             delays: BTreeMap::new(),
             users: BTreeMap::new(),
         };
@@ -92,6 +109,10 @@ impl<'a> Gates<'a> {
         if !gates.left.is_empty() {
             for instance in unheard_canaries(state, members, instances) {
                 gates.count(state, &instance);
+                if let Some(blocked) = lost_untried(state, &instance) {
+                    let templates = gates.templates(state, &instance).into_iter();
+                    (gates.untried).extend(templates.map(|it| (it, blocked.clone())));
+                }
             }
         }
         gates
@@ -134,7 +155,12 @@ impl<'a> Gates<'a> {
             ))
         };
         let paused = (spent.filter(|_| !has_version(state, standing))).or_else(surplus);
-        (paused.map(Gate::Paused)).or_else(|| self.prerequisites(state, &standing.outdated))
+        // A pause would invite a promotion of a version that has not run.
+        let gate = paused.map(|template| match self.untried.get(&template) {
+            Some(blocked) => Gate::Blocked(blocked.clone()),
+            None => Gate::Paused(template),
+        });
+        gate.or_else(|| self.prerequisites(state, &standing.outdated))
     }
 
     /// A version that drops a port waits until nothing sends connections there.

@@ -58,11 +58,7 @@ impl Pass<'_> {
             let unmet = self.state.unmet_prerequisite(name, rules, *start);
             let mut waits = false;
             for (id, _) in same {
-                // A version that is being taken back must not start on the strength of the old job.
-                let since = self.state.rollout_of(name).map(|(it, _)| it.since);
-                let is_condemned = since.is_some_and(|since| *start >= since)
-                    && self.state.is_returning(name)
-                    && !self.state.has_content(id, name);
+                let is_condemned = self.state.start_is_condemned(id, name);
                 // The start of a copy that is ready already has nothing to wait for.
                 match (unmet.is_some() || is_condemned) && !self.state.was_ready(id, name) {
                     true => waits = true,

@@ -111,13 +111,15 @@ impl Pass<'_> {
             return;
         }
         let may_go_back = state.may_go_back(name) || state.is_in_rollout_aside(name);
+        // A version that an operator has put in by hand is not the one that the others wait for.
+        let would_spread = || state.part(name).is_some() && state.would_spread(name);
         let home = state.home(name).filter(|_| !state.is_global(name));
         let mut updates = Vec::new();
         for update in state.updates(name) {
             let condition = match state.update_condition(name, update) {
                 // A failure counts until the copy has gone back. With no version left to try, it
                 // still keeps the one that failed from the instances that serve.
-                Some(Condition::Failed(_)) if !may_go_back && !state.would_spread(name) => continue,
+                Some(Condition::Failed(_)) if !may_go_back && !would_spread() => continue,
                 Some(condition) if !condition.is_good() => condition,
                 _ => continue,
             };

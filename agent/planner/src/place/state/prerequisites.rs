@@ -258,8 +258,15 @@ impl State {
     pub fn delay_by(&self, name: &UnitName) -> Option<Delay> {
         for other in self.records_of(name) {
             let mut copies = self.live_copies(other);
+            // One that is between machines may arrive with its old version.
+            let is_on_its_way = self.moving(other).is_some_and(|it| it.failed.is_none());
             let is_changing = !self.updates(other).is_empty()
-                || copies.any(|(id, it, _)| !it.is_lost() && self.is_outdated(id, other));
+                || (is_on_its_way && self.home(other).is_none())
+                || copies.any(|(id, machine, copy)| {
+                    let it = &copy.assignment;
+                    let awaits_fence = it.movable && !machine.has_lost(it);
+                    (!machine.is_lost() || awaits_fence) && self.is_outdated(id, other)
+                });
             if let Some((_, part)) = self.rollout_of(other).filter(|_| is_changing) {
                 return Some(Delay::Rollout(part.rollout.clone()));
             }
@@ -315,6 +322,15 @@ impl State {
     pub fn has_content(&self, id: &MachineId, name: &UnitName) -> bool {
         let both = self.assignment(id, name).zip(self.unit(name));
         both.is_none_or(|(old, new)| old.unit.has_content_of(&new.unit))
+    }
+
+    /// Whether the copy's start is held for good. A version that is being taken back must not start
+    /// on the strength of the old job.
+    pub fn start_is_condemned(&self, id: &MachineId, name: &UnitName) -> bool {
+        let both = self.assignment(id, name).zip(self.rollout_of(name));
+        both.is_some_and(|(it, (rollout, _))| it.start_held && it.unit.start >= rollout.since)
+            && self.is_returning(name)
+            && !self.has_content(id, name)
     }
 
     /// Whether the unit is getting an earlier version again, which waits for nothing.

@@ -131,6 +131,15 @@ impl State {
         matches!(stage, Some(Stage::Rolling | Stage::Failed))
     }
 
+    /// Whether a copy that has failed will get the version before its own, with no one's help.
+    pub fn is_about_to_go_back(&self, id: &MachineId, name: &UnitName) -> bool {
+        let paced = (self.rollout_of(name)).filter(|(it, part)| part.paced && !it.is_stalled());
+        paced.is_some_and(|(rollout, _)| match self.is_outdated(id, name) {
+            true => rollout.stage == Stage::GoingBack,
+            false => self.may_go_back(name) && self.has_new_version(name),
+        })
+    }
+
     /// Whether a copy in the unit's budget waits for its turn, and has something to lose by it.
     pub fn would_spread(&self, name: &UnitName) -> bool {
         let template = template_or_self(self.lead(name));

@@ -114,6 +114,13 @@ impl World {
         self.publish(&id);
     }
 
+    /// Every copy of the unit fails.
+    pub fn crash(&mut self, unit: &str) {
+        let copies = self.hosts.values_mut();
+        let copies = copies.filter_map(|it| it.copies.get_mut(&name(unit)));
+        copies.for_each(|it| it.phase = Phase::Failed);
+    }
+
     /// Puts the machine on hold, with a unit that the store does not know it to have.
     pub fn hold_with(&mut self, machine: &str, unit: &str) {
         self.break_machine(machine, Fault::Hold);
