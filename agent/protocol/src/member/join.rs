@@ -107,9 +107,9 @@ impl Member {
             let answered = session.published.get(*name).map(|it| it.serial);
             !known.serving.ports.is_empty() || answered != Some(known.assignment.unit.serial)
         };
-        let names = session.assignments.iter().filter(may_be_listed);
-        let keys =
-            Vec::from_iter(names.map(|(it, _)| at(Key::Endpoint(it.clone(), self.id.clone()))));
+        let known = session.assignments.iter().filter(may_be_listed);
+        let names = known.map(|(name, _)| name).chain(&session.unreadable);
+        let keys = Vec::from_iter(names.map(|it| at(Key::Endpoint(it.clone(), self.id.clone()))));
         if !keys.is_empty() {
             for entry in self.port.read(keys).await?.entries {
                 if let Some(Key::Endpoint(name, _)) = Key::parse(&entry.key) {
