@@ -143,7 +143,9 @@ async fn serve(config_path: Option<&Path>, sockets: &Sockets) -> Result<Ending, 
             () = sleep_until(ping_at), if watchdog.is_some() => {
                 ping_at = Instant::now() + watchdog.unwrap_or_default() / 2;
                 // Requests that change nothing leave freed memory too.
-                heap::trim();
+                if watchdog.is_some_and(|it| shared.activity.idle_for() < it) {
+                    heap::trim();
+                }
                 if !agent.is_hung() {
                     notify(NotifyState::Watchdog);
                 }

@@ -24,7 +24,8 @@ pub async fn grant(link: &Link, ttl: Duration) -> Result<Lease, Fault> {
 /// follows still led after this call began. The renewal reaches that leader or a later one, and any
 /// later one gives each lease its whole time again when it takes over. Either way the lease lasts
 /// for its whole time from the start of this call. A read after the renewal would not do: the
-/// member might have learned of a new leader in between.
+/// member might have learned of a new leader in between. Both must reach the same member, so an
+/// endpoint must not stand for several.
 ///
 /// The read also waits until the member has applied all that is committed. So a member whose
 /// watches have gone silent fails it, and is left for another.
