@@ -123,8 +123,10 @@ pub fn strike(world: &mut World, fault: Fault, m: M, span: Ms) {
     };
     *field = until.max(*field);
     world.note_on(m, Local::Impaired { what, until });
-    if matches!(fault, SlowWatch | AgentFreeze) {
-        world.note_on(m, Local::Deaf { until });
+    match fault {
+        SlowWatch | AgentFreeze => world.note_on(m, Local::Deaf { until }),
+        LateWrites => world.note_on(m, Local::Mute { until }),
+        _ => {}
     }
 }
 

@@ -62,6 +62,10 @@ pub enum Local {
     Deaf {
         until: Ms,
     },
+    /// Its agent keeps its lease, but none of its writes reaches the store for this long.
+    Mute {
+        until: Ms,
+    },
     /// With the units that have a start job.
     Booted(Vec<UnitName>),
     PoweredOff,

@@ -7,7 +7,7 @@ use fleet_model::once::Runs;
 use fleet_model::serving::Endpoint;
 use fleet_model::{Assignment, Hold, MachineId, Plan, Rollout, Status, Unit, UnitName};
 use fleet_protocol::record::Record;
-use fleet_protocol::schema;
+use fleet_protocol::{schema, seat};
 use std::collections::BTreeMap;
 use std::fmt;
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
@@ -24,7 +24,8 @@ pub const ZONES: [&str; 2] = ["a", "b"];
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Key {
     Cluster,
-    Leader,
+    /// One of the two keys that can name the leader.
+    Leader(String),
     Unit(UnitName),
     Plan(UnitName),
     Presence(M),
@@ -83,6 +84,13 @@ impl Records {
             Some(Value::Number(number) | Value::Leased { lease: number, .. }) => *number,
             _ => 0,
         }
+    }
+
+    /// 0 if nobody leads.
+    pub fn leaders_lease(&self) -> Lease {
+        let [open, reserved] =
+            [seat::OPEN, seat::RESERVED].map(|it| self.number(&Key::Leader(it.into())));
+        open.max(reserved)
     }
 
     pub fn unit(&self, name: &UnitName) -> Option<&Unit> {
@@ -208,7 +216,10 @@ impl Records {
                 Key::Runs(key[schema::RUNS.len()..].parse().expect(READABLE)),
                 value.map(|it| Value::Runs(schema::decode(key, it).expect(READABLE))),
             ),
-            _ if key == "leader" => (Key::Leader, value.map(|_| leased(false))),
+            _ if key.starts_with(seat::OPEN) => (
+                Key::Leader(key.into()),
+                seat::holder(value).map(|_| leased(false)),
+            ),
             _ if key == "meta" => (
                 Key::Cluster,
                 value.map(|_| {

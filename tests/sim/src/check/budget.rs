@@ -294,6 +294,14 @@ impl Picture {
         !(0..self.hosts.len()).any(|m| takes_it(m) || self.store.assignment(m, name).is_some())
     }
 
+    /// Whether it has moved during a pause, and so has an earlier version, which does not work.
+    fn fails_until_promoted(&self, name: &UnitName) -> bool {
+        let mut copies = self.store.assignments().filter(|it| it.1 == name);
+        let is_earlier = |it: &Unit| self.wanted(name).is_some_and(|new| new.text != it.text);
+        let fails = |it: &Unit| recipe(&it.text).traits.program.always_fails();
+        self.is_paused(name) && copies.any(|(_, _, it)| is_earlier(&it.unit) && fails(&it.unit))
+    }
+
     /// Whether the instance would be down by now without the planned change, too.
     fn is_void(&self, name: &UnitName, disruption: &Disruption) -> bool {
         let unit = self.wanted(name).filter(|it| it.desired == State::Launched);
@@ -320,7 +328,9 @@ impl Picture {
                 Kind::Update => is_gone || (has_no_machine && absent_since.is_none()),
                 // The operator has said that it must not stay, or no longer wants it to go.
                 Kind::Metadata => has_no_machine || self.has_left_last_zone(name, unit),
-                Kind::Drain { from } => has_no_machine && !self.is_drained(from),
+                Kind::Drain { from } => {
+                    (has_no_machine || self.fails_until_promoted(name)) && !self.is_drained(from)
+                }
                 Kind::Rebalance => false,
             }
     }

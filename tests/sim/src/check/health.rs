@@ -16,7 +16,7 @@ impl Picture {
             "all is well with a full store".into()
         })?;
         let known_by =
-            |since: Ms| self.now >= since.max(self.down_until).max(self.full_until) + DETECTION;
+            |since: Ms, at: Ms| at >= since.max(self.down_until).max(self.full_until) + DETECTION;
         for (key, (_, value)) in &self.store.entries {
             let (Key::Unit(name), Value::Unit(unit)) = (key, value) else {
                 continue;
@@ -36,7 +36,12 @@ impl Picture {
                 let since = self
                     .copy(*m, name)
                     .map_or(Some(ended), |it| it.unwell_since);
-                since.is_some_and(known_by)
+                let mute = &self.hosts[*m].mute;
+                let could_tell = |since: Ms| match known_by(since, mute.start) {
+                    true => since,
+                    false => since.max(mute.end),
+                };
+                since.is_some_and(|since| known_by(could_tell(since), self.now))
             };
             let serves = (text.traits.global || !homes.is_empty()) && !homes.iter().any(is_down);
             self.require(serves, Promise::P10, || {

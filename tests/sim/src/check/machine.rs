@@ -3,8 +3,19 @@
 use super::{Copy, Picture, Promise, Verdict};
 use crate::catalog::{Program, Recipe, family, recipe};
 use crate::history::Local;
-use crate::world::M;
+use crate::world::{M, Ms};
 use fleet_model::{Progress, State, UnitName};
+use std::ops::Range;
+
+/// Begins a new spell, unless the last is not over.
+fn prolong(spell: &mut Range<Ms>, now: Ms, until: Ms) {
+    let since = if spell.contains(&now) {
+        spell.start
+    } else {
+        now
+    };
+    *spell = since..spell.end.max(until);
+}
 
 impl Picture {
     pub(super) fn happened(&mut self, m: M, fact: &Local) -> Verdict {
@@ -12,15 +23,8 @@ impl Picture {
             Local::Impaired { until, .. } => {
                 self.hosts[m].impaired_until = self.hosts[m].impaired_until.max(*until);
             }
-            Local::Deaf { until } => {
-                let deaf = &mut self.hosts[m].deaf;
-                let since = if deaf.contains(&self.now) {
-                    deaf.start
-                } else {
-                    self.now
-                };
-                *deaf = since..deaf.end.max(*until);
-            }
+            Local::Deaf { until } => prolong(&mut self.hosts[m].deaf, self.now, *until),
+            Local::Mute { until } => prolong(&mut self.hosts[m].mute, self.now, *until),
             Local::Booted(started) => return self.booted(m, started),
             Local::PoweredOff => {
                 self.hosts[m].is_up = false;

@@ -15,7 +15,7 @@ mod verdicts;
 
 use crate::catalog::Recipe;
 use crate::history::{Fact, History, Local};
-use crate::store::{Records, Revision, number};
+use crate::store::{Key, Records, Revision, number};
 use crate::world::{M, Ms};
 use fleet_model::{Serial, UnitName};
 use fleet_protocol::schema;
@@ -103,6 +103,8 @@ struct Host {
     impaired_until: Ms,
     /// When its agent last heard of no change in the store.
     deaf: std::ops::Range<Ms>,
+    /// When none of its writes last reached the store.
+    mute: std::ops::Range<Ms>,
     /// When its presence last went.
     left_at: Ms,
     receipt: u64,
@@ -208,12 +210,19 @@ impl Picture {
             Fact::Outage { until } => self.down_until = *until,
             Fact::Full { until } => self.full_until = self.full_until.max(*until),
             Fact::Health(problems) if problems.is_empty() => self.all_is_well()?,
-            Fact::Unreadable { key, .. } => {
-                if let Some(schema::Key::Assignment(id, name)) = schema::Key::parse(key) {
+            Fact::Unreadable { key, .. } => match schema::Key::parse(key) {
+                Some(schema::Key::Assignment(id, name)) => {
                     let spot = self.spot(number(&id), &name);
                     spot.is_unread = spot.loaded.is_none();
                 }
-            }
+                // It was all that could have shown the machine a restore.
+                Some(schema::Key::Receipt(id)) => {
+                    let m = number(&id);
+                    let host = &mut self.hosts[m];
+                    host.may_follow |= host.receipt > self.store.number(&Key::Receipt(m));
+                }
+                _ => {}
+            },
             Fact::Health(_) => {}
         }
         self.note_prerequisites(fact);

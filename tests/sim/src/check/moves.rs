@@ -135,8 +135,10 @@ impl Picture {
                 || format!("m{m} is overbooked"),
             )?;
             let grouped = group(name).any(|other| other != name);
-            let elsewhere =
-                (0..self.hosts.len()).any(|other| other != m && self.suits(other, text));
+            // A move in mid-rollout may bring the new version.
+            let wanted = self.paced(name).map_or(text, |it| recipe(&it.text));
+            let suits = |other| self.suits(other, text) && self.suits(other, wanted);
+            let elsewhere = (0..self.hosts.len()).any(|other| other != m && suits(other));
             let has_failed = |unit| {
                 let mut up = (0..self.hosts.len()).filter(|m| self.hosts[*m].is_up);
                 up.any(|m| self.is_live(m, unit) && !self.answers(m, unit))

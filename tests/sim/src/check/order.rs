@@ -9,7 +9,7 @@ use crate::store::{Key, Revision, Value};
 use crate::world::M;
 use fleet_model::deploy::Stage;
 use fleet_model::readiness::Readiness;
-use fleet_model::{Assignment, Reason, Serial, State, UnitName};
+use fleet_model::{Assignment, Reason, Serial, State, Unit, UnitName};
 use std::collections::{BTreeMap, BTreeSet};
 
 /// For each name, the last revision at which something held of it. `MAX` means that it still does.
@@ -28,6 +28,8 @@ pub(super) struct Order {
     cleared: BTreeMap<(M, UnitName), BTreeSet<Serial>>,
     /// The instances that the engine has updated since an operator last wrote the rollout.
     updated: BTreeSet<UnitName>,
+    /// The templates that have paused since then, with a canary that had served.
+    paused: BTreeSet<UnitName>,
     /// The revision of that write.
     commanded_at: Revision,
     /// The units that were getting an earlier version again.
@@ -65,7 +67,12 @@ impl Picture {
                         ) if new.withdrawn.is_none() => self.ordered(*m, name, new, *seen)?,
                         (Writer::Client, (Key::Rollout, _)) => {
                             self.order.updated.clear();
+                            self.order.paused.clear();
                             self.order.commanded_at = *revision;
+                        }
+                        (_, (Key::Rollout, Some(Value::Rollout(new)))) => {
+                            let paused = new.paused.iter().filter(|it| self.is_paused(it));
+                            self.order.paused.extend(Vec::from_iter(paused.cloned()));
                         }
                         (_, (Key::Unit(name), Some(Value::Unit(unit)))) => {
                             let traits = &recipe(&unit.text).traits;
@@ -93,7 +100,14 @@ impl Picture {
             Fact::Rewound(records) => {
                 let order = &mut self.order;
                 order.updated.clear();
+                let paused = records.rollout().map(|it| &it.paused);
+                (order.paused).retain(|it| paused.is_some_and(|all| all.contains(it)));
                 order.commanded_at = order.commanded_at.min(records.revision);
+                // What had been let go by the time of the backup is so again.
+                for (m, name, copy) in records.assignments().filter(|it| !it.2.start_held) {
+                    let cleared = order.cleared.entry((m, name.clone())).or_default();
+                    cleared.insert(copy.unit.start);
+                }
                 // The engine may go on from what it knew, until it hears of the restore.
                 let all = [
                     &mut order.ready,
@@ -116,7 +130,10 @@ impl Picture {
         let is_new_version = self.paced(name).is_some_and(|it| it.text == new.unit.text)
             && self.store.written(&Key::Unit(name.clone())) <= seen
             && !held_since(&self.order.returning, name, seen);
-        let is_turn = is_new_version && old.is_some_and(|old| old.unit.text != new.unit.text);
+        // A restored store may have had a copy there that the machine does not.
+        let is_there = self.store.hold(m).is_none_or(|it| it.units.contains(name));
+        let is_turn =
+            is_new_version && is_there && old.is_some_and(|old| old.unit.text != new.unit.text);
         if text.traits.canary {
             self.order.last_assigned.insert(name.clone(), text);
         }
@@ -313,10 +330,15 @@ impl Picture {
     /// Whether the unit's new version has a prerequisite that is not ready, or not rolled out.
     pub(super) fn update_is_held(&self, name: &UnitName) -> bool {
         let unit = self.wanted(name).filter(|it| is_rolled(it));
-        let is_held = |(_, name, copy): (M, &UnitName, &Assignment)| {
-            self.paced(name).is_some() && copy.start_held
+        let is_behind = |(m, name, copy): (M, &UnitName, &Assignment)| {
+            let unit = self
+                .wanted(name)
+                .filter(|it| self.part_in_rollout(it).is_some());
+            let awaits_turn = |it: &Unit| (&it.text, it.stop) != (&copy.unit.text, copy.unit.stop);
+            (self.paced(name).is_some() && copy.start_held)
+                || (self.hosts[m].is_up && unit.is_some_and(awaits_turn))
         };
-        let is_unfinished = |it| self.is_rolling_out(it) || self.copies_of(it).any(is_held);
+        let is_unfinished = |it| self.copies_of(it).any(is_behind);
         unit.map(|it| recipe(&it.text)).is_some_and(|text| {
             self.lacks_prerequisite(text) || text.traits.after.as_ref().is_some_and(is_unfinished)
         })
@@ -325,6 +347,16 @@ impl Picture {
     fn awaits_promotion(&self, name: &UnitName) -> bool {
         let rollout = self.store.rollout().filter(|it| it.stage == Stage::Rolling);
         rollout.is_some_and(|it| it.canaries.keys().any(|it| covers(it, name)))
+    }
+
+    /// Whether the rollout waits for a promotion, and a machine that is down has its canary.
+    pub(super) fn has_lost_its_canary(&self, name: &UnitName) -> bool {
+        let template = name.template().unwrap_or_else(|| name.clone());
+        let mut copies = self.copies_of(&template);
+        self.awaits_promotion(name)
+            && copies.any(|(m, it, copy)| {
+                !self.hosts[m].is_up && self.paced(it).is_some() && !self.is_outdated(it, copy)
+            })
     }
 
     /// Before a promotion, an instance without a machine is placed with a version that it has had.
@@ -354,6 +386,7 @@ impl Picture {
             let mut wanted = instances.filter_map(|it| self.store.unit(&it.name));
             covers(&template, name) && wanted.any(|it| recipe(&it.text).edition == *edition)
         };
-        self.awaits_promotion(name) && self.order.served.iter().any(is_canary)
+        self.awaits_promotion(name)
+            && (self.order.paused.contains(&template) || self.order.served.iter().any(is_canary))
     }
 }

@@ -134,6 +134,7 @@ impl Picture {
             && (!self.hosts[m].is_up
                 || self.holds_others_back(name)
                 || self.is_paused(name)
+                || self.has_lost_its_canary(name)
                 || self.update_is_held(name)
                 || family(name).any(|it| is_stranded(&it.name) || self.finds_no_port(&it.name)))
     }

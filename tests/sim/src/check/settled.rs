@@ -23,7 +23,13 @@ impl Picture {
                     // A larger reservation waits for the machine's word on its capacity.
                     let reserve = |unit: &Unit| recipe(&unit.text).traits.reserve;
                     let grows = wanted.as_ref().map(reserve) > Some(reserve(&order.unit));
-                    let waits = (grows && !self.hosts[*m].is_up) || self.awaits_turn(*m, name);
+                    // So does a port that another copy there has.
+                    let is_taken = |unit: &Unit| {
+                        let mut here = self.store.assignments().filter(|it| it.0 == *m);
+                        here.any(|it| recipe(&it.2.unit.text).shares_port_with(recipe(&unit.text)))
+                    };
+                    let needs_word = grows || wanted.as_ref().is_some_and(is_taken);
+                    let waits = (needs_word && !self.hosts[*m].is_up) || self.awaits_turn(*m, name);
                     order.withdrawn.is_some() || (wanted.as_ref() != Some(&order.unit) && !waits)
                 }
                 (Key::Plan(name), _) => self.wanted(name).is_none(),

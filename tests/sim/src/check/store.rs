@@ -16,7 +16,7 @@ impl Picture {
         match (writer, write) {
             (_, (Key::Unit(name), new)) => self.commanded(name, new.as_ref()),
             (_, (Key::Presence(m), None)) => self.hosts[*m].left_at = self.now,
-            (_, (Key::Leader, Some(_))) => self.led_since = self.now,
+            (_, (Key::Leader(_), Some(_))) => self.led_since = self.now,
             (_, (Key::Hold(m), Some(Value::Hold(hold)))) if hold.stage == HoldStage::Released => {
                 self.hosts[*m].may_follow = true;
                 self.hosts[*m].was_held = true;
@@ -185,7 +185,7 @@ impl Picture {
 
     /// Since when the leader has been able to see that a machine is absent, which left then.
     fn watched_since(&self, left_at: Ms) -> Ms {
-        let lease = self.store.number(&Key::Leader);
+        let lease = self.store.leaders_lease();
         let leader = (0..self.hosts.len()).find(|m| self.store.number(&Key::Presence(*m)) == lease);
         let deaf = leader.map(|m| &self.hosts[m].deaf);
         let deaf_until = deaf.filter(|it| it.start <= left_at).map_or(0, |it| it.end);
