@@ -161,6 +161,13 @@ fn requirement_is_going_down(case: &Case, files: &Files) -> bool {
     required.iter().any(|it| case.links.is_going_down(it))
 }
 
+/// With no word from the store: has the generator write the files that the agent could not.
+pub(super) fn load_unasked(case: &Case) -> Option<Next> {
+    let memo = &case.local.memo;
+    let is_missing = case.source.origin == Origin::Nobody && memo.written;
+    (is_missing && !memo.reloaded).then_some(Next::Reload)
+}
+
 /// With no word from the store: starts a unit that a boot would start, if an earlier agent died
 /// before it did. The store may be reachable only through that unit.
 pub(super) fn start_unasked(case: &Case, ledger: &Ledger) -> Option<Next> {

@@ -205,6 +205,7 @@ impl Case<'_> {
                 let next = keep::taken_down(self, ledger);
                 let next = next.or_else(|| keep::met_a_gate(self, ledger));
                 let next = next.or_else(|| triggers::resume(self, ledger));
+                let next = next.or_else(|| keep::load_unasked(self));
                 let next = next.or_else(|| keep::start_unasked(self, ledger));
                 next.unwrap_or(Next::Rest(Progress::Settled, None))
             }

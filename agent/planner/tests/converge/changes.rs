@@ -203,6 +203,23 @@ fn an_update_of_a_unit_that_cannot_move_ends_with_no_store_wherever_the_agent_di
 }
 
 #[test]
+fn a_unit_whose_files_could_not_be_written_is_loaded_with_no_store() {
+    for turns in 0..12 {
+        let mut rig = Rig::default();
+        rig.machine.files_fail = true;
+        rig.launch_with("vpn", "", |it| it.movable = false);
+        rig.take_turns(turns);
+        rig.restart_agent_with_no_store();
+        rig.pass(60_000);
+        let is_saved = !rig.machine.snapshot.is_empty();
+        let start = if is_saved { "start vpn.service" } else { "" };
+        assert_eq!(rig.actions(), start, "after {turns} turns");
+        assert_eq!(rig.machine.reloads, usize::from(is_saved));
+        assert!(is_saved || turns < 3);
+    }
+}
+
+#[test]
 fn what_is_staged_during_a_slow_stop_follows_the_store_and_keeps_its_room() {
     let mut rig = with_web();
     rig.launch("quick", "");

@@ -38,6 +38,8 @@ pub struct Machine {
     pub disk_is_full: bool,
     pub run_is_full: bool,
     pub credentials_fail: bool,
+    /// Only the generator can write a unit's files.
+    pub files_fail: bool,
     pub shutting_down: bool,
     /// The fence trips at the next start, and cancels it.
     pub fence_trips: bool,
@@ -498,7 +500,9 @@ impl Disk for Machine {
     }
 
     fn add_files(&mut self, entries: &[&Entry]) {
-        self.files.extend(entries.iter().map(|it| it.name.clone()));
+        if !self.files_fail {
+            self.files.extend(entries.iter().map(|it| it.name.clone()));
+        }
     }
 
     fn swap_files(&mut self, swaps: &[(&Entry, Option<&Entry>)]) -> bool {
