@@ -302,7 +302,8 @@ fn add_serving(entry: &mut Entry, assignment: &Assignment, last: Option<&Entry>)
     *entry.drop_ins.entry(DROP_IN.to_owned()).or_default() += &lines;
     // No boot waits for another unit (P6), but none makes a first start either.
     let has_started = !assignment.start_held || last.is_some_and(|it| it.boot);
-    entry.boot &= has_started && !rules.start.once;
+    // What comes after a tombstone is a new copy, which has yet to start.
+    entry.boot &= has_started && !rules.start.once && assignment.withdrawn.is_none();
     entry.start_held = entry.boot && assignment.start_held;
 }
 

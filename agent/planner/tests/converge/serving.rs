@@ -134,3 +134,29 @@ fn an_update_that_ends_with_no_store_keeps_its_start_held() {
         assert!(rig.actions().ends_with("start app.service"));
     }
 }
+
+#[test]
+fn no_boot_makes_the_first_start_of_a_copy_that_has_left_and_come_back() {
+    for turns in 0..12 {
+        let mut rig = Rig::default();
+        let pinned = |it: &mut Assignment| {
+            with_keys(it);
+            it.movable = false;
+        };
+        rig.launch_with("app", "StartAfter=db.service", pinned);
+        rig.pass(10_000);
+        assert!(rig.machine.snapshot[0].boot);
+        rig.withdraw("app");
+        rig.take_turns(turns);
+        rig.launch_with("app", "StartAfter=db.service", |it| {
+            pinned(it);
+            it.start_held = true;
+        });
+        rig.pass(10_000);
+        assert!(!rig.machine.snapshot[0].boot, "after {turns} turns");
+
+        rig.edit("app", |it| it.start_held = false);
+        rig.pass(10_000);
+        assert!(rig.machine.snapshot[0].boot);
+    }
+}
