@@ -146,8 +146,11 @@ impl Picture {
 
     fn note_attempt(&mut self, m: M, job: &Recipe, attempt: &Attempt) -> Verdict {
         let is_impaired = self.now < self.hosts[m].impaired_until;
+        let unit = self.store.unit(&job.name);
+        let is_overtaken = unit.is_some_and(|it| it.stop > attempt.start);
         let version = self.jobs.of(job);
         let is_claim = attempt.outcome == Outcome::Claimed;
+        version.was_stopped |= is_claim && is_overtaken;
         version.open_on = is_claim.then_some(m);
         version.was_disturbed |= is_claim && is_impaired;
         version.claimed_by = version.open_on.or(version.claimed_by);
