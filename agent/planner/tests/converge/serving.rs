@@ -6,6 +6,24 @@ fn with_keys(assignment: &mut Assignment) {
     assignment.unit.extras.rules = RulesVersion::SERVING;
 }
 
+fn pinned(assignment: &mut Assignment) {
+    with_keys(assignment);
+    assignment.movable = false;
+}
+
+fn pinned_and_held(assignment: &mut Assignment) {
+    pinned(assignment);
+    assignment.start_held = true;
+}
+
+/// `app` starts after another unit, cannot move, and runs.
+fn with_pinned_app() -> Rig {
+    let mut rig = Rig::default();
+    rig.launch_with("app", "StartAfter=db.service", pinned);
+    rig.pass(10_000);
+    rig
+}
+
 #[test]
 fn a_port_that_a_full_disk_keeps_taken_is_not_held_against_the_next_unit() {
     let mut rig = Rig::default();
@@ -66,13 +84,7 @@ fn a_copy_keeps_its_port_through_a_version_that_is_taken_back_before_it_is_loade
 
 #[test]
 fn an_agent_with_no_store_leaves_a_held_start_for_later() {
-    let mut rig = Rig::default();
-    let pinned = |it: &mut Assignment| {
-        with_keys(it);
-        it.movable = false;
-    };
-    rig.launch_with("app", "StartAfter=db.service", pinned);
-    rig.pass(10_000);
+    let mut rig = with_pinned_app();
     rig.edit("app", |it| {
         (it.unit, it.start_held) = (it.unit.restarted(9), true)
     });
@@ -112,18 +124,13 @@ fn a_held_start_does_not_follow_a_stop_that_is_under_way() {
 #[test]
 fn an_update_that_ends_with_no_store_keeps_its_start_held() {
     for turns in 0..12 {
-        let mut rig = Rig::default();
-        let pinned = |it: &mut Assignment| {
-            with_keys(it);
-            it.movable = false;
-        };
-        rig.launch_with("app", "StartAfter=db.service", pinned);
-        rig.pass(10_000);
+        let mut rig = with_pinned_app();
         rig.actions();
-        rig.launch_with("app", "StartAfter=db.service\n[Service]\nNice=1", |it| {
-            pinned(it);
-            it.start_held = true;
-        });
+        rig.launch_with(
+            "app",
+            "StartAfter=db.service\n[Service]\nNice=1",
+            pinned_and_held,
+        );
         rig.take_turns(turns);
         rig.restart_agent_with_no_store();
         rig.pass(60_000);
@@ -138,20 +145,11 @@ fn an_update_that_ends_with_no_store_keeps_its_start_held() {
 #[test]
 fn no_boot_makes_the_first_start_of_a_copy_that_has_left_and_come_back() {
     for turns in 0..12 {
-        let mut rig = Rig::default();
-        let pinned = |it: &mut Assignment| {
-            with_keys(it);
-            it.movable = false;
-        };
-        rig.launch_with("app", "StartAfter=db.service", pinned);
-        rig.pass(10_000);
+        let mut rig = with_pinned_app();
         assert!(rig.machine.snapshot[0].boot);
         rig.withdraw("app");
         rig.take_turns(turns);
-        rig.launch_with("app", "StartAfter=db.service", |it| {
-            pinned(it);
-            it.start_held = true;
-        });
+        rig.launch_with("app", "StartAfter=db.service", pinned_and_held);
         rig.pass(10_000);
         assert!(!rig.machine.snapshot[0].boot, "after {turns} turns");
 

@@ -218,12 +218,7 @@ fn a_version_that_is_pinned_elsewhere_waits_for_a_sidekick_that_is_set_aside() {
 #[test]
 fn copies_on_machines_that_are_silent_or_held_take_turns_again() {
     for fault in [Fault::Partition, Fault::Hold] {
-        let mut world = World::new(2);
-        apply(&mut world, "bad", GLOBAL);
-        world.run(4);
-        apply(&mut world, "v2", GLOBAL);
-        world.run(1);
-        (0..6).for_each(|_| world.run_machines());
+        let mut world = ready_together();
         for machine in ["m1", "m2"] {
             world.break_machine(machine, fault);
         }

@@ -223,8 +223,8 @@ fn an_undrain_or_a_stop_ends_the_pause() {
     rig.finish();
 }
 
-#[test]
-fn a_pause_names_the_member_that_has_still_failed() {
+/// A drain has moved `web@1` with `side@1`, and `web@2` is next.
+fn arriving_with_a_sidekick() -> Rig {
     let mut rig = Rig::new(1);
     rig.crowd(&["web@1", "web@2"], "");
     rig.crowd(&["side@1"], "MachineOf=web@1.service");
@@ -232,6 +232,12 @@ fn a_pause_names_the_member_that_has_still_failed() {
     rig.drain("m1", true);
     rig.place();
     rig.confirm();
+    rig
+}
+
+#[test]
+fn a_pause_names_the_member_that_has_still_failed() {
+    let mut rig = arriving_with_a_sidekick();
     let paused_by = |unit| Some(Stay::Paused { unit: name(unit) });
     rig.fails("web@1", 0, false);
     rig.fails("side@1", 0, false);
@@ -245,13 +251,7 @@ fn a_pause_names_the_member_that_has_still_failed() {
 
 #[test]
 fn a_pause_does_not_name_a_member_that_is_gone() {
-    let mut rig = Rig::new(1);
-    rig.crowd(&["web@1", "web@2"], "");
-    rig.crowd(&["side@1"], "MachineOf=web@1.service");
-    rig.join("m2", "");
-    rig.drain("m1", true);
-    rig.place();
-    rig.confirm();
+    let mut rig = arriving_with_a_sidekick();
     rig.fails("side@1", 0, false);
     rig.fails("web@1", 0, false);
     rig.destroy("side@1");
