@@ -1,6 +1,7 @@
 //! `place` and `judge`, driven as the engine and a machine drive them.
 
 mod aside;
+mod blame;
 mod budget;
 mod companions;
 mod cost;
@@ -24,4 +25,5 @@ mod spread;
 mod square;
 mod trust;
 mod unfit;
+mod web;
 mod world;
