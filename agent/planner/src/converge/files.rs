@@ -301,8 +301,12 @@ fn add_serving(entry: &mut Entry, assignment: &Assignment, last: Option<&Entry>)
     }
     *entry.drop_ins.entry(DROP_IN.to_owned()).or_default() += &lines;
     // No boot waits for another unit (P6), but none makes a first start either.
-    let has_started = !assignment.start_held || last.is_some_and(|it| it.boot);
-    // What comes after a tombstone is a new copy, which has yet to start.
+    // What comes after a tombstone or a removal is a new copy, which has yet to start.
+    let staying = last.and_then(|it| match it.stopping {
+        true => it.next.as_deref(),
+        false => Some(it),
+    });
+    let has_started = !assignment.start_held || staying.is_some_and(|it| it.boot);
     entry.boot &= has_started && !rules.start.once && assignment.withdrawn.is_none();
     entry.start_held = entry.boot && assignment.start_held;
 }

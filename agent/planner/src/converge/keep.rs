@@ -5,6 +5,7 @@ use super::observed::{JobKind, Ledger, Origin, Reached, Run};
 use super::unit::{Case, Next, not_loaded, shadow};
 use super::{assets, dependents, finish, once, ports, refresh, triggers};
 use crate::Time;
+use fleet_generator::Entry;
 use fleet_model::readiness::ActiveState;
 use fleet_model::{Assignment, Progress, Reason, State, Step, UnitName};
 use std::collections::BTreeMap;
@@ -247,7 +248,7 @@ fn load(case: &Case, files: &Files, ledger: &Ledger) -> Option<Next> {
     if files.lacks_conversion() {
         return assets::fetch(case, files);
     }
-    if !held.is_some_and(is_saved) {
+    if !held.is_some_and(|it| is_saved(it) || starts_before_saving(it, files, ledger)) {
         // A change is taken back, but a reload may already have given it to systemd.
         if ledger.extras == Some(files.extras) && held.is_some_and(|it| it.extras != files.extras) {
             return Some(Next::record(Ledger {
@@ -284,6 +285,17 @@ fn load(case: &Case, files: &Files, ledger: &Ledger) -> Option<Next> {
     let loaded = case.source.origin == Origin::Ours && case.seen.is_loaded();
     let fault = || shadow(case.source).unwrap_or_else(|| not_loaded(case.seen, case.source));
     (!loaded).then(|| Next::blocked(fault()))
+}
+
+/// The end of a hold is saved after the start, so that a full disk does not keep the unit down.
+fn starts_before_saving(held: &Files, files: &Files, ledger: &Ledger) -> bool {
+    let is_owed = ledger.start != files.entry.start
+        || matches!(ledger.run, Run::Owed { .. } | Run::Starting { .. });
+    let released = || Entry {
+        start_held: false,
+        ..held.entry.clone()
+    };
+    is_owed && held.entry.start_held && released() == files.entry
 }
 
 fn start(case: &Case, assignment: &Assignment, files: &Files, ledger: &Ledger) -> Next {

@@ -108,6 +108,12 @@ impl Rig {
         self.assign();
     }
 
+    /// Takes the assignment away with no tombstone, as the leader does once the machine is lost.
+    pub fn unassign(&mut self, stem: &str) {
+        self.assignments.remove(&name(stem));
+        self.assign();
+    }
+
     pub fn set_aside(&mut self, stem: &str) {
         self.assignments.remove(&name(stem));
         self.aside.insert(name(stem));

@@ -158,3 +158,38 @@ fn no_boot_makes_the_first_start_of_a_copy_that_has_left_and_come_back() {
         assert!(rig.machine.snapshot[0].boot);
     }
 }
+
+#[test]
+fn no_boot_makes_the_first_start_of_a_copy_that_comes_back_with_no_tombstone() {
+    for restarts in [false, true] {
+        let mut rig = with_pinned_app();
+        rig.unassign("app");
+        while !rig.machine.snapshot[0].stopping {
+            rig.take_turns(1);
+        }
+        if restarts {
+            rig.restart_agent_with_no_store();
+        }
+        rig.launch_with("app", "StartAfter=db.service", pinned_and_held);
+        rig.pass(10_000);
+        assert!(!rig.machine.snapshot[0].boot, "restarts: {restarts}");
+    }
+}
+
+#[test]
+fn a_full_disk_keeps_no_unit_down_whose_held_update_is_released() {
+    let mut rig = with_pinned_app();
+    let rules = "StartAfter=db.service\n[Service]\nNice=1";
+    rig.launch_with("app", rules, pinned_and_held);
+    rig.pass(10_000);
+    assert!(rig.actions().contains("stop app.service"));
+
+    rig.machine.disk_is_full = true;
+    rig.edit("app", |it| it.start_held = false);
+    rig.pass(10_000);
+    assert!(rig.actions().contains("start app.service"));
+
+    rig.machine.disk_is_full = false;
+    rig.pass(60_000);
+    assert!(!rig.machine.snapshot[0].start_held);
+}
