@@ -413,3 +413,22 @@ fn two_sidekicks_that_have_failed_beside_their_leads_both_go_back() {
     assert_eq!(world.stage(), Some(Stage::RolledBack));
     assert_eq!(world.up("side"), ["v1 m1", "v1 m2", "v1 m3"]);
 }
+
+#[test]
+fn a_sidekicks_move_that_waited_for_another_instance_to_go_back_is_made() {
+    let mut world = World::new(3);
+    let near = "MachineOf=web@1.service\nMachineMetadata=role=web";
+    apply(&mut world, "v1", TWO);
+    world.want("side@1", Some(&service("v1", near)), State::Launched);
+    world.run(10);
+    world.want("web@1", Some(&service("own", "")), State::Launched);
+    world.run(10);
+    world.apply(&[("web@2", service("bad", ""))]);
+    while (world.store.statuses.values()).all(|it| it.reason().is_none()) {
+        world.settle();
+        world.run_machines();
+    }
+    world.set_metadata("m1", "role", "db");
+    world.run(60);
+    assert_eq!(world.up("side"), [""; 0]);
+}

@@ -209,7 +209,8 @@ impl Pass<'_> {
         }
         // Units that keep failing serve nobody where they are, and need no turn.
         if motive != Motive::Failures {
-            let templates = names.iter().map(template_or_self).map(Topic::Template);
+            let leads = names.iter().flat_map(|it| self.state.leads(it));
+            let templates = leads.map(template_or_self).map(Topic::Template);
             self.awaited.extend(templates.chain([Topic::FailedMoves]));
             if let Some(unit) = self.paused_by(names, from, motive) {
                 return Err(Stay::Paused { unit });

@@ -110,7 +110,9 @@ impl<'a> Gates<'a> {
             for instance in unheard_canaries(state, members, instances) {
                 gates.count(state, &instance);
                 if let Some(blocked) = lost_untried(state, &instance) {
+                    // A pause shows that the canary has served, whatever it said last.
                     let templates = gates.templates(state, &instance).into_iter();
+                    let templates = templates.filter(|it| rollout.canaries.get(it) != Some(&0));
                     (gates.untried).extend(templates.map(|it| (it, blocked.clone())));
                 }
             }

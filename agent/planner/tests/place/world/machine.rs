@@ -217,6 +217,12 @@ impl World {
                     let is_present = self.store.machines.contains_key(id);
                     if is_present && assignment.needs_lease() {
                         self.give_back(id, &name);
+                    } else if is_present {
+                        let (unit, stopping) =
+                            (&assignment.unit, Progress::Working(Step::Stopping));
+                        let held = self.hosts[id].copies.get(&name).map(|it| &it.unit);
+                        let status = status(unit, held, stopping, Readiness::Leaving);
+                        self.write_status(id, &name, Some(status));
                     }
                 }
             }
