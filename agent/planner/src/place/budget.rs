@@ -139,8 +139,9 @@ impl DisruptionBudget {
     /// Whether a move would be made beside an instance that has failed, and is about to be mended.
     /// The turns of going back do not ask this, or two such instances would wait for each other.
     pub fn awaits_going_back(&mut self, state: &State, change: &Change) -> bool {
-        let mut templates = by_template(state, change).into_keys();
-        !self.unlimited && templates.any(|it| self.count(state, &it).awaits_going_back)
+        !self.unlimited
+            && state.is_rolling()
+            && (by_template(state, change).keys()).any(|it| self.count(state, it).awaits_going_back)
     }
 
     pub fn charge(&mut self, state: &State, change: &Change) {
@@ -247,7 +248,11 @@ impl Count {
             self.expect_change(&condition);
             let stuck = match condition {
                 Condition::Stranded(reason) => Some(reason),
-                Condition::Failed(reason) if !state.may_go_back(name) => Some(reason),
+                Condition::Failed(reason)
+                    if !state.may_go_back(name) || state.has_failed_before_delay(name, update) =>
+                {
+                    Some(reason)
+                }
                 _ => None,
             };
             self.put(state, name, Some(&update.machine), Unready::Charged, stuck);

@@ -272,11 +272,15 @@ fn a_canary_that_is_stopped_makes_room_for_no_other() {
     assert_eq!(world.up("web"), ["v1 m2", "v1 m3"]);
 }
 
-fn migrate(world: &mut World, job: &str, app: &str) {
+fn release_with_job(world: &mut World, job: &str, app: &str) {
     world.apply(&[
         ("app@", service(app, "Instances=2\nStartAfter=job.service")),
         ("job", service(job, "RunOnce=yes\nMachineID=m1")),
     ]);
+}
+
+fn migrate(world: &mut World, job: &str, app: &str) {
+    release_with_job(world, job, app);
     world.run(40);
 }
 
@@ -478,4 +482,43 @@ fn a_copy_that_will_never_start_goes_back_beside_one_that_has_failed() {
     world.run(60);
     assert_eq!(starts(&mut world), "db v1, web@1 bad, web@2 bad");
     assert_eq!(world.stage(), Some(Stage::RolledBack));
+}
+
+#[test]
+fn a_pause_outlasts_a_clean_shutdown_of_the_canarys_machine() {
+    let mut world = World::new(2);
+    for version in ["v1", "v2"] {
+        let rules = "Instances=1\nGlobal=true\nCanary=1";
+        world.apply(&[("web@", service(version, rules))]);
+        world.run(30);
+    }
+    assert_eq!(world.up("web"), ["v2 m1", "v1 m2"]);
+    world.break_machine("m1", Fault::Reboot);
+    world.run(1);
+    world.mend("m1");
+    world.break_machine("m1", Fault::PowerCut);
+    world.run(70);
+    let rollout = world.store.rollout.unwrap();
+    assert_eq!((rollout.paused.len(), rollout.blocked), (1, None));
+}
+
+#[test]
+fn an_instance_that_an_update_broke_counts_while_its_next_version_waits() {
+    let mut world = World::new(2);
+    migrate(&mut world, "v1", "bad");
+    release_with_job(&mut world, "v1", "v2");
+    world.run(10);
+    let mut rollout = world.store.rollout.clone().unwrap();
+    rollout.stage = Stage::Failed;
+    world.write_rollout(rollout);
+    world.run(40);
+    assert_eq!(world.up("app"), ["v2 m2"]);
+
+    migrate(&mut world, "bad", "v3");
+    world.run(40);
+    assert_eq!(world.up("app"), ["v2 m2"]);
+
+    migrate(&mut world, "v4", "v4");
+    assert_eq!(world.up("app"), ["v4 m1", "v4 m2"]);
+    assert_eq!(world.stage(), Some(Stage::Done));
 }

@@ -123,6 +123,7 @@ impl Picture {
                 .map(|it| &it.updates);
             let is_over = updates.is_none_or(Vec::is_empty)
                 || self.holds_others_back(name)
+                || (!self.is_well(m, name) && self.further_version_waits(name, assignment))
                 || (assignment.start_held && self.lacks_prerequisite(text))
                 || (text.traits.once && self.is_in_doubt(text));
             self.require(is_over, Promise::Rollouts, || {

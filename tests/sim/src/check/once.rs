@@ -38,7 +38,7 @@ struct Version {
     open_on: Option<M>,
     /// A fault has met such a claim.
     was_disturbed: bool,
-    /// An operator's stop or destroy has met such a claim.
+    /// An operator's stop or destroy has met the latest claim.
     was_stopped: bool,
     /// The machine where a run has ended well, with no fault or stop to hide that from it.
     seen_done_on: Option<M>,
@@ -144,17 +144,19 @@ impl Picture {
         Ok(())
     }
 
-    fn note_attempt(&mut self, m: M, job: &Recipe, attempt: &Attempt) -> Verdict {
+    fn note_attempt(&mut self, m: M, job: &Recipe, new: &Attempt) -> Verdict {
         let is_impaired = self.now < self.hosts[m].impaired_until;
         let unit = self.store.unit(&job.name);
-        let is_overtaken = unit.is_some_and(|it| it.stop > attempt.start);
+        let is_overtaken = unit.is_some_and(|it| it.stop > new.start);
+        let is_new = attempt(&self.store, job).is_none_or(|old| old.token != new.token);
         let version = self.jobs.of(job);
-        let is_claim = attempt.outcome == Outcome::Claimed;
+        let is_claim = new.outcome == Outcome::Claimed;
+        version.was_stopped &= !(is_claim && is_new);
         version.was_stopped |= is_claim && is_overtaken;
         version.open_on = is_claim.then_some(m);
         version.was_disturbed |= is_claim && is_impaired;
         version.claimed_by = version.open_on.or(version.claimed_by);
-        version.is_done |= attempt.outcome == Outcome::Done;
+        version.is_done |= new.outcome == Outcome::Done;
         let is_true = !version.is_done || version.successes > 0 || version.is_waived;
         self.require(is_true, Promise::Once, || {
             format!("m{m} calls {job:?} done, and no run of it has ended well")

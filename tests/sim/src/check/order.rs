@@ -344,6 +344,13 @@ impl Picture {
         })
     }
 
+    /// Whether an open rollout has a version for the copy that waits for a prerequisite or a promotion.
+    pub(super) fn further_version_waits(&self, name: &UnitName, copy: &Assignment) -> bool {
+        let differs = |it: &Unit| (&it.text, it.stop) != (&copy.unit.text, copy.unit.stop);
+        self.paced(name).is_some_and(differs)
+            && (self.update_is_held(name) || self.awaits_promotion(name))
+    }
+
     fn awaits_promotion(&self, name: &UnitName) -> bool {
         let rollout = self.store.rollout().filter(|it| it.stage == Stage::Rolling);
         rollout.is_some_and(|it| it.canaries.keys().any(|it| covers(it, name)))

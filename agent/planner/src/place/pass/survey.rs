@@ -92,7 +92,8 @@ impl Survey {
                 continue;
             }
             for (id, _, _) in state.live_copies(name) {
-                let finding = match state.update_of(id, name) {
+                let update = state.update_of(id, name);
+                let finding = match update.filter(|it| !state.has_failed_before_delay(name, it)) {
                     Some(update) => case.updating(update),
                     None if state.is_outdated(id, name) => case.outdated(id, &survey),
                     None => case.up_to_date(Some(id), state.condition(id, name)),
@@ -315,9 +316,8 @@ impl Case<'_> {
             return Finding::Irrelevant;
         };
         if machine.is_lost() {
-            // A fenced copy fails over when its fence has run out.
             let old = state.assignment(id, self.name);
-            return match old.is_some_and(|it| it.movable && !machine.has_lost(it)) {
+            return match old.is_some_and(|it| machine.awaits_fence(it)) {
                 true => Finding::Waits(None),
                 false => self.untried(id),
             };

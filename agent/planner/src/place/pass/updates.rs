@@ -37,7 +37,6 @@ impl Pass<'_> {
     }
 
     /// A copy gets a further version at once only while it is known to be down from the last one.
-    /// While that version is delayed, a failure of the last one must not count against it.
     fn end_turns_of_ready(&mut self, name: &UnitName) {
         let is_delayed = |it: &Update| self.state.update_is_delayed(&it.machine, name);
         if self.state.updates(name).iter().any(is_delayed) {
@@ -54,8 +53,7 @@ impl Pass<'_> {
                     && self.state.is_outdated(id, name)
                     && self.state.machine(id).is_some_and(|it| it.is_current())
             };
-            let is_moot = |it: &Condition| matches!(it, Condition::Failed(_)) && is_delayed(update);
-            condition.is_some_and(|it| it.is_good() || is_unknown(&it) || is_moot(&it))
+            condition.is_some_and(|it| it.is_good() || is_unknown(&it))
                 && !self
                     .admitted
                     .contains(&(name.clone(), update.machine.clone()))

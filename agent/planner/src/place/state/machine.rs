@@ -274,6 +274,11 @@ impl MachineState {
         self.is_lost() && (!assignment.fenced || self.absence == Absence::Fenced)
     }
 
+    /// Whether the machine is lost, and the copy fails over when its fence has run out.
+    pub fn awaits_fence(&self, assignment: &Assignment) -> bool {
+        self.is_lost() && assignment.movable && !self.has_lost(assignment)
+    }
+
     /// Why the machine does not take the unit as a newcomer.
     pub fn refusal(
         &self,

@@ -4,6 +4,7 @@
 use super::{Condition, State, template_or_self};
 use crate::place::agenda::Topic;
 use fleet_model::deploy::Copy;
+use fleet_model::moves::Update;
 use fleet_model::serving::Target;
 use fleet_model::{MachineId, Reason, Rules, Serial, UnitName};
 use std::collections::BTreeSet;
@@ -263,9 +264,8 @@ impl State {
             let is_changing = !self.updates(other).is_empty()
                 || (is_on_its_way && self.home(other).is_none())
                 || copies.any(|(id, machine, copy)| {
-                    let it = &copy.assignment;
-                    let awaits_fence = it.movable && !machine.has_lost(it);
-                    (!machine.is_lost() || awaits_fence) && self.is_outdated(id, other)
+                    (!machine.is_lost() || machine.awaits_fence(&copy.assignment))
+                        && self.is_outdated(id, other)
                 });
             if let Some((_, part)) = self.rollout_of(other).filter(|_| is_changing) {
                 return Some(Delay::Rollout(part.rollout.clone()));
@@ -286,6 +286,16 @@ impl State {
         self.is_outdated(id, name)
             && !self.is_returning(name)
             && (self.awaits_another_unit(id, name) || self.has_canaries_ahead(id, name))
+    }
+
+    /// Whether the copy has failed in its update, and a further version is delayed. The failure
+    /// counts in the budget, but not against that version.
+    pub fn has_failed_before_delay(&self, name: &UnitName, update: &Update) -> bool {
+        self.update_is_delayed(&update.machine, name)
+            && matches!(
+                self.update_condition(name, update),
+                Some(Condition::Failed(_))
+            )
     }
 
     /// Within a group, it is the held start that keeps the order.
