@@ -1,6 +1,7 @@
 //! Runs the command of `--before` in a unit of its own, which outlives the agent.
 
 use super::{DONE, Said, says, succeed};
+use fleet_model::readiness::ActiveState;
 use fleet_model::reboot::{Answer, Reboot};
 use std::fs::{self, DirBuilder};
 use std::io::ErrorKind;
@@ -55,10 +56,7 @@ fn begin(folder: &str, unit: &str, text: &str) -> Result<(), String> {
 fn outcome(folder: &str, unit: &str, output: &mut String) -> Option<Said> {
     // Asked first, since the status is written before the unit ends. An upgrade may restart
     // systemd or D-Bus, and no answer is no end.
-    let has_ended = matches!(
-        &*says("systemctl", &["is-active", unit]),
-        "inactive" | "failed"
-    );
+    let has_ended = !ActiveState::of(&says("systemctl", &["is-active", unit])).is_running();
     let read = |name| fs::read(format!("{folder}/{name}")).unwrap_or_default();
     let what = match String::from_utf8_lossy(&read("status")).strip_suffix('\n') {
         Some("0") => return Some(DONE),
