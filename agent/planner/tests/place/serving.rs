@@ -522,3 +522,48 @@ fn an_instance_that_an_update_broke_counts_while_its_next_version_waits() {
     assert_eq!(world.up("app"), ["v4 m1", "v4 m2"]);
     assert_eq!(world.stage(), Some(Stage::Done));
 }
+
+/// Both instances have failed in an update that has nothing to go back to.
+fn with_two_broken(rules: &str) -> World {
+    let mut world = World::new(3);
+    world.apply(&[("web@", service("v1", rules))]);
+    world.run(10);
+    world.ask(&Ask::Restart { unit: name("web@") });
+    world.run(3);
+    world.crash("web@1");
+    world.crash("web@2");
+    world.run(10);
+    world.starts.clear();
+    world
+}
+
+const TWO_AT_ONCE: &str = "Instances=3\nUpdateBatch=2\nCanary=1";
+
+#[test]
+fn an_instance_that_failed_in_an_earlier_turn_spreads_nothing_in_a_pause() {
+    for is_drained in [true, false] {
+        let mut world = with_two_broken(TWO_AT_ONCE);
+        world.apply(&[("web@", service("v2", TWO_AT_ONCE))]);
+        world.run(20);
+        match is_drained {
+            true => world.drain("m2", true),
+            false => world.break_machine("m2", Fault::PowerCut),
+        }
+        world.run(60);
+        assert_eq!(starts(&mut world), "web@1 v2, web@2 v1");
+        world.assert_a_new_leader_agrees();
+    }
+}
+
+#[test]
+fn an_early_promotion_blames_no_version_for_an_earlier_failure() {
+    let mut world = with_two_broken(TWO_AT_ONCE);
+    world.apply(&[("web@", service("v2", TWO_AT_ONCE))]);
+    let mut rollout = world.store.rollout.clone().unwrap();
+    rollout.canaries.insert(name("other@"), 1);
+    world.write_rollout(rollout);
+    world.run(2);
+    world.ask(&Ask::Promote { unit: name("web@") });
+    world.run(30);
+    assert_eq!((world.stage(), world.blamed), (Some(Stage::Done), false));
+}

@@ -311,8 +311,13 @@ impl State {
         self.missing_target(&spec.rules).is_some() || spec.rules.start.after.iter().any(delays)
     }
 
-    /// Of the copies that have a turn, the first in order become the canaries.
+    /// Whether the copy lacks the version, and must wait for a promotion.
     pub fn has_canaries_ahead(&self, id: &MachineId, name: &UnitName) -> bool {
+        !self.has_content(id, name) && self.others_are_canaries(id, name)
+    }
+
+    /// Of the copies that have a turn, the first in order become the canaries.
+    pub(super) fn others_are_canaries(&self, id: &MachineId, name: &UnitName) -> bool {
         let template = template_or_self(name);
         let rollout = self.rollout_of(name).map(|(rollout, _)| rollout);
         let Some(&canaries) = rollout.and_then(|it| it.canaries.get(&template)) else {
@@ -325,7 +330,8 @@ impl State {
             self.has_content(on, other)
                 || ((other, on) < (name, id) && self.update_of(on, other).is_some())
         };
-        !self.has_content(id, name) && copies.filter(is_ahead).count() >= canaries as usize
+        let others = copies.filter(|&(other, on)| other != name || on != id);
+        others.filter(is_ahead).count() >= canaries as usize
     }
 
     /// Whether the copy has the version of the unit's record. It may owe a restart all the same.

@@ -31,7 +31,7 @@ impl State {
     pub fn set_rollout(&mut self, name: &str, rollout: Option<Rollout>) {
         // What else the record says is only for those who follow it.
         let terms = |it: &Rollout| {
-            let pace = (it.is_stalled(), it.canaries.is_empty(), it.restart);
+            let pace = (it.is_stalled(), it.canaries.len(), it.restart);
             (it.since, it.stage, pace)
         };
         let before = self.rollouts.active.remove(name).as_ref().map(terms);
@@ -269,9 +269,11 @@ impl State {
         self.kept(name).or_else(|| self.unit(name))
     }
 
-    /// A unit whose turn has come goes by the new version.
+    /// A unit whose turn has come goes by the new version, unless that was the turn of an earlier
+    /// version and others are the canaries of this one.
     fn kept(&self, name: &UnitName) -> Option<&Spec> {
-        let waits = || self.updates(name).is_empty() || self.is_in_rollout_aside(name);
+        let is_surplus = |it: &Update| self.others_are_canaries(&it.machine, name);
+        let waits = || self.updates(name).iter().all(is_surplus) || self.is_in_rollout_aside(name);
         self.rollouts.kept.get(name).filter(|_| waits())
     }
 
