@@ -31,6 +31,10 @@ fn each_machine_says(cluster: &Cluster, why: &str) {
     for host in &cluster.hosts {
         host.wait_for(format!("journalctl -u fleet | grep '{why}'"));
         host.wait_for("systemctl show -p StatusText fleet | grep -i 'on hold'");
+        host.wait_for(format!(
+            "fleetctl machines | grep '^{} .* held'",
+            host.name()
+        ));
     }
 }
 

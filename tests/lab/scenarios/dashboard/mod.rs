@@ -1,7 +1,8 @@
-//! `fleetctl dashboard`, in Debian's Chromium. Its guards are tested in fleetctl's `tests/cli`.
+//! `fleetctl dashboard`, mostly in Debian's Chromium.
 
 mod actions;
 mod browser;
+mod guards;
 mod looking;
 
 /// A service that logs which version it is.

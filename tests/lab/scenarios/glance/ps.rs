@@ -7,6 +7,7 @@ scenarios![
     #[main]
     ps_and_machines_show_a_cluster_through_a_drain_and_a_loss,
     ps_shows_the_release_that_each_copy_has,
+    ps_shows_where_a_copy_listens_and_how_often_it_has_restarted,
     #[long]
     ps_watch_says_when_it_has_lost_the_store,
     #[long]
@@ -61,6 +62,9 @@ fn ps_and_machines_show_a_cluster_through_a_drain_and_a_loss(lab: &Lab) {
     assert!(on_terminal("").contains("\x1b[32mready"));
     assert!(!on_terminal("NO_COLOR=1").contains('\x1b'));
 
+    let version = a.out("dpkg-query -W -f '${source:Upstream-Version}' fleet-node");
+    assert_eq!(columns(a, "machines", &[5]), [&*version; 2].join("; "));
+
     a.try_run("fleetctl drain --no-block b");
     let states = || columns(a, "machines", &[1, 3, 6]).replace(",leader", "");
     wait_eq("machines", "a ready 3; b drained 1", states);
@@ -102,6 +106,20 @@ fn ps_shows_the_release_that_each_copy_has(lab: &Lab) {
     // Times are kept in whole seconds.
     host.run("sleep 1; fleetctl rollback web@; fleetctl promote web@ || true");
     assert!(releases().ends_with("; -; -"), "{}", releases());
+}
+
+fn ps_shows_where_a_copy_listens_and_how_often_it_has_restarted(lab: &Lab) {
+    let cluster = lab.cluster(1);
+    let [a] = cluster.hosts();
+    let web =
+        format!("{READY_AT_ONCE}Port=8080\nCheck=exec /bin/true\n[Service]\nRestart=always\n");
+    a.put("web.service", web).run("fleetctl start web");
+    for restarts in ["0", "1"] {
+        a.wait_property("web.service", "NRestarts", restarts);
+        let expected = format!("{restarts} {}:8080", a.ip());
+        wait_eq("ps", &*expected, || columns(a, "ps", &[5, 7]));
+        a.run("systemctl kill web");
+    }
 }
 
 fn ps_watch_says_when_it_has_lost_the_store(lab: &Lab) {

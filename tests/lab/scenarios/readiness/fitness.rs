@@ -34,6 +34,7 @@ fn a_full_disk_makes_a_machine_unfit_until_there_is_room(lab: &Lab) {
     fill_disk(a);
 
     wait_until("it is unfit", || cluster.unfit(a).contains("No space left"));
+    a.run("fleetctl machines").says(" unfit");
     a.put("web.service", version(2))
         .fails("fleetctl start --replace web");
     wait_until("its status line says so", || {
