@@ -3,12 +3,13 @@
 use super::overview::condition;
 use super::reasons::{awaits_engine, is_global};
 use super::records::Records;
+use super::units::after_failed_run;
 use crate::place::Verdict;
 use fleet_model::api::{Explained, UnitReason};
 use fleet_model::deploy::Stage;
 use fleet_model::readiness::Readiness;
 use fleet_model::why::{Candidate, Copy, Event, EventKind, Exit, Explanation};
-use fleet_model::{Assignment, MachineId, Plan, Progress, Reason, Status, Step, UnitName};
+use fleet_model::{Assignment, MachineId, Plan, Progress, Reason, State, Status, Step, UnitName};
 use std::collections::BTreeSet;
 
 const EVENTS_SHOWN: usize = 5;
@@ -84,6 +85,14 @@ fn copy(records: &Records, name: &UnitName, plan: &Plan, id: &MachineId) -> Copy
         }
         _ => (None, None),
     };
+    let explained = |reason: &Reason| {
+        let mut why = Explained::new(name, reason.clone(), Some(id.clone()));
+        let is_launched = assignment.is_none_or(|it| it.unit.desired == State::Launched);
+        if matches!(reason, Reason::Failed { .. }) && !is_launched {
+            why.advice = after_failed_run(name);
+        }
+        why
+    };
     let should_leave = plan.machines.contains(id) && records.is_drained(id);
     Copy {
         unit: name.clone(),
@@ -96,7 +105,7 @@ fn copy(records: &Records, name: &UnitName, plan: &Plan, id: &MachineId) -> Copy
         active_state: status.iter().map(|status| &*status.active).collect(),
         sub_state: status.iter().map(|status| &*status.sub).collect(),
         step,
-        why: reason.map(|reason| Explained::new(name, reason.clone(), Some(id.clone()))),
+        why: reason.map(explained),
         exit: match reason {
             Some(Reason::Failed { detail, .. }) => Exit::of(detail),
             _ => None,

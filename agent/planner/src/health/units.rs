@@ -230,6 +230,12 @@ fn still_stopping(name: &UnitName, what: String) -> Finding {
     Finding::new(Kind::Stopping, what, advice)
 }
 
+/// For a unit that something else starts. A `start` would launch it, and each boot and move then
+/// run it.
+pub fn after_failed_run(name: &UnitName) -> String {
+    format!("see `fleetctl journal {name}`")
+}
+
 fn of_status(name: &UnitName, unit: &Unit, status: &Status) -> Option<Finding> {
     let failed = |reason: &Reason| Some(Finding::new(Kind::Failed, reason, reason.advice(name)));
     let is_launched = unit.desired == State::Launched;
@@ -264,11 +270,7 @@ fn of_status(name: &UnitName, unit: &Unit, status: &Status) -> Option<Finding> {
                 Some(_) => format!("its last run failed ({detail})"),
                 None => "its last run failed".into(),
             };
-            Some(Finding::new(
-                Kind::Failed,
-                what,
-                format!("see `fleetctl journal {name}`"),
-            ))
+            Some(Finding::new(Kind::Failed, what, after_failed_run(name)))
         }
         // A failure would have blocked it, so it has exited cleanly or was stopped by hand.
         Readiness::Unhealthy(Reason::Failed {

@@ -1,7 +1,8 @@
 //! Which failures are news. A unit that keeps failing is mentioned ever more rarely.
 
+use fleet_model::readiness::Readiness;
 use fleet_model::why::{Event, EventKind};
-use fleet_model::{MachineId, Progress, Reason, Serial, Status, UnitName};
+use fleet_model::{MachineId, Progress, Reason, Serial, State, Status, UnitName};
 use std::collections::BTreeMap;
 
 /// After a failure is logged, the unit's next ones are not for this long, which doubles each time.
@@ -12,7 +13,7 @@ pub type Copy = (UnitName, MachineId);
 
 #[derive(Default)]
 pub struct Failures {
-    /// Only the units that are blocked, or have been restarted after a crash.
+    /// Only the units that are blocked or have failed, or have been restarted after a crash.
     seen: BTreeMap<Copy, Trouble>,
     logged: BTreeMap<Copy, Logged>,
 }
@@ -43,6 +44,18 @@ impl Trouble {
     }
 }
 
+/// What a timer or a socket starts may fail, and block nothing.
+fn failed_run(status: &Status) -> Option<&Reason> {
+    match &status.readiness {
+        Some(Readiness::Unhealthy(
+            reason @ Reason::Failed {
+                restarting: false, ..
+            },
+        )) if status.current != State::Launched => Some(reason),
+        _ => None,
+    }
+}
+
 impl Failures {
     /// Follows a status, and returns the trouble in it if that is new.
     pub fn see(&mut self, copy: &Copy, status: Option<&Status>) -> Option<Trouble> {
@@ -55,7 +68,7 @@ impl Failures {
             // Those two are part of every reboot.
             Progress::Blocked(Reason::ShuttingDown | Reason::Unconfirmed) => None,
             Progress::Blocked(reason) => Some(reason.clone()),
-            _ => None,
+            _ => failed_run(status).cloned(),
         };
         let (serial, restarts) = (status.serial, status.restarts);
         let trouble = Trouble {

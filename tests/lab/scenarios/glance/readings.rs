@@ -56,6 +56,9 @@ fn top_and_timers_ask_each_machines_systemd(lab: &Lab) {
     assert!(columns(a, "timers good", &[5]).starts_with("1h59m"));
     assert_eq!(columns(a, "timers never", &[4, 6]), "- never.service");
     a.run("fleetctl timers bad").says("exit-code, status 3");
+    a.wait_for("fleetctl events bad | grep 'bad.service failed on b'");
+    let explained = a.try_run("fleetctl explain bad").says("fleetctl journal");
+    assert!(!explained.stdout.contains("fleetctl start"));
     assert!(
         cluster
             .etcd
