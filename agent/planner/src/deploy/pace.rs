@@ -81,8 +81,12 @@ pub fn is_unproven(stored: &Stored, name: &UnitName, unit: &Unit) -> bool {
 pub(super) fn promote(stored: &Stored, name: &UnitName) -> Result<Deployment, String> {
     let rolling = running(stored).filter(|it| it.stage == Stage::Rolling);
     let Some(mut rollout) = rolling.filter(|it| it.canaries.contains_key(name)).cloned() else {
+        let next = match rolling.and_then(|it| it.canaries.keys().next()) {
+            Some(other) => format!("`fleetctl promote {other}` lets its directory's rollout go on"),
+            None => "`fleetctl health` lists the rollouts".into(),
+        };
         return Err(format!(
-            "no rollout of {name} waits at its canaries; `fleetctl health` lists the rollouts"
+            "no rollout of {name} waits at its canaries; {next}"
         ));
     };
     rollout.canaries.remove(name);

@@ -25,6 +25,8 @@ fn a_pause_spreads_nothing_and_going_back_never_pauses(lab: &Lab) {
     apply("v2")
         .says("Paused at the canaries: 1 of 3")
         .says("fleetctl promote web@.service");
+    a.fails("fleetctl promote web@1")
+        .says("`fleetctl promote web@.service`");
     let paused = "web@1 v2 web@2 v1 web@3 v1";
     wait_answers(a, paused);
     a.run("fleetctl health").says("paused until");
