@@ -40,6 +40,12 @@ pub struct DeployMetadata {
     /// starts it must not run the job.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub triggered: bool,
+    /// A directory owns it, and a command for this unit alone stored this version. So no release has it.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub by_itself: bool,
+    /// The same of the version that its rollout would go back to.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub previous_by_itself: bool,
     /// The start that a rollback asked of a job with `RunOnce=`. It runs nothing, and the version
     /// counts as done. The machine gets this too.
     #[serde(skip_serializing_if = "Option::is_none")]

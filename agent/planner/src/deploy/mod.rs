@@ -303,6 +303,12 @@ impl Case<'_> {
             return unit;
         }
         let new_version = old.is_none_or(|old| old.version() != unit.version());
+        if let Some(old) = old.filter(|_| new_version) {
+            unit.book.by_itself = want.owner.is_none() && unit.book.owner.is_some();
+            if part.is_none_or(|part| part.previous.is_none()) {
+                unit.book.previous_by_itself = old.book.by_itself;
+            }
+        }
         let previous = match (part.and_then(|part| part.previous.clone()), old) {
             (Some(previous), _) => Some(previous),
             (None, Some(old)) => new_version.then(|| Previous {
@@ -385,6 +391,7 @@ pub fn go_back(
                 ..
             } = rolling.previous.take()?;
             (rolling.serial, rolling.previous_apart) = (serial, false);
+            unit.book.by_itself = std::mem::take(&mut unit.book.previous_by_itself);
             // With the version back already, older counters would only run it once more.
             let (start, stop) = match content.version() == unit.version() {
                 true => (unit.start, unit.stop),

@@ -9,7 +9,7 @@ use crate::place::Cluster;
 use fleet_model::overview::{Condition, Filter, MachineRow, Overview, TemplateRow, UnitRow};
 use fleet_model::readiness::Readiness;
 use fleet_model::why::{Counts, NamedMachine, ProblemKind as Kind};
-use fleet_model::{Assignment, MachineId, Plan, State, Unit, UnitName};
+use fleet_model::{Assignment, MachineId, Plan, Reason, State, Unit, UnitName};
 use std::collections::{BTreeMap, BTreeSet};
 
 /// All but its revision and its time. The `roster` names machines that are absent.
@@ -107,6 +107,12 @@ fn judge<'a>(records: &'a Records, name: &UnitName, unit: Option<&Unit>) -> Vec<
     let plan = records.plans.get(name);
     let mut waits = unit.and_then(|unit| units::of_wait(records, name, unit, plan));
     let machines = |plan: &'a Plan| [&plan.machines, &plan.companions, &plan.leaving];
+    let pending = plan.and_then(|it| it.pending.as_ref());
+    // That is said of a unit that runs, too.
+    let names_nothing = matches!(
+        pending,
+        Some(Reason::NoSuchUnit { .. } | Reason::NoSuchPort { .. })
+    );
     let mut copies = Vec::new();
     for id in plan.into_iter().flat_map(machines).flatten() {
         let Some(assignment) = records.assignment(name, id) else {
@@ -120,6 +126,13 @@ fn judge<'a>(records: &'a Records, name: &UnitName, unit: Option<&Unit>) -> Vec<
                 None => Judged::new(Some(id), Condition::Unknown, Some(silence(records, id))),
             },
         );
+    }
+    let stays = |it: &&mut Judged| it.condition != Condition::Leaving;
+    if let Some(copy) = copies.iter_mut().find(stays)
+        && let Some(wait) = waits.take_if(|_| names_nothing)
+        && !copy.failed
+    {
+        *copy = Judged::new(copy.machine, copy.condition, Some(wait));
     }
     // A copy on a silent machine says why the unit waits.
     let is_told = copies.iter().any(|it| it.condition == Condition::Unknown);

@@ -35,10 +35,13 @@ impl<'a> ReleaseNumbers<'a> {
     }
 
     /// With `outdated`, the copy has another version than the stored one.
-    pub fn of_copy(&self, name: &UnitName, unit: &Unit, outdated: bool) -> Option<u32> {
+    pub fn of_copy(&self, name: &UnitName, unit: &'a Unit, outdated: bool) -> Option<u32> {
         let Directory { kept, failed } = self.directories.get(unit.book.owner.as_deref()?)?;
         let rolling = unit.book.rolling.as_deref();
+        let origin = self.origin(name, unit)?;
         let release = match failed {
+            _ if outdated && unit.book.previous_by_itself => return None,
+            Some(_) if !outdated && origin.book.by_itself => return None,
             // The unit keeps what it goes back to until it has got that.
             Some(failed) if outdated != rolling.is_some_and(|it| it.previous.is_some()) => failed,
             Some(_) => kept.last()?,
@@ -47,16 +50,17 @@ impl<'a> ReleaseNumbers<'a> {
                 .rfind(|it| Some(it.serial) < rolling.map(|it| it.since))?,
             None => kept
                 .last()
-                .filter(|it| self.stored_at(name, unit) <= Some(it.stored_at))?,
+                .filter(|it| origin.book.stored_at <= Some(it.stored_at))?,
         };
         Some(release.number)
     }
 
-    /// When the unit got its version. An instance that `scale` adds has its template's.
-    fn stored_at(&self, name: &UnitName, unit: &Unit) -> Option<u64> {
+    /// The record that says how the unit got its version. An instance that `scale` adds has its
+    /// template's.
+    fn origin(&self, name: &UnitName, unit: &'a Unit) -> Option<&'a Unit> {
         match name.template().filter(|_| unit.book.derived) {
-            Some(template) => self.records.units.get(&template)?.book.stored_at,
-            None => unit.book.stored_at,
+            Some(template) => self.records.units.get(&template),
+            None => Some(unit),
         }
     }
 }

@@ -7,6 +7,7 @@ scenarios![
     #[main]
     ps_and_machines_show_a_cluster_through_a_drain_and_a_loss,
     ps_shows_the_release_that_each_copy_has,
+    ps_has_one_row_for_a_unit_that_runs_and_names_one_that_is_gone,
     ps_shows_where_a_copy_listens_and_how_often_it_has_restarted,
     #[long]
     ps_watch_says_when_it_has_lost_the_store,
@@ -106,6 +107,12 @@ fn ps_shows_the_release_that_each_copy_has(lab: &Lab) {
     // Times are kept in whole seconds.
     host.run("sleep 1; fleetctl rollback web@; fleetctl promote web@ || true");
     assert!(releases().ends_with("; -; -"), "{}", releases());
+
+    // No release has that version, also when a later one has gone back or waits at its canary.
+    apply("/bin/false").failed();
+    wait_until("it has gone back", || releases().ends_with("; -; -"));
+    apply("/bin/sleep 3333");
+    assert!(releases().ends_with(" -") && !releases().ends_with("; -; -"));
 }
 
 fn ps_shows_where_a_copy_listens_and_how_often_it_has_restarted(lab: &Lab) {
@@ -120,6 +127,17 @@ fn ps_shows_where_a_copy_listens_and_how_often_it_has_restarted(lab: &Lab) {
         wait_eq("ps", &*expected, || columns(a, "ps", &[5, 7]));
         a.run("systemctl kill web");
     }
+}
+
+fn ps_has_one_row_for_a_unit_that_runs_and_names_one_that_is_gone(lab: &Lab) {
+    let host = lab.host("a");
+    host.put("db.service", READY_AT_ONCE).put(
+        "web.service",
+        format!("{READY_AT_ONCE}StartAfter=db.service\n"),
+    );
+    host.run("fleetctl start db web; fleetctl destroy db");
+    host.wait_for("fleetctl ps --failed | grep 'names no unit'");
+    assert_eq!(columns(&host, "ps", &[1, 2, 3]), "web.service a ready");
 }
 
 fn ps_watch_says_when_it_has_lost_the_store(lab: &Lab) {
