@@ -53,7 +53,8 @@ impl Pass<'_> {
                     && self.state.is_outdated(id, name)
                     && self.state.machine(id).is_some_and(|it| it.is_current())
             };
-            condition.is_some_and(|it| it.is_good() || is_unknown(&it))
+            (condition.is_some_and(|it| it.is_good() || is_unknown(&it))
+                || self.state.forfeits_turn(&update.machine, name))
                 && !self
                     .admitted
                     .contains(&(name.clone(), update.machine.clone()))
@@ -115,6 +116,7 @@ impl Pass<'_> {
         let mut updates = Vec::new();
         for update in state.updates(name) {
             let condition = match state.update_condition(name, update) {
+                _ if state.forfeits_turn(&update.machine, name) => continue,
                 // A failure counts until the copy has gone back. With no version left to try, it
                 // still keeps the one that failed from the instances that serve.
                 Some(Condition::Failed(_)) if !may_go_back && !would_spread() => continue,

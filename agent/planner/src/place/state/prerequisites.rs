@@ -1,7 +1,7 @@
 //! What a unit needs of others before it starts: those of `StartAfter=` must be ready, and those of
 //! `ForwardTo=` and `Discover=` must exist and have the port.
 
-use super::{Condition, State, template_or_self};
+use super::{Condition, MachineState, State, template_or_self};
 use crate::place::agenda::Topic;
 use fleet_model::deploy::Copy;
 use fleet_model::moves::Update;
@@ -311,13 +311,16 @@ impl State {
         self.missing_target(&spec.rules).is_some() || spec.rules.start.after.iter().any(delays)
     }
 
-    /// Whether the copy lacks the version, and must wait for a promotion.
-    pub fn has_canaries_ahead(&self, id: &MachineId, name: &UnitName) -> bool {
-        !self.has_content(id, name) && self.others_are_canaries(id, name)
+    /// Whether a copy that is no canary is leaving its machine. The turn that it has from an earlier
+    /// version would bring it the new one elsewhere.
+    pub fn forfeits_turn(&self, id: &MachineId, name: &UnitName) -> bool {
+        let leaves =
+            |it: &MachineState| it.is_lost() || it.copy(name).is_some_and(|it| !it.is_live());
+        self.machine(id).is_some_and(leaves) && self.has_canaries_ahead(id, name)
     }
 
     /// Of the copies that have a turn, the first in order become the canaries.
-    pub(super) fn others_are_canaries(&self, id: &MachineId, name: &UnitName) -> bool {
+    pub fn has_canaries_ahead(&self, id: &MachineId, name: &UnitName) -> bool {
         let template = template_or_self(name);
         let rollout = self.rollout_of(name).map(|(rollout, _)| rollout);
         let Some(&canaries) = rollout.and_then(|it| it.canaries.get(&template)) else {
@@ -330,8 +333,7 @@ impl State {
             self.has_content(on, other)
                 || ((other, on) < (name, id) && self.update_of(on, other).is_some())
         };
-        let others = copies.filter(|&(other, on)| other != name || on != id);
-        others.filter(is_ahead).count() >= canaries as usize
+        !self.has_content(id, name) && copies.filter(is_ahead).count() >= canaries as usize
     }
 
     /// Whether the copy has the version of the unit's record. It may owe a restart all the same.

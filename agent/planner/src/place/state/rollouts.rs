@@ -272,7 +272,7 @@ impl State {
     /// A unit whose turn has come goes by the new version, unless that was the turn of an earlier
     /// version and others are the canaries of this one.
     fn kept(&self, name: &UnitName) -> Option<&Spec> {
-        let is_surplus = |it: &Update| self.others_are_canaries(&it.machine, name);
+        let is_surplus = |it: &Update| self.has_canaries_ahead(&it.machine, name);
         let waits = || self.updates(name).iter().all(is_surplus) || self.is_in_rollout_aside(name);
         self.rollouts.kept.get(name).filter(|_| waits())
     }
