@@ -161,6 +161,33 @@ fn is_final(attempt: &Attempt, assignment: &Assignment) -> bool {
     }
 }
 
+/// Whether the ledger knows more than the store, which is behind, or has forgotten a run in a restore.
+fn is_ahead(
+    own: &Attempt,
+    stored: Option<&Attempt>,
+    assignment: &Assignment,
+    adopting: bool,
+) -> bool {
+    let is_current = own.start == assignment.unit.start;
+    let is_done = own.outcome == Outcome::Done;
+    match stored {
+        // What the ledger knows must outlast a record that cannot be read. A success outlasts a
+        // new request too, unless that may be a namesake's, which comes with a new stop.
+        Some(stored) if stored.is_assumed() => {
+            (is_current && own.outcome != Outcome::NotRun)
+                || (is_done && assignment.unit.stop <= own.start)
+        }
+        _ if own.is_assumed() => false,
+        Some(stored) if stored.token == own.token => stored.outcome != Outcome::Done,
+        Some(stored) => {
+            let went_wrong = matches!(stored.outcome, Outcome::Failed { .. } | Outcome::Unknown);
+            is_done && went_wrong && (is_current || adopting)
+        }
+        // With no record and a new request, the unit was destroyed and made again.
+        None => is_current || adopting,
+    }
+}
+
 /// What takes the place of the start, unless the job may run.
 pub(super) fn start(
     case: &Case,
@@ -186,16 +213,8 @@ pub(super) fn start(
         Outcome::NotRun => false,
         _ => is_final(it, assignment) || case.node.adopting,
     };
-    // The ledger is ahead of the store, or a store that was restored has forgotten the run. With
-    // no record and a new request, the unit was destroyed and made again.
-    let is_ahead = |own: &&Attempt| match stored {
-        // What the ledger knows must outlast a record that cannot be read.
-        Some(stored) if stored.is_assumed() => own.start == start && own.outcome != Outcome::NotRun,
-        _ if own.is_assumed() => false,
-        Some(stored) => stored.token == own.token && stored.outcome != Outcome::Done,
-        None => own.start == start || case.node.adopting,
-    };
-    let own = ledger.attempt.as_deref().filter(is_ahead);
+    let own = ledger.attempt.as_deref();
+    let own = own.filter(|it| is_ahead(it, stored, assignment, case.node.adopting));
     let is_skipped =
         |it: &&Attempt| ledger.skipped && (it.version, it.start) == (files.version, start);
     let skipped = ledger.attempt.as_deref().filter(is_skipped);

@@ -69,13 +69,68 @@ fn the_store_knows_which_request_a_run_answers_before_it_begins() {
 #[test]
 fn a_claim_is_not_made_again_while_the_record_of_runs_cannot_be_read() {
     let (mut rig, claim) = claimed();
-    let assumed = Attempt {
-        token: Attempt::STAND_IN,
-        outcome: Outcome::Unknown,
-        ..claim
-    };
-    store(&mut rig, assumed);
+    store(&mut rig, assumed(&claim));
     rig.pass(100);
     assert_eq!(rig.actions(), "");
     assert_eq!(attempt(&rig).outcome, Outcome::Unknown);
+}
+
+/// A run that has ended well, of which the store has only the claim.
+fn done() -> (Rig, Attempt) {
+    let (mut rig, claim) = claimed();
+    store(&mut rig, claim.clone());
+    rig.pass(100);
+    assert_eq!(rig.actions(), "start job.service");
+    assert_eq!(attempt(&rig).outcome, Outcome::Done);
+    (rig, claim)
+}
+
+fn assumed(claim: &Attempt) -> Attempt {
+    Attempt {
+        token: Attempt::STAND_IN,
+        outcome: Outcome::Unknown,
+        ..claim.clone()
+    }
+}
+
+#[test]
+fn a_success_outlasts_a_request_while_the_record_of_runs_cannot_be_read() {
+    let (mut rig, claim) = done();
+    store(&mut rig, assumed(&claim));
+    ask_again(&mut rig);
+    rig.pass(100);
+    store(&mut rig, claim.clone());
+    rig.pass(100);
+    let known = attempt(&rig);
+    assert_eq!((known.token, known.outcome), (claim.token, Outcome::Done));
+    assert_eq!(rig.actions(), "");
+}
+
+#[test]
+fn a_success_does_not_pass_to_a_namesake_whose_record_cannot_be_read() {
+    let (mut rig, claim) = done();
+    store(&mut rig, assumed(&claim));
+    rig.edit("job", |it| {
+        (it.unit.serial, it.unit.start, it.unit.stop) = (50, 50, 50)
+    });
+    rig.pass(100);
+    assert_ne!(attempt(&rig).token, claim.token);
+}
+
+#[test]
+fn a_success_outlasts_a_restored_record_of_the_attempt_before_it() {
+    let detail = "exit-code".into();
+    for outcome in [Outcome::Failed { detail }, Outcome::Unknown] {
+        let (mut rig, claim) = done();
+        let earlier = Attempt {
+            token: claim.token + 7,
+            outcome,
+            ..claim.clone()
+        };
+        store(&mut rig, earlier);
+        rig.pass(100);
+        let known = attempt(&rig);
+        assert_eq!((known.token, known.outcome), (claim.token, Outcome::Done));
+        assert_eq!(rig.actions(), "");
+    }
 }
