@@ -16,6 +16,8 @@ scenarios![
     #[long]
     #[main]
     the_last_member_is_backed_up_without_a_quorum,
+    #[long]
+    a_member_that_waits_for_a_silent_one_does_not_hold_a_restore_up,
 ];
 
 #[track_caller]
@@ -167,4 +169,22 @@ fn forgotten_members_that_come_back_form_no_second_cluster(lab: &Lab) {
     }
     c.wait_members("a b c");
     c.wait_for("fleetctl health");
+}
+
+/// etcd's leader asks each member for its version every 4 s, and does not stop before the answer.
+fn a_member_that_waits_for_a_silent_one_does_not_hold_a_restore_up(lab: &Lab) {
+    let [a, b, c] = machines(lab);
+    a.found_cluster("", &[b.clone(), c.clone()]);
+    start(&a, "app", &on(&a));
+    back_up(&a, &a);
+    let before = runs(&[&a], "app*");
+    let is_undisturbed = || runs(&[&a], "app*") == before;
+    holds_for(secs(5), "it runs on", is_undisturbed);
+    b.cut();
+    holds_for(secs(5), "it runs on", is_undisturbed);
+    c.cut();
+
+    a.run("fleetd restore backup; fleetctl accept-store --all");
+    a.wait_members("a");
+    assert!(is_undisturbed());
 }
