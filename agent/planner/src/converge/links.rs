@@ -411,10 +411,10 @@ fn loading(local: &Local) -> Loading {
     };
     let Some((assignment, files)) = local.wanted() else {
         // Once it is gone, systemd will say whether anything misses it.
-        return if local.is_here() && !local.aside {
-            unfinished
-        } else {
-            Loading::Done
+        return match local.is_here() {
+            true if local.aside => loading_aside(local, unfinished),
+            true => unfinished,
+            false => Loading::Done,
         };
     };
     let (Some(seen), Some(source)) = (&local.seen, &local.source) else {
@@ -439,6 +439,28 @@ fn loading(local: &Local) -> Loading {
     // A start now would cancel the stop half of its restart.
     let restarting = super::keep::owes_stop(assignment, ledger) || ledger.run == Run::Stopping;
     if !current || (unseen && may_appear) || restarting {
+        unfinished
+    } else if source.origin == Origin::Ours && seen.is_loaded() {
+        Loading::Done
+    } else {
+        Loading::Stuck
+    }
+}
+
+/// A unit whose assignment cannot be read is still loaded as the snapshot has it.
+fn loading_aside(local: &Local, unfinished: Loading) -> Loading {
+    let is_removed = |it: &&Files| it.entry.stopping && it.entry.next.is_none();
+    // Its removal cannot end before the assignment is mended.
+    let Some(held) = local.held.as_deref().filter(|it| !is_removed(it)) else {
+        return Loading::Done;
+    };
+    let (Some(seen), Some(source)) = (&local.seen, &local.source) else {
+        return Loading::Coming;
+    };
+    let is_open = local.ledger.as_ref().is_some_and(|it| !it.closed);
+    let may_appear =
+        source.origin == Origin::Nobody && !(local.memo.written && local.memo.reloaded);
+    if !is_open || held.entry.stopping || may_appear {
         unfinished
     } else if source.origin == Origin::Ours && seen.is_loaded() {
         Loading::Done

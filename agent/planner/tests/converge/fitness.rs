@@ -1,6 +1,6 @@
-use crate::rig::Rig;
-use fleet_model::FileBytes;
+use crate::rig::{Rig, name};
 use fleet_model::readiness::Readiness;
+use fleet_model::{FileBytes, State};
 
 #[test]
 fn the_first_failure_makes_it_unfit_and_room_makes_it_fit() {
@@ -104,4 +104,26 @@ fn a_unit_whose_assignment_cannot_be_read_runs_on_and_holds_up_nothing() {
     rig.pass(10_000);
     assert!(rig.statuses("db").last().unwrap().is_up() && !rig.has_released("db"));
     assert_eq!(rig.readiness("web"), Readiness::Ready);
+}
+
+#[test]
+fn a_start_waits_for_a_unit_whose_assignment_becomes_unreadable_as_it_arrives() {
+    for (db, web) in [
+        ("", "MachineOf=db.service"),
+        ("MachineOf=web.service", ""),
+        ("", "[Unit]\nRequires=db.service"),
+    ] {
+        let mut rig = Rig::default();
+        rig.launch_with("db", db, |it| it.unit.desired = State::Loaded);
+        rig.launch("web", web);
+        rig.machine.needs_reload.insert(name("db"));
+        while rig.machine.snapshot.is_empty() {
+            rig.take_turns(1);
+        }
+        rig.set_aside("db");
+        rig.pass(10_000);
+        assert_eq!(rig.actions(), "start web.service");
+        let loaded = &rig.machine.loaded_at_last_start;
+        assert!(loaded.contains(&name("db")), "{db}{web}");
+    }
 }

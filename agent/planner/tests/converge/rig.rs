@@ -40,6 +40,9 @@ pub struct Machine {
     pub credentials_fail: bool,
     /// Only the generator can write a unit's files.
     pub files_fail: bool,
+    /// The units that systemd finds only on a reload.
+    pub needs_reload: BTreeSet<UnitName>,
+    pub loaded_at_last_start: BTreeSet<UnitName>,
     pub shutting_down: bool,
     /// The fence trips at the next start, and cancels it.
     pub fence_trips: bool,
@@ -393,6 +396,7 @@ impl Systemd for Machine {
     fn start(&mut self, starts: &[Start]) -> Vec<Refusable<u32>> {
         let start = |Start { name, .. }: &Start| {
             self.log.push(format!("start {name}"));
+            self.loaded_at_last_start = self.files.clone();
             self.job(name, if self.skips { "inactive" } else { "active" })
         };
         starts.iter().map(start).collect()
@@ -507,7 +511,8 @@ impl Disk for Machine {
 
     fn add_files(&mut self, entries: &[&Entry]) {
         if !self.files_fail {
-            self.files.extend(entries.iter().map(|it| it.name.clone()));
+            let names = entries.iter().map(|it| it.name.clone());
+            (self.files).extend(names.filter(|it| !self.needs_reload.contains(it)));
         }
     }
 
