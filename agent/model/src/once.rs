@@ -54,6 +54,9 @@ impl Attempt {
     /// The token of what a machine assumes while it cannot read the record.
     pub const STAND_IN: u64 = 1;
 
+    /// The token of a success that no machine claimed: a rollback's or an import's.
+    pub const UNCLAIMED: u64 = 0;
+
     pub fn is_stand_in(&self) -> bool {
         self.token == Self::STAND_IN
     }
@@ -91,6 +94,7 @@ impl Runs {
 
     /// The record with a machine's attempt in it, if that changes it. `is_asked` says that the
     /// attempt answers the machine's assignment; any other only completes its own claim.
+    /// An outcome meets an earlier attempt if a restore has lost its claim.
     pub fn with(&self, attempt: &Attempt, machine: &MachineId, is_asked: bool) -> Option<Self> {
         let old = self.of(attempt.version);
         let is_news = match old {
@@ -99,11 +103,18 @@ impl Runs {
             Some(old) if old.token == attempt.token => {
                 old.outcome != attempt.outcome || (is_asked && old.start != attempt.start)
             }
-            Some(old) => match attempt.outcome {
-                Outcome::Claimed => is_asked,
-                Outcome::Done => is_asked && old.outcome != Outcome::Claimed,
-                _ => false,
-            },
+            Some(old) => {
+                let had_claim = attempt.token != Attempt::UNCLAIMED && !attempt.is_stand_in();
+                let is_later = had_claim && old.start < attempt.start;
+                let is_own = had_claim && old.machine.as_ref() == Some(machine);
+                is_asked
+                    && match attempt.outcome {
+                        Outcome::Claimed => true,
+                        Outcome::Done => old.outcome != Outcome::Claimed || is_later || is_own,
+                        Outcome::Failed { .. } | Outcome::Unknown => is_later,
+                        Outcome::NotRun | Outcome::Other(_) => false,
+                    }
+            }
             None => is_asked && attempt.outcome != Outcome::NotRun,
         };
         is_news.then(|| {

@@ -155,7 +155,8 @@ fn only_its_own_machine_ends_a_claim_and_nothing_undoes_a_success() {
     };
     assert_eq!(with(&Runs::default(), 1, Outcome::Claimed, false), None);
     let claimed = with(&Runs::default(), 1, Outcome::Claimed, true).unwrap();
-    assert_eq!(with(&claimed, 2, Outcome::Done, true), None);
+    let other = "m2".parse().unwrap();
+    assert_eq!(claimed.with(&attempt(2, Outcome::Done), &other, true), None);
     assert_eq!(
         with(&claimed, 1, Outcome::NotRun, false),
         Some(Runs::default())
@@ -164,4 +165,23 @@ fn only_its_own_machine_ends_a_claim_and_nothing_undoes_a_success() {
     let done = with(&claimed, 1, Outcome::Done, false).unwrap();
     assert_eq!(with(&done, 1, Outcome::Unknown, true), None);
     assert_eq!(with(&done, 2, Outcome::Claimed, true), None);
+}
+
+#[test]
+fn a_restored_claim_gives_way_to_the_outcome_of_a_later_attempt() {
+    let (m1, m2) = ("m1".parse().unwrap(), "m2".parse().unwrap());
+    let claim = attempt(5, Outcome::Claimed);
+    let restored = Runs::default().with(&claim, &m1, true).unwrap();
+    let takes = |token, start, outcome, machine| {
+        let later = Attempt {
+            start,
+            ..attempt(token, outcome)
+        };
+        assert_eq!(restored.with(&later, machine, false), None);
+        restored.with(&later, machine, true).is_some()
+    };
+    assert!(takes(6, 2, Outcome::Done, &m2) && takes(6, 2, Outcome::Unknown, &m2));
+    assert!(takes(6, 1, Outcome::Done, &m1) && !takes(6, 1, Outcome::Unknown, &m1));
+    assert!(!takes(6, 2, Outcome::NotRun, &m1));
+    assert!(!takes(Attempt::UNCLAIMED, 2, Outcome::Done, &m1));
 }

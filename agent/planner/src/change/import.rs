@@ -44,7 +44,7 @@ pub fn imported_runs(runs: &[backup::Run], record: &Unit) -> Runs {
     let imported = |run: &backup::Run| Attempt {
         version: run.version,
         start: record.start,
-        token: 0,
+        token: Attempt::UNCLAIMED,
         machine: run.machine.clone(),
         outcome: run.outcome.clone(),
     };

@@ -170,18 +170,18 @@ fn is_ahead(
 ) -> bool {
     let is_current = own.start == assignment.unit.start;
     let is_done = own.outcome == Outcome::Done;
+    // A success outlasts a new request, unless that may be a namesake's, which comes with a new stop.
+    let stands = (is_current && own.outcome != Outcome::NotRun)
+        || (is_done && assignment.unit.stop <= own.start);
     match stored {
-        // What the ledger knows must outlast a record that cannot be read. A success outlasts a
-        // new request too, unless that may be a namesake's, which comes with a new stop.
-        Some(stored) if stored.is_assumed() => {
-            (is_current && own.outcome != Outcome::NotRun)
-                || (is_done && assignment.unit.stop <= own.start)
-        }
+        // What the ledger knows must outlast a record that cannot be read.
+        Some(stored) if stored.is_assumed() => stands,
         _ if own.is_assumed() => false,
         Some(stored) if stored.token == own.token => stored.outcome != Outcome::Done,
+        Some(stored) if matches!(stored.outcome, Outcome::Done | Outcome::Other(_)) => false,
+        // A restore may have brought an earlier attempt back, with or without its outcome.
         Some(stored) => {
-            let went_wrong = matches!(stored.outcome, Outcome::Failed { .. } | Outcome::Unknown);
-            is_done && went_wrong && (is_current || adopting)
+            (stored.start < own.start && stands) || (is_done && (is_current || adopting))
         }
         // With no record and a new request, the unit was destroyed and made again.
         None => is_current || adopting,
@@ -226,7 +226,7 @@ pub(super) fn start(
     let waived = assignment.unit.is_start_waived().then_some(Attempt {
         version: files.version,
         start,
-        token: 0,
+        token: Attempt::UNCLAIMED,
         machine: None,
         outcome: Outcome::Done,
     });

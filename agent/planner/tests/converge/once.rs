@@ -120,7 +120,11 @@ fn a_success_does_not_pass_to_a_namesake_whose_record_cannot_be_read() {
 #[test]
 fn a_success_outlasts_a_restored_record_of_the_attempt_before_it() {
     let detail = "exit-code".into();
-    for outcome in [Outcome::Failed { detail }, Outcome::Unknown] {
+    for outcome in [
+        Outcome::Failed { detail },
+        Outcome::Unknown,
+        Outcome::Claimed,
+    ] {
         let (mut rig, claim) = done();
         let earlier = Attempt {
             token: claim.token + 7,
@@ -133,4 +137,48 @@ fn a_success_outlasts_a_restored_record_of_the_attempt_before_it() {
         assert_eq!((known.token, known.outcome), (claim.token, Outcome::Done));
         assert_eq!(rig.actions(), "");
     }
+}
+
+/// The store is back at a claim for the request before this attempt's.
+fn restore_an_earlier_claim(rig: &mut Rig, claim: &Attempt) {
+    let earlier = Attempt {
+        token: claim.token + 7,
+        start: claim.start - 1,
+        ..claim.clone()
+    };
+    store(rig, earlier);
+}
+
+#[test]
+fn a_success_outlasts_a_restored_claim_for_an_earlier_request() {
+    for is_asked_again in [false, true] {
+        let (mut rig, claim) = done();
+        restore_an_earlier_claim(&mut rig, &claim);
+        if is_asked_again {
+            ask_again(&mut rig);
+        }
+        rig.pass(100);
+        let known = attempt(&rig);
+        assert_eq!((known.token, known.outcome), (claim.token, Outcome::Done));
+    }
+}
+
+#[test]
+fn a_failure_outlasts_a_restored_claim_until_the_next_request() {
+    let (mut rig, claim) = claimed();
+    store(&mut rig, claim.clone());
+    rig.die_on_asking("job");
+    rig.fail("job");
+    store(&mut rig, claim.clone());
+    rig.pass(100);
+    let failed = attempt(&rig);
+    assert!(matches!(failed.outcome, Outcome::Failed { .. }));
+
+    restore_an_earlier_claim(&mut rig, &claim);
+    rig.pass(100);
+    assert_eq!(attempt(&rig), failed);
+
+    ask_again(&mut rig);
+    rig.pass(100);
+    assert_eq!(attempt(&rig).outcome, Outcome::Claimed);
 }
