@@ -196,6 +196,21 @@ fn a_failure_pauses_the_drain_until_the_unit_is_ready() {
 }
 
 #[test]
+fn a_drain_is_not_called_off_while_its_record_cannot_be_read() {
+    let mut rig = paused();
+    rig.change_leader();
+    rig.cluster.set_overrides(&id("m1"), Default::default());
+    rig.cluster.set_machine_aside(&id("m1"), true);
+    rig.place();
+    assert_eq!(rig.moving(), ["web@1"]);
+
+    rig.overrides.clear();
+    rig.cluster.set_machine_aside(&id("m1"), false);
+    rig.place();
+    assert_eq!(rig.moving(), [""; 0]);
+}
+
+#[test]
 fn a_start_makes_the_drain_wait_again() {
     let mut rig = paused();
     rig.start_again("web@1");

@@ -99,7 +99,8 @@ impl Pass<'_> {
             let Some(moving) = self.state.moving(name) else {
                 continue;
             };
-            let called_off = moving.motive == Motive::Drain && !self.state.is_drained(&moving.from);
+            let called_off =
+                moving.motive == Motive::Drain && !self.state.may_be_drained(&moving.from);
             let excused = moving.was_failing || called_off;
             let has_nowhere_to_go = reasons.get(name).is_some_and(|it| !it.is_transient());
             let home = self.state.home(name);

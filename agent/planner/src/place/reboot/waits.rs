@@ -70,7 +70,7 @@ impl<'a> Turn<'a> {
             Stage::Queued => self.machine().map(|_| Stage::Draining),
             Stage::Command if answer == Some(Answer::Done) => Ok(Stage::AwaitingReboot),
             Stage::Command => wait(format!("the command in {}", self.reboot.command_unit())),
-            _ if !self.state.is_drained(self.id()) => fail("someone ended its drain"),
+            _ if !self.state.may_be_drained(self.id()) => fail("someone ended its drain"),
             Stage::Draining => self.drain().map(|()| match self.reboot.before {
                 Some(_) => Stage::AwaitingCommand,
                 None => Stage::AwaitingReboot,

@@ -87,6 +87,11 @@ impl State {
         self.machines.drained.contains(id)
     }
 
+    /// A record that cannot be read ends no drain.
+    pub fn may_be_drained(&self, id: &MachineId) -> bool {
+        self.is_drained(id) || self.machine(id).is_some_and(MachineState::is_aside)
+    }
+
     /// A machine on hold that has the unit.
     pub fn holder(&self, name: &UnitName) -> Option<&MachineId> {
         self.machines.holders.get(name)?.first()
@@ -154,6 +159,7 @@ impl State {
         if std::mem::replace(&mut machine.aside, aside) != aside {
             // It may have been present until a moment ago.
             (machine.absence, machine.absent_since) = (Absence::Silent, None);
+            self.name_failed_moves();
             self.machine_changed(id);
         }
     }

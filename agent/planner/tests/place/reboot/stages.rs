@@ -54,6 +54,21 @@ fn a_machine_that_was_drained_stays_so() {
 }
 
 #[test]
+fn it_waits_while_the_record_of_the_drain_cannot_be_read() {
+    let mut rig = machines(2);
+    serve(&mut rig, "web", "");
+    let mut roll = Roll::new(rig, &["m1"], None);
+    let cluster = &mut roll.rig.cluster;
+    cluster.set_overrides(&id("m1"), Default::default());
+    cluster.set_machine_aside(&id("m1"), true);
+    assert_eq!((roll.settle(), roll.reboot.end), (Stage::Draining, None));
+
+    roll.rig.cluster.set_machine_aside(&id("m1"), false);
+    roll.settle();
+    roll.says("someone ended its drain");
+}
+
+#[test]
 fn only_a_unit_that_was_well_before_stops_it() {
     for (failing, end) in [("old", End::Done), ("new", End::Failed)] {
         let mut rig = machines(1);
