@@ -317,6 +317,33 @@ fn an_update_stops_nothing_while_the_record_of_its_job_cannot_be_read() {
 }
 
 #[test]
+fn an_update_waits_for_an_instance_whose_record_cannot_be_read() {
+    let mut world = World::new(2);
+    let release = |world: &mut World, version| {
+        world.apply(&[
+            ("db@", service(version, "Instances=2")),
+            ("web", service(version, "StartAfter=db@.service")),
+        ]);
+    };
+    release(&mut world, "v1");
+    world.run(20);
+    release(&mut world, "v2");
+    world.cluster.set_unit(&name("db@2"), None);
+    world.cluster.set_aside(&name("db@2"), true);
+    world.starts.clear();
+    world.run(40);
+    assert_eq!(starts(&mut world), "db@1 v2");
+    let blocked = world.store.rollout.clone().unwrap().blocked.unwrap();
+    assert!(blocked.reason.to_string().contains("db@2.service"));
+
+    let db = world.store.units[&name("db@2")].clone();
+    world.cluster.set_aside(&name("db@2"), false);
+    world.cluster.set_unit(&name("db@2"), Some(db));
+    world.run(40);
+    assert_eq!(starts(&mut world), "db@2 v2, web v2");
+}
+
+#[test]
 fn a_release_whose_job_has_no_machine_is_blocked_until_it_has_one() {
     let mut world = World::new(2);
     migrate(&mut world, "v1", "v1");
@@ -456,6 +483,24 @@ fn a_rollout_whose_canary_was_lost_untried_is_blocked_and_not_paused() {
         world.run(20);
         assert_eq!(world.store.rollout.unwrap().paused.len(), 1);
     }
+}
+
+#[test]
+fn a_rollout_whose_canary_had_failed_before_it_is_blocked_and_not_paused() {
+    let mut world = World::new(2);
+    let web = |program| service(program, "Instances=2\nCanary=1");
+    world.apply(&[("web@", web("v1"))]);
+    world.run(10);
+    world.want("web@1", Some(&web("bad")), State::Launched);
+    world.run(10);
+    // It ends up with the version that it has, and so is neither restarted nor blamed.
+    world.apply(&[("web@", web("v2"))]);
+    world.apply(&[("web@", web("bad"))]);
+    world.run(20);
+    let rollout = world.store.rollout.clone().unwrap();
+    assert_eq!((rollout.stage, rollout.paused), (Stage::Rolling, vec![]));
+    assert_eq!(rollout.blocked.unwrap().copy.unit, name("web@1"));
+    world.assert_a_new_leader_agrees();
 }
 
 #[test]

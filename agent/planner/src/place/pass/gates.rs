@@ -4,7 +4,7 @@
 use super::survey::Standing;
 use crate::place::agenda::Topic;
 use crate::place::budget::{Change, Instance, instance_of};
-use crate::place::state::{Delay, State, template_or_self};
+use crate::place::state::{Condition, Delay, State, template_or_self};
 use fleet_model::deploy::{Blocked, Copy, Rollout, Stage};
 use fleet_model::serving::Target;
 use fleet_model::{Reason, Rules, UnitName};
@@ -29,7 +29,8 @@ pub(super) struct Gates<'a> {
     name: &'a str,
     /// For each template with canaries, how many more instances may have their turn.
     left: BTreeMap<UnitName, u32>,
-    /// For such a template, a canary whose machine was lost before it was ready.
+    /// For such a template, a canary that has not served: its machine was lost before it was
+    /// ready, or it had failed before the rollout and is down still.
     untried: BTreeMap<UnitName, Blocked>,
     /// A template's instances mostly name the same units.
     delays: BTreeMap<UnitName, Option<Delay>>,
@@ -83,6 +84,19 @@ fn lost_untried(state: &State, (lead, only_on): &Instance) -> Option<Blocked> {
         .then(|| Blocked::new(Copy { unit, machine }, reason))
 }
 
+fn has_failed(state: &State, (lead, only_on): &Instance) -> Option<Blocked> {
+    let id = only_on.as_ref().or(state.home(lead))?;
+    let members = state.with_sidekicks(lead).into_iter();
+    let mut members = members.filter(|it| state.part(it).is_some());
+    members.find_map(|name| {
+        let Condition::Failed(reason) = state.condition(id, name) else {
+            return None;
+        };
+        let (unit, machine) = (name.clone(), Some(id.clone()));
+        Some(Blocked::new(Copy { unit, machine }, reason))
+    })
+}
+
 impl<'a> Gates<'a> {
     pub fn new(
         state: &State,
@@ -101,20 +115,20 @@ impl<'a> Gates<'a> {
         if rollout.stage != Stage::Rolling {
             gates.left.clear();
         }
-        for (instance, standing) in instances {
-            if has_version(state, standing) {
-                gates.count(state, instance);
-            }
+        if gates.left.is_empty() {
+            return gates;
         }
-        if !gates.left.is_empty() {
-            for instance in unheard_canaries(state, members, instances) {
-                gates.count(state, &instance);
-                if let Some(blocked) = lost_untried(state, &instance) {
-                    // A pause shows that the canary has served, whatever it said last.
-                    let templates = gates.templates(state, &instance).into_iter();
-                    let templates = templates.filter(|it| rollout.canaries.get(it) != Some(&0));
-                    (gates.untried).extend(templates.map(|it| (it, blocked.clone())));
-                }
+        let updated = instances.iter().filter(|it| has_version(state, &it.1));
+        let updated = updated.map(|(it, _)| (it.clone(), has_failed(state, it)));
+        let unheard = unheard_canaries(state, members, instances).into_iter();
+        let unheard = unheard.map(|it| (it.clone(), lost_untried(state, &it)));
+        for (instance, untried) in updated.chain(unheard) {
+            gates.count(state, &instance);
+            if let Some(blocked) = untried {
+                // A pause shows that the canary has served, whatever it said last.
+                let templates = gates.templates(state, &instance).into_iter();
+                let templates = templates.filter(|it| rollout.canaries.get(it) != Some(&0));
+                (gates.untried).extend(templates.map(|it| (it, blocked.clone())));
             }
         }
         gates

@@ -277,7 +277,19 @@ impl State {
                 }
             }
         }
-        self.why_unready_for(name, Serial::MAX).map(Delay::Unready)
+        let reason = self.why_unready_for(name, Serial::MAX);
+        reason
+            .or_else(|| self.unread_copy(name))
+            .map(Delay::Unready)
+    }
+
+    /// A copy whose record cannot be read may be waiting for its turn in a rollout.
+    fn unread_copy(&self, name: &UnitName) -> Option<Reason> {
+        let own = self.is_aside(name).then_some(name);
+        let mut aside = own.into_iter().chain(self.aside_instances(name));
+        let is_placed = |it: &&UnitName| self.plan(it).is_some() || self.home(it).is_some();
+        let what = aside.find(is_placed)?.to_string();
+        Some(Reason::SetAside { what })
     }
 
     /// Whether the copy lacks a version that must wait, even if the copy has its turn from an
