@@ -4,6 +4,7 @@ use super::{Picture, Promise, Verdict};
 use crate::catalog::{Program, Recipe, family, recipe};
 use crate::store::{Key, Value};
 use crate::world::M;
+use fleet_model::deploy::Stage;
 use fleet_model::moves::Stay;
 use fleet_model::{Assignment, Plan, Progress, Reason, State, Step, Unit, UnitName};
 
@@ -80,8 +81,9 @@ impl Picture {
     fn placed(&self, name: &UnitName, unit: &Unit) -> Verdict {
         let all = || 0..self.hosts.len();
         // A copy that waits for its turn keeps the port of its old version. One whose machine is
-        // down has no turn to wait for once the rollout is over.
-        let keeps = |m: M| self.hosts[m].is_up || self.paced(name).is_some();
+        // down has no turn to wait for once the rollout is over, or goes back.
+        let is_rolling = (self.store.rollout()).is_some_and(|it| it.stage == Stage::Rolling);
+        let keeps = |m: M| self.hosts[m].is_up || (is_rolling && self.paced(name).is_some());
         let old = all().find(|m| self.is_live(*m, name) && self.awaits_turn(*m, name) && keeps(*m));
         let old = old.and_then(|m| self.store.assignment(m, name));
         let old = old.map(|it| recipe(&it.unit.text));
