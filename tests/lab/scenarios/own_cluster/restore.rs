@@ -179,6 +179,7 @@ fn a_member_that_waits_for_a_silent_one_does_not_hold_a_restore_up(lab: &Lab) {
     back_up(&a, &a);
     let before = runs(&[&a], "app*");
     let is_undisturbed = || runs(&[&a], "app*") == before;
+    // By then the leader has a connection to ask on, which the cut leaves open.
     holds_for(secs(5), "it runs on", is_undisturbed);
     b.cut();
     holds_for(secs(5), "it runs on", is_undisturbed);
