@@ -47,7 +47,7 @@ pub fn advance(cluster: &Cluster, timer: &mut Timer) -> Option<Next> {
     // A machine that is told to reboot may do so at any moment, and no other must go with it.
     let may_go_down = old.stage == Stage::Rebooting && turn.is_in_old_boot();
     match turn.next_stage() {
-        _ if old.cancel && !may_go_down => next.cancel(),
+        _ if old.cancel && !may_go_down => next.cancel(&turn),
         Ok(stage) => next.enter(stage, &turn),
         Err(halt) => next.halt(halt, timer),
     }
@@ -99,9 +99,12 @@ impl Next {
         }
     }
 
-    /// A machine that may be in mid-upgrade, or not yet well again, stays drained.
-    fn cancel(&mut self) {
-        if !self.reboot.takes_copies_down() && self.reboot.stage != Stage::Queued {
+    /// A machine that may be in mid-upgrade, or not yet well again, stays drained. So does one
+    /// whose record may not be readable, since it could not be rewritten.
+    fn cancel(&mut self, turn: &Turn) {
+        let machine = turn.state.machine(&turn.target.machine.id);
+        let is_aside = machine.is_some_and(|it| it.is_aside());
+        if !self.reboot.takes_copies_down() && self.reboot.stage != Stage::Queued && !is_aside {
             self.undrain();
         }
         self.reboot.end = Some(End::Cancelled);

@@ -69,6 +69,18 @@ fn it_waits_while_the_record_of_the_drain_cannot_be_read() {
 }
 
 #[test]
+fn a_cancel_leaves_a_drain_whose_record_cannot_be_read() {
+    let mut roll = Roll::new(machines(1), &["m1"], None);
+    roll.rig.cluster.set_machine_aside(&id("m1"), true);
+    roll.reboot.cancel = true;
+    roll.settle();
+    assert_eq!(
+        (roll.reboot.end, roll.is_drained("m1")),
+        (Some(End::Cancelled), true)
+    );
+}
+
+#[test]
 fn only_a_unit_that_was_well_before_stops_it() {
     for (failing, end) in [("old", End::Done), ("new", End::Failed)] {
         let mut rig = machines(1);
