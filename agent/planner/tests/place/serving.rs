@@ -497,10 +497,21 @@ fn a_rollout_whose_canary_had_failed_before_it_is_blocked_and_not_paused() {
     world.apply(&[("web@", web("v2"))]);
     world.apply(&[("web@", web("bad"))]);
     world.run(20);
-    let rollout = world.store.rollout.clone().unwrap();
-    assert_eq!((rollout.stage, rollout.paused), (Stage::Rolling, vec![]));
-    assert_eq!(rollout.blocked.unwrap().copy.unit, name("web@1"));
-    world.assert_a_new_leader_agrees();
+    let is_blocked = |world: &World| {
+        let rollout = world.store.rollout.clone().unwrap();
+        assert_eq!((rollout.stage, rollout.paused), (Stage::Rolling, vec![]));
+        assert_eq!(rollout.blocked.unwrap().copy.unit, name("web@1"));
+        world.assert_a_new_leader_agrees();
+    };
+    is_blocked(&world);
+    for fault in [Fault::NoBus, Fault::Hold] {
+        world.break_machine("m1", fault);
+        world.run(10);
+        is_blocked(&world);
+        world.mend("m1");
+        world.run(10);
+        is_blocked(&world);
+    }
 }
 
 #[test]

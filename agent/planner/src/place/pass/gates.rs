@@ -29,8 +29,7 @@ pub(super) struct Gates<'a> {
     name: &'a str,
     /// For each template with canaries, how many more instances may have their turn.
     left: BTreeMap<UnitName, u32>,
-    /// For such a template, a canary that has not served: its machine was lost before it was
-    /// ready, or it had failed before the rollout and is down still.
+    /// For such a template, a canary that has not served, and needs help.
     untried: BTreeMap<UnitName, Blocked>,
     /// A template's instances mostly name the same units.
     delays: BTreeMap<UnitName, Option<Delay>>,
@@ -70,29 +69,20 @@ fn unheard_canaries(
     all
 }
 
-fn lost_untried(state: &State, (lead, only_on): &Instance) -> Option<Blocked> {
+/// Why a canary that has not served will not do so without someone's help.
+fn untried(state: &State, (lead, only_on): &Instance) -> Option<Blocked> {
     let id = only_on.as_ref().or(state.home(lead))?;
+    let is_lost = state.machine(id)?.is_lost();
     let is_untried = |it: &&UnitName| state.part(it).is_some() && !state.was_ready(id, it);
-    let name = state.with_sidekicks(lead).into_iter().find(is_untried)?;
-    let (unit, machine) = (name.clone(), Some(id.clone()));
-    let reason = Reason::MachineAway {
-        machine: id.clone(),
-    };
-    state
-        .machine(id)?
-        .is_lost()
-        .then(|| Blocked::new(Copy { unit, machine }, reason))
-}
-
-fn has_failed(state: &State, (lead, only_on): &Instance) -> Option<Blocked> {
-    let id = only_on.as_ref().or(state.home(lead))?;
-    let members = state.with_sidekicks(lead).into_iter();
-    let mut members = members.filter(|it| state.part(it).is_some());
+    let mut members = state.with_sidekicks(lead).into_iter().filter(is_untried);
     members.find_map(|name| {
-        let Condition::Failed(reason) = state.condition(id, name) else {
-            return None;
+        let (unit, machine) = (name.clone(), id.clone());
+        let reason = match state.condition(id, name) {
+            _ if is_lost => Reason::MachineAway { machine },
+            Condition::Failed(reason) | Condition::Stranded(reason) => reason,
+            _ => return None,
         };
-        let (unit, machine) = (name.clone(), Some(id.clone()));
+        let machine = Some(id.clone());
         Some(Blocked::new(Copy { unit, machine }, reason))
     })
 }
@@ -119,14 +109,12 @@ impl<'a> Gates<'a> {
             return gates;
         }
         let updated = instances.iter().filter(|it| has_version(state, &it.1));
-        let updated = updated.map(|(it, _)| (it.clone(), has_failed(state, it)));
-        let unheard = unheard_canaries(state, members, instances).into_iter();
-        let unheard = unheard.map(|it| (it.clone(), lost_untried(state, &it)));
-        for (instance, untried) in updated.chain(unheard) {
-            gates.count(state, &instance);
-            if let Some(blocked) = untried {
+        let unheard = unheard_canaries(state, members, instances);
+        for instance in updated.map(|it| &it.0).chain(&unheard) {
+            gates.count(state, instance);
+            if let Some(blocked) = untried(state, instance) {
                 // A pause shows that the canary has served, whatever it said last.
-                let templates = gates.templates(state, &instance).into_iter();
+                let templates = gates.templates(state, instance).into_iter();
                 let templates = templates.filter(|it| rollout.canaries.get(it) != Some(&0));
                 (gates.untried).extend(templates.map(|it| (it, blocked.clone())));
             }
