@@ -1,5 +1,6 @@
 //! Counts the TCP sockets on some local ports, from the kernel's tables.
 
+use std::collections::BTreeSet;
 use std::fs::File;
 use std::io::{self, BufRead, BufReader};
 
@@ -55,26 +56,53 @@ fn port_of(address: &str) -> Option<u16> {
 
 impl Sample {
     fn add(&mut self, mut table: impl BufRead, ports: &[u16]) -> io::Result<()> {
+        // The kernel lists a socket twice if others come and go while the table is read.
+        let mut open = BTreeSet::new();
         let mut line = String::new();
         while table.read_line(&mut line)? > 0 {
-            match parse(&line, ports) {
-                Some((LISTEN, _)) => self.listening = true,
-                Some((ESTABLISHED | SYN_RECV | CLOSE_WAIT, _)) => self.open += 1,
-                // With no inode the server has closed it, and the kernel finishes by itself.
-                Some((FIN_WAIT_1 | FIN_WAIT_2, inode)) if inode != "0" => self.open += 1,
-                _ => {}
+            if let Some(socket) = Socket::parse(&line, ports) {
+                self.listening |= socket.state == LISTEN;
+                if socket.is_open() {
+                    open.insert([socket.local, socket.remote].concat());
+                }
             }
             line.clear();
         }
+        self.open += open.len();
         Ok(())
     }
 }
 
-/// The state and the inode of a socket on one of the ports.
-fn parse<'a>(line: &'a str, ports: &[u16]) -> Option<(&'a str, &'a str)> {
-    let mut fields = line.split_ascii_whitespace();
-    port_of(fields.nth(1)?).filter(|port| ports.contains(port))?;
-    Some((fields.nth(1)?, fields.nth(5)?))
+/// A line of a table.
+struct Socket<'a> {
+    local: &'a str,
+    remote: &'a str,
+    state: &'a str,
+    inode: &'a str,
+}
+
+impl<'a> Socket<'a> {
+    /// `None` unless it is on one of the ports.
+    fn parse(line: &'a str, ports: &[u16]) -> Option<Self> {
+        let mut fields = line.split_ascii_whitespace();
+        let local = fields.nth(1)?;
+        port_of(local).filter(|port| ports.contains(port))?;
+        Some(Self {
+            local,
+            remote: fields.next()?,
+            state: fields.next()?,
+            inode: fields.nth(5)?,
+        })
+    }
+
+    fn is_open(&self) -> bool {
+        match self.state {
+            ESTABLISHED | SYN_RECV | CLOSE_WAIT => true,
+            // With no inode the server has closed it, and the kernel finishes by itself.
+            FIN_WAIT_1 | FIN_WAIT_2 => self.inode != "0",
+            _ => false,
+        }
+    }
 }
 
 #[cfg(test)]
@@ -107,6 +135,16 @@ mod tests {
         for state in ["04", "05", "06", "09"] {
             assert_eq!(count(80, state, 0), (false, 0), "{state}");
         }
+    }
+
+    #[test]
+    fn a_socket_that_is_listed_twice_counts_once() {
+        let row = |slot, peer| format!("{slot}: 0100007F:0050 {peer} 01 0:0 00:0 0 1000 0 0 1\n");
+        let (one, other) = ("0100007F:9C40", "0200007F:9C40");
+        let table = row(0, one) + &row(1, other) + &row(2, one);
+        let mut sample = Sample::default();
+        sample.add(table.as_bytes(), &[80]).unwrap();
+        assert_eq!(sample.open, 2);
     }
 
     #[test]
