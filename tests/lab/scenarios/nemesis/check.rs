@@ -219,12 +219,14 @@ impl History {
             if had.last() == Some(&record.version) {
                 continue;
             }
-            let earlier =
-                record.by_rollout && record.version.is_some() && had.contains(&record.version);
+            let is_back = record.version.is_some() && had.contains(&record.version);
+            let earlier = record.by_rollout && is_back;
             let asks = |write: &&Write| {
+                let is_running = write.returned.is_none_or(|at| record.seen <= at + LATE);
                 write.sent <= record.seen
                     && match write.verb {
-                        Verb::Rollback => earlier,
+                        // With no instance on a machine, a rollback has nothing to roll out.
+                        Verb::Rollback => earlier || (is_back && is_running),
                         Verb::Destroy => record.version.is_none(),
                         _ => record.version == Some(write.version),
                     }

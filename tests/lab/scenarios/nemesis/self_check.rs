@@ -218,6 +218,15 @@ fn the_checker_knows_harm_from_a_paced_change(_: &Lab) {
         command(h, Verb::Rollback, 2, true);
     });
     breaks(&["writes"], PLAIN, |h| command(h, Verb::Rollback, 2, true));
+    // A version that comes back with no rollout needs a rollback at that very time.
+    for (sent, broken) in [(490.0, &[][..]), (300.0, &["writes"])] {
+        breaks(broken, PLAIN, |h| {
+            command(h, Verb::Rollback, 2, false);
+            (h.writes[2].sent, h.writes[2].returned) = (sent, Some(sent + 1.0));
+            go_back(h);
+            h.records[2].by_rollout = false;
+        });
+    }
     breaks(&[], PLAIN, |h| {
         doom(h);
         go_back(h);
