@@ -3,6 +3,7 @@
 mod aside;
 mod blame;
 mod budget;
+mod canaries;
 mod companions;
 mod cost;
 mod demands;
