@@ -25,6 +25,7 @@ use clap::{ArgGroup, Args, ValueHint};
 use fleet_model::api::{Receipt, Verb};
 use fleet_model::deploy::{self, Action, Change, Deployed};
 use fleet_model::{State, UnitName, release};
+use std::cmp::Reverse;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
@@ -414,12 +415,17 @@ fn await_units(
     };
     // The start of a job lasts as long as the job.
     let is_own = |name: &UnitName| OwnUnit::get().is_some_and(|own| own.name == *name);
-    let mut success = true;
-    for (verb, state) in [
-        (Verb::Destroy, None),
+    // What the change has written goes first, since it may remove an obstacle of the rest.
+    let mut raising = [
         (Verb::Load, Some(State::Loaded)),
         (Verb::Start, Some(State::Launched)),
-    ] {
+    ];
+    raising.sort_by_key(|(_, state)| {
+        let goals = receipts.iter().filter(|it| it.goal.state == *state);
+        Reverse(goals.map(|it| it.goal.serial).max())
+    });
+    let mut success = true;
+    for (verb, state) in [(Verb::Destroy, None)].into_iter().chain(raising) {
         let receipts = receipts
             .iter()
             .filter(|receipt| receipt.goal.state == state && is_due(receipt))

@@ -9,7 +9,7 @@ use fleet_model::{
     UnitName,
 };
 use fleet_planner::Time;
-use fleet_planner::verdict::{Cluster, Facts, Timer, Wanted, verdict};
+use fleet_planner::verdict::{Cluster, Facts, Timer, Unanswered, Wanted, verdict};
 use fleet_protocol::seat;
 use serde::de::DeserializeOwned;
 use std::collections::{BTreeMap, BTreeSet};
@@ -269,12 +269,24 @@ impl Tracker {
         if (self.timer).tick(obstacles, self.has_leader, has_unreadable, now) {
             self.touched = self.names();
         }
+        let judge = |name: UnitName| {
+            let unit = self.units.get(&name)?;
+            Some((name, verdict(&unit.goal, &unit.facts, &self.cluster)))
+        };
+        let touched = std::mem::take(&mut self.touched).into_iter();
+        let fresh = BTreeMap::from_iter(touched.filter_map(judge));
+        let unanswered = Unanswered::among(self.units.iter().filter_map(|(name, unit)| {
+            Some((&unit.goal, fresh.get(name).or(unit.said.as_ref())?))
+        }));
         let mut updates = Vec::new();
-        for name in std::mem::take(&mut self.touched) {
+        for (name, mut verdict) in fresh {
             let Some(unit) = self.units.get_mut(&name) else {
                 continue;
             };
-            let verdict = verdict(&unit.goal, &unit.facts, &self.cluster);
+            if let Some(for_now) = unanswered.overrules(&unit.goal, &verdict) {
+                self.touched.insert(name.clone());
+                verdict = for_now;
+            }
             match verdict {
                 _ if unit.said.as_ref() == Some(&verdict) => continue,
                 Verdict::Waiting { .. } => unit.said = Some(verdict.clone()),

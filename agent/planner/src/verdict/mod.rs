@@ -5,8 +5,10 @@ mod goal;
 mod jobs;
 mod moves;
 mod obstacles;
+mod together;
 
 pub use goal::{Cluster, Facts, Wanted, verdict};
 pub use jobs::group_of;
 pub use moves::Moves;
 pub use obstacles::{Obstacles, Timer};
+pub use together::Unanswered;

@@ -1,10 +1,11 @@
 //! `StartAfter=`.
 
 use super::{QUICK_CHECK, cluster, cure, machine, make_sick, server, wait_listed};
-use fleet_lab::{Lab, holds_for, scenarios, secs};
+use fleet_lab::{Host, Lab, holds_for, scenarios, secs};
 
 scenarios![
     a_start_waits_for_another_machine_and_a_boot_does_not,
+    a_release_that_brings_the_missing_unit_outwaits_a_slow_engine,
     no_neighbour_pulls_a_waiting_unit_in,
     a_dry_run_foresees_what_a_drain_does,
 ];
@@ -56,6 +57,25 @@ fn a_start_waits_for_another_machine_and_a_boot_does_not(lab: &Lab) {
     cluster.etcd.kill();
     a.power_cut().boot();
     a.wait_active("app.service");
+}
+
+fn a_release_that_brings_the_missing_unit_outwaits_a_slow_engine(lab: &Lab) {
+    let conf = |host: &Host| format!("disable_engine={}", host.name() == "b");
+    let cluster = lab.cluster_with(&lab.etcd(), 2, conf);
+    let [a, b] = cluster.hosts();
+    let sleeper = "[Service]\nExecStart=/bin/sleep infinity\n[X-Fleet]\nReadySec=0\n";
+    b.put("app/web.service", format!("{sleeper}StartAfter=db.service"));
+    b.fails("fleetctl apply app").says("names no unit");
+
+    a.run("systemctl kill --signal=STOP fleet.service");
+    b.put("app/db.service", sleeper);
+    b.run("fleetctl apply --no-block app");
+    let stalled = (b.fails("fleetctl wait --timeout 1s --release app")).says("Timed out");
+    assert!(!stalled.stderr.contains("names no unit"), "{stalled}");
+    b.run("fleetctl releases app").says("rolling");
+    a.run("systemctl kill --signal=CONT fleet.service");
+    b.run("fleetctl wait --release app");
+    assert_eq!(cluster.running("web.service").len(), 1);
 }
 
 fn no_neighbour_pulls_a_waiting_unit_in(lab: &Lab) {

@@ -250,6 +250,16 @@ impl Rig {
             Key::Status(name(unit), id(machine)).put(&status(serial, desired, progress)),
         ]);
     }
+
+    /// Answers as the engine does when the setting names no unit.
+    pub fn hold_up(&self, unit: &str, setting: &str) {
+        let setting = setting.into();
+        self.write([Key::Plan(name(unit)).put(&Plan {
+            serial: self.unit(unit).serial,
+            pending: Some(fleet_model::Reason::NoSuchUnit { setting }),
+            ..Plan::default()
+        })]);
+    }
 }
 
 impl Drop for Rig {

@@ -13,7 +13,11 @@ struct Stream(Lines<BufReader<UnixStream>>);
 
 impl Stream {
     fn open(rig: &Rig, receipt: Value) -> Self {
-        let body = json!({"goals": [receipt]}).to_string();
+        Self::for_all(rig, &[receipt])
+    }
+
+    fn for_all(rig: &Rig, receipts: &[Value]) -> Self {
+        let body = json!({"goals": receipts}).to_string();
         let mut stream = rig.connect("readonly");
         stream
             .write_all(request("POST /wait", "", &body).as_bytes())
@@ -66,6 +70,33 @@ fn a_destroy_says_which_machine_did_not_confirm() {
         Key::Plan(name("a.service")).delete(),
     ]);
     assert_eq!(stream.next()["unconfirmed"], json!(["m2"]));
+}
+
+#[test]
+fn an_obstacle_counts_only_once_later_writes_are_answered() {
+    let rig = Rig::new();
+    rig.join("m2");
+    let older = ["a.service", "b.service"].map(|it| rig.change("start", it, SLEEP));
+    rig.hold_up("a.service", "StartAfter=db.service");
+    rig.hold_up("b.service", "StartAfter=other.service");
+    let later = rig.change("start", "db.service", SLEEP);
+    let mut stream = Stream::for_all(&rig, &[&older[..], &[later]].concat());
+    let mut next = || {
+        let update = stream.next();
+        format!("{} {}", update["name"], update["verdict"]).replace('"', "")
+    };
+    assert_eq!(
+        [(); 3].map(|()| next()).join(", "),
+        "a.service waiting, b.service waiting, db.service waiting"
+    );
+
+    rig.run("a.service", "m2", Progress::Settled);
+    assert_eq!(next(), "a.service reached");
+    rig.run("db.service", "m2", Progress::Working(Step::Starting));
+    assert_eq!(
+        [next(), next()],
+        ["b.service blocked", "db.service waiting"]
+    );
 }
 
 #[test]

@@ -7,7 +7,7 @@ use crate::view::{View, keys_under, under};
 use fleet_model::release::Release;
 use fleet_model::{State, Unit, UnitName, api};
 use fleet_planner::deploy::release::{self, Starts};
-use fleet_planner::verdict::{Cluster, Facts, Wanted, verdict};
+use fleet_planner::verdict::{Cluster, Facts, Unanswered, Wanted, verdict};
 use std::collections::BTreeMap;
 
 pub fn now_ms(context: Context) -> u64 {
@@ -57,6 +57,12 @@ pub fn of(context: Context, archive: &Archive, release: &Release) -> Result<Star
         facts.unit = units.get(&goal.name).map(|it| Wanted::of(&goal.name, it));
         facts.set_plan(plans.get(&Key::Plan(goal.name.clone())).ok().flatten());
         let verdict = verdict(&goal, &facts, &cluster);
+        (goal, verdict)
+    });
+    let verdicts = Vec::from_iter(verdicts);
+    let unanswered = Unanswered::among(verdicts.iter().map(|(goal, verdict)| (goal, verdict)));
+    let verdicts = verdicts.into_iter().map(|(goal, verdict)| {
+        let verdict = unanswered.overrules(&goal, &verdict).unwrap_or(verdict);
         (goal.name, verdict)
     });
     let has_rolled = |name: &UnitName| {

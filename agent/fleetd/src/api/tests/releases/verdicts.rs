@@ -79,6 +79,20 @@ fn a_unit_that_fails_to_start_fails_its_release_until_an_apply_finds_it_mended()
 }
 
 #[test]
+fn a_release_does_not_fail_by_an_obstacle_that_it_may_have_removed() {
+    let rig = new_rig();
+    apply(&rig, web(1));
+    rig.hold_up("web.service", "StartAfter=db.service");
+    apply(
+        &rig,
+        json!({"web.service": service(1, ""), "db.service": service(1, "")}),
+    );
+    assert_eq!(verdicts(&rig), "1:failed 2:rolling-out");
+    rig.run("db.service", "m1", Progress::Settled);
+    assert_eq!(verdicts(&rig), "1:failed 2:failed");
+}
+
+#[test]
 fn a_later_crash_changes_no_verdict() {
     let rig = new_rig();
     apply(&rig, web(1));
