@@ -5,7 +5,7 @@ use super::change::Change;
 use super::files::Files;
 use super::local::Local;
 use super::node::Node;
-use super::observed::{Origin, Run, Seen};
+use super::observed::{Origin, Run, Seen, Source};
 use super::unit::admission;
 use fleet_model::{Link, UnitName};
 use std::cell::OnceCell;
@@ -439,12 +439,9 @@ fn loading(local: &Local) -> Loading {
     // A start now would cancel the stop half of its restart.
     let restarting = super::keep::owes_stop(assignment, ledger) || ledger.run == Run::Stopping;
     if !current || (unseen && may_appear) || restarting {
-        unfinished
-    } else if source.origin == Origin::Ours && seen.is_loaded() {
-        Loading::Done
-    } else {
-        Loading::Stuck
+        return unfinished;
     }
+    loading_at_rest(seen, source)
 }
 
 /// A unit whose assignment cannot be read is still loaded as the snapshot has it.
@@ -461,10 +458,15 @@ fn loading_aside(local: &Local, unfinished: Loading) -> Loading {
     let may_appear =
         source.origin == Origin::Nobody && !(local.memo.written && local.memo.reloaded);
     if !is_open || held.entry.stopping || may_appear {
-        unfinished
-    } else if source.origin == Origin::Ours && seen.is_loaded() {
-        Loading::Done
-    } else {
-        Loading::Stuck
+        return unfinished;
+    }
+    loading_at_rest(seen, source)
+}
+
+/// For a unit that the node has nothing more to do for.
+fn loading_at_rest(seen: &Seen, source: &Source) -> Loading {
+    match source.origin == Origin::Ours && seen.is_loaded() {
+        true => Loading::Done,
+        false => Loading::Stuck,
     }
 }

@@ -34,7 +34,7 @@ impl State {
         };
         let after = rules.start.after.iter().filter(|it| !is_later(it));
         let mut unready = after.filter_map(|other| {
-            let reason = self.why_unready_for(other, start)?;
+            let reason = (self.why_unready(other)).or_else(|| self.unread_job(other, start))?;
             Some(match self.leads_back(other, name) {
                 true => Reason::StartCycle {
                     unit: other.clone(),
@@ -50,11 +50,6 @@ impl State {
                 .then(|| unready.find(|it| !it.is_transient()));
             lasting.flatten().or(Some(first))
         })
-    }
-
-    /// Why a start that was asked for at that serial must wait for the unit.
-    fn why_unready_for(&self, name: &UnitName, start: Serial) -> Option<Reason> {
-        (self.why_unready(name)).or_else(|| self.unread_job(name, start))
     }
 
     /// A job whose record cannot be read may have got a new version together with a later `start`.
@@ -277,10 +272,8 @@ impl State {
                 }
             }
         }
-        let reason = self.why_unready_for(name, Serial::MAX);
-        reason
-            .or_else(|| self.unread_copy(name))
-            .map(Delay::Unready)
+        let reason = self.why_unready(name).or_else(|| self.unread_copy(name));
+        reason.map(Delay::Unready)
     }
 
     /// A copy whose record cannot be read may be waiting for its turn in a rollout.
