@@ -1,9 +1,8 @@
 //! What the generator knows about systemd's directories and targets.
 
-use crate::UnitName;
+use crate::{UnitName, names_in};
 use std::collections::HashMap;
 use std::ffi::{OsStr, OsString};
-use std::fs;
 use std::path::{Path, PathBuf};
 
 /// The generator directory with the lowest priority: nothing in it can shadow another unit file.
@@ -95,14 +94,21 @@ pub struct MachineUnits(HashMap<OsString, &'static str>);
 impl MachineUnits {
     /// Lists each unit directory under `root` once.
     pub fn scan(root: &Path) -> Self {
+        Self::read(root, None)
+    }
+
+    /// The same for these units alone, which costs less if they are few.
+    pub fn named(root: &Path, names: &[UnitName]) -> Self {
+        let templates = names.iter().filter_map(UnitName::template);
+        let files = Vec::from_iter(templates.chain(names.iter().cloned()));
+        Self::read(root, Some(&files))
+    }
+
+    fn read(root: &Path, wanted: Option<&[UnitName]>) -> Self {
         let mut files = HashMap::new();
         for directory in UNIT_DIRECTORIES {
-            // Most machines lack most of these.
-            let Ok(listing) = fs::read_dir(root.join(directory)) else {
-                continue;
-            };
-            for file in listing.flatten() {
-                files.entry(file.file_name()).or_insert(directory);
+            for name in names_in(&root.join(directory), wanted) {
+                files.entry(name).or_insert(directory);
             }
         }
         Self(files)

@@ -1,9 +1,8 @@
 //! What the agent has done since the boot, as far as that changes the files that a unit gets.
 
-use crate::{CONFIRMED_DIR, Entry, ISOLATE_UNIT, LEDGER_DIR, Link, UnitName};
+use crate::{CONFIRMED_DIR, Entry, ISOLATE_UNIT, LEDGER_DIR, Link, UnitName, names_in};
 use std::collections::HashSet;
 use std::ffi::{OsStr, OsString};
-use std::fs;
 use std::path::Path;
 
 /// The default is a boot that has only just begun.
@@ -16,12 +15,17 @@ pub struct ThisBoot {
 
 impl ThisBoot {
     pub fn read(root: &Path) -> Self {
+        Self::of(root, None)
+    }
+
+    /// The same for these units alone, which costs less if they are few.
+    pub fn named(root: &Path, names: &[UnitName]) -> Self {
+        Self::of(root, Some(names))
+    }
+
+    fn of(root: &Path, wanted: Option<&[UnitName]>) -> Self {
         let path = |directory: &str| root.join(directory.trim_start_matches('/'));
-        let names = |directory| {
-            let listing = fs::read_dir(path(directory));
-            let files = listing.into_iter().flatten().flatten();
-            files.map(|file| file.file_name()).collect()
-        };
+        let names = |directory| HashSet::from_iter(names_in(&path(directory), wanted));
         Self {
             agent_has_run: path(LEDGER_DIR).exists(),
             recorded: names(LEDGER_DIR),

@@ -1,7 +1,7 @@
 //! The generator and `add_entry`: the tree that goes in against the tree that comes out.
 
 use fleet_generator::{
-    Entry, Link, Problem, ThisBoot, add_entry, materialize, remove_entry, snapshot,
+    Entry, Link, MachineUnits, Problem, ThisBoot, add_entry, materialize, remove_entry, snapshot,
 };
 use std::collections::BTreeMap;
 use std::fs;
@@ -316,6 +316,33 @@ fn links_follow_what_the_agent_has_done_in_this_boot() {
     };
     ThisBoot::read(root.path()).adjust(&mut old);
     assert!(old.boot);
+}
+
+#[test]
+fn a_few_units_are_found_as_among_all() {
+    let root = tempfile::tempdir().unwrap();
+    let (etc, lib) = ("etc/systemd/system", "usr/lib/systemd/system");
+    for (directory, file) in [(lib, "a.service"), (etc, "a.service"), (lib, "b@.service")] {
+        fs::create_dir_all(root.path().join(directory)).unwrap();
+        fs::write(root.path().join(directory).join(file), "").unwrap();
+    }
+    std::os::unix::fs::symlink("nowhere", root.path().join(etc).join("c.service")).unwrap();
+    let units = ["a", "b@1", "c"].map(String::from).into_iter();
+    let units = units.chain((0..50).map(|n| format!("none-{n}")));
+    let units = Vec::from_iter(units.map(|it| format!("{it}.service").parse().unwrap()));
+    for count in [4, units.len()] {
+        let own = MachineUnits::named(root.path(), &units[..count]);
+        let found = units[..4].iter().map(|it| own.find(it).unwrap_or_default());
+        assert_eq!(
+            Vec::from_iter(found.map(|it| it.display().to_string())),
+            [
+                "/etc/systemd/system/a.service",
+                "/usr/lib/systemd/system/b@.service",
+                "/etc/systemd/system/c.service",
+                ""
+            ]
+        );
+    }
 }
 
 #[test]

@@ -116,7 +116,9 @@ impl Disk {
 
     /// Removes the `old` entries' files, adds the `new` ones', and makes systemd look.
     pub fn change_files(&self, old: &[&Entry], new: &[&Entry]) -> io::Result<()> {
-        let (directory, this_boot) = (under(&self.root, LATE_DIR), ThisBoot::read(&self.root));
+        let directory = under(&self.root, LATE_DIR);
+        let names = Vec::from_iter(new.iter().map(|it| it.name.clone()));
+        let this_boot = ThisBoot::named(&self.root, &names);
         let removed = old.iter().map(|entry| remove_entry(entry, &directory));
         let added = new.iter().map(|it| self.add(it, &this_boot, &directory));
         // A failure with one unit costs no other its files.
@@ -127,16 +129,11 @@ impl Disk {
     fn add(&self, entry: &Entry, this_boot: &ThisBoot, directory: &Path) -> io::Result<()> {
         let mut entry = entry.clone();
         this_boot.adjust(&mut entry);
-        if entry
-            .links
-            .iter()
-            .any(|link| matches!(link, Link::Alias(_)))
-        {
-            let own = MachineUnits::scan(&self.root);
-            entry
-                .links
-                .retain(|link| !matches!(link, Link::Alias(name) if own.find(name).is_some()));
-        }
+        let is_taken = |name: &UnitName| {
+            let own = MachineUnits::named(&self.root, std::slice::from_ref(name));
+            own.find(name).is_some()
+        };
+        (entry.links).retain(|link| !matches!(link, Link::Alias(name) if is_taken(name)));
         add_entry(&entry, directory)
     }
 

@@ -49,7 +49,10 @@ pub async fn inspect(
     let asks_source = inquiries
         .iter()
         .any(|it| it.source && (it.outdated || steady.has(&it.name)));
-    let namesakes = asks_source.then(Namesakes::scan);
+    let namesakes = asks_source.then(|| {
+        let asked = inquiries.iter().filter(|it| it.source);
+        Namesakes::of(&Vec::from_iter(asked.map(|it| it.name.clone())))
+    });
     let (known, namesakes) = (&*steady, namesakes.as_ref());
     let details = pipeline(rows.map(|((inquiry, run), seen)| async move {
         match (seen.as_ref()).and_then(|seen| known.recall(inquiry, *run, seen, namesakes)) {

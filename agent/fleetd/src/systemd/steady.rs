@@ -5,7 +5,7 @@
 //! times are the same, and the disk shows whether another file has taken the place of ours.
 
 use super::inspect::has_gates;
-use fleet_generator::MachineUnits;
+use fleet_generator::{MachineUnits, names_in};
 use fleet_model::UnitName;
 use fleet_model::readiness::ActiveState;
 use fleet_planner::Time;
@@ -26,19 +26,18 @@ const OTHER_DIRECTORIES: [&str; 4] = [
 /// Half of systemd's invocation id.
 pub type RunId = u64;
 
-/// The files that would take the place of ours. A listing of each directory costs far less than a
-/// look into each for every unit.
+/// The files that would take the place of ours, for some units.
 pub struct Namesakes {
     own: MachineUnits,
     others: HashSet<OsString>,
 }
 
 impl Namesakes {
-    pub fn scan() -> Self {
-        let files = OTHER_DIRECTORIES.iter().flat_map(fs::read_dir).flatten();
+    pub fn of(names: &[UnitName]) -> Self {
+        let files = |directory: &&str| names_in(Path::new(directory), Some(names));
         Self {
-            own: MachineUnits::scan(Path::new("/")),
-            others: files.flatten().map(|file| file.file_name()).collect(),
+            own: MachineUnits::named(Path::new("/"), names),
+            others: OTHER_DIRECTORIES.iter().flat_map(files).collect(),
         }
     }
 
