@@ -4,6 +4,7 @@ use crate::args::{AcceptStore, Create, GLOBAL, Globals, Journal, List, Lower, Ra
 use crate::args::{Freeze, Import};
 use crate::format::Format;
 use clap::{CommandFactory, Parser, Subcommand, ValueHint};
+use std::ffi::OsStr;
 use std::path::PathBuf;
 
 const TOP_HELP: &str = "NAME:\n  {name} - {about}\n\nUSAGE:\n  {usage}\n\nVERSION:\n  {version}\n\n\
@@ -22,6 +23,15 @@ pub fn command() -> clap::Command {
         .mut_subcommands(with_help)
 }
 
+/// The same for a line that begins with this word. If that is a command's name, the others are left
+/// out: clap would copy every global option into each, which takes longer than most requests.
+pub fn narrowed(whole: clap::Command, first: Option<&OsStr>) -> clap::Command {
+    match first.and_then(|word| whole.find_subcommand(word)) {
+        Some(named) => Top::command().subcommand(named.clone()),
+        None => whole,
+    }
+}
+
 fn with_help(command: clap::Command) -> clap::Command {
     command
         .help_template(COMMAND_HELP)
@@ -29,6 +39,15 @@ fn with_help(command: clap::Command) -> clap::Command {
 }
 
 /// Run systemd units on a cluster of machines
+#[derive(Debug, Parser)]
+#[command(name = "fleetctl")]
+pub struct Cli {
+    #[command(subcommand)]
+    pub command: Option<Command>,
+    #[command(flatten)]
+    pub top: Top,
+}
+
 #[derive(Debug, Parser)]
 #[command(
     name = "fleetctl",
@@ -38,9 +57,7 @@ fn with_help(command: clap::Command) -> clap::Command {
     args_override_self = true,
     after_help = AFTER_HELP
 )]
-pub struct Cli {
-    #[command(subcommand)]
-    pub command: Option<Command>,
+pub struct Top {
     /// Print the version
     #[arg(short = 'v', long, global = true, help_heading = GLOBAL)]
     pub version: bool,
@@ -332,6 +349,34 @@ pub enum Command {
 
 #[cfg(test)]
 mod tests {
+    #[test]
+    fn a_command_alone_answers_as_it_does_among_all() {
+        let whole = super::command();
+        let answer = |root: clap::Command, line: &[&str]| {
+            let parsed = root.try_get_matches_from(["fleetctl"].iter().chain(line));
+            let words = |it: clap::ArgMatches| format!("{:?}", it.subcommand());
+            parsed.map(words).map_err(|error| error.to_string())
+        };
+        for name in whole.get_subcommands().map(|it| it.get_name()) {
+            let narrowed = super::narrowed(whole.clone(), Some(name.as_ref()));
+            assert_eq!(narrowed.get_subcommands().count(), 1);
+            for rest in [
+                "--help",
+                "--endpoin",
+                "l",
+                "a --debug --debug",
+                "add -h",
+                "-v",
+            ] {
+                let line = Vec::from_iter([name].into_iter().chain(rest.split(' ')));
+                assert_eq!(
+                    answer(narrowed.clone(), &line),
+                    answer(whole.clone(), &line)
+                );
+            }
+        }
+    }
+
     #[test]
     fn every_visible_argument_has_help() {
         let root = super::command();

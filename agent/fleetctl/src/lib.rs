@@ -48,7 +48,7 @@ pub use backup::Source as ImportSource;
 use anyhow::{Context, Result};
 use args::{Block, Globals, Raise};
 use clap::FromArgMatches;
-use cli::{Cli, Command};
+use cli::{Cli, Command, Top};
 use client::Client;
 use fleet_model::api::Verb;
 use remote::Remote;
@@ -95,6 +95,7 @@ fn parse() -> Result<Cli, clap::Error> {
     let (defaults, warnings) = go_flags::from_environment(&command, |name| env::var(name).ok());
     warnings.iter().for_each(out::warn);
     let words = go_flags::normalize(&command, defaults.into_iter().chain(env::args_os().skip(1)));
+    let command = cli::narrowed(command, env::args_os().nth(1).as_deref());
     Cli::from_arg_matches(
         &command.try_get_matches_from(["fleetctl".into()].into_iter().chain(words))?,
     )
@@ -103,8 +104,7 @@ fn parse() -> Result<Cli, clap::Error> {
 fn run(
     Cli {
         command,
-        version,
-        globals,
+        top: Top { version, globals },
     }: Cli,
 ) -> Result<ExitCode> {
     out::set_debug(globals.debug);
