@@ -276,7 +276,8 @@ impl Tracker {
         let touched = std::mem::take(&mut self.touched).into_iter();
         let fresh = BTreeMap::from_iter(touched.filter_map(judge));
         let unanswered = Unanswered::among(self.units.iter().filter_map(|(name, unit)| {
-            Some((&unit.goal, fresh.get(name).or(unit.said.as_ref())?))
+            let verdict = fresh.get(name).or(unit.said.as_ref())?;
+            Some((&unit.goal, &unit.facts, verdict))
         }));
         let mut updates = Vec::new();
         for (name, mut verdict) in fresh {

@@ -109,6 +109,39 @@ fn a_wait_gives_up_on_a_cluster_with_no_engine() {
 }
 
 #[test]
+fn with_no_engine_an_earlier_obstacle_is_not_blamed() {
+    let rig = Rig::new();
+    rig.configure(|config| config.agent_ttl = Duration::ZERO);
+    let older = rig.change("start", "a.service", SLEEP);
+    rig.hold_up("a.service", "StartAfter=db.service");
+    let mut stream = Stream::for_all(&rig, &[older, rig.change("start", "db.service", SLEEP)]);
+    let [_, _, last, _] = [(); 4].map(|()| stream.next());
+    assert_eq!(
+        [&last["name"], &last["why"]["reason"]["kind"]],
+        ["a.service", "no-engine"]
+    );
+}
+
+#[test]
+fn a_unit_that_awaits_its_turn_hides_no_obstacle() {
+    let rig = Rig::new();
+    rig.join("m2");
+    let older = rig.change("start", "a.service", SLEEP);
+    rig.hold_up("a.service", "StartAfter=db.service");
+    rig.change("start", "b.service", SLEEP);
+    rig.run("b.service", "m2", Progress::Settled);
+    let later = rig.change("restart", "b.service", &[]);
+    let plan = json!({"serial": later["serial"], "machines": ["m2"]});
+    rig.write([Key::Plan(name("b.service")).put(&plan)]);
+    let mut stream = Stream::for_all(&rig, &[older, later]);
+    let [_, _, last] = [(); 3].map(|()| stream.next());
+    assert_eq!(
+        [&last["name"], &last["why"]["reason"]["kind"]],
+        ["a.service", "no-such-unit"]
+    );
+}
+
+#[test]
 fn a_wait_gives_up_on_a_full_store() {
     let rig = Rig::new();
     let mut stream = Stream::open(&rig, rig.change("start", "a.service", SLEEP));

@@ -57,11 +57,11 @@ pub fn of(context: Context, archive: &Archive, release: &Release) -> Result<Star
         facts.unit = units.get(&goal.name).map(|it| Wanted::of(&goal.name, it));
         facts.set_plan(plans.get(&Key::Plan(goal.name.clone())).ok().flatten());
         let verdict = verdict(&goal, &facts, &cluster);
-        (goal, verdict)
+        (goal, facts, verdict)
     });
     let verdicts = Vec::from_iter(verdicts);
-    let unanswered = Unanswered::among(verdicts.iter().map(|(goal, verdict)| (goal, verdict)));
-    let verdicts = verdicts.into_iter().map(|(goal, verdict)| {
+    let unanswered = Unanswered::among(verdicts.iter().map(|it| (&it.0, &it.1, &it.2)));
+    let verdicts = verdicts.into_iter().map(|(goal, _, verdict)| {
         let verdict = unanswered.overrules(&goal, &verdict).unwrap_or(verdict);
         (goal.name, verdict)
     });
