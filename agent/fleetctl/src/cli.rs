@@ -24,7 +24,7 @@ pub fn command() -> clap::Command {
 }
 
 /// The same for a line that begins with this word. If that is a command's name, the others are left
-/// out: clap would copy every global option into each, which takes longer than most requests.
+/// out: clap would copy every global option into each, on every run.
 pub fn narrowed(whole: clap::Command, first: Option<&OsStr>) -> clap::Command {
     match first.and_then(|word| whole.find_subcommand(word)) {
         Some(named) => Top::command().subcommand(named.clone()),
