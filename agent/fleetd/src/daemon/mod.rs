@@ -116,7 +116,7 @@ async fn serve(config_path: Option<&Path>, sockets: &Sockets) -> Result<Ending, 
 
     let (store, watchdog) = (shared.store.describe(), sd_notify::watchdog_enabled());
     let (mut shown, mut ping_at) = (String::new(), Instant::now());
-    let (mut trim_at, mut trimmed_at) = (None::<Instant>, Instant::now());
+    let mut trim_at: Option<Instant> = None;
     let mut floods = FloodGuard::default();
     let (ending, why) = loop {
         floods.follow(&shared);
@@ -136,15 +136,14 @@ async fn serve(config_path: Option<&Path>, sockets: &Sockets) -> Result<Ending, 
             () = floods.tick() => {}
             name = hostname.changed() => agent.renamed(name),
             () = sleep_until(trim_at.unwrap_or_else(Instant::now)), if trim_at.is_some() => {
-                (trim_at, trimmed_at) = (None, Instant::now());
+                trim_at = None;
                 heap::trim();
             }
             () = sleep(idle_in.unwrap_or_default()), if idle_in.is_some() => {}
             () = sleep_until(ping_at), if watchdog.is_some() => {
                 ping_at = Instant::now() + watchdog.unwrap_or_default() / 2;
                 // Requests that change nothing leave freed memory too.
-                if shared.activity.idle_for() < trimmed_at.elapsed() {
-                    trimmed_at = Instant::now();
+                if watchdog.is_some_and(|it| shared.activity.idle_for() < it) {
                     heap::trim();
                 }
                 if !agent.is_hung() {

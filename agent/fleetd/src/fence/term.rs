@@ -10,7 +10,6 @@ use std::{fs, io};
 /// The file has a directory to itself, so that a watch on it wakes for nothing else.
 pub(super) const DIR: &str = "/run/fleet/fence";
 const FILE: &str = "term";
-const DRAFT: &str = ".new";
 const FORMAT: u32 = 1;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -51,11 +50,7 @@ impl Term {
             format: FORMAT,
             term: self,
         })?;
-        // No sync, since it means nothing after a reboot.
-        let draft = dir.join(DRAFT);
-        fs::create_dir_all(dir)?;
-        fs::write(&draft, text)?;
-        fs::rename(draft, dir.join(FILE))
+        fleet_generator::write_atomically(&dir.join(FILE), &text, 0o644)
     }
 
     /// When to kill, if the lease unit is found to have ended at `now`. Counting from the deadline
