@@ -3,7 +3,7 @@
 use crate::why::NamedMachine;
 use crate::{Glob, MachineId, Metadata, Resources, Rollout, State, UnitName};
 use serde::{Deserialize, Serialize};
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::net::SocketAddr;
 use std::ops::Not;
@@ -134,13 +134,13 @@ impl fmt::Display for Condition {
     }
 }
 
-/// Which rows are wanted. The default takes all.
+/// Which rows are wanted. An empty list takes all, and so the default does.
 #[derive(Clone, Debug, Default)]
 pub struct Filter {
     /// Any one must match; see [`Filter::takes_name`].
     pub patterns: Vec<Glob>,
-    pub machine: Option<MachineId>,
-    pub owner: Option<String>,
+    pub machines: BTreeSet<MachineId>,
+    pub owners: BTreeSet<String>,
     pub only_failed: bool,
     pub only_machines: bool,
 }
@@ -158,6 +158,14 @@ impl Filter {
             .into_iter()
             .chain(of_template);
         spellings.any(|it| self.patterns.iter().any(|pattern| pattern.matches(it)))
+    }
+
+    pub fn takes_machine(&self, id: Option<&MachineId>) -> bool {
+        self.machines.is_empty() || id.is_some_and(|id| self.machines.contains(id))
+    }
+
+    pub fn takes_owner(&self, owner: Option<&String>) -> bool {
+        self.owners.is_empty() || owner.is_some_and(|owner| self.owners.contains(owner))
     }
 }
 

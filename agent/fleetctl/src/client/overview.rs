@@ -40,10 +40,10 @@ impl Client {
 fn route(filter: &Filter) -> String {
     let mut pairs = vec![format!("units={}", !filter.only_machines)];
     pairs.extend((filter.patterns.iter()).map(|it| format!("unit={}", encode(it.as_str()))));
-    pairs.extend(filter.machine.iter().map(|id| format!("machine={id}")));
+    pairs.extend(filter.machines.iter().map(|id| format!("machine={id}")));
     pairs.extend(
         filter
-            .owner
+            .owners
             .iter()
             .map(|it| format!("owner={}", encode(it))),
     );

@@ -20,7 +20,7 @@ use crate::format::{self, Format};
 use crate::outcome::{self, Timeout};
 use crate::own_unit::OwnUnit;
 use crate::{artifacts, change, named, out};
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use clap::{ArgGroup, Args, ValueHint};
 use fleet_model::api::{Receipt, Verb};
 use fleet_model::deploy::{self, Action, Change, Deployed};
@@ -320,13 +320,26 @@ pub fn rollback(client: &Client, args: Rollback) -> Result<ExitCode> {
 }
 
 pub fn promote(client: &Client, Promote { unit, no_block }: Promote) -> Result<ExitCode> {
-    let (unit, dry_run) = (named::existing(client, &unit)?, false);
-    let request = deploy::Named { unit, dry_run };
+    let found = named::existing(client, &unit);
+    let unit = found.map_err(|error| paused_directory(client, &unit).unwrap_or(error))?;
+    let request = deploy::Named {
+        unit,
+        dry_run: false,
+    };
     let deployed = client
         .deploy("/promote", &request)
         .context("Error promoting")?;
     out::line(format_args!("Promoted {}", request.unit));
     follow(client, &deployed, no_block).map(End::code)
+}
+
+/// The error for a `promote` that names a paused rollout in place of one of its units.
+fn paused_directory(client: &Client, typed: &str) -> Option<anyhow::Error> {
+    let state = client.rollout(typed.trim_end_matches('/'), None).ok()?;
+    let unit = state.rollout.paused.first()?;
+    Some(anyhow!(
+        "{typed} is a directory, whose units are promoted one by one; run `fleetctl promote {unit}`"
+    ))
 }
 
 /// Takes the units one after another, and stops at the first that fails.

@@ -1,8 +1,9 @@
-//! The units and the machine that a command is asked to show.
+//! The units and the machines that a command is asked to show.
 
 use crate::client::Client;
 use crate::{machines, out};
 use anyhow::{Context, Result, anyhow};
+use clap::builder::NonEmptyStringValueParser;
 use fleet_model::overview::{Filter, MachineRow, Overview};
 use fleet_model::{Glob, MachineId};
 
@@ -11,21 +12,25 @@ pub struct Selection {
     /// Only these units. The type may be left out, and a template stands for its instances
     #[arg(value_name = "GLOB", value_parser = Glob::checked)]
     patterns: Vec<Glob>,
-    /// Only on the machine with this hostname, or whose id starts with this
+    /// Only on the machine with this hostname, or whose id starts with this; may be repeated
     #[arg(long, value_name = "MACHINE")]
-    machine: Option<String>,
-    /// Only the units that `apply` made from the directory of this name
-    #[arg(long, value_name = "NAME")]
-    owner: Option<String>,
+    machine: Vec<String>,
+    /// Only the units that `apply` made from the directory of this name; may be repeated
+    #[arg(long, value_name = "NAME", value_parser = NonEmptyStringValueParser::new())]
+    owner: Vec<String>,
 }
 
 impl Selection {
     pub fn filter(&self, client: &Client) -> Result<Filter> {
-        let machine = self.machine.as_deref().map(|it| machine(client, it));
+        let rows = match self.machine.is_empty() {
+            true => Vec::new(),
+            false => overview(client, &only_machines())?.machines,
+        };
+        let machines = self.machine.iter().map(|typed| machine(&rows, typed));
         Ok(Filter {
             patterns: self.patterns.clone(),
-            machine: machine.transpose()?,
-            owner: self.owner.clone(),
+            machines: machines.collect::<Result<_>>()?,
+            owners: self.owner.iter().cloned().collect(),
             ..Filter::default()
         })
     }
@@ -41,7 +46,7 @@ impl Selection {
 
     /// Whether it asks for some units only, wherever they are.
     pub fn names_units(&self) -> bool {
-        !self.patterns.is_empty() || self.owner.is_some()
+        !self.patterns.is_empty() || !self.owner.is_empty()
     }
 }
 
@@ -57,8 +62,7 @@ pub fn only_machines() -> Filter {
 }
 
 /// It may be absent.
-fn machine(client: &Client, typed: &str) -> Result<MachineId> {
-    let rows = overview(client, &only_machines())?.machines;
+fn machine(rows: &[MachineRow], typed: &str) -> Result<MachineId> {
     let has_address = |row: &&MachineRow| row.address.as_deref() == Some(typed);
     if let [row] = Vec::from_iter(rows.iter().filter(has_address))[..] {
         return Ok(row.machine.id.clone());

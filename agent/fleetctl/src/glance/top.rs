@@ -111,9 +111,9 @@ fn machines<'a>(overview: &'a Overview, filter: &Filter, by_unit: bool) -> Vec<&
     let rows = overview
         .machines
         .iter()
-        .filter(|row| match &filter.machine {
-            Some(id) => row.machine.id == *id,
-            None => used.contains(&row.machine.id) || (row.present && !by_unit),
+        .filter(|row| match filter.machines.is_empty() {
+            false => filter.machines.contains(&row.machine.id),
+            true => used.contains(&row.machine.id) || (row.present && !by_unit),
         });
     rows.map(|row| &row.machine).collect()
 }

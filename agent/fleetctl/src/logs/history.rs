@@ -81,8 +81,8 @@ pub fn show(
     })
 }
 
-/// Also by a release that cannot filter (409), and by journalctl, as of a wrong pattern. The latter
-/// shares its status with a machine that is busy or out of reach.
+/// Also by a release that cannot filter (409), and by a journalctl that fails. The latter shares
+/// its status with a machine that is busy or out of reach.
 fn is_refusal(error: &client::Error) -> bool {
     match error {
         client::Error::Refused { code: 409, .. } => true,

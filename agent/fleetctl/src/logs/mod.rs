@@ -106,9 +106,9 @@ pub fn logs(client: Client, args: &Logs) -> Result<ExitCode> {
 
 /// Says whether all that was asked for exists.
 fn report_unmatched(places: &Places, may_come: bool) -> Result<bool> {
-    let owner = (places.unknown_owner()).map(|owner| format!("No unit has the owner {owner:?}"));
+    let owners = (places.unknown_owners()).map(|owner| format!("No unit has the owner {owner:?}"));
     let patterns = (places.unmatched()).map(|pattern| format!("No unit matches {pattern:?}"));
-    let complaints = Vec::from_iter(patterns.chain(owner));
+    let complaints = Vec::from_iter(patterns.chain(owners));
     for complaint in &complaints {
         match may_come {
             true => out::note(format_args!("{complaint} yet")),

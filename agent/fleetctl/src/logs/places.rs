@@ -24,6 +24,8 @@ pub struct Source {
 pub struct Places {
     filter: Filter,
     names: Units,
+    /// Of those units.
+    owners: BTreeSet<String>,
     /// Each with whether it is present.
     machines: BTreeMap<MachineId, (NamedMachine, bool)>,
     /// The copies of the last overview.
@@ -37,6 +39,7 @@ impl Places {
         Self {
             filter,
             names: Units::new(),
+            owners: BTreeSet::new(),
             machines: BTreeMap::new(),
             current: ByMachine::new(),
             past: ByMachine::new(),
@@ -46,7 +49,7 @@ impl Places {
     /// A machine also has lines of the units that have left it.
     pub fn overview_filter(&self) -> Filter {
         Filter {
-            machine: None,
+            machines: BTreeSet::new(),
             ..self.filter.clone()
         }
     }
@@ -62,6 +65,7 @@ impl Places {
                 continue;
             }
             self.names.insert(row.unit.clone());
+            self.owners.extend(row.owner.clone());
             if let Some(machine) = row.machine.as_ref().filter(|it| self.takes_machine(&it.id)) {
                 let units = self.current.entry(machine.id.clone()).or_default();
                 units.insert(row.unit.clone());
@@ -77,7 +81,7 @@ impl Places {
                 continue;
             };
             // An event does not say who owned its unit.
-            let is_owned = self.filter.owner.is_none() || self.names.contains(unit);
+            let is_owned = self.filter.owners.is_empty() || self.names.contains(unit);
             if event.kind == EventKind::Asked || !is_owned || !self.takes_unit(unit) {
                 continue;
             }
@@ -102,7 +106,7 @@ impl Places {
     }
 
     fn takes_machine(&self, id: &MachineId) -> bool {
-        self.filter.machine.as_ref().is_none_or(|it| it == id)
+        self.filter.takes_machine(Some(id))
     }
 
     pub fn unmatched(&self) -> impl Iterator<Item = &Glob> {
@@ -115,10 +119,10 @@ impl Places {
         })
     }
 
-    /// The owner that was asked for, if nothing else can be why there is no unit.
-    pub fn unknown_owner(&self) -> Option<&str> {
-        let is_alone = self.filter.patterns.is_empty();
-        (self.filter.owner.as_deref()).filter(|_| is_alone && self.names.is_empty())
+    /// The owners that were asked for and have no unit, if no pattern can be why.
+    pub fn unknown_owners(&self) -> impl Iterator<Item = &String> {
+        let unknown = self.filter.owners.difference(&self.owners);
+        unknown.filter(|_| self.filter.patterns.is_empty())
     }
 
     pub fn current(&self) -> &ByMachine {

@@ -80,9 +80,9 @@ fn wrong_options_are_refused_before_any_request() {
 
 #[test]
 fn a_search_that_every_machine_refuses_is_one_error() {
-    let refusals = [(); 2].map(|()| Error(502, "journalctl failed: Bad pattern"));
+    let refusals = [(); 2].map(|()| Error(400, "Bad pattern"));
     let agent = agent_with([overview(0..2, &web_on(0..2))], refusals);
-    let error = "Cannot search the logs: journalctl failed: Bad pattern (HTTP 502)\n";
+    let error = "Cannot search the logs: Bad pattern\n";
     agent.run("logs --grep (").is(1, "", error);
 }
 
@@ -109,7 +109,8 @@ fn following_begins_through_a_passing_failure_and_not_through_a_refusal() {
         (504, "it is silent", true),
         (403, "it needs a role", false),
         (409, "upgrade it", false),
-        (502, "machine one: journalctl failed: Bad pattern", false),
+        (400, "Bad pattern", false),
+        (502, "machine one: journalctl failed: no PCRE2", false),
     ] {
         let page = Json(json!({"lines": [line("back")], "cursor": "1"}));
         let ran = agent([Error(code, message), page, Error(403, "revoked")]).run("logs -f -o cat");

@@ -106,6 +106,7 @@ pub async fn on_thread(
 impl From<Error> for Failure {
     fn from(error: Error) -> Self {
         let status = match &error {
+            Error::BadPattern(_) => StatusCode::BAD_REQUEST,
             Error::Absent(_) => StatusCode::NOT_FOUND,
             Error::Silent(_) => StatusCode::GATEWAY_TIMEOUT,
             Error::Outdated(..) => StatusCode::CONFLICT,

@@ -65,20 +65,25 @@ fn answer(api: &Api, snapshot: &Snapshot, filter: &Filter) -> Result<Response> {
 }
 
 fn filter(query: &Query) -> Result<Filter> {
+    let given = |key| query.values(key).filter(|value| !value.is_empty());
+    let machines = given("machine").map(|id| id.parse());
+    Ok(Filter {
+        patterns: patterns(query)?,
+        machines: machines.collect::<Result<_, _>>().map_err(Failure::bad)?,
+        owners: given("owner").collect(),
+        only_failed: query.is_true("failed"),
+        only_machines: query.get("units").is_some_and(|value| value == "false"),
+    })
+}
+
+pub fn patterns(query: &Query) -> Result<Vec<Glob>> {
     let patterns = Vec::from_iter(query.values("unit").take(PATTERNS + 1));
     if patterns.len() > PATTERNS {
         let message = format!("the limit is {PATTERNS} patterns; use a wider one, such as 'web*'");
         return Err(Failure::bad(message));
     }
-    let machine = query.get("machine").map(|id| id.parse()).transpose();
-    let patterns = patterns.iter().map(|it| Glob::checked(it));
-    Ok(Filter {
-        patterns: patterns.collect::<Result<_, _>>().map_err(Failure::bad)?,
-        machine: machine.map_err(Failure::bad)?,
-        owner: query.get("owner"),
-        only_failed: query.is_true("failed"),
-        only_machines: query.get("units").is_some_and(|value| value == "false"),
-    })
+    let checked = |pattern: &String| Glob::checked(pattern).map_err(Failure::bad);
+    patterns.iter().map(checked).collect()
 }
 
 fn number(query: &Query, key: &'static str) -> Result<Option<u64>> {

@@ -11,9 +11,9 @@ use crate::cluster::records;
 use crate::http::reply::{self, Failure, Response, Result};
 use crate::schema::{ENDPOINTS, Key, MACHINES, OVERRIDES};
 use fleet_model::cluster::API_PORT;
-use fleet_model::overview::{Filter, PATTERNS};
+use fleet_model::overview::Filter;
 use fleet_model::serving::Endpoint;
-use fleet_model::{Glob, Machine, MachineId, Overrides};
+use fleet_model::{Machine, MachineId, Overrides};
 use serde::Serialize;
 use std::collections::BTreeMap;
 use std::net::SocketAddr;
@@ -102,14 +102,8 @@ pub fn units(api: &Api, call: Call) -> Result<Response> {
 }
 
 fn filter(call: &Call) -> Result<Filter> {
-    let patterns = Vec::from_iter(call.query.values("unit").take(PATTERNS + 1));
-    if patterns.len() > PATTERNS {
-        let message = format!("the limit is {PATTERNS} patterns; use a wider one, such as 'web*'");
-        return Err(Failure::bad(message));
-    }
-    let patterns = patterns.iter().map(|it| Glob::checked(it));
     Ok(Filter {
-        patterns: patterns.collect::<Result<_, _>>().map_err(Failure::bad)?,
+        patterns: super::overview::patterns(&call.query)?,
         ..Filter::default()
     })
 }

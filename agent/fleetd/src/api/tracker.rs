@@ -275,10 +275,7 @@ impl Tracker {
         };
         let touched = std::mem::take(&mut self.touched).into_iter();
         let fresh = BTreeMap::from_iter(touched.filter_map(judge));
-        let unanswered = Unanswered::among(self.units.iter().filter_map(|(name, unit)| {
-            let verdict = fresh.get(name).or(unit.said.as_ref())?;
-            Some((&unit.goal, &unit.facts, verdict))
-        }));
+        let unanswered = self.unanswered(&fresh);
         let mut updates = Vec::new();
         for (name, mut verdict) in fresh {
             let Some(unit) = self.units.get_mut(&name) else {
@@ -296,6 +293,17 @@ impl Tracker {
             updates.push(Update { name, verdict });
         }
         updates
+    }
+
+    /// It takes a look at every open goal, and matters only to one that is blocked.
+    fn unanswered(&self, fresh: &BTreeMap<UnitName, Verdict>) -> Unanswered {
+        if !(fresh.values()).any(|it| matches!(it, Verdict::Blocked { .. })) {
+            return Unanswered::default();
+        }
+        Unanswered::among(self.units.iter().filter_map(|(name, unit)| {
+            let verdict = fresh.get(name).or(unit.said.as_ref())?;
+            Some((&unit.goal, &unit.facts, verdict))
+        }))
     }
 }
 

@@ -9,6 +9,8 @@ use std::process::{ChildStdout, Command, Stdio};
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError};
 use std::time::{Duration, Instant};
 
+/// How journalctl begins its complaint about a `--grep` that it cannot compile.
+pub const BAD_PATTERN: &str = "Bad pattern";
 /// For journalctl to search the journal. It leaves the asker time to get the answer.
 const SEARCH_TIME: Duration = Duration::from_secs(9);
 /// While following, lines that come this soon after the first go into the same answer.
@@ -100,7 +102,10 @@ fn run(
     let (mut logs, whole) = gathered.map_err(failed)?;
     if whole && logs.lines.is_empty() && !ended.status.success() && !ended.stderr.is_empty() {
         let complaint = String::from_utf8_lossy(&ended.stderr);
-        return Err(format!("journalctl failed: {}", complaint.trim()));
+        return Err(match complaint.trim() {
+            it if it.starts_with(BAD_PATTERN) => it.to_owned(),
+            it => format!("journalctl failed: {it}"),
+        });
     }
     if logs.truncated && logs.lines.is_empty() {
         let limit = SEARCH_TIME.as_secs();

@@ -69,6 +69,8 @@ pub enum Error {
     Outdated(MachineId, &'static str),
     #[error("machine {}: {}", .0.short(), .1)]
     Failed(MachineId, String),
+    #[error("{0}; it is a regular expression, so write \\( for a ( and the like")]
+    BadPattern(String),
     #[error(transparent)]
     Store(#[from] store::Error),
 }

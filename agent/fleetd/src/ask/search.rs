@@ -1,5 +1,6 @@
 //! Has a machine search its journal, also one of a release that knows no searches.
 
+use super::journal::BAD_PATTERN;
 use super::{Error, Question, UNREADABLE, ask};
 use crate::shared::Shared;
 use fleet_model::logs::{Logs, Page, Request, Search};
@@ -8,6 +9,9 @@ use serde_json::Value;
 pub fn search(shared: &Shared, search: &Search) -> Result<Value, Error> {
     match ask(shared, &Question::Search(search.clone())) {
         Err(Error::Failed(_, why)) if why == UNREADABLE => {}
+        Err(Error::Failed(_, why)) if why.starts_with(BAD_PATTERN) => {
+            return Err(Error::BadPattern(why));
+        }
         answer => return answer,
     }
     let failed =

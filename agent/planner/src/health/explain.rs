@@ -1,12 +1,13 @@
 //! Where a unit is, what each machine makes of it, and how it fares.
 
-use super::overview::condition;
+use super::overview::conditions;
 use super::reasons::{awaits_engine, is_global};
 use super::records::Records;
 use super::units::after_failed_run;
 use crate::place::Verdict;
 use fleet_model::api::{Explained, UnitReason};
 use fleet_model::deploy::Stage;
+use fleet_model::overview::Condition;
 use fleet_model::readiness::Readiness;
 use fleet_model::why::{Candidate, Copy, Event, EventKind, Exit, Explanation};
 use fleet_model::{Assignment, MachineId, Plan, Progress, Reason, State, Status, Step, UnitName};
@@ -27,7 +28,11 @@ pub fn explain(records: &Records, name: &UnitName, verdicts: Vec<Verdict>) -> Op
             .iter()
             .chain(&plan.leaving)
             .chain(&plan.companions);
-        machines.map(move |id| copy(records, unit, plan, id))
+        let conditions = conditions(records, unit);
+        machines.map(move |id| {
+            let condition = conditions.get(id).copied().unwrap_or(Condition::Unknown);
+            copy(records, unit, plan, id, condition)
+        })
     });
     (!covered.is_empty()).then(|| Explanation {
         name: name.clone(),
@@ -70,7 +75,13 @@ fn pending(records: &Records, name: &UnitName) -> Option<UnitReason> {
     })
 }
 
-fn copy(records: &Records, name: &UnitName, plan: &Plan, id: &MachineId) -> Copy {
+fn copy(
+    records: &Records,
+    name: &UnitName,
+    plan: &Plan,
+    id: &MachineId,
+    condition: Condition,
+) -> Copy {
     let (assignment, status) = (records.assignment(name, id), records.status(name, id));
     let readiness = match status.zip(assignment).filter(|_| records.is_current(id)) {
         Some((status, assignment)) => status.readiness(records.assigned(name, assignment)),
@@ -101,7 +112,7 @@ fn copy(records: &Records, name: &UnitName, plan: &Plan, id: &MachineId) -> Copy
         leaving: assignment.and_then(|it| Some(it.withdrawn.as_ref()?.to_string())),
         stays: plan.stays().filter(|_| should_leave).cloned(),
         turn: assignment.and_then(|it| awaited_turn(records, name, it)),
-        readiness: Some(condition(&readiness).to_string()),
+        readiness: Some(condition.to_string()),
         active_state: status.iter().map(|status| &*status.active).collect(),
         sub_state: status.iter().map(|status| &*status.sub).collect(),
         step,

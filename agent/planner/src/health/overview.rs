@@ -39,7 +39,7 @@ pub fn overview(
     for name in names.into_iter().filter(|name| filter.takes_name(name)) {
         let unit = records.units.get(name);
         let owner = unit.and_then(|unit| unit.book.owner.as_ref());
-        if filter.owner.is_some() && owner != filter.owner.as_ref() {
+        if !filter.takes_owner(owner) {
             continue;
         }
         if name.is_template() {
@@ -51,8 +51,7 @@ pub fn overview(
             continue;
         }
         let is_wanted = |copy: &Judged| {
-            (copy.failed || !filter.only_failed)
-                && (filter.machine.is_none() || copy.machine == filter.machine.as_ref())
+            (copy.failed || !filter.only_failed) && filter.takes_machine(copy.machine)
         };
         let copies = judge(records, name, unit).into_iter().filter(is_wanted);
         units.extend(copies.map(|copy| rows.row(name, unit, copy)));
@@ -80,6 +79,15 @@ pub fn counts(records: &Records) -> Counts {
             .or_default() += 1;
     }
     counts
+}
+
+/// The readiness of each of a unit's copies, as its row has it.
+pub(super) fn conditions<'a>(
+    records: &'a Records,
+    name: &UnitName,
+) -> BTreeMap<&'a MachineId, Condition> {
+    let copies = judge(records, name, records.units.get(name)).into_iter();
+    BTreeMap::from_iter(copies.filter_map(|copy| Some((copy.machine?, copy.condition))))
 }
 
 /// A copy, or a unit that is on no machine.

@@ -401,7 +401,7 @@ impl Case<'_> {
     }
 }
 
-fn waiting(step: Option<Step>) -> Verdict {
+pub(super) fn waiting(step: Option<Step>) -> Verdict {
     // An older client cannot read a step that a newer machine has published.
     let step = step.filter(|step| !matches!(step, Step::Other(_)));
     Verdict::Waiting { step, why: None }

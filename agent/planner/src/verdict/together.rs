@@ -3,14 +3,9 @@
 //! A command that leaves a unit's record alone gets no new answer about it. So the obstacle in its
 //! plan or its status may be the very one that the command has removed, by writing another unit.
 
-use super::Facts;
+use super::goal::{Facts, waiting};
 use fleet_model::api::{Explained, Goal, Verdict};
 use fleet_model::{Reason, Serial};
-
-const WAITING: Verdict = Verdict::Waiting {
-    step: None,
-    why: None,
-};
 
 /// The latest write that the engine or a machine has yet to answer.
 #[derive(Debug, Default)]
@@ -36,7 +31,7 @@ impl Unanswered {
             {
                 Some(why.reason.clone())
             }
-            _ if *verdict == WAITING && !awaits_its_turn => None,
+            _ if *verdict == waiting(None) && !awaits_its_turn => None,
             _ => return None,
         };
         Some(Self { serial, obstacle })
@@ -48,6 +43,6 @@ impl Unanswered {
             why: Explained::new(&goal.name, reason, None),
         };
         (goal.serial < self.serial && matches!(verdict, Verdict::Blocked { .. }))
-            .then(|| self.obstacle.clone().map_or(WAITING, blocked))
+            .then(|| self.obstacle.clone().map_or(waiting(None), blocked))
     }
 }

@@ -9,6 +9,8 @@ scenarios![
     ps_shows_the_release_that_each_copy_has,
     ps_has_one_row_for_a_unit_that_runs_and_names_one_that_is_gone,
     ps_shows_where_a_copy_listens_and_how_often_it_has_restarted,
+    machines_and_owners_may_be_repeated,
+    explain_and_ps_agree_on_a_start_that_is_held,
     #[long]
     ps_watch_says_when_it_has_lost_the_store,
     #[long]
@@ -97,6 +99,8 @@ fn ps_shows_the_release_that_each_copy_has(lab: &Lab) {
     apply("/bin/sleep 2222");
     host.run("systemctl cat web@1 | grep 2222; systemctl cat web@2 | grep 1111");
     assert_eq!(releases(), "2; 2; 1");
+    host.fails("fleetctl promote site/")
+        .says("run `fleetctl promote web@.service`");
     host.run("fleetctl promote web@; fleetctl scale web 3; fleetctl scale web 2");
     assert_eq!(releases(), "2; 2; 2");
 
@@ -138,6 +142,41 @@ fn ps_has_one_row_for_a_unit_that_runs_and_names_one_that_is_gone(lab: &Lab) {
     host.run("fleetctl start db web; fleetctl destroy db");
     host.wait_for("fleetctl ps --failed | grep 'names no unit'");
     assert_eq!(columns(&host, "ps", &[1, 2, 3]), "web.service a ready");
+}
+
+fn machines_and_owners_may_be_repeated(lab: &Lab) {
+    let cluster = lab.cluster(3);
+    let [a, _, _] = cluster.hosts();
+    for name in ["a", "b", "c"] {
+        let unit = format!("{READY_AT_ONCE}MachineMetadata=name={name}\n");
+        a.run(format!("mkdir of-{name}"));
+        a.put(&format!("of-{name}/on-{name}.service"), unit);
+        a.run(format!("fleetctl apply of-{name}"));
+    }
+    for options in ["--machine a --machine c", "--owner of-a --owner of-c"] {
+        let rows = columns(a, &format!("ps {options}"), &[1]);
+        assert_eq!(rows, "on-a.service; on-c.service", "{options}");
+        let top = a.out(format!("fleetctl top {options}"));
+        let is_shown = ["on-a", "on-b", "on-c"].map(|unit| top.contains(unit));
+        assert_eq!(is_shown, [true, false, true], "{top}");
+    }
+    a.fails("fleetctl logs --owner of-d --owner of-a")
+        .says("No unit has the owner \"of-d\"")
+        .says("Started on-a");
+}
+
+fn explain_and_ps_agree_on_a_start_that_is_held(lab: &Lab) {
+    let host = lab.host("a");
+    let app = format!("{READY_AT_ONCE}StartAfter=db.service\n");
+    host.put(
+        "db.service",
+        format!("{READY_AT_ONCE}Check=exec /bin/false\n"),
+    )
+    .put("app.service", app);
+    host.run("fleetctl start --no-block db app");
+    host.wait_for("fleetctl explain app | grep inactive");
+    assert_eq!(columns(&host, "ps app", &[2, 3]), "a pending");
+    host.run("fleetctl explain app | grep 'Readiness: *pending'");
 }
 
 fn ps_watch_says_when_it_has_lost_the_store(lab: &Lab) {

@@ -30,6 +30,7 @@ fn logs_are_merged_filtered_and_found_where_a_unit_was(lab: &Lab) {
         ("web", "b:one b:Three a:four"),
         ("'d*' web@1 --machine a", "a:two a:four"),
         ("web@ --machine b", "b:one b:Three"),
+        ("web@ --machine b --machine a", "b:one b:Three a:four"),
         ("--since 1h", "b:one a:two b:Three a:four"),
         (&format!("--since {between}"), "b:Three a:four"),
         (&format!("--since {between} -n 50"), "b:Three a:four"),
@@ -48,7 +49,11 @@ fn logs_are_merged_filtered_and_found_where_a_unit_was(lab: &Lab) {
     assert!(json["unit"] == "web@1.service" && json["priority"] == 4);
     let mistyped = a.fails("fleetctl logs web wbe");
     mistyped.says("matches \"wbe\"").says("]: four");
-    a.fails("fleetctl logs -f --grep '('").says("Bad pattern");
+    for options in ["-f", "--machine a", "--machine b"] {
+        a.fails(format!("fleetctl logs {options} --grep '('"))
+            .says("Bad pattern")
+            .says(r"write \( for a (");
+    }
 
     a.run("fleetctl destroy web@1");
     assert_eq!(said(b, "web"), "b:one b:Three a:four");

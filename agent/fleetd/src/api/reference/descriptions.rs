@@ -224,8 +224,8 @@ fn observing() -> Group {
     let operations = vec![
         route("GET /overview", "Lists every machine and every copy.")
             .query::<Vec<String>>("unit", "Only the units that match one of these globs. Repeat it for each, up to 256 times.")
-            .query::<MachineId>("machine", "Only the copies on this machine.")
-            .query::<String>("owner", "Only the units of this directory.")
+            .query::<Vec<MachineId>>("machine", "Only the copies on one of these machines. Repeat it for each.")
+            .query::<Vec<String>>("owner", "Only the units of one of these directories. Repeat it for each.")
             .query::<bool>("failed", "Only the units that need attention.")
             .query::<bool>("units", "With `false`, no units.")
             .query::<u64>("after", "The last answer's `revision`. It waits for a change.")
@@ -257,7 +257,7 @@ fn observing() -> Group {
             .gives(json::<logs::Logs>())
             .asks_a_machine(),
         route("POST /search-logs", "Searches units' journals on one machine, by time, pattern and priority.")
-            .details("It has the limits of `POST /logs`, and `grep` has at most 1,024 bytes.")
+            .details("It has the limits of `POST /logs`, and `grep` has at most 1,024 bytes. A `grep` that is no regular expression gets a 400.")
             .takes(json::<logs::Search>())
             .gives(json::<logs::Page>())
             .fails(409, "The machine has an earlier release, which cannot apply `grep` or `priority`.")
