@@ -8,7 +8,7 @@ use crate::units::{self, Argument};
 use crate::{change, list, out, why};
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use fleet_model::api::{Machine, Unit};
-use fleet_model::{MachineId, State, UnitName};
+use fleet_model::{MachineId, Reason, State, UnitName};
 use std::cell::OnceCell;
 use std::os::unix::process::ExitStatusExt;
 use std::process::{Command, ExitCode, Stdio};
@@ -281,6 +281,13 @@ impl<'a> Remote<'a> {
         match self.client.reasons() {
             Ok(reasons) => {
                 for reason in reasons.units.iter().filter(|reason| reason.name == *name) {
+                    if let Reason::MachineAway { .. } | Reason::MachineSilent { .. } =
+                        reason.why.reason
+                    {
+                        out::note(
+                            "  Its machine is absent, so nobody can tell: it may still run there.",
+                        );
+                    }
                     out::note(format_args!(
                         "  Reason{}: {}",
                         change::place(&reason.why),

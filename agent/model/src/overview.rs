@@ -88,7 +88,7 @@ pub struct UnitRow {
     /// The release of that directory that the copy has, unless the unit was changed by itself.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub release: Option<u32>,
-    /// The copy has yet to get the stored version.
+    /// The copy has yet to get the stored version, or to stop the one before.
     #[serde(default, skip_serializing_if = "Not::not")]
     pub outdated: bool,
     /// Where it serves, on its first port.
@@ -134,7 +134,7 @@ impl fmt::Display for Condition {
     }
 }
 
-/// Which rows are wanted. An empty list takes all, and so the default does.
+/// Which rows are wanted. An empty list takes all, and so does the default.
 #[derive(Clone, Debug, Default)]
 pub struct Filter {
     /// Any one must match; see [`Filter::takes_name`].

@@ -81,8 +81,8 @@ pub struct Copy {
     /// What it waits for, if a rollout has yet to give it the stored version.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub turn: Option<String>,
-    /// `starting`, `ready`, `done`, `skipped`, `unhealthy`, `leaving`, `stopped` or `unknown`. An
-    /// agent of release 2.0.0 gives none.
+    /// `starting`, `ready`, `done`, `skipped`, `unhealthy`, `leaving`, `stopped`, `pending` or
+    /// `unknown`. An agent of release 2.0.0 gives none.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub readiness: Option<String>,
     pub active_state: String,

@@ -226,7 +226,8 @@ pub fn explain(client: &Client, failure: &Failure) {
     };
     match client.logs(&request) {
         Ok(logs) => {
-            (LastWords::of(&logs.lines, LOG_LINES).indented()).for_each(out::note);
+            let words = LastWords::about(Some(reason), &logs.lines, LOG_LINES);
+            words.indented().for_each(out::note);
             let last = last_words::tail(&logs.lines, LOG_LINES).iter();
             outcome::with(|it| it.log = last.map(ToString::to_string).collect());
         }

@@ -6,10 +6,15 @@ use crate::out;
 use fleet_model::api::Explained;
 use fleet_model::logs::{self, Line, Request};
 use fleet_model::{MachineId, Reason, UnitName};
+use std::collections::BTreeSet;
 
 /// Lines that are read beyond those to be shown, to look past systemd's.
 const MARGIN: usize = 100;
 const START_LINES: usize = 10;
+/// The journal's priority.
+const WARNING: u8 = 4;
+/// Complaints that came longer before the last are taken to be about an earlier file.
+const LOAD_US: u64 = 1_000_000;
 
 pub struct LastWords<'a> {
     pub program: Vec<&'a Line>,
@@ -29,24 +34,53 @@ pub fn tail<T>(all: &[T], count: usize) -> &[T] {
 
 /// The lines to go with the report of a start that has failed. It is whole without them.
 pub fn of_failed_start(client: &Client, unit: &UnitName, why: &Explained) -> Vec<String> {
-    let has_run = matches!(
+    let is_logged = matches!(
         why.reason,
-        Reason::Failed { .. }
+        Reason::NotLoaded { .. }
+            | Reason::Failed { .. }
             | Reason::RunFailed { .. }
             | Reason::CheckFailed { .. }
             | Reason::NotReadyInTime { .. }
     );
-    let Some(machine) = why.machine.as_ref().filter(|_| has_run) else {
+    let Some(machine) = why.machine.as_ref().filter(|_| is_logged) else {
         return Vec::new();
     };
     let log = client.logs(&request(unit, machine, START_LINES));
     let log = log.map_err(out::debug).unwrap_or_default().lines;
-    LastWords::of(&log, START_LINES).indented().collect()
+    LastWords::about(Some(&why.reason), &log, START_LINES)
+        .indented()
+        .collect()
 }
 
 impl<'a> LastWords<'a> {
+    /// Those that bear on this trouble.
+    pub fn about(reason: Option<&Reason>, log: &'a [Line], lines: usize) -> Self {
+        match reason {
+            Some(Reason::NotLoaded { .. }) => Self::of_load(log, lines),
+            _ => Self::of(log, lines),
+        }
+    }
+
+    /// No program of this version has run, and systemd complains anew whenever it reads the file.
+    fn of_load(log: &'a [Line], lines: usize) -> Self {
+        let is_complaint =
+            |it: &&Line| is_systemds(it) && it.priority.is_some_and(|it| it <= WARNING);
+        let complaints = || log.iter().rev().filter(is_complaint);
+        let since = complaints()
+            .next()
+            .map_or(0, |last| last.time_us.saturating_sub(LOAD_US));
+        let mut said = BTreeSet::new();
+        let new = complaints().filter(|line| line.time_us >= since && said.insert(&line.message));
+        let mut system = Vec::from_iter(new.take(lines));
+        system.reverse();
+        Self {
+            program: Vec::new(),
+            system,
+        }
+    }
+
     /// At most `lines` in all, of which the program may have two thirds or more.
-    pub fn of(log: &'a [Line], lines: usize) -> Self {
+    fn of(log: &'a [Line], lines: usize) -> Self {
         let log = &log[last_asked_start(log)..];
         let program = Vec::from_iter(log.iter().filter(|line| is_programs(line)));
         // The system's account of the run that spoke last, and of any since.
@@ -132,6 +166,30 @@ mod tests {
             words("Starting u, a, Started u, b, Exited", 5),
             "a, b, Exited"
         );
+    }
+
+    #[test]
+    fn a_refused_file_gets_only_its_own_complaints_and_each_once() {
+        let line = |(ms, pid, priority, message): (u64, _, _, &str)| Line {
+            time_us: ms * 1000,
+            pid: Some(pid),
+            priority: Some(priority),
+            message: message.into(),
+            ..Line::default()
+        };
+        let log = [
+            (1000, 1, 4, "An earlier mistake"),
+            (5000, 7, 3, "bye"),
+            (5001, 1, 6, "Closed"),
+            (5002, 1, 4, "Unknown key"),
+            (5002, 1, 3, "Refusing"),
+            (5003, 1, 4, "Unknown key"),
+            (5003, 1, 3, "Refusing"),
+        ]
+        .map(line);
+        let LastWords { program, system } = LastWords::of_load(&log, 9);
+        let said = Vec::from_iter(program.iter().chain(&system).map(|it| &*it.message));
+        assert_eq!(said, ["Unknown key", "Refusing"]);
     }
 
     #[test]

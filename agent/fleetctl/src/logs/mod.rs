@@ -82,10 +82,10 @@ pub fn logs(client: Client, args: &Logs) -> Result<ExitCode> {
     let last = last.or(args.since.is_none().then_some(DEFAULT_LINES));
     let print = |machine: &NamedMachine, line: &Line| args.output.print(machine, line);
     let mut shown = history::show(&client, &sources, &filter, last, &print)?;
-    for (machine, has_copy) in places.absent() {
+    for (machine, is_missed) in places.absent() {
         let name = machine.name();
         out::note(format_args!("No lines from {name}, which is absent"));
-        shown.is_whole &= !has_copy;
+        shown.is_whole &= !is_missed;
     }
     if let Some(advice) = places.omission(&sources).filter(|_| last != Some(0)) {
         out::note(format_args!(

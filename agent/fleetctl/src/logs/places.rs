@@ -177,12 +177,14 @@ impl Places {
         Ok(sources)
     }
 
-    /// The absent machines that are known to have lines, each with whether it still has a copy.
+    /// The absent machines that are known to have lines or were asked for, each with whether the
+    /// answer is incomplete without it: it was asked for, or still has a copy.
     pub fn absent(&self) -> impl Iterator<Item = (&NamedMachine, bool)> {
         let absent = self.machines.values().filter(|(_, is_present)| !is_present);
         absent.filter_map(|(machine, _)| {
-            let has_copy = self.current.contains_key(&machine.id);
-            (has_copy || self.past.contains_key(&machine.id)).then_some((machine, has_copy))
+            let id = &machine.id;
+            let is_missed = self.current.contains_key(id) || self.filter.machines.contains(id);
+            (is_missed || self.past.contains_key(id)).then_some((machine, is_missed))
         })
     }
 }

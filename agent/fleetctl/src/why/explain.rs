@@ -170,7 +170,8 @@ fn print(unit: &Explanation, logs: &[Log], lines: usize) {
         self::copy(unit, copy);
         match log {
             Some(Ok(log)) if copy.why.is_some() || copy.exit.is_some() => {
-                let LastWords { program, system } = LastWords::of(log, lines);
+                let reason = copy.why.as_ref().map(|why| &why.reason);
+                let LastWords { program, system } = LastWords::about(reason, log, lines);
                 let label = if program.is_empty() { "Log" } else { "System" };
                 fields("Log", program.into_iter().flat_map(log_lines));
                 fields(label, system.into_iter().flat_map(log_lines));
@@ -281,13 +282,10 @@ fn copy(unit: &Explanation, copy: &Copy) {
 }
 
 fn why_here(unit: &Explanation, copy: &Copy) -> String {
-    let eligible = unit
-        .machines
-        .iter()
-        .filter(|candidate| candidate.excluded_by.is_none());
-    let choice = match eligible.count() {
-        0 | 1 if copy.present => "no other machine is eligible",
-        _ => {
+    let mut others = (unit.machines.iter()).filter(|it| it.machine.id != copy.machine.id);
+    let choice = match others.any(|candidate| candidate.excluded_by.is_none()) {
+        false => "no other machine is eligible",
+        true => {
             "it was the best of the eligible machines when the unit was placed, and a unit stays put"
         }
     };

@@ -82,7 +82,7 @@ fn wrong_options_are_refused_before_any_request() {
 fn a_search_that_every_machine_refuses_is_one_error() {
     let refusals = [(); 2].map(|()| Error(400, "Bad pattern"));
     let agent = agent_with([overview(0..2, &web_on(0..2))], refusals);
-    let error = "Cannot search the logs: Bad pattern\n";
+    let error = "Cannot search the logs: Bad pattern (HTTP 400)\n";
     agent.run("logs --grep (").is(1, "", error);
 }
 

@@ -17,6 +17,7 @@ use fleet_model::{Machine, MachineId, Overrides};
 use serde::Serialize;
 use std::collections::BTreeMap;
 use std::net::SocketAddr;
+use std::num::NonZeroU16;
 
 type Labels = BTreeMap<String, String>;
 
@@ -32,7 +33,8 @@ pub struct TargetGroup {
 /// those that are not drained, so that their targets are down and not gone.
 pub fn agents(api: &Api, call: Call) -> Result<Response> {
     let port = call.query.get("port").map(|it| it.parse()).transpose();
-    let port = port.map_err(|_| Failure::bad("port must be a number up to 65535"))?;
+    let port = port.map_err(|_| Failure::bad("port must be a number from 1 to 65535"))?;
+    let port = port.map(NonZeroU16::get);
     let (store, mut set_aside) = (&*api.shared.store, SetAside::default());
     let view = View::read(store, [MACHINES, OVERRIDES].map(|it| under(it.to_owned())))?;
     let mut machines = machines(&view, &mut set_aside);
@@ -87,7 +89,8 @@ pub fn units(api: &Api, call: Call) -> Result<Response> {
             continue;
         };
         for port in ports {
-            if wanted.as_ref().is_some_and(|it| *it != port.name) {
+            let is_it = |typed: &String| *typed == port.name || typed.parse() == Ok(port.number);
+            if !wanted.as_ref().is_none_or(is_it) {
                 continue;
             }
             let mut labels = of_machines.get(id).cloned().unwrap_or_default();

@@ -295,7 +295,7 @@ impl Tracker {
         updates
     }
 
-    /// It takes a look at every open goal, and matters only to one that is blocked.
+    /// Walks every open goal, so it is skipped unless one is blocked.
     fn unanswered(&self, fresh: &BTreeMap<UnitName, Verdict>) -> Unanswered {
         if !(fresh.values()).any(|it| matches!(it, Verdict::Blocked { .. })) {
             return Unanswered::default();

@@ -10,7 +10,8 @@ impl Reason {
             "service" | "mount" => ". Its data does not follow it to another machine",
             _ => "",
         };
-        let edit = format!("then run `fleetctl start --replace {unit}`");
+        let edit =
+            format!("then run `fleetctl start --replace {unit}`, or `apply` again if that made it");
         match self {
             Self::NoEngine => "run fleet on a machine that does not set disable_engine".into(),
             Self::NoMachines => "check `systemctl status fleet` on the machines".into(),
@@ -77,7 +78,7 @@ impl Reason {
                 .into(),
             Self::MachineAway { .. } => format!(
                 "bring the machine back, or run `fleetctl unload {unit}` and start it afresh, \
-                 elsewhere and without the data on that machine"
+                 elsewhere and without the data on that machine; if the unit has a MachineID=, change that and start it with --replace"
             ),
             Self::MachineOnHold { machine } => format!(
                 "put back what the store lacks, then run `fleetctl accept-store {0}`; if the \

@@ -63,7 +63,7 @@ fn absent(records: &Records) -> impl Iterator<Item = (&MachineId, Finding)> {
         let what = format!("is absent, and holds {count} {units}");
         let advice = format!(
             "bring it back, or if it is gone for good run `fleetctl forget-machine {id}`, and its \
-             units start elsewhere without their data"
+             units start elsewhere without their data, if their rules allow it"
         );
         (id, Finding::new(Kind::Absent, what, advice))
     })

@@ -7,9 +7,9 @@ use super::{machines, units};
 use crate::cluster::Roster;
 use crate::place::Cluster;
 use fleet_model::overview::{Condition, Filter, MachineRow, Overview, TemplateRow, UnitRow};
-use fleet_model::readiness::Readiness;
+use fleet_model::readiness::{ActiveState, Readiness};
 use fleet_model::why::{Counts, NamedMachine, ProblemKind as Kind};
-use fleet_model::{Assignment, MachineId, Plan, Reason, State, Unit, UnitName};
+use fleet_model::{Assignment, MachineId, Plan, Progress, Reason, State, Status, Unit, UnitName};
 use std::collections::{BTreeMap, BTreeSet};
 
 /// All but its revision and its time. The `roster` names machines that are absent.
@@ -121,20 +121,23 @@ fn judge<'a>(records: &'a Records, name: &UnitName, unit: Option<&Unit>) -> Vec<
         pending,
         Some(Reason::NoSuchUnit { .. } | Reason::NoSuchPort { .. })
     );
-    let mut copies = Vec::new();
+    let (mut copies, mut is_held) = (Vec::new(), false);
     for id in plan.into_iter().flat_map(machines).flatten() {
         let Some(assignment) = records.assignment(name, id) else {
             continue;
         };
         let is_current = records.is_current(id);
-        copies.push(
-            match waits.take_if(|_| assignment.start_held && is_current) {
-                Some(wait) => Judged::new(Some(id), Condition::Pending, Some(wait)),
-                None if is_current => judge_copy(records, name, id, assignment),
-                None => Judged::new(Some(id), Condition::Unknown, Some(silence(records, id))),
-            },
-        );
+        let held_by = waits
+            .as_ref()
+            .filter(|_| assignment.start_held && is_current);
+        is_held |= held_by.is_some();
+        copies.push(match held_by {
+            Some(wait) => Judged::new(Some(id), Condition::Pending, Some(wait.clone())),
+            None if is_current => judge_copy(records, name, id, assignment),
+            None => Judged::new(Some(id), Condition::Unknown, Some(silence(records, id))),
+        });
     }
+    waits.take_if(|_| is_held);
     let stays = |it: &&mut Judged| it.condition != Condition::Leaving;
     if let Some(copy) = copies.iter_mut().find(stays)
         && let Some(wait) = waits.take_if(|_| names_nothing)
@@ -188,6 +191,12 @@ fn judge_copy<'a>(
         None if assignment.unit.desired == State::Launched => Condition::Starting,
         None if status.is_some_and(|it| it.is_running()) => Condition::Leaving,
         None => Condition::Stopped,
+        // Its machine passes no verdict on a run that a timer or a socket has begun.
+        Some(Readiness::Stopped) => match answer.and_then(Status::state) {
+            Some(ActiveState::Activating) => Condition::Starting,
+            Some(ActiveState::Deactivating) => Condition::Leaving,
+            _ => Condition::Stopped,
+        },
         Some(readiness) => condition(&readiness),
     };
     let finding = units::of_copy(records, name, id, assignment);
@@ -223,7 +232,10 @@ impl Rows<'_> {
         let booted_at = current.and_then(|(_, id)| records.machines.get(id)?.booted_at);
         let up_since = status.and_then(|it| it.up_since);
         let outdated = unit.zip(assignment).is_some_and(|(unit, assignment)| {
-            unit.serial != assignment.unit.serial && !unit.has_content_of(&assignment.unit)
+            match unit.serial == assignment.unit.serial {
+                true => status.is_some_and(|it| is_being_replaced(records, unit, assignment, it)),
+                false => !unit.has_content_of(&assignment.unit),
+            }
         });
         UnitRow {
             unit: name.clone(),
@@ -240,6 +252,34 @@ impl Rows<'_> {
             address: current.and_then(|it| records.endpoints.get(it)?.socket(None)),
         }
     }
+}
+
+/// Whether the copy has had its turn in a rollout, and what runs is still the version before.
+fn is_being_replaced(
+    records: &Records,
+    unit: &Unit,
+    assignment: &Assignment,
+    status: &Status,
+) -> bool {
+    let part = unit.book.rolling.as_ref().filter(|part| part.paced);
+    let rollout = part.and_then(|part| {
+        let rollout = records.rollouts.get(&part.rollout)?;
+        unit.is_in(&part.rollout, rollout).then_some(rollout)
+    });
+    let Some(rollout) = rollout.filter(|it| !it.stage.is_over()) else {
+        return false;
+    };
+    if status.hash.is_some_and(|held| held != unit.text.hash()) {
+        return true;
+    }
+    // A status does not tell versions apart that differ only in drop-ins or in what they ship.
+    let previous = part.and_then(|part| part.previous.as_ref());
+    previous.is_none_or(|it| it.content.text == unit.text)
+        && !rollout.restart
+        && unit.desired == State::Launched
+        && assignment.withdrawn.is_none()
+        && matches!(status.progress, Progress::Working(_))
+        && status.readiness(unit) == Readiness::Leaving
 }
 
 fn machine_rows(records: &Records, cluster: &Cluster, roster: &Roster) -> Vec<MachineRow> {

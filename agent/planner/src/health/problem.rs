@@ -6,6 +6,7 @@ use fleet_model::{MachineId, UnitName};
 use std::fmt::Display;
 
 /// What is wrong, and what to do about it.
+#[derive(Clone)]
 pub struct Finding {
     pub kind: ProblemKind,
     pub what: String,

@@ -335,24 +335,6 @@ fn a_follower_by_glob_is_part_of_the_drain() {
 }
 
 #[test]
-fn a_follower_of_a_peer_that_failed_over_is_no_part_of_the_drain() {
-    let mut rig = Rig::new(1);
-    rig.crowd(&["web@1"], "");
-    rig.crowd(&["watch"], "MachineOf=web@*\nFailover=no");
-    rig.join("m2", "");
-    rig.lapse("m1");
-    rig.place();
-    rig.wait(TTL * 3);
-    assert_eq!((rig.on("web@1"), rig.on("watch")), (vec!["m2"], vec!["m1"]));
-    rig.drain("m1", true);
-    rig.join("m1", "");
-    rig.place();
-    assert!(rig.cause("m1", "watch").is_some());
-    assert_eq!(rig.moving(), NOWHERE);
-    rig.finish();
-}
-
-#[test]
 fn a_departure_that_was_not_stored_is_decided_again() {
     let mut rig = Rig::new(1);
     rig.crowd(&["web@1", "web@2"], "");

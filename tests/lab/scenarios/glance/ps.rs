@@ -11,6 +11,9 @@ scenarios![
     ps_shows_where_a_copy_listens_and_how_often_it_has_restarted,
     machines_and_owners_may_be_repeated,
     explain_and_ps_agree_on_a_start_that_is_held,
+    a_job_that_a_timer_has_started_is_not_shown_as_stopped,
+    a_copy_keeps_its_release_until_it_has_stopped,
+    a_pinned_unit_on_an_absent_machine_is_unknown_and_its_advice_works,
     #[long]
     ps_watch_says_when_it_has_lost_the_store,
     #[long]
@@ -166,17 +169,96 @@ fn machines_and_owners_may_be_repeated(lab: &Lab) {
 }
 
 fn explain_and_ps_agree_on_a_start_that_is_held(lab: &Lab) {
-    let host = lab.host("a");
-    let app = format!("{READY_AT_ONCE}StartAfter=db.service\n");
-    host.put(
+    let cluster = lab.cluster(2);
+    let [a, _] = cluster.hosts();
+    let app = format!("{READY_AT_ONCE}Global=true\nStartAfter=db.service\n");
+    a.put(
         "db.service",
         format!("{READY_AT_ONCE}Check=exec /bin/false\n"),
     )
     .put("app.service", app);
-    host.run("fleetctl start --no-block db app");
-    host.wait_for("fleetctl explain app | grep inactive");
-    assert_eq!(columns(&host, "ps app", &[2, 3]), "a pending");
-    host.run("fleetctl explain app | grep 'Readiness: *pending'");
+    a.run("fleetctl start --no-block db app");
+    a.wait_for("fleetctl explain app | grep -c 'State: inactive' | grep -x 2");
+    assert_eq!(columns(a, "ps app", &[2, 3]), "a pending; b pending");
+    assert_eq!(
+        a.out("fleetctl explain app | grep -c 'Readiness: *pending'"),
+        "2"
+    );
+}
+
+/// Lasts until `/run/go` appears, and removes that.
+const UNTIL_GO: &str = "/bin/sh -c 'until rm /run/go 2>/dev/null; do sleep 0.05; done'";
+
+fn a_job_that_a_timer_has_started_is_not_shown_as_stopped(lab: &Lab) {
+    let host = lab.host("a");
+    let job = format!("[Service]\nType=oneshot\nExecStart={UNTIL_GO}\n");
+    host.put("jobs/slow.service", job).put(
+        "jobs/slow.timer",
+        "[Timer]\nOnActiveSec=1ms\nAccuracySec=1ms\n",
+    );
+    host.run("fleetctl apply jobs");
+    host.wait_property("slow.service", "ActiveState", "activating");
+    let readiness = || columns(&host, "ps slow.service", &[3]);
+    wait_eq("ps", "starting", readiness);
+    host.run("fleetctl health; touch /run/go");
+    wait_eq("ps", "stopped", readiness);
+}
+
+fn a_copy_keeps_its_release_until_it_has_stopped(lab: &Lab) {
+    let host = lab.host("a");
+    let template = |service: &str| {
+        format!("[Service]\n{service}\nExecStop={UNTIL_GO}\n[X-Fleet]\nInstances=1\nReadySec=3\n")
+    };
+    let row = || columns(&host, "ps", &[3, 6]);
+    let apply = |service| {
+        host.put("site/web@.service", template(service));
+        host.run("fleetctl apply --no-block site");
+    };
+    apply("ExecStart=/bin/sleep 1111");
+    wait_eq("ps", "ready 1", row);
+
+    apply("ExecStart=/bin/sleep 2222");
+    host.wait_property("web@1.service", "SubState", "stop");
+    wait_eq("ps", "leaving 1", row);
+    host.run("touch /run/go");
+    wait_eq("ps", "ready 2", row);
+
+    host.run("mkdir site/web@.service.d");
+    host.put("site/web@.service.d/nice.conf", "[Service]\nNice=1\n");
+    apply("ExecStart=/bin/sleep 2222");
+    wait_eq("ps", "leaving 2", row);
+    host.run("touch /run/go");
+    wait_eq("ps", "ready 3", row);
+
+    // On the way back it is the failed release that stops.
+    apply(
+        "ExecStart=/bin/sleep 3333\n[X-Fleet]\nCheck=exec /bin/false\nReadyTimeoutSec=4\n[Service]",
+    );
+    wait_eq("ps", "leaving 3", row);
+    host.run("touch /run/go");
+    wait_eq("ps", "leaving 4", row);
+    host.run("touch /run/go");
+    wait_eq("ps", "ready 3", row);
+    host.run("touch /run/go");
+}
+
+fn a_pinned_unit_on_an_absent_machine_is_unknown_and_its_advice_works(lab: &Lab) {
+    let cluster = lab.cluster(2);
+    let [a, b] = cluster.hosts();
+    let on = |name| format!("{READY_AT_ONCE}MachineID={name}\n");
+    a.put("db.service", on("b")).put("web.service", on("a"));
+    a.run("fleetctl start db web");
+    b.power_cut();
+    a.wait_for("fleetctl explain db | grep 'is away'");
+    a.run("fleetctl explain db")
+        .says("change that and start it with --replace")
+        .says("no other machine is eligible");
+    a.fails("fleetctl status db").says("it may still run there");
+    a.fails("fleetctl logs web --machine b")
+        .says("No lines from b, which is absent");
+
+    a.put("db.service", on("a"));
+    a.run("fleetctl unload db; fleetctl start --replace db; systemctl is-active db");
 }
 
 fn ps_watch_says_when_it_has_lost_the_store(lab: &Lab) {

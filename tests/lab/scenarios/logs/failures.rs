@@ -6,6 +6,7 @@ use fleet_lab::{Lab, scenarios};
 scenarios![
     #[main]
     a_failure_shows_the_programs_last_words_first_and_status_needs_no_ssh,
+    a_file_that_systemd_refuses_shows_each_complaint_once,
 ];
 
 #[track_caller]
@@ -49,4 +50,30 @@ fn a_failure_shows_the_programs_last_words_first_and_status_needs_no_ssh(lab: &L
     let report = a.fails("fleetctl apply app").stderr;
     assert_words_come_first(&report, "]: no database");
     assert!(!report.contains("all is fine"), "{report}");
+}
+
+fn a_file_that_systemd_refuses_shows_each_complaint_once(lab: &Lab) {
+    let host = lab.host("a");
+    let mistyped = "[Service]\nExecstart=/bin/sleep infinity\n";
+    let complaint = "Unknown key 'Execstart'";
+    host.put("app/web.service", mistyped);
+    let report = (host.fails("fleetctl apply app")).says("or `apply` again");
+    for text in [report.stderr, host.out("fleetctl explain web")] {
+        let lines = text.lines().filter(|it| it.contains("systemd[1]"));
+        assert_eq!(
+            lines.filter(|it| it.contains(complaint)).count(),
+            1,
+            "{text}"
+        );
+    }
+
+    host.put("app/web.service", echo_on(&host));
+    host.run("fleetctl apply app");
+    say(&host, "web", "all is fine");
+    host.put("app/web.service", mistyped);
+    let report = host.fails("fleetctl apply app").stderr;
+    assert!(
+        report.contains(complaint) && !report.contains("all is fine"),
+        "{report}"
+    );
 }

@@ -446,7 +446,7 @@ fn targets() -> Group {
             .query::<u16>("port", "Their port. By default it is each one's TLS port, or else this agent's.")
             .gives(json::<Vec<TargetGroup>>()),
         route("GET /targets/units", "Lists each port of each ready copy.")
-            .query::<String>("port", "Only the ports with this name.")
+            .query::<String>("port", "Only the ports with this name or number.")
             .query::<Vec<String>>("unit", "Only the units that match one of these globs.")
             .gives(json::<Vec<TargetGroup>>()),
     ];

@@ -109,14 +109,17 @@ fn targets_have_labels_and_an_outage_is_no_empty_list() {
     let agents = json!([{"targets": ["[2001:db8::1]:49153"], "labels": labels}]);
     assert_eq!(rig.get("/targets/agents?port=49153"), agents);
     rig.ask("GET /targets/agents", "").fails(400, "add ?port=");
-    rig.ask("GET /targets/agents?port=70000", "")
-        .fails(400, "port must be");
+    for port in [0, 70_000] {
+        rig.ask(&format!("GET /targets/agents?port={port}"), "")
+            .fails(400, "port must be");
+    }
 
     assert_eq!(rig.get("/targets/units").as_array().unwrap().len(), 4);
     (labels["unit"], labels["template"]) = ("web@1.service".into(), "web@.service".into());
     labels["__meta_fleet_port"] = "metrics".into();
     let units = json!([{"targets": ["[2001:db8::1]:90"], "labels": labels}]);
     assert_eq!(rig.get("/targets/units?unit=web@&port=metrics"), units);
+    assert_eq!(rig.get("/targets/units?unit=web@&port=90"), units);
     rig.ask("GET /targets/units?unit=%5B", "").is(400);
 
     *lock(&rig.store.down) = true;
