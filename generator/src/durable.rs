@@ -4,9 +4,13 @@ use std::fs::{self, File, Permissions};
 use std::io::{self, ErrorKind, Write};
 use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
 use std::path::Path;
+use std::process;
+use std::sync::atomic::{AtomicU32, Ordering};
 
 /// One fixed name, so that the next write clears away what a crash left.
 const TEMPORARY: &str = ".fleet.tmp";
+/// Counts the writes that could not have that name.
+static CONTENDED: AtomicU32 = AtomicU32::new(0);
 
 /// Replaces `path` with `contents`, with exactly the permissions `mode`, and creates the
 /// directories above it. When this returns `Ok`, all of that is on the disk.
@@ -23,10 +27,15 @@ pub fn fill_atomically(
     let parent = parent_of(path);
     create_directory(parent)?;
     let directory = File::open(parent)?;
-    // Writers to one directory share the temporary name, so they take turns.
-    directory.lock()?;
-
-    let temporary = parent.join(TEMPORARY);
+    // The lock gives the fixed name to one writer. None waits for it, since any user who may read
+    // the directory can hold it.
+    let temporary = match directory.try_lock() {
+        Ok(()) => parent.join(TEMPORARY),
+        Err(_) => {
+            let serial = CONTENDED.fetch_add(1, Ordering::Relaxed);
+            parent.join(format!("{TEMPORARY}.{}.{serial}", process::id()))
+        }
+    };
     let _ = fs::remove_file(&temporary);
     write_synced(&temporary, mode, fill)
         .and_then(|()| fs::rename(&temporary, path))

@@ -121,6 +121,19 @@ fn an_atomic_write_sets_the_mode_and_leaves_no_other_file() {
     assert_eq!(count(directory.path()), 2);
 }
 
+#[test]
+fn an_atomic_write_waits_for_no_lock_and_spares_its_holders_draft() {
+    let directory = tempfile::tempdir().unwrap();
+    let [path, draft] = ["file", ".fleet.tmp"].map(|name| directory.path().join(name));
+    let holder = fs::File::open(directory.path()).unwrap();
+    holder.lock().unwrap();
+    fs::write(&draft, "theirs").unwrap();
+    write_atomically(&path, b"ours", 0o600).unwrap();
+    assert_eq!(fs::read(&path).unwrap(), b"ours");
+    assert_eq!(fs::read(&draft).unwrap(), b"theirs");
+    assert_eq!(fs::read_dir(directory.path()).unwrap().count(), 2);
+}
+
 fn entries() -> impl Strategy<Value = Vec<Entry>> {
     let name = || {
         "[a-z]{1,6}(@[a-z]?)?"

@@ -18,6 +18,7 @@ pub mod fleet1;
 mod http;
 pub mod inbox;
 pub mod lease;
+mod lock_file;
 pub mod log;
 pub mod member;
 pub mod metrics;

@@ -3,6 +3,7 @@
 //! It is a lock, so it ends with the command, however that ends. Requests wait in the socket.
 
 use super::start::AGENT_LOCK;
+use crate::lock_file;
 use crate::setup::{SERVICE, systemctl};
 use std::fs::File;
 
@@ -16,9 +17,9 @@ pub fn wait() -> Option<File> {
 
 /// Restarts the agent. None runs from when this returns until the result is dropped.
 pub fn begin() -> anyhow::Result<File> {
-    let pause = File::create(LOCK)?;
+    let pause = lock_file::open(LOCK)?;
     pause.lock()?;
     systemctl(&["restart", "--no-block", SERVICE])?;
-    File::create(AGENT_LOCK)?.lock()?;
+    lock_file::open(AGENT_LOCK)?.lock()?;
     Ok(pause)
 }

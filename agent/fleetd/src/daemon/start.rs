@@ -75,7 +75,7 @@ pub fn settings(path: Option<&Path>) -> Result<Loaded, Failure> {
 /// Held for as long as the agent runs.
 pub fn sole_agent() -> Result<File, Failure> {
     let path = Path::new(AGENT_LOCK);
-    let file = fs::create_dir_all(RUNTIME).and_then(|()| File::create(path));
+    let file = fs::create_dir_all(RUNTIME).and_then(|()| crate::lock_file::open(path));
     let file = file.map_err(|error| {
         Failure::Settings(format!(
             "{}: {error}; the agent runs as root",

@@ -14,6 +14,7 @@ scenarios![
     a_fenced_unit_returns_when_its_frozen_agent_wakes,
     another_cluster_keeps_no_fenced_unit_alive,
     a_shutdown_does_not_wait_for_the_fence,
+    locks_of_a_plain_user_hold_up_neither_renewals_nor_the_agents_start,
 ];
 
 const LEASE: &str = "fleet-lease.service";
@@ -149,4 +150,22 @@ fn a_shutdown_does_not_wait_for_the_fence(lab: &Lab) {
         .stdout;
     assert!(journal.contains(&format!("Stopped {LEASE}")), "{journal}");
     assert!(!journal.contains("ordering cycle"), "{journal}");
+}
+
+fn locks_of_a_plain_user_hold_up_neither_renewals_nor_the_agents_start(lab: &Lab) {
+    let cluster = cluster(lab, 1, "agent_ttl=12s\nfence_grace=2s");
+    let [a] = cluster.hosts();
+    a.put("db.service", service("[X-Fleet]\nFailover=fenced"))
+        .run("fleetctl start db");
+    let db = wait_running(&cluster, "db.service", 1);
+
+    // It waits for each lock, so it gets the agent's own when the agent stops.
+    let squat = "for path in $(find /run/fleet /etc/fleet -readable -type d,f); do
+        flock $path sleep infinity &
+    done; wait";
+    a.put_executable("/usr/local/bin/squat", format!("#!/bin/sh\n{squat}\n"));
+    a.run("systemd-run --unit=squat --uid=nobody /usr/local/bin/squat");
+    a.wait_for("flock --nonblock /run/fleet/fence true || exit 0; exit 1");
+    undisturbed(&cluster, "db.service", &db, secs(12));
+    a.run("systemctl restart fleet; fleetctl restart db");
 }

@@ -30,7 +30,7 @@ impl Session {
     pub fn begin(command: &str, config: Option<&Path>) -> Result<Self> {
         require_root_and_systemd(command)?;
         umask(Mode::from_bits_truncate(0o022));
-        let turn = fs::create_dir_all("/run/fleet").and_then(|()| File::create(LOCK));
+        let turn = fs::create_dir_all("/run/fleet").and_then(|()| crate::lock_file::open(LOCK));
         let turn = turn.context(LOCK)?;
         (turn.try_lock())
             .map_err(|_| anyhow!("another command of fleetd is running; wait for it"))?;
