@@ -57,7 +57,7 @@ pub use machine::{
     Hold, HoldCause, HoldStage, Machine, MachineId, Metadata, Overrides, feature, is_called,
 };
 pub use parting::Parting;
-pub use reason::{Cause, Exclusion, Reason, Rule, Step};
+pub use reason::{Cause, Exclusion, Naming, Reason, Rule, Step, by_short_id};
 pub use record::{Assignment, Finish, Plan, Progress, Serial, State, Status, Unit};
 pub use resources::{Resource, Resources};
 pub use rules::{

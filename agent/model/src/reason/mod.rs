@@ -7,6 +7,7 @@ mod words;
 
 pub use cause::Cause;
 pub use rule::{Exclusion, Rule};
+pub use words::{Naming, by_short_id};
 
 use crate::{MachineId, UnitName};
 use serde::{Deserialize, Serialize};

@@ -1,5 +1,6 @@
 //! The rules that keep a unit off a machine.
 
+use super::words::{Naming, by_short_id};
 use crate::{MachineId, Resource, UnitName};
 use serde::{Deserialize, Serialize};
 use std::fmt::{self, Display, Formatter};
@@ -16,11 +17,17 @@ pub struct Exclusion {
 
 impl Display for Exclusion {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
-        let named: Vec<&str> = self.machines.iter().map(MachineId::short).collect();
-        write!(f, "{} excludes {}", self.rule, named.join(", "))?;
+        f.write_str(&self.words(&by_short_id))
+    }
+}
+
+impl Exclusion {
+    pub(super) fn words(&self, called: Naming) -> String {
+        let named = Vec::from_iter(self.machines.iter().map(called));
+        let words = format!("{} excludes {}", self.rule, named.join(", "));
         match self.count.saturating_sub(named.len()) {
-            0 => Ok(()),
-            more => write!(f, " and {more} more"),
+            0 => words,
+            more => format!("{words} and {more} more"),
         }
     }
 }

@@ -4,13 +4,39 @@ use super::Reason;
 use crate::{MachineId, limits};
 use std::fmt::{self, Display, Formatter};
 
+/// What a text calls a machine.
+pub type Naming<'a> = &'a dyn Fn(&MachineId) -> String;
+
+pub fn by_short_id(id: &MachineId) -> String {
+    id.short().to_owned()
+}
+
 impl Display for Reason {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        self.write(f, &by_short_id)
+    }
+}
+
+struct Named<'a>(&'a Reason, Naming<'a>);
+
+impl Display for Named<'_> {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        self.0.write(f, self.1)
+    }
+}
+
+impl Reason {
+    /// Its usual words, with other names for the machines.
+    pub fn naming<'a>(&'a self, called: Naming<'a>) -> impl Display {
+        Named(self, called)
+    }
+
+    fn write(&self, f: &mut Formatter<'_>, called: Naming) -> fmt::Result {
         match self {
             Self::NoEngine => write!(f, "no machine runs the engine that places units"),
             Self::NoMachines => write!(f, "the cluster has no machines"),
             Self::NoEligibleMachine { excluded } => {
-                let rules: Vec<String> = excluded.iter().map(ToString::to_string).collect();
+                let rules: Vec<String> = excluded.iter().map(|it| it.words(called)).collect();
                 write!(f, "no machine is eligible: {}", rules.join("; "))
             }
             Self::PeerAbsent { peer } => write!(f, "MachineOf={peer} names no unit that exists"),
@@ -27,20 +53,20 @@ impl Display for Reason {
                 limits::GROUP
             ),
             Self::AwaitingStop { unit, machine } => {
-                write!(f, "{unit} is still stopping on {}", machine.short())
+                write!(f, "{unit} is still stopping on {}", called(machine))
             }
             Self::MachineSilent { machine } => write!(
                 f,
                 "its machine {} is silent, and does not yet count as lost",
-                machine.short()
+                called(machine)
             ),
             Self::MachineAway { machine } => write!(
                 f,
                 "its machine {} is away, and the unit does not fail over",
-                machine.short()
+                called(machine)
             ),
             Self::MachineOnHold { machine } => {
-                write!(f, "it is on machine {}, which is on hold", machine.short())
+                write!(f, "it is on machine {}, which is on hold", called(machine))
             }
             Self::StoreSettling => write!(
                 f,
@@ -80,7 +106,7 @@ impl Display for Reason {
             Self::Fenced => write!(f, "it is fenced, and its machine lost touch with etcd"),
             Self::ShuttingDown => write!(f, "its machine is shutting down"),
             Self::MachineUnfit { machine } => {
-                write!(f, "its machine {} cannot act", machine.short())
+                write!(f, "its machine {} cannot act", called(machine))
             }
             Self::SetAside { what } => write!(f, "a record of {what} cannot be read"),
             Self::RolloutStalled { rollout } => {

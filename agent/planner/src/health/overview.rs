@@ -113,7 +113,8 @@ impl<'a> Judged<'a> {
 
 fn judge<'a>(records: &'a Records, name: &UnitName, unit: Option<&Unit>) -> Vec<Judged<'a>> {
     let plan = records.plans.get(name);
-    let mut waits = unit.and_then(|unit| units::of_wait(records, name, unit, plan));
+    let by_hostname = |id: &MachineId| records.named(id).name().to_owned();
+    let mut waits = unit.and_then(|unit| units::of_wait(records, name, unit, plan, &by_hostname));
     let machines = |plan: &'a Plan| [&plan.machines, &plan.companions, &plan.leaving];
     let pending = plan.and_then(|it| it.pending.as_ref());
     // That is said of a unit that runs, too.

@@ -8,7 +8,8 @@ use fleet_model::moves::Stay;
 use fleet_model::readiness::Readiness;
 use fleet_model::why::{Exit, Problem, ProblemKind as Kind};
 use fleet_model::{
-    Assignment, Cause, MachineId, Plan, Progress, Reason, State, Status, Unit, UnitName,
+    Assignment, Cause, MachineId, Naming, Plan, Progress, Reason, State, Status, Unit, UnitName,
+    by_short_id,
 };
 use std::collections::BTreeSet;
 
@@ -83,7 +84,7 @@ fn of_rollout(records: &Records, name: &str, rollout: &Rollout) -> Option<Proble
 /// What the engine has not done for a unit, or cannot do.
 fn of_placement(records: &Records, name: &UnitName, unit: &Unit) -> Vec<Problem> {
     let plan = records.plans.get(name);
-    let wait = of_wait(records, name, unit, plan);
+    let wait = of_wait(records, name, unit, plan, &by_short_id);
     let mut problems = Vec::from_iter(wait.map(|it| it.of_unit(records, name, None)));
     if let Some(plan) = plan
         && let Some(stay) = plan.stays().filter(|stay| stay.is_stuck())
@@ -102,6 +103,7 @@ pub fn of_wait(
     name: &UnitName,
     unit: &Unit,
     plan: Option<&Plan>,
+    called: Naming,
 ) -> Option<Finding> {
     if let Some(reason) = plan.and_then(|plan| plan.pending.as_ref()) {
         let kind = match reason {
@@ -109,7 +111,7 @@ pub fn of_wait(
             _ => Kind::Pending,
         };
         let is_told = is_wait_for_job(records, reason);
-        return (!is_told).then(|| Finding::new(kind, reason, reason.advice(name)));
+        return (!is_told).then(|| Finding::new(kind, reason.naming(called), reason.advice(name)));
     }
     let advice = "ask again; if it lasts, see `journalctl -u fleet` on the engine's machine";
     (records.leader.is_some() && is_unanswered(records, name, unit, plan))

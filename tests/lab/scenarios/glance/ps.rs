@@ -48,7 +48,7 @@ fn ps_and_machines_show_a_cluster_through_a_drain_and_a_loss(lab: &Lab) {
     assert_eq!(columns(a, "ps --failed", &[1]), "bad.service; lost.service");
     a.run("fleetctl ps --failed")
         .says("status 1")
-        .says("name=nowhere");
+        .says("name=nowhere excludes a, b");
     a.fails("fleetctl ps --machine c").says("fleetctl machines");
     a.fails("fleetctl ps 'web['").says("close each [");
     a.fails("fleetctl health")
