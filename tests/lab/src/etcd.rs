@@ -230,9 +230,23 @@ impl Etcd {
     pub fn make_room(&self, revision: u64) {
         let url = self.leader().url();
         let compact = ["compact", "--physical", &revision.to_string()];
-        for step in [&compact[..], &["defrag", "--cluster"], &["alarm", "disarm"]] {
+        let run = |url: &str, step: &[&str]| {
             let patient = [&["--command-timeout=50s"], step].concat();
-            self.setup.ctl(&url, &patient).succeeded();
+            self.setup.ctl(url, &patient).succeeded();
+        };
+        for step in [
+            &compact[..],
+            &["defrag", "--cluster"],
+            &["alarm", "disarm"],
+            &["put", "recovered", "yes"],
+        ] {
+            run(&url, step);
+        }
+        // In place of the recipe's second, which a busy machine may stretch: the read waits until
+        // the member has applied the write, and `defrag` puts that on its disk.
+        for url in self.urls() {
+            run(&url, &["get", "recovered"]);
+            run(&url, &["defrag"]);
         }
     }
 

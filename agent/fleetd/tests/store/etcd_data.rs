@@ -61,15 +61,17 @@ fn a_large_read_is_of_one_revision_through_writes_and_compaction() {
 
 #[test]
 fn a_watch_that_falls_behind_a_compaction_gets_a_gap() {
-    let member = Member::alone(&[]);
+    let member = Member::alone(&["--max-request-bytes=8000000"]);
     let (direct, relay) = (member.store(), Relay::to(&member));
     let store = connect(settings(&[&relay.url]));
     let watcher = Watcher::on(&store, "");
     let mut seen = store.read(&[]).unwrap().revision;
 
-    // More than the connection and etcd's queue for one watch can hold.
+    // More than the connection and etcd's queue for one watch can hold. Only the first value is
+    // large, so that the queue empties at once: while it is full, etcd 3.4.23 may drop its word of
+    // the compaction, and the changes with it.
     relay.hold_answers_after(0);
-    let large = (0..5).map(|_| vec![0; 1 << 20]);
+    let large = std::iter::once(vec![0; 5_500_000]);
     let values = large.chain((0..200).map(|_| Vec::new()));
     let revisions: Vec<_> = values.map(|v| write(&direct, [put("k", v)])).collect();
     let last = *revisions.last().unwrap();

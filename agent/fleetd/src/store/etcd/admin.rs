@@ -138,7 +138,11 @@ impl Etcd {
     }
 
     /// Lets a full etcd take writes again.
+    ///
+    /// etcd 3.4 notes its place in the log only with a write. A member that restarted before the next
+    /// would apply what the alarm had refused, and differ from the others for good. So one follows.
     pub fn disarm(&self, via: IpAddr) -> Result<()> {
+        let key = format!("{}recovered", self.settings().prefix);
         let disarm = |mut client: Client| async move {
             let raised = client
                 .alarm(AlarmAction::Get, AlarmType::Nospace, None)
@@ -148,7 +152,8 @@ impl Etcd {
                 of.with_member(alarm.member_id());
                 (client.alarm(AlarmAction::Deactivate, AlarmType::Nospace, Some(of))).await?;
             }
-            Ok(())
+            client.put(&*key, "", None).await?;
+            client.delete(key, None).await.map(drop)
         };
         self.ask_member(via, BRIEF, move |client| disarm(client).boxed())
     }

@@ -4,10 +4,12 @@ use std::error::Error;
 use std::{fmt, io, iter};
 use tonic::{Code, Status};
 
-/// Without `--cluster`, `defrag` treats one member, and the others raise the alarm again.
+/// Without `--cluster`, `defrag` treats one member, and the others raise the alarm again. The last
+/// write is for the reason that [`Etcd::disarm`](super::Etcd::disarm) gives.
 pub const FULL: &str = "etcd is full (database space exceeded), and takes no writes. To recover \
     every member, run `etcdctl compact --physical REVISION` with the revision that `etcdctl endpoint status \
-    -w fields` shows, then `etcdctl defrag --cluster`, then `etcdctl alarm disarm`";
+    -w fields` shows, then `etcdctl defrag --cluster`, then `etcdctl alarm disarm`, and before any member \
+    restarts, `etcdctl put recovered yes`";
 
 #[derive(Clone, Debug)]
 pub struct Fault {
