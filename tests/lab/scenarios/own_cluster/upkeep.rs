@@ -135,13 +135,14 @@ fn members_are_defragmented_one_at_a_time_and_a_full_store_recovers(lab: &Lab) {
     a.run(format!(
         "{etcdctl} lease list | tail -n +2 | xargs -n 1 {etcdctl} lease revoke"
     ));
-    let full_at = a.out(format!("echo {revision}"));
+    // It must be open by then: each machine that finds the store full compacts it.
+    let watch = a.spawn(format!("{etcdctl} watch --prefix '' --rev {revision}"));
+    wait_until("it shows the last change", || !watch.stdout().is_empty());
     for host in &hosts {
         host.run("systemctl start fleet");
     }
     a.wait_for("fleetctl health");
     start(a, "afterwards", "");
     // A write follows the alarm's end even where no agent has one to make.
-    let watch = a.spawn(format!("{etcdctl} watch --prefix '' --rev {full_at}"));
     wait_until("it shows", || watch.stdout().contains("/recovered\n"));
 }
