@@ -6,7 +6,7 @@
 groups:
   - name: fleet-node
     rules:
-      # A launched job is starting for as long as it runs.
+      # A job is starting for as long as it runs.
       - alert: FleetUnitNotReady
         expr: |
           fleet_unit_ready == 0

@@ -1,4 +1,4 @@
-//! Completion in a shell. The shell asks fleetctl at each Tab, so units and machines are the cluster's.
+//! Completion in a shell. The shell asks fleetctl at each Tab, so the names are the cluster's.
 
 use crate::args::{Globals, Limit};
 use crate::{cli, go_flags};
@@ -40,21 +40,29 @@ fn with_names(command: Command) -> Command {
     command.mut_args(with_completer).mut_subcommands(with_names)
 }
 
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Kind {
+    Unit,
+    Machine,
+    Owner,
+}
+
 fn with_completer(arg: Arg) -> Arg {
     let value_name = arg.get_value_names().and_then(<[_]>::first);
-    let kind = value_name.map_or(arg.get_id().as_str(), |name| name.as_str());
-    let (units, machines) = match kind.to_ascii_lowercase().as_str() {
-        _ if arg.get_long() == Some("machine") => (false, true),
-        "machine" => (false, true),
-        "unit" | "glob" | "template" | "job" => (true, false),
+    let value_name = value_name.map_or(arg.get_id().as_str(), |name| name.as_str());
+    let kinds: &[Kind] = match value_name.to_ascii_lowercase().as_str() {
+        _ if arg.get_long() == Some("machine") => &[Kind::Machine],
+        _ if arg.get_long() == Some("owner") => &[Kind::Owner],
+        "machine" => &[Kind::Machine],
+        "unit" | "glob" | "template" | "job" => &[Kind::Unit],
         // That of `ssh`.
-        "word" => (true, true),
+        "word" => &[Kind::Unit, Kind::Machine],
         _ => return arg,
     };
     let files = arg.get_value_hint() == ValueHint::FilePath;
     arg.add(ArgValueCompleter::new(move |typed: &OsStr| {
         let start = typed.to_str().filter(|it| is_plain(it));
-        let names = start.and_then(|start| names(start, units, machines));
+        let names = start.and_then(|start| names(start, kinds));
         let mut all = Vec::from_iter(names.into_iter().flatten().map(CompletionCandidate::new));
         if files {
             all.extend(PathCompleter::file().complete(typed));
@@ -68,16 +76,20 @@ fn is_plain(text: &str) -> bool {
     (text.bytes()).all(|byte| byte.is_ascii_alphanumeric() || b"@._:-".contains(&byte))
 }
 
-fn names(start: &str, units: bool, machines: bool) -> Option<BTreeSet<String>> {
+fn names(start: &str, kinds: &[Kind]) -> Option<BTreeSet<String>> {
+    let pattern = (kinds.contains(&Kind::Unit)).then(|| Glob::new(&format!("{start}*")));
     let overview = ask(&Filter {
-        patterns: vec![Glob::new(&format!("{start}*"))],
-        only_machines: !units,
+        patterns: pattern.into_iter().collect(),
+        only_machines: kinds == [Kind::Machine],
         ..Filter::default()
     })?;
-    let hostnames = overview.machines.iter().map(|row| row.machine.name());
-    let names = (overview.units.iter().map(|row| row.unit.as_str()))
-        .chain(overview.templates.iter().map(|row| row.unit.as_str()))
-        .chain(hostnames.filter(|_| machines));
+    let units = (overview.units.iter().map(|row| (&row.unit, &row.owner)))
+        .chain(overview.templates.iter().map(|row| (&row.unit, &row.owner)));
+    let names = kinds.iter().flat_map(|kind| match kind {
+        Kind::Unit => Vec::from_iter(units.clone().map(|(unit, _)| unit.as_str())),
+        Kind::Machine => Vec::from_iter(overview.machines.iter().map(|row| row.machine.name())),
+        Kind::Owner => Vec::from_iter(units.clone().filter_map(|(_, owner)| owner.as_deref())),
+    });
     let names = names.filter(|name| name.starts_with(start) && is_plain(name));
     Some(names.map(String::from).collect())
 }

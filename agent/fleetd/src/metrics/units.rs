@@ -22,7 +22,8 @@ fn copies(units: &Statuses) -> impl Iterator<Item = (&UnitName, &Status)> {
 /// It asks nobody.
 pub fn readiness(units: &Statuses, page: &mut Page) {
     for (name, status) in copies(units) {
-        let readiness = (status.readiness.as_ref()).map_or(Condition::Unknown, condition);
+        let readiness =
+            (status.readiness.as_ref()).map_or(Condition::Unknown, |it| condition(it, status));
         let is_ready = matches!(
             readiness,
             Condition::Ready | Condition::Done | Condition::Skipped

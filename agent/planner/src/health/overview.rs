@@ -9,7 +9,10 @@ use crate::place::Cluster;
 use fleet_model::overview::{Condition, Filter, MachineRow, Overview, TemplateRow, UnitRow};
 use fleet_model::readiness::{ActiveState, Readiness};
 use fleet_model::why::{Counts, NamedMachine, ProblemKind as Kind};
-use fleet_model::{Assignment, MachineId, Plan, Progress, Reason, State, Status, Unit, UnitName};
+use fleet_model::{
+    Assignment, MachineId, Naming, Plan, Progress, Reason, State, Status, Unit, UnitName,
+    by_short_id,
+};
 use std::collections::{BTreeMap, BTreeSet};
 
 /// All but its revision and its time. The `roster` names machines that are absent.
@@ -53,7 +56,8 @@ pub fn overview(
         let is_wanted = |copy: &Judged| {
             (copy.failed || !filter.only_failed) && filter.takes_machine(copy.machine)
         };
-        let copies = judge(records, name, unit).into_iter().filter(is_wanted);
+        let copies = judge(records, name, unit, &|id| rows.hostname(id));
+        let copies = copies.into_iter().filter(is_wanted);
         units.extend(copies.map(|copy| rows.row(name, unit, copy)));
     }
     (overview.units, overview.templates) = (units, templates);
@@ -72,7 +76,7 @@ pub fn counts(records: &Records) -> Counts {
             }
             _ => &mut counts.others,
         };
-        let copies = judge(records, name, Some(unit)).into_iter();
+        let copies = judge(records, name, Some(unit), &by_short_id).into_iter();
         let worst = copies.map(|copy| copy.condition).max();
         *group
             .entry(worst.unwrap_or(Condition::Inactive))
@@ -86,7 +90,7 @@ pub(super) fn conditions<'a>(
     records: &'a Records,
     name: &UnitName,
 ) -> BTreeMap<&'a MachineId, Condition> {
-    let copies = judge(records, name, records.units.get(name)).into_iter();
+    let copies = judge(records, name, records.units.get(name), &by_short_id).into_iter();
     BTreeMap::from_iter(copies.filter_map(|copy| Some((copy.machine?, copy.condition))))
 }
 
@@ -111,10 +115,14 @@ impl<'a> Judged<'a> {
     }
 }
 
-fn judge<'a>(records: &'a Records, name: &UnitName, unit: Option<&Unit>) -> Vec<Judged<'a>> {
+fn judge<'a>(
+    records: &'a Records,
+    name: &UnitName,
+    unit: Option<&Unit>,
+    called: Naming,
+) -> Vec<Judged<'a>> {
     let plan = records.plans.get(name);
-    let by_hostname = |id: &MachineId| records.named(id).name().to_owned();
-    let mut waits = unit.and_then(|unit| units::of_wait(records, name, unit, plan, &by_hostname));
+    let mut waits = unit.and_then(|unit| units::of_wait(records, name, unit, plan, called));
     let machines = |plan: &'a Plan| [&plan.machines, &plan.companions, &plan.leaving];
     let pending = plan.and_then(|it| it.pending.as_ref());
     // That is said of a unit that runs, too.
@@ -187,24 +195,19 @@ fn judge_copy<'a>(
 ) -> Judged<'a> {
     let status = records.status(name, id);
     let answer = status.filter(|status| status.serial >= assignment.unit.serial);
-    let condition = match answer.map(|it| it.readiness(records.assigned(name, assignment))) {
+    let condition = match answer {
         _ if assignment.withdrawn.is_some() => Condition::Leaving,
         None if assignment.unit.desired == State::Launched => Condition::Starting,
         None if status.is_some_and(|it| it.is_running()) => Condition::Leaving,
         None => Condition::Stopped,
-        // Its machine passes no verdict on a run that a timer or a socket has begun.
-        Some(Readiness::Stopped) => match answer.and_then(Status::state) {
-            Some(ActiveState::Activating) => Condition::Starting,
-            Some(ActiveState::Deactivating) => Condition::Leaving,
-            _ => Condition::Stopped,
-        },
-        Some(readiness) => condition(&readiness),
+        Some(it) => condition(&it.readiness(records.assigned(name, assignment)), it),
     };
     let finding = units::of_copy(records, name, id, assignment);
     Judged::new(Some(id), condition, finding)
 }
 
-pub fn condition(readiness: &Readiness) -> Condition {
+/// What `ps` and the metrics call a copy with this status and its verdict.
+pub fn condition(readiness: &Readiness, status: &Status) -> Condition {
     match readiness {
         Readiness::Starting => Condition::Starting,
         Readiness::Ready => Condition::Ready,
@@ -212,7 +215,12 @@ pub fn condition(readiness: &Readiness) -> Condition {
         Readiness::Skipped => Condition::Skipped,
         Readiness::Unhealthy(_) => Condition::Unhealthy,
         Readiness::Leaving => Condition::Leaving,
-        Readiness::Stopped => Condition::Stopped,
+        // A machine passes no verdict on a run that a timer or a socket has begun.
+        Readiness::Stopped => match status.state() {
+            Some(ActiveState::Activating) => Condition::Starting,
+            Some(ActiveState::Deactivating) => Condition::Leaving,
+            _ => Condition::Stopped,
+        },
         Readiness::Unknown | Readiness::Other(_) => Condition::Unknown,
     }
 }
@@ -224,6 +232,11 @@ struct Rows<'a> {
 }
 
 impl Rows<'_> {
+    fn hostname(&self, id: &MachineId) -> String {
+        let named = self.named.get(id);
+        named.map_or_else(|| by_short_id(id), |it| it.name().to_owned())
+    }
+
     fn row(&self, name: &UnitName, unit: Option<&Unit>, judged: Judged) -> UnitRow {
         let records = self.records;
         let copy = judged.machine.map(|id| (name.clone(), id.clone()));

@@ -113,6 +113,9 @@ fn each_shell_completes_units_and_machines(lab: &Lab) {
     }
     let offered = "FLEETCTL_COMPLETE=fish fleetctl -- fleetctl";
     assert_eq!(host.out(format!("{offered} drain a")), "alpha");
+    host.put("shop/shelf.service", READY_AT_ONCE)
+        .run("fleetctl apply shop");
+    assert_eq!(host.out(format!("{offered} ps --owner sh")), "shop");
     assert_eq!(
         host.out(format!("{offered} --endpoint unix:///none drain a 2>&1")),
         ""
