@@ -10,6 +10,7 @@ mod client;
 mod complete;
 mod dashboard;
 mod deploy;
+mod directory;
 mod docs;
 mod endpoints;
 mod fd_forward;

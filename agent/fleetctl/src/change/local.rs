@@ -1,38 +1,16 @@
 //! Reads local unit files.
 
 use crate::client::Units;
-use crate::deploy::directory::link::{self, Meaning};
+use crate::directory::link::{self, Meaning};
+use crate::directory::read_unit_bytes;
 use crate::units::Argument;
 use anyhow::{Result, anyhow, ensure};
 use fleet_model::lint::{self, Finding};
-use fleet_model::{UnitFile, UnitName, limits};
+use fleet_model::{UnitFile, UnitName};
 use std::cell::RefCell;
 use std::collections::BTreeSet;
-use std::fs::{self, File};
-use std::io::{ErrorKind, Read};
+use std::fs;
 use std::path::{Path, PathBuf};
-
-/// Comments do not count towards the limit on a unit's text, so a file may be larger than that.
-const LARGEST_FILE: usize = 16 * limits::UNIT_TEXT;
-
-/// `None` if there is no such file.
-pub fn bytes(path: &Path) -> Result<Option<Vec<u8>>> {
-    let file = match File::open(path) {
-        Ok(file) => file,
-        Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) => {
-            return Ok(None);
-        }
-        Err(error) => return Err(error.into()),
-    };
-    let mut bytes = Vec::new();
-    file.take(LARGEST_FILE as u64 + 1).read_to_end(&mut bytes)?;
-    ensure!(
-        bytes.len() <= LARGEST_FILE,
-        "the file is too large: a unit's text is limited to {} KiB",
-        limits::UNIT_TEXT / 1024
-    );
-    Ok(Some(bytes))
-}
 
 /// Reads unit files, and remembers the lines that it drops from them.
 #[derive(Default)]
@@ -47,7 +25,7 @@ impl Reader {
             !link::is_mask(path),
             "it is masked by a link to /dev/null; remove the link, or leave the unit out"
         );
-        let Some(bytes) = bytes(path)? else {
+        let Some(bytes) = read_unit_bytes(path)? else {
             return Ok(None);
         };
         let file = UnitFile::parse(&bytes).map_err(|error| match error.line {
@@ -71,7 +49,8 @@ pub fn place_of_fault(argument: &Argument, file: &UnitFile) -> String {
         .into_iter()
         .chain(argument.name.template());
     let paths = names.map(|name| argument.path_of(&name));
-    let sources = Vec::from_iter(paths.filter_map(|path| Some((bytes(&path).ok()??, path))));
+    let sources =
+        Vec::from_iter(paths.filter_map(|path| Some((read_unit_bytes(&path).ok()??, path))));
     let same =
         (sources.iter()).filter(|(bytes, _)| UnitFile::parse(bytes).is_ok_and(|it| it == *file));
     let place = lint::faulty_line(

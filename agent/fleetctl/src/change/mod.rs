@@ -8,7 +8,6 @@ mod progress;
 mod report;
 mod wait;
 
-pub use local::bytes as read_unit_bytes;
 pub use progress::Progress;
 pub use report::place;
 

@@ -1,6 +1,5 @@
 //! `apply`, `scale`, `rollback`, `promote`, `restart --rolling`, `history`, `releases` and `wait`.
 
-pub mod directory;
 mod history;
 mod own_job;
 mod releases;
@@ -19,7 +18,7 @@ use crate::client::Client;
 use crate::format::{self, Format};
 use crate::outcome::{self, Timeout};
 use crate::own_unit::OwnUnit;
-use crate::{artifacts, change, named, out};
+use crate::{artifacts, change, directory, named, out};
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use clap::{ArgGroup, Args, ValueHint};
 use fleet_model::api::{Receipt, Verb};

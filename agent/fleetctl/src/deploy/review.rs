@@ -1,7 +1,7 @@
 //! What `apply` says about a directory before it sends anything.
 
-use super::directory::{self, Directory, variables};
 use crate::client::Client;
+use crate::directory::{self, Directory, variables};
 use crate::{out, why};
 use anyhow::{Result, ensure};
 use fleet_model::lint::Finding;

@@ -2,7 +2,7 @@
 
 mod files;
 
-use crate::deploy::directory::{self, Aliases, Directory, Variables, link, variables};
+use crate::directory::{self, Aliases, Directory, Variables, link, variables};
 use crate::format::{self, Format, Tone};
 use crate::units::shared_drop_in_stems;
 use anyhow::{Context, Result};

@@ -2,8 +2,8 @@
 
 use super::authority::{Authority, random};
 use super::files;
-use crate::daemon::hostname;
-use crate::setup::systemctl;
+use crate::hostname;
+use crate::system::systemctl;
 use anyhow::Result;
 use fleet_model::cluster::{CLIENT_PORT, PEER_PORT, Seat, url};
 use std::net::IpAddr;
@@ -42,7 +42,10 @@ impl Member {
     }
 
     pub fn configure(&self) -> Result<()> {
-        files::write(files::ETCD_SETTINGS, self.settings(&hostname()).as_bytes())
+        files::write(
+            files::ETCD_SETTINGS,
+            self.settings(&hostname::current()).as_bytes(),
+        )
     }
 
     fn settings(&self, hostname: &str) -> String {
@@ -128,7 +131,7 @@ pub fn undo_replacement() -> Result<()> {
     if let Some(new) =
         data().filter(|it| Some(it) != setting(files::REPLACED_SETTINGS, DATA).as_ref())
     {
-        crate::setup::remove(Path::new(&new))?;
+        crate::system::remove(Path::new(&new))?;
     }
     match settings.is_empty() {
         true => stop()?,

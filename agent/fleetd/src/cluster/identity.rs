@@ -6,7 +6,7 @@
 use super::authority::{Authority, Subject, new_serial};
 use super::files::{self, Enrolled};
 use super::{now, records};
-use crate::daemon::hostname;
+use crate::hostname;
 use crate::log::{self, Topic};
 use crate::store::{Outcome, Store, Txn};
 use anyhow::{Context, Result};
@@ -54,7 +54,7 @@ pub fn names(address: IpAddr) -> Vec<IpAddr> {
 pub fn enrolment(enrolled: &Enrolled) -> Result<Enrolment> {
     Ok(Enrolment {
         format: FORMAT,
-        hostname: hostname(),
+        hostname: hostname::current(),
         address: enrolled.address,
         store: enrolled.store,
         leaving: false,
@@ -73,7 +73,7 @@ pub fn certify(authority: &Authority, enrolled: &Enrolled) -> Result<()> {
 fn prepare(authority: &Authority, enrolled: &Enrolled, terms: &Issued) -> Result<()> {
     let subject = Subject {
         id: &enrolled.machine,
-        hostname: &hostname(),
+        hostname: &hostname::current(),
         addresses: &names(enrolled.address),
         public_key: &public_key(&key()?),
     };
@@ -104,7 +104,7 @@ pub fn renew(store: &dyn Store, enrolled: &mut Enrolled) -> Result<()> {
     loop {
         let (record, unchanged) = records::enrolment(store, &enrolled.machine)?;
         let mut record = record.context("this machine was removed from the cluster")?;
-        record.hostname = hostname();
+        record.hostname = hostname::current();
         record.add(terms.clone());
         let txn = Txn {
             guards: vec![unchanged],

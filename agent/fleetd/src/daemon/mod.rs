@@ -1,7 +1,6 @@
 //! The agent as a service: start-up, notifications, signals, and the exit when idle.
 
 mod heap;
-mod hostname;
 mod late_var;
 pub(crate) mod pause;
 mod reload;
@@ -9,19 +8,18 @@ mod sockets;
 mod start;
 mod status;
 
-pub(crate) use hostname::current as hostname;
 pub use late_var::move_snapshot;
 pub use reload::{check as check_settings, request as request_reload};
+pub(crate) use start::machine_id;
 pub use start::{Failure, configuration};
-pub(crate) use start::{STORE, machine_id};
 
 use crate::agent::Agent;
 use crate::api;
 use crate::ask::FloodGuard;
+use crate::hostname::HostnameWatch;
 use crate::log::{self, Topic};
 use crate::shared::Shared;
 use crate::systemd::Manager;
-use hostname::HostnameWatch;
 use sd_notify::NotifyState;
 use sockets::Sockets;
 use std::io::Write;

@@ -4,7 +4,7 @@
 
 use super::start::AGENT_LOCK;
 use crate::lock_file;
-use crate::setup::{SERVICE, systemctl};
+use crate::system::{SERVICE, systemctl};
 use std::fs::File;
 
 const LOCK: &str = "/run/fleet/pause.lock";

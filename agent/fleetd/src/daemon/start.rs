@@ -1,18 +1,18 @@
 //! What the agent finds out and opens before it can work.
 
-use super::{hostname, late_var};
+use super::late_var;
 use crate::cluster::files::Enrolled;
 use crate::config::{Config, Loaded};
 use crate::fleet1;
+use crate::hostname;
 use crate::log::{self, Topic};
-use crate::store::{self, Embedded, Etcd, Store};
+use crate::store::{self, Embedded, Etcd, STORE_FILE, Store};
 use fleet_model::{Machine, MachineId};
 use std::fs::{self, File};
 use std::io::{self, ErrorKind};
 use std::path::Path;
 use std::sync::Arc;
 
-pub const STORE: &str = "/var/lib/fleet/store.redb";
 const RUNTIME: &str = "/run/fleet";
 pub const AGENT_LOCK: &str = "/run/fleet/agent.lock";
 
@@ -142,6 +142,6 @@ pub fn store(config: &Config) -> Result<Arc<dyn Store>, Failure> {
             settings.clone(),
             tokio::runtime::Handle::current(),
         )?),
-        None => Arc::new(Embedded::open(Path::new(STORE))?),
+        None => Arc::new(Embedded::open(Path::new(STORE_FILE))?),
     })
 }

@@ -2,8 +2,7 @@
 
 use super::names;
 use super::page::Page;
-use crate::daemon::STORE;
-use crate::store::{Store, StoreHealth};
+use crate::store::{STORE_FILE, Store, StoreHealth};
 use fleet_model::Rollout;
 use fleet_model::overview::MachineRow;
 use fleet_model::why::{Health, ProblemKind as Kind};
@@ -76,12 +75,12 @@ pub fn store(store: &dyn Store) -> (StoreHealth, Page) {
     let (health, size) = match store.etcd() {
         Some(etcd) => etcd.measure(),
         None => {
-            let disk = statvfs(STORE).ok().filter(|it| it.blocks() > 0);
+            let disk = statvfs(STORE_FILE).ok().filter(|it| it.blocks() > 0);
             if let Some(disk) = disk {
                 let free = disk.blocks_free() as f64 * disk.fragment_size() as f64;
                 page.add(names::STORE_DISK, &[], free);
             }
-            let bytes = std::fs::metadata(STORE).ok().map(|it| it.len());
+            let bytes = std::fs::metadata(STORE_FILE).ok().map(|it| it.len());
             (store.health(), bytes)
         }
     };

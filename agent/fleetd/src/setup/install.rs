@@ -2,9 +2,10 @@
 
 use super::files::{self, BOOT_LINK, GENERATOR, HOME, PROGRAMS, SYSUSERS, UNITS};
 use super::files::{NEEDRESTART, SOFT_REBOOT_LINK, TMPFILES};
-use super::{PACKAGE, SERVICE, SOCKET, fleet1_is_here, remove, run, say, script};
-use super::{put_back, require_root_and_systemd, set_aside, systemctl, write};
+use super::{PACKAGE, SOCKET, fleet1_is_here, say, script};
+use super::{put_back, require_root_and_systemd, set_aside, write};
 use crate::config::DEFAULT_PATH;
+use crate::system::{SERVICE, remove, run, systemctl};
 use anyhow::{Context, Result, ensure};
 use nix::sys::stat::{Mode, umask};
 use std::fs;

@@ -9,13 +9,13 @@ mod retire;
 pub use install::{install, uninstall};
 pub use retire::retire_fleet1;
 
+use crate::system::systemctl;
 use anyhow::{Context, Result, ensure};
 use std::fmt::Display;
-use std::io::{self, ErrorKind, Write};
+use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-pub(crate) const SERVICE: &str = "fleet.service";
 const SOCKET: &str = "fleet.socket";
 /// Only the .deb and the .rpm have this.
 const PACKAGE: &str = "/usr/libexec/fleet-node";
@@ -28,23 +28,6 @@ fn require_root_and_systemd(command: &str) -> Result<()> {
         "systemd is not running here; run `fleetd {command}` on the booted machine"
     );
     Ok(())
-}
-
-/// Runs a program, and returns what it printed.
-fn run(program: &str, arguments: &[&str]) -> Result<String> {
-    let output = Command::new(program).args(arguments).output();
-    let output = output.with_context(|| format!("cannot run {program}"))?;
-    ensure!(
-        output.status.success(),
-        "`{program} {}` failed: {}",
-        arguments.join(" "),
-        String::from_utf8_lossy(&output.stderr).trim()
-    );
-    Ok(String::from_utf8_lossy(&output.stdout).trim().to_owned())
-}
-
-pub(crate) fn systemctl(arguments: &[&str]) -> Result<String> {
-    run("systemctl", arguments)
 }
 
 fn property(unit: &str, name: &str) -> Result<String> {
@@ -60,17 +43,6 @@ fn script(name: &str, text: &str) -> Result<bool> {
 fn fleet1_is_here() -> Result<bool> {
     let text = include_str!("../../../../packaging/libexec/fleet1-is-here");
     script("fleet1-is-here", text)
-}
-
-pub(crate) fn remove(path: &Path) -> Result<()> {
-    let removed = match path.symlink_metadata() {
-        Ok(found) if found.is_dir() => std::fs::remove_dir_all(path),
-        _ => std::fs::remove_file(path),
-    };
-    match removed {
-        Err(error) if error.kind() == ErrorKind::NotFound => Ok(()),
-        other => other.with_context(|| format!("cannot remove {}", path.display())),
-    }
 }
 
 fn write(path: &Path, contents: &[u8], mode: u32) -> Result<()> {

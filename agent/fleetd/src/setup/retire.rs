@@ -2,10 +2,11 @@
 //!
 //! On SIGTERM that daemon stops every unit, so it must be killed, and never started again.
 
-use super::{PACKAGE, SERVICE, SOCKET, files, fleet1_is_here, property, remove, say};
-use super::{require_root_and_systemd, set_aside, systemctl, write};
+use super::{PACKAGE, SOCKET, files, fleet1_is_here, property, say};
+use super::{require_root_and_systemd, set_aside, write};
 use crate::config::{self, Config, Sources};
 use crate::store::EtcdSettings;
+use crate::system::{SERVICE, remove, systemctl};
 use crate::{daemon, fleet1};
 use anyhow::{Context, Result, bail, ensure};
 use fleet_model::readiness::ActiveState;

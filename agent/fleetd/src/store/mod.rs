@@ -13,6 +13,9 @@ pub use fleet_protocol::store::{
 
 use std::time::Duration;
 
+/// Where a machine on its own has its store.
+pub(crate) const STORE_FILE: &str = "/var/lib/fleet/store.redb";
+
 /// Keys are relative: a store adds and strips its own prefix.
 pub trait Store: Send + Sync {
     /// Reads any number of ranges, of any size, at one revision that is current.

@@ -1,7 +1,6 @@
 //! Finds the files that `lint` is asked about, and tells from a path what a file is.
 
-use crate::change::read_unit_bytes;
-use crate::deploy::directory::{Variables, is_container, link};
+use crate::directory::{Variables, is_container, link, read_unit_bytes};
 use anyhow::{Context, Result, ensure};
 use fleet_model::UnitName;
 use fleet_model::lint::{self, Finding};

@@ -8,9 +8,8 @@ use super::pending::{self, Pending};
 use super::session::{Session, wait};
 use crate::cluster::files::{self, Enrolled};
 use crate::cluster::{Authority, etcd_unit, identity};
-use crate::daemon::STORE;
 use crate::setup::say;
-use crate::store::Embedded;
+use crate::store::{Embedded, STORE_FILE};
 use anyhow::{Result, bail};
 use fleet_model::cluster::{API_PORT, PEER_PORT};
 use std::fs::File;
@@ -57,7 +56,7 @@ pub fn run(session: &Session, args: &Init) -> Result<()> {
         arrive::explain_hold();
     }
     // etcd has all of it, and has been seen to serve.
-    files::remove(STORE)?;
+    files::remove(STORE_FILE)?;
     Pending::clear()?;
     let address = enrolled.address;
     say(format_args!(
@@ -80,7 +79,9 @@ fn create(session: &Session, address: IpAddr, lifetime: u64) -> Result<(Enrolled
     etcd_unit::begin_replacement()?;
     let store = NewStore::start(session, &authority, address)?;
     let paused = found::pause_agent()?;
-    let contents = Contents::of(&wait(EXIT_TIME, || Ok(Embedded::open(Path::new(STORE))?))?)?;
+    let contents = Contents::of(&wait(EXIT_TIME, || {
+        Ok(Embedded::open(Path::new(STORE_FILE))?)
+    })?)?;
     store.commit(&authority, &enrolled, contents)?;
     etcd_unit::keep_replacement()?;
     Ok((enrolled, paused))

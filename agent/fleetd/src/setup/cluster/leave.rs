@@ -8,10 +8,9 @@ use super::pending::{self, Pending};
 use super::session::{Session, answer, ask_fleetctl, follow_seats, run_fleetctl, wait};
 use crate::cluster::files::{self, Enrolled};
 use crate::cluster::{etcd_unit, records, remove};
-use crate::daemon::STORE;
 use crate::schema::{ENDPOINTS, Key, decode, encode};
 use crate::setup::say;
-use crate::store::{Entry, Etcd, Guard, Op, Outcome, Range, Store, Txn};
+use crate::store::{Entry, Etcd, Guard, Op, Outcome, Range, STORE_FILE, Store, Txn};
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use fleet_model::moves::{Forecast, Stay};
 use fleet_model::reboot::Reboot;
@@ -44,7 +43,7 @@ pub fn run(session: &Session, force: bool) -> Result<()> {
                 (Some(Pending::Join { .. }), _) | (Some(Pending::Init), Parting::Unreachable)
             );
             if !is_wanted {
-                files::remove(STORE)?;
+                files::remove(STORE_FILE)?;
             }
             let tell = match parting {
                 Parting::Tell(enrolled) => Some(enrolled),

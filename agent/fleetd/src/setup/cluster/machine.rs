@@ -3,7 +3,7 @@
 use super::pending::SOCKET;
 use super::session::Session;
 use crate::cluster::{etcd_unit, identity};
-use crate::setup::{run, systemctl};
+use crate::system::{run, systemctl};
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use fleet_model::cluster::{API_PORT, CLIENT_PORT, PEER_PORT};
 use nix::sys::statvfs::statvfs;

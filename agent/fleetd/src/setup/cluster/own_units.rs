@@ -4,11 +4,10 @@ use super::session::{answer, ask_fleetctl};
 use crate::cluster::authority::digest;
 use crate::cluster::files;
 use crate::cluster::wire::OwnUnit;
-use crate::daemon::STORE;
 use crate::schema::Key;
 use crate::secrets::transfer;
 use crate::setup::say;
-use crate::store::{Embedded, Store};
+use crate::store::{Embedded, STORE_FILE, Store};
 use anyhow::{Context, Result, anyhow, ensure};
 use fleet_model::Unit;
 use fleet_model::backup::Backup;
@@ -26,7 +25,7 @@ pub fn list() -> Result<Vec<OwnUnit>> {
 }
 
 pub fn list_with_secrets() -> Result<(Vec<OwnUnit>, Pins)> {
-    if !Path::new(STORE).exists() {
+    if !Path::new(STORE_FILE).exists() {
         return Ok(Default::default());
     }
     let export = answer::<Backup>(&ask_fleetctl(&["export"])?);
@@ -41,10 +40,10 @@ pub fn list_with_secrets() -> Result<(Vec<OwnUnit>, Pins)> {
 
 /// Once the agent has turned to `cluster`. Says whether there was anything to bring.
 pub fn bring_along(cluster: &dyn Store) -> Result<bool> {
-    if !Path::new(STORE).exists() {
+    if !Path::new(STORE_FILE).exists() {
         return Ok(false);
     }
-    let export = set_aside(&Embedded::open(Path::new(STORE))?)?;
+    let export = set_aside(&Embedded::open(Path::new(STORE_FILE))?)?;
     // The cluster may have taken a name since it admitted the machine.
     let key = |unit: &fleet_model::backup::Unit| Key::Unit(unit.name.clone());
     let view = View::from(cluster.read(&Vec::from_iter(export.units.iter().map(key).map(at)))?);
@@ -57,7 +56,7 @@ pub fn bring_along(cluster: &dyn Store) -> Result<bool> {
         );
     }
     import()?;
-    files::remove(STORE).map(|()| true)
+    files::remove(STORE_FILE).map(|()| true)
 }
 
 /// Keeps the units of `store` for [`import`].

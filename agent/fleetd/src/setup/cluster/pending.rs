@@ -2,7 +2,7 @@
 
 use crate::cluster::files::{self, Enrolled};
 use crate::cluster::{authority, etcd_unit};
-use crate::setup::{SERVICE, remove, systemctl};
+use crate::system::{SERVICE, remove, systemctl};
 use anyhow::{Context, Result, bail};
 use fleet_model::cluster::FORMAT;
 use serde::{Deserialize, Serialize};

@@ -11,10 +11,9 @@ use crate::cluster::authority::{Authority, new_key};
 use crate::cluster::files::{self, Enrolled};
 use crate::cluster::wire::Opening;
 use crate::cluster::{client, etcd_unit, identity, now, records};
-use crate::daemon::STORE;
 use crate::schema::{ENROLMENTS, Key, NODES, Receipt, SEATS, TOKENS, decode, encode};
 use crate::setup::say;
-use crate::store::Revision;
+use crate::store::{Revision, STORE_FILE};
 use anyhow::{Result, ensure};
 use fleet_model::cluster::{Enrolment, Seats};
 use fleet_planner::cluster::{Roster, date};
@@ -60,7 +59,7 @@ pub fn run(session: &Session, args: &Restore) -> Result<()> {
             enrolled
         }
     };
-    files::remove(STORE)?;
+    files::remove(STORE_FILE)?;
     let arrival = Arrival::new(session, &enrolled)?;
     // If the new store does not work either, the next run must begin afresh.
     arrival

@@ -5,8 +5,8 @@
 use super::found::Contents;
 use super::session::{Session, wait};
 use crate::cluster::{etcd_unit, files};
-use crate::setup::{remove, run, systemctl};
 use crate::store::{Etcd, EtcdSettings};
+use crate::system::{remove, run, systemctl};
 use anyhow::{Context, Result};
 use std::net::{Ipv4Addr, TcpListener};
 use std::path::Path;

@@ -62,7 +62,7 @@ fn down_already(state: &State, template: &UnitName) -> Option<String> {
         })?;
         Some(format!(
             "{name} is already down on machine {}, and the reboot does not wait for it",
-            id.short()
+            state.named(id)
         ))
     })
 }

@@ -6,7 +6,6 @@ use crate::place::Cluster;
 use crate::place::state::State;
 use crate::quorum::{self, Member, Site};
 use fleet_model::reboot::{Reboot, Request, TIMEOUT_SEC, Target};
-use fleet_model::why::NamedMachine;
 use fleet_model::{Machine, MachineId, feature};
 
 /// The record holds the command, and is written at each step.
@@ -58,7 +57,7 @@ pub fn admit(
                 "machine {id} is not present; see `fleetctl list-machines`"
             ))
         })?;
-        let machine = named(id, presence);
+        let machine = state.named(id);
         check_machine(state, id, presence, etcd).map_err(|why| {
             Refusal::Conflict(format!("machine {machine} cannot be rebooted: {why}"))
         })?;
@@ -116,11 +115,11 @@ fn join(running: &Reboot, request: &Request, ids: &[&MachineId]) -> Result<Admit
 /// Any present machine may come to lead.
 fn check_features(state: &State) -> Result<(), String> {
     for (id, machine) in state.present() {
-        if let Some(it) = (machine.presence()).filter(|it| !it.features.contains(feature::REBOOT)) {
+        if (machine.presence()).is_some_and(|it| !it.features.contains(feature::REBOOT)) {
             return Err(format!(
                 "a reboot needs the feature {:?}, which machine {} lacks; upgrade fleet-node there",
                 feature::REBOOT,
-                named(id, it)
+                state.named(id)
             ));
         }
     }
@@ -135,7 +134,7 @@ fn check_machine(
     etcd: Option<&[Member]>,
 ) -> Result<(), String> {
     if let Some(held) = held(state, id) {
-        let held = held.short();
+        let held = state.named(held);
         return Err(format!(
             "machine {held} is on hold; see `fleetctl accept-store`"
         ));
@@ -145,11 +144,4 @@ fn check_machine(
         runs_etcd: false,
     };
     etcd.map_or(Ok(()), |members| quorum::check(members, &site))
-}
-
-fn named(id: &MachineId, presence: &Machine) -> NamedMachine {
-    NamedMachine {
-        id: id.clone(),
-        hostname: presence.hostname.clone(),
-    }
 }

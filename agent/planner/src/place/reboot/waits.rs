@@ -48,9 +48,9 @@ impl<'a> Turn<'a> {
     pub fn next_stage(&self) -> Result<Stage, Halt> {
         let Reboot { stage, answer, .. } = *self.reboot;
         if let Some(id) = held(self.state, self.id()) {
-            let id = id.short();
+            let machine = self.state.named(id);
             return fail(format!(
-                "machine {id} is on hold; see `fleetctl accept-store`"
+                "machine {machine} is on hold; see `fleetctl accept-store`"
             ));
         }
         match stage {
@@ -181,7 +181,7 @@ impl<'a> Turn<'a> {
         }
         // It may have a member of etcd that still serves.
         if let Some((other, _)) = self.state.present().find(|it| it.1.is_shutting_down()) {
-            return wait(format!("machine {} to shut down", other.short()));
+            return wait(format!("machine {} to shut down", self.state.named(other)));
         }
         self.budget()?;
         match self.reboot.answer {

@@ -4,6 +4,7 @@ use super::machine::Absence;
 use super::{Event, MachineState, State};
 use crate::Time;
 use crate::place::Clock;
+use fleet_model::why::NamedMachine;
 use fleet_model::{Hold, HoldCause, HoldStage, Machine, MachineId, Overrides, UnitName};
 use foldhash::HashMap;
 use std::collections::{BTreeMap, BTreeSet};
@@ -67,6 +68,15 @@ impl Machines {
 impl State {
     pub fn machine(&self, id: &MachineId) -> Option<&MachineState> {
         self.machines.all.get(id)
+    }
+
+    /// An absent machine has no hostname here.
+    pub fn named(&self, id: &MachineId) -> NamedMachine {
+        let presence = self.machine(id).and_then(MachineState::presence);
+        NamedMachine {
+            id: id.clone(),
+            hostname: presence.map(|it| it.hostname.clone()).unwrap_or_default(),
+        }
     }
 
     /// Every machine that some record names, in order of id.

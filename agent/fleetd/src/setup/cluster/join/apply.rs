@@ -113,7 +113,7 @@ impl Applicant<'_> {
             secret: self.invitation.token.secret.clone(),
             attempt: self.attempt.clone(),
             machine: self.session.id.clone(),
-            hostname: crate::daemon::hostname(),
+            hostname: crate::hostname::current(),
             address,
             names: identity::names(address),
             public_key: identity::public_key(&self.key),

@@ -2,9 +2,9 @@
 //!
 //! Release 2.0.0 ignored them all, and a directory that it applied must still apply.
 
+use super::file::read_unit_bytes;
 use super::listing::entries;
 use super::{Directory, Variables, link, read_with};
-use crate::change::read_unit_bytes;
 use anyhow::Result;
 use fleet_model::bom;
 use fleet_model::lint::Finding;

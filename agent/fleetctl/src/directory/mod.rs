@@ -2,6 +2,7 @@
 
 mod aliases;
 mod containers;
+mod file;
 pub mod link;
 mod listing;
 mod quadlets;
@@ -14,6 +15,7 @@ pub mod variables;
 
 pub use aliases::Aliases;
 pub use containers::is_container;
+pub use file::read_unit_bytes;
 pub use listing::holds_dependencies;
 pub use report::Report;
 pub use variables::Variables;

@@ -1,10 +1,10 @@
 //! Sorts the entries of a directory into units, drop-ins, aliases, masks and the rest.
 
 use super::aliases::Aliases;
+use super::file::read_unit_bytes;
 use super::link::{self, Meaning};
 use super::report::Report;
 use super::variables::{self, Variables};
-use crate::change::read_unit_bytes;
 use anyhow::{Context, Result};
 use fleet_model::lint::{self, Finding, KINDS, Source};
 use fleet_model::{DropIns, UnitFile, UnitName, UnitText};
