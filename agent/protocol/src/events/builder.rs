@@ -395,7 +395,11 @@ impl EventBuilder {
         let failure = rollout.failure.as_ref();
         let blame = failure.map(|failure| format!("{}: {}", failure.copy.unit, failure.reason));
         let (what, cause) = match stage(rollout) {
+            Kind::RolloutBegan if rollout.restart => ("began", "a restart was asked for".into()),
             Kind::RolloutBegan => ("began", "a new version was stored".into()),
+            Kind::RolloutDone if rollout.restart => {
+                ("is done", "every restarted unit became ready".into())
+            }
             Kind::RolloutDone => ("is done", "every updated unit became ready".into()),
             Kind::RolloutFailed => ("failed", blame.unwrap_or_default()),
             _ => ("was rolled back", blame.unwrap_or_default()),

@@ -84,6 +84,22 @@ fn a_rollout_is_told_once_for_each_stage() {
 }
 
 #[test]
+fn a_rolling_restart_tells_of_no_new_version() {
+    let mut builder = resumed();
+    for stage in ["rolling", "done"] {
+        let rollout = json!({"since": 4, "stage": stage, "restart": true});
+        put(&mut builder, "rollouts/site", rollout);
+    }
+    assert_eq!(
+        Vec::from_iter(builder.take().into_iter().map(|it| it.cause)),
+        [
+            "a restart was asked for",
+            "every restarted unit became ready"
+        ]
+    );
+}
+
+#[test]
 fn a_burst_is_cut_short() {
     let mut builder = resumed();
     (0..300).for_each(|n| crash(&mut builder, &format!("u{n}"), 0, false));
