@@ -73,6 +73,11 @@ impl Error {
         matches!(self, Self::Unreachable(_) | Self::Refused { code: 404, .. })
     }
 
+    /// The fault is between here and the agent, and so not that of a machine which it was to ask.
+    pub fn is_of_the_connection(&self) -> bool {
+        matches!(self, Self::Unreachable(_) | Self::Broken(_))
+    }
+
     pub fn is_store_full(&self) -> bool {
         matches!(self, Self::Refused { code: 507, .. })
     }
@@ -131,8 +136,9 @@ impl Error {
             }
             ureq::Error::Timeout(_) => Self::Timeout(endpoint.to_string()),
             ureq::Error::Io(error) => match error.kind() {
-                ErrorKind::UnexpectedEof
-                | ErrorKind::BrokenPipe
+                // The words of rustls for this suggest a fault of TLS.
+                ErrorKind::UnexpectedEof => Self::Broken("the agent closed it".into()),
+                ErrorKind::BrokenPipe
                 | ErrorKind::ConnectionReset
                 | ErrorKind::ConnectionAborted => Self::Broken(error.to_string()),
                 ErrorKind::InvalidData => unreachable(&error, tls),

@@ -19,6 +19,8 @@ use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender, SyncSender};
 use std::thread::{sleep, spawn};
 use std::time::{Duration, Instant};
 
+/// The subject of the worker that finds the copies.
+const CLUSTER: &str = "the cluster";
 /// Each machine that is followed keeps a request open, and an agent takes only so many.
 const MACHINES: usize = 100;
 /// How far a machine's clock may be behind the asked agent's, with none of a new unit's lines lost.
@@ -78,9 +80,10 @@ pub fn follow(client: Client, mut start: Start, filter: Filter, print: Print) ->
         news: sender.clone(),
         subject: subject.into(),
         is_failing: false,
+        has_told: false,
         is_forgotten: false,
     };
-    let finder = worker("the cluster");
+    let finder = worker(CLUSTER);
     spawn(move || finder.find_copies(start.places, start.last_event));
     let start_ms = start.time.saturating_sub(SKEW_SEC).saturating_mul(1000);
     let (mut feeds, mut held) = (
@@ -147,6 +150,8 @@ struct Worker {
     /// Whom it asks.
     subject: String,
     is_failing: bool,
+    /// It has said that no answer comes.
+    has_told: bool,
     is_forgotten: bool,
 }
 
@@ -259,21 +264,27 @@ impl Worker {
     /// Says when an outage begins and ends, and ends the command if waiting cannot help.
     fn pause_after(&mut self, outcome: Result<(), client::Error>) {
         let subject = &self.subject;
-        match (
-            std::mem::replace(&mut self.is_failing, outcome.is_err()),
-            outcome,
-        ) {
+        self.is_failing = outcome.is_err();
+        match (self.has_told, outcome) {
             (_, Err(error)) if is_final(&error) => {
                 let error = anyhow!("No longer following {subject}: {error}");
                 let _ = self.news.send(News::Refusal(error));
             }
+            // That is told once, of the cluster.
+            (_, Err(error)) if subject != CLUSTER && error.is_of_the_connection() => {
+                out::debug(error)
+            }
             (false, Err(error)) => {
+                self.has_told = true;
                 out::note(format_args!(
                     "No answer from {subject}, and trying again: {error}"
                 ));
             }
             (true, Err(error)) => out::debug(error),
-            (true, Ok(())) => out::note(format_args!("Following {subject} again")),
+            (true, Ok(())) => {
+                self.has_told = false;
+                out::note(format_args!("Following {subject} again"));
+            }
             (false, Ok(())) => {}
         }
         sleep(if self.is_failing { RETRY_PAUSE } else { PAUSE });

@@ -16,6 +16,8 @@ scenarios![
     logs_follow_with_a_filter_and_show_no_old_line,
     #[long]
     logs_follow_units_that_came_and_went_between_two_looks,
+    #[long]
+    logs_follow_blames_no_machine_for_its_own_agent,
 ];
 
 /// It logs from its first moment to its last, and each line twice.
@@ -121,15 +123,37 @@ fn logs_follow_through_a_lost_machine_a_reboot_and_an_outage_of_etcd(lab: &Lab) 
     let follower = follow(a);
     break_machines(&follower, [a, b, c]);
 
+    let said = follower.stderr().len();
     cluster.etcd.kill();
     wait_until("it says so", || {
-        follower.stderr().contains("from the cluster, and")
+        follower.stderr()[said..].contains("from the cluster, and")
     });
     wait_shown(&follower, a, "v1");
     cluster.etcd.start();
     a.wait_for("fleetctl health");
 
     assert_each_line_once(&follower, &[a, b, c]);
+}
+
+fn logs_follow_blames_no_machine_for_its_own_agent(lab: &Lab) {
+    let cluster = lab.cluster(2);
+    let [a, b] = cluster.hosts();
+    let follower = follow(a);
+    a.run("fleetctl scale web@ 2");
+    wait_shown(&follower, b, "v1");
+
+    a.run("systemctl stop fleet.socket fleet.service");
+    wait_until("it says so", || {
+        follower.stderr().contains("from the cluster, and")
+    });
+    a.run("systemctl start fleet.socket fleet.service");
+    wait_until("it is back", || {
+        follower.stderr().contains("Following the cluster again")
+    });
+    wait_shown(&follower, b, "v1");
+    let said = follower.stderr();
+    let blames = |line: &str| line.contains("from b, and") && line.contains(" the agent ");
+    assert!(!said.lines().any(blames), "{said}");
 }
 
 fn logs_follow_through_faults_of_a_cluster_of_its_own(lab: &Lab) {
