@@ -6,12 +6,16 @@
 groups:
   - name: fleet-node
     rules:
-      # A job is starting for as long as it runs.
+      # A job is starting for as long as it runs. An agent that starts without the store knows of no
+      # copy whether it is ready, and FleetAgentDown says that once.
       - alert: FleetUnitNotReady
         expr: |
           fleet_unit_ready == 0
           unless ignoring (readiness) fleet_unit_readiness{readiness=~"stopped|leaving"}
           unless (fleet_job_running == 1 and ignoring (readiness) fleet_unit_readiness{readiness="starting"})
+          unless ignoring (readiness) (
+            fleet_unit_readiness{readiness="unknown"} and ignoring (unit, readiness) fleet_agent_joined == 0
+          )
         for: 10m
         labels:
           severity: warning

@@ -29,6 +29,27 @@ tests:
           - {labels: '{alertname="FleetUnitNotReady", unit="bad"}', value: 1}
           - {labels: '{alertname="FleetUnitPending", unit="big"}', value: 1}
 
+  - name: an agent without the store is one alert, and one more for each unit that it finds unhealthy
+    interval: 1m
+    input_series:
+      - *up
+      - *leads
+      - {series: 'fleet_agent_joined{instance="a"}', values: 1x15}
+      - {series: 'fleet_unit_ready{instance="a", unit="hidden"}', values: 0x15}
+      - {series: 'fleet_unit_readiness{instance="a", unit="hidden", readiness="unknown"}', values: 1x15}
+      - {series: 'fleet_agent_joined{instance="b"}', values: 0x15}
+      - {series: 'fleet_unit_ready{instance="b", unit="runs"}', values: 0x15}
+      - {series: 'fleet_unit_readiness{instance="b", unit="runs", readiness="unknown"}', values: 1x15}
+      - {series: 'fleet_unit_ready{instance="b", unit="bad"}', values: 0x15}
+      - {series: 'fleet_unit_readiness{instance="b", unit="bad", readiness="unhealthy"}', values: 1x15}
+    promql_expr_test:
+      - expr: *firing
+        eval_time: 15m
+        exp_samples:
+          - {labels: '{alertname="FleetAgentDown"}', value: 1}
+          - {labels: '{alertname="FleetUnitNotReady", unit="bad"}', value: 1}
+          - {labels: '{alertname="FleetUnitNotReady", unit="hidden"}', value: 1}
+
   - name: a crash loop is no poller, no old count that was reset, and no unit that is gone
     interval: 1m
     input_series:
