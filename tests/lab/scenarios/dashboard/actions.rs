@@ -134,6 +134,7 @@ fn each_action_is_confirmed_and_then_carried_out(lab: &Lab) {
     settle("v2 v2 v2");
 
     go(&format!("machines/{}", home.machine_id()));
+    browser.wait_for("main", "db.service");
     browser.click("main", "Drain");
     browser.wait_for("dialog", "db.service has StateDirectory=");
     let promise = format!("move db.service to {}", other.name());

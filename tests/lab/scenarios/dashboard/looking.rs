@@ -14,6 +14,8 @@ scenarios![
     ten_thousand_units_are_drawn_a_page_at_a_time,
     #[long]
     a_machine_of_the_previous_release_has_logs_and_no_graphs,
+    #[long]
+    the_example_cluster_has_a_failed_unit_and_a_paused_rollout,
 ];
 
 fn it_follows_the_cluster_and_says_when_it_has_lost_it(lab: &Lab) {
@@ -177,5 +179,15 @@ fn a_machine_of_the_previous_release_has_logs_and_no_graphs(lab: &Lab) {
     browser.wait_for(".heading", "ready");
     browser.wait_for(".log", "b sh: web.service is v1");
     browser.wait_for(".notice", "No sample from b");
+    browser.assert_no_errors();
+}
+
+fn the_example_cluster_has_a_failed_unit_and_a_paused_rollout(lab: &Lab) {
+    let hosts = lab.example_cluster();
+    let dashboard = lab.dashboard(&hosts[0], "you --role admin");
+    let browser = Browser::start(lab);
+    browser.open(&dashboard.url);
+    browser.wait_for(".problems", "mailer.service");
+    browser.wait_for("main", "prod paused");
     browser.assert_no_errors();
 }

@@ -24,11 +24,14 @@ fn ps_and_machines_show_a_cluster_through_a_drain_and_a_loss(lab: &Lab) {
     let cluster = lab.cluster(2);
     let [a, b] = cluster.hosts();
     let on = |name| format!("{READY_AT_ONCE}MachineMetadata=name={name}\n");
-    a.put("db.service", on("b") + "Failover=no\nReserveMemory=64M\n")
-        .put("lost.service", on("nowhere"))
-        .put("spare.service", READY_AT_ONCE)
-        .put("web@.service", on("a"))
-        .put("bad.service", on("a").replace("sleep infinity", "false"));
+    a.put(
+        "db.service",
+        on("b") + "Failover=no\nReserveMemory=64M\nReserveCPU=0.25\n",
+    )
+    .put("lost.service", on("nowhere"))
+    .put("spare.service", READY_AT_ONCE)
+    .put("web@.service", on("a"))
+    .put("bad.service", on("a").replace("sleep infinity", "false"));
     a.run("fleetctl submit spare web@; fleetctl start db web@2 web@10");
     a.run("fleetctl start --no-block bad lost");
 
@@ -75,6 +78,7 @@ fn ps_and_machines_show_a_cluster_through_a_drain_and_a_loss(lab: &Lab) {
     let states = || columns(a, "machines", &[1, 3, 6]).replace(",leader", "");
     wait_eq("machines", "a ready 3; b drained 1", states);
     assert!(columns(a, "machines", &[7]).contains("; 64.0M/"));
+    assert!(columns(a, "machines", &[8]).contains("; 0.25/"));
 
     b.power_cut();
     wait_eq("machines", "a ready 3; b absent,drained 1", states);
@@ -200,6 +204,8 @@ fn a_job_that_a_timer_has_started_is_not_shown_as_stopped(lab: &Lab) {
     host.wait_property("slow.service", "ActiveState", "activating");
     let readiness = || columns(&host, "ps slow.service", &[3]);
     wait_eq("ps", "starting", readiness);
+    host.run("curl -fsS --unix-socket /run/fleet.sock http://fleet/metrics")
+        .says(r#"{unit="slow.service",readiness="starting"} 1"#);
     host.run("fleetctl health; touch /run/go");
     wait_eq("ps", "stopped", readiness);
 }
@@ -272,15 +278,26 @@ fn ps_watch_says_when_it_has_lost_the_store(lab: &Lab) {
             watching.stdout().lines().any(is_ready)
         });
     };
+    let screen = a.spawn("TERM=xterm exec script -qfc 'fleetctl ps --watch' /dev/null");
+    let has_drawn = |text: &str| {
+        wait_until("the latest frame has it", || {
+            let frames = screen.stdout();
+            let last = frames.rsplit_once("\x1b[H");
+            last.is_some_and(|(_, frame)| frame.contains(text))
+        });
+    };
     a.run("fleetctl start web@1");
     has_seen("web@1.service");
+    has_drawn("web@1.service");
 
     cluster.etcd.freeze();
     wait_until("it says so", || watching.stderr().contains("Out of date"));
+    has_drawn("Out of date");
     cluster.etcd.thaw();
 
     a.wait_for("fleetctl start web@2");
     has_seen("web@2.service");
+    has_drawn("web@2.service");
     assert!(watching.kill().stderr.contains("answers again"));
 }
 

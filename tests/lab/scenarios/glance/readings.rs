@@ -48,12 +48,18 @@ fn top_and_timers_ask_each_machines_systemd(lab: &Lab) {
     assert!(hog["cpu"].as_u64() > Some(0) && idle["cpu"] == 0, "{top}");
     assert!(hog["memory"].as_u64() > Some(30_000_000), "{top}");
     assert!(hog["tasks"] == 2 && idle["tasks"] == 1, "{top}");
-    assert!(top["machines"][1]["tasks"].as_u64() > Some(2), "{top}");
+    let on_b = &top["machines"][1];
+    assert!(on_b["tasks"].as_u64() > Some(2), "{top}");
+    assert!(on_b["cpu"].as_u64() > Some(0), "{top}");
+    assert!(on_b["memory"].as_u64() > Some(30_000_000), "{top}");
     b.run("systemctl stop hog");
 
     let results = "good.timer success; never.timer -; bad.timer failed";
     wait_eq("the timers", results, || columns(a, "timers", &[1, 7]));
     assert!(columns(a, "timers good", &[5]).starts_with("1h59m"));
+    let timers: Value = serde_json::from_str(&a.out("fleetctl timers good -o json")).expect("JSON");
+    let fired = b.out("date +%s -d \"$(systemctl show -P LastTriggerUSec good.timer)\"");
+    assert_eq!(timers["timers"][0]["lastRun"].to_string(), fired);
     assert_eq!(columns(a, "timers never", &[4, 6]), "- never.service");
     a.run("fleetctl timers bad").says("exit-code, status 3");
     a.wait_for("fleetctl events bad | grep 'bad.service failed on b'");

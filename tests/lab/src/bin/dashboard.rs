@@ -4,24 +4,7 @@ use std::io;
 use std::net::{Ipv4Addr, Shutdown, TcpListener, TcpStream};
 use std::process::ExitCode;
 
-use fleet_lab::{Lab, Suite, secs};
-
-/// Production gets a history and a rollout that waits, and one unit fails.
-const SETUP: &str = r#"set -e
-cp -r /usr/share/doc/fleet-node/examples/shop shop
-echo Canary=1 >>'shop/{{ENV}}-web@.service'
-sed -i /^ReadyTimeoutSec=/d 'shop/{{ENV}}-web@.service'
-fleetctl set-metadata a role=db
-fleetctl set-metadata b role=backup
-head -c 24 /dev/urandom | base32 -w 0 | fleetctl secret set prod-db-password
-fleetctl apply --name prod --vars shop/prod.vars --message 'Open the shop' shop
-sed -i 's/Welcome to/Hello from/' shop/app/page.txt
-sed -i 's/^Restart=on-failure/Restart=always/' 'shop/{{ENV}}-web@.service'
-fleetctl apply --name prod --vars shop/prod.vars --message 'A new greeting' shop
-fleetctl start --no-block mailer.service
-"#;
-const MAILER: &str = "[Unit]\nDescription=A unit that fails, to have something to look into\n\n\
-    [Service]\nExecStart=/bin/sh -c 'echo \"cannot read /etc/mailer.conf\" >&2; exit 78'\n";
+use fleet_lab::{Lab, Suite};
 
 fn main() -> ExitCode {
     let args = Vec::from_iter(std::env::args().skip(1));
@@ -44,10 +27,7 @@ fn main() -> ExitCode {
 
     eprintln!("Booting three machines, and deploying the shop");
     let lab = Lab::new(Suite::from_env());
-    lab.add_packages(&["python3", "redis-server"]);
-    let hosts = lab.own_cluster(3);
-    hosts[0].put("mailer.service", MAILER);
-    hosts[0].run_within(secs(300), SETUP);
+    let hosts = lab.example_cluster();
     let _visitor = hosts[0].spawn("while sleep 1; do curl -s -o /dev/null localhost:8080; done");
     let dashboard = lab.dashboard(&hosts[0], "you --role admin");
 

@@ -16,6 +16,7 @@ const TIMEOUT: Duration = Duration::from_secs(100);
 fn boot(rig: &mut Rig, machine: &str, boot_id: &str) {
     let presence = Machine {
         ip: machine.replace('m', "10.0.0."),
+        hostname: format!("host-{machine}"),
         boot_id: boot_id.into(),
         features: feature::ALL.map(String::from).into(),
         ..Machine::default()

@@ -45,7 +45,7 @@ fn a_refusal_names_the_machine_and_the_cause() {
     );
     refused(
         ask(&rig, &request(&[], None), None),
-        "m3 cannot be rebooted: etcd would lose",
+        "host-m3 (m3) cannot be rebooted: etcd would lose",
     );
     refused(
         ask(&rig, &request(&["m1"], Some(" ")), None),
@@ -67,7 +67,7 @@ fn the_preview_has_the_asked_machine_last_and_names_what_is_down() {
     let down: Vec<_> = preview.machines.into_iter().map(|it| it.down).collect();
     assert_eq!(down, [[name("db@2")], [name("db@1")]]);
     assert!(preview.warnings[0].contains("no other machine takes picky.service"));
-    assert!(preview.warnings[1].contains("db@2.service is already down"));
+    assert!(preview.warnings[1].contains("db@2.service is already down on machine host-m2 (m2)"));
 }
 
 #[test]

@@ -152,7 +152,7 @@ fn a_record_from_a_backup_reboots_no_machine_again() {
     let mut roll = Roll::new(machines(2), &["m1"], None);
     roll.rig.hold("m2", HoldCause::OlderStore, &[]);
     roll.answer(Answer::Done);
-    roll.says("m2 is on hold");
+    roll.says("host-m2 (m2) is on hold");
     assert_eq!(duty(&roll.reboot, &id("m1"), "old"), None);
 }
 
